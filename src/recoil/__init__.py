@@ -1,0 +1,1 @@
+"""Recoil: the Python runtime for AI agents."""

@@ -1,0 +1,46 @@
+"""Writing a file so that readers see the old content or the new, never a part."""
+
+import os
+import secrets
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def replacing(path: Path, *, private: bool = False, dir_fd: int | None = None) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place of `path` if the block ends without an error.
+
+    A symlink at `path` is replaced, not followed. An existing file keeps its permissions unless
+    `private` is set. With `dir_fd`, `path` is relative to that open folder.
+    """
+    draft = path.with_name(f".{path.name[:64]}.{secrets.token_hex(4)}.tmp")
+    mode = 0o600 if private else 0o666
+    try:
+        with open(
+            draft, "xb", opener=lambda name, flags: os.open(name, flags, mode, dir_fd=dir_fd)
+        ) as file:
+            if not private:
+                _keep_permissions(path, file, dir_fd)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path, src_dir_fd=dir_fd, dst_dir_fd=dir_fd)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(draft, dir_fd=dir_fd)
+        raise
+
+
+def write_text(path: Path, text: str, *, private: bool = False) -> None:
+    with replacing(path, private=private) as file:
+        file.write(text.encode())
+
+
+def _keep_permissions(path: Path, file: BinaryIO, dir_fd: int | None) -> None:
+    with suppress(FileNotFoundError):
+        before = os.stat(path, dir_fd=dir_fd, follow_symlinks=False)
+        if stat.S_ISREG(before.st_mode) and os.chmod in os.supports_fd:
+            os.chmod(file.fileno(), stat.S_IMODE(before.st_mode))

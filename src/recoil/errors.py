@@ -1,0 +1,26 @@
+"""The one error type. An exception in the user's code is a result, not an error."""
+
+from enum import StrEnum
+
+
+class ErrorCode(StrEnum):
+    EXECUTION_ERROR = "EXECUTION_ERROR"
+    SESSION_ERROR = "SESSION_ERROR"
+    PACKAGE_ERROR = "PACKAGE_ERROR"
+    FILE_ERROR = "FILE_ERROR"
+    ENV_ERROR = "ENV_ERROR"
+    LIMIT_ERROR = "LIMIT_ERROR"
+    INVALID_ARGUMENT = "INVALID_ARGUMENT"
+
+
+class RecoilError(Exception):
+    """A request that Recoil could not carry out: why, and what to do next."""
+
+    def __init__(self, code: ErrorCode, cause: str, next_step: str) -> None:
+        super().__init__(code, cause, next_step)
+        self.code = code
+        self.cause = cause
+        self.next_step = next_step
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.next_step}"

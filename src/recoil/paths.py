@@ -1,0 +1,53 @@
+"""Where Recoil keeps its own files."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import platformdirs
+
+
+@dataclass(frozen=True)
+class Paths:
+    config: Path
+    data: Path
+    cache: Path
+    audit: Path
+
+    @classmethod
+    def locate(cls, home: str | os.PathLike[str] | None = None) -> Self:
+        """Under `home` or `RECOIL_HOME`, else in the platform's usual places."""
+        if home := home or os.environ.get("RECOIL_HOME"):
+            root = Path(home).expanduser().resolve()
+            return cls(root / "config", root / "data", root / "cache", root / "audit")
+        usual = platformdirs.PlatformDirs("recoil", appauthor=False)
+        return cls(
+            config=usual.user_config_path.resolve(),
+            data=usual.user_data_path.resolve(),
+            cache=usual.user_cache_path.resolve(),
+            audit=usual.user_log_path.resolve() / "audit",
+        )
+
+    def for_owner(self, owner: str) -> Self:
+        """Data and caches that no other owner shares. Settings and the audit log stay common."""
+        return replace(self, data=self.data / "owners" / owner, cache=self.cache / "owners" / owner)
+
+    @property
+    def workspace(self) -> Path:
+        """The project of a server that was started without one."""
+        return self.data / "workspace"
+
+    @property
+    def environments(self) -> Path:
+        return self.data / "environments"
+
+    @property
+    def saves(self) -> Path:
+        return self.data / "saves"
+
+
+def private_folder(path: Path) -> Path:
+    """Create `path` if need be, closed to other users."""
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return path
