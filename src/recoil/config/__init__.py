@@ -1,0 +1,6 @@
+"""Settings: what they are and where they come from."""
+
+from recoil.config.settings import Settings
+from recoil.config.sources import Configuration
+
+__all__ = ["Configuration", "Settings"]

@@ -1,0 +1,31 @@
+"""The values that go into the launcher and come out of it."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from pathlib import Path
+
+from recoil.sandbox.policy import Policy
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How to start an interpreter. Equal launches may share a template."""
+
+    python: Path
+    cwd: Path
+    variables: tuple[tuple[str, str], ...]
+    policy: Policy
+    # Project folders that sessions import from, beside the working folder.
+    import_paths: tuple[Path, ...] = ()
+    # Changes when the environment's packages do, so that no template outlives an install.
+    stamp: Hashable = None
+
+
+@dataclass(frozen=True)
+class Completed:
+    """How a command ended. A negative `exit_code` is a signal."""
+
+    exit_code: int
+    stdout: str
+    stderr: str
+    timed_out: bool = False

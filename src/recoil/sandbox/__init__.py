@@ -1,0 +1,1 @@
+"""Confinement: a policy value, and one back end per mechanism."""

@@ -1,0 +1,39 @@
+"""What confined code may reach, whatever the mechanism."""
+
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Policy:
+    """System folders are always readable; `hidden` wins over a wider `read` or `write`."""
+
+    read: tuple[Path, ...] = ()
+    write: tuple[Path, ...] = ()
+    hidden: tuple[Path, ...] = ()
+    sockets: tuple[Path, ...] = ()
+    network: str = "off"
+    gpu: bool = False
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: tuple[str, ...]
+    variables: Mapping[str, str]
+    cwd: Path
+    pass_fds: tuple[int, ...] = ()
+
+
+class Sandbox(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def confine(self, command: Command, policy: Policy) -> AbstractAsyncContextManager[Command]:
+        """A command that runs `command` under `policy`. Leave the context once it has ended.
+
+        The command's descriptors reach it under the same numbers. Its variables take effect only
+        after confinement, since the project can set them.
+        """
