@@ -1,0 +1,100 @@
+"""The flags that stand for settings, shared by every command that takes them.
+
+Ranges and choices are checked by `recoil.config`, so that a flag, a variable and a key in a file
+fail with the same words. This module does not import it: `serve` starts faster that way.
+"""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import click
+
+
+class _Flag(NamedTuple):
+    metavar: str | None
+    help: str
+    repeatable: bool = False
+    type: type = str
+
+
+_FLAGS = {
+    "project": _Flag("DIR", "Where code runs and may write. [default: the current folder]"),
+    "python": _Flag(
+        "PATH_OR_NAME",
+        "Interpreter, environment folder, managed name or conda name. [default: the project's own]",
+    ),
+    "toolset": _Flag(
+        "NAME",
+        "recoil, mcp-code-executor, python-executor, py3repl or code-executor-mcp. "
+        "[default: recoil]",
+        repeatable=True,
+    ),
+    "sandbox": _Flag("MODE", "auto, bwrap, landlock, seatbelt or off. [default: auto]"),
+    "network": _Flag("off|on|HOST[:PORT],...", "Network for the code. [default: off]"),
+    "allow_read": _Flag("PATH", "Let code read this too.", repeatable=True),
+    "allow_write": _Flag("PATH", "Let code read and write this too.", repeatable=True),
+    "allow_socket": _Flag("PATH", "Let code connect to this Unix socket.", repeatable=True),
+    "pass_env": _Flag("NAME", "Give code this variable of the server.", repeatable=True),
+    "gpu": _Flag(None, "Let code use the machine's GPUs.", type=bool),
+    "checkpoints": _Flag("N", "Checkpoints kept per session; 0 for none. [default: 8]", type=int),
+    "memory_mb": _Flag("N", "Memory per session. [default: half the machine]", type=int),
+    "total_memory_mb": _Flag(
+        "N", "Memory of all sessions. [default: three quarters of the machine]", type=int
+    ),
+    "max_processes": _Flag("N", "Processes per session. [default: 256]", type=int),
+    "max_sessions": _Flag("N", "Open sessions. [default: 256]", type=int),
+    "idle_seconds": _Flag("SECONDS", "Close a session that is idle this long.", type=float),
+    "max_concurrent_cells": _Flag("N", "Cells running at once. [default: 100]", type=int),
+    "max_queued_cells": _Flag("N", "Cells waiting for a place. [default: 200]", type=int),
+    "queue_timeout_seconds": _Flag("SECONDS", "Longest such wait. [default: 30]", type=float),
+    "max_output_chars": _Flag("N", "Text in one reply. [default: 10000]", type=int),
+    "audit_retention_days": _Flag("N", "Days of audit log kept. [default: 30]", type=int),
+    "mcp_config": _Flag("FILE", "An mcpServers file: the servers that code may call."),
+    "allow_tool": _Flag("PATTERN", "Tools of those servers, such as 'git.*'.", repeatable=True),
+    "http": _Flag("HOST:PORT", "Serve Streamable HTTP at /mcp instead of stdio."),
+    "ray": _Flag("ADDRESS|local", "Place sessions on a Ray cluster."),
+}
+
+
+def settings_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the flags to `command`, which receives those that were used as the dict `given`."""
+
+    @functools.wraps(command)
+    def with_given(*args: Any, **kwargs: Any) -> Any:
+        values = {key: kwargs.pop(key) for key in _FLAGS}
+        given = {key: value for key, value in values.items() if value not in (None, ())}
+        return command(*args, given=given, **kwargs)
+
+    for key, flag in reversed(_FLAGS.items()):
+        _option(key, flag)(with_given)
+    return with_given
+
+
+def as_arguments(given: Mapping[str, object]) -> list[str]:
+    """The command line that yields `given`."""
+    arguments = []
+    for key, value in given.items():
+        if isinstance(value, bool):
+            arguments.append(_spelling(key if value else f"no_{key}"))
+        else:
+            for item in value if isinstance(value, list | tuple) else [value]:
+                arguments += [_spelling(key), str(item)]
+    return arguments
+
+
+def _option(key: str, flag: _Flag) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    if flag.type is bool:
+        both = f"{_spelling(key)}/{_spelling(f'no_{key}')}"
+        return click.option(both, default=None, help=flag.help)
+    return click.option(
+        _spelling(key),
+        metavar=flag.metavar,
+        type=flag.type,
+        multiple=flag.repeatable,
+        help=f"{flag.help} Repeatable." if flag.repeatable else flag.help,
+    )
+
+
+def _spelling(key: str) -> str:
+    return "--" + key.replace("_", "-")
