@@ -51,7 +51,9 @@ def daily_files(folder: Path) -> list[tuple[date, Path]]:
 
 
 class AuditLog:
-    def __init__(self, folder: Path, masker: Masker, retention_days: int = 30) -> None:
+    """Old files are deleted only with `retention_days`, which a server knows and a command not."""
+
+    def __init__(self, folder: Path, masker: Masker, retention_days: int | None = None) -> None:
         self._masker = masker
         self._retention_days = retention_days
         self._destinations: list[_Destination] = []
@@ -62,7 +64,7 @@ class AuditLog:
     def add_destination(self, path: Path, *, daily: bool) -> None:
         """Write every entry to `path` as well: a folder of daily files, or else one file."""
         if all(known.path != path for known in self._destinations):
-            self._destinations.append(_Destination(path, self._retention_days if daily else None))
+            self._destinations.append(_Destination(path, daily, self._retention_days))
 
     def record(
         self,
@@ -124,10 +126,9 @@ class AuditLog:
 
 
 class _Destination:
-    """One file, or with `retention_days` a folder of daily files."""
-
-    def __init__(self, path: Path, retention_days: int | None) -> None:
+    def __init__(self, path: Path, daily: bool, retention_days: int | None) -> None:
         self.path = path
+        self._daily = daily
         self._retention_days = retention_days
         self._day = ""
         self._file = str(path)
@@ -161,10 +162,12 @@ class _Destination:
 
     def _turn_to(self, day: str) -> None:
         self._day = day
-        if self._retention_days is None:
-            return
-        self._file = str(self.path / f"audit-{day}.log")
-        oldest_kept = date.fromisoformat(day) - timedelta(days=self._retention_days)
+        if self._daily:
+            self._file = str(self.path / f"audit-{day}.log")
+            if self._retention_days is not None:
+                self._delete_before(date.fromisoformat(day) - timedelta(self._retention_days))
+
+    def _delete_before(self, oldest_kept: date) -> None:
         with suppress(OSError):
             for written, path in daily_files(self.path):
                 if written < oldest_kept:

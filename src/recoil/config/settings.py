@@ -1,36 +1,146 @@
-"""Every setting, with its default and its range."""
+"""Every setting, with its default and its range.
 
+A field's description completes the sentence "Set it to ...", which is how errors end.
+"""
+
+import os
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationInfo,
+)
+
+from recoil.config import network
+
+_MOST_MEMORY_MB = 100_000_000
+_YEAR_SECONDS = 365 * 24 * 3600
+
+
+def machine_memory_mb() -> int:
+    import psutil
+
+    return psutil.virtual_memory().total // 2**20
+
+
+def _anchored(value: object, info: ValidationInfo) -> Path:
+    """An absolute path. A relative one starts at the folder that the context names."""
+    if not isinstance(value, str | os.PathLike) or not str(value).strip() or "\0" in str(value):
+        raise ValueError("not a path")
+    return Path(info.context or "", os.path.expanduser(value)).absolute()
+
+
+def _interpreter(value: object, info: ValidationInfo) -> object:
+    """A path is anchored like any other; a bare name is left for the environments to look up."""
+    if isinstance(value, str) and os.path.basename(value) == value and value[:1] not in ".~":
+        return value
+    # Never resolved: a venv's interpreter is a symlink, and is another one without it.
+    return str(_anchored(value, info))
+
+
+def _network(value: object) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    items = _listed(value)
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+        raise ValueError("not text")
+    return network.normalise(",".join(items))
+
+
+def _listen_address(value: str) -> str:
+    host = network.parse_host(value, lowest_port=0)
+    if host.port is None:
+        raise ValueError("no port")
+    return str(host)
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | os.PathLike) else value
+
+
+def _distinct(items: tuple[object, ...]) -> tuple[object, ...]:
+    return tuple(dict.fromkeys(items))
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("not a number")
+    return value
+
+
+def _whole(default: int | None, lowest: int, highest: int) -> Any:
+    description = f"a whole number from {lowest} to {highest}"
+    return Field(default, ge=lowest, le=highest, description=description)
+
+
+def _seconds(default: float | None, highest: int) -> Any:
+    description = f"a number of seconds above 0 and at most {highest}"
+    return Field(default, gt=0, le=highest, description=description)
+
+
+_LIST = BeforeValidator(_listed)
+_DISTINCT = AfterValidator(_distinct)
+_Whole = Annotated[int, BeforeValidator(_not_boolean)]
+_Seconds = Annotated[float, BeforeValidator(_not_boolean)]
+_Path = Annotated[Path, BeforeValidator(_anchored)]
+_Paths = Annotated[tuple[_Path, ...], _LIST, _DISTINCT]
+_Word = Annotated[str, StringConstraints(min_length=1, pattern=r"^[^\x00]*$")]
+_VariableName = Annotated[str, StringConstraints(pattern=r"^[^=,\s\x00]+$")]
+_VariableValue = Annotated[str, Field(coerce_numbers_to_str=True, pattern=r"^[^\x00]*$")]
+_Toolset = Literal["recoil", "mcp-code-executor", "python-executor", "py3repl", "code-executor-mcp"]
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    project: Path
-    python: str | None = None
-    toolset: tuple[str, ...] = ("recoil",)
-    sandbox: Literal["auto", "bwrap", "landlock", "seatbelt", "off"] = "auto"
-    network: str = "off"
-    allow_read: tuple[Path, ...] = ()
-    allow_write: tuple[Path, ...] = ()
-    allow_socket: tuple[Path, ...] = ()
-    pass_env: tuple[str, ...] = ()
-    gpu: bool = False
-    checkpoints: int = Field(8, ge=0, le=100)
-    memory_mb: int | None = Field(None, ge=32)
-    total_memory_mb: int | None = Field(None, ge=32)
-    max_processes: int = Field(256, ge=1)
-    max_sessions: int = Field(256, ge=1)
-    idle_seconds: float | None = Field(None, gt=0)
-    max_concurrent_cells: int = Field(100, ge=1)
-    max_queued_cells: int = Field(200, ge=0)
-    queue_timeout_seconds: float = Field(30, gt=0)
-    max_output_chars: int = Field(10_000, ge=1_000, le=500_000)
-    audit_retention_days: int = Field(30, ge=1, le=365)
-    mcp_config: Path | None = None
-    allow_tool: tuple[str, ...] = ()
-    http: str | None = None
-    ray: str | None = None
+    project: _Path = Field(description="the path of a folder")
+    python: Annotated[_Word, BeforeValidator(_interpreter)] | None = Field(
+        None, description="an interpreter, an environment's folder, or an environment's name"
+    )
+    toolset: Annotated[tuple[_Toolset, ...], _LIST, _DISTINCT] = Field(
+        ("recoil",),
+        min_length=1,
+        description="one or more of recoil, mcp-code-executor, python-executor, py3repl and "
+        "code-executor-mcp",
+    )
+    sandbox: Literal["auto", "bwrap", "landlock", "seatbelt", "off"] = Field(
+        "auto", description="auto, bwrap, landlock, seatbelt or off"
+    )
+    network: Annotated[str, BeforeValidator(_network)] = Field(
+        "off", description="off, on, or hosts with no scheme, such as example.com,localhost:5432"
+    )
+    allow_read: _Paths = Field((), description="a list of paths")
+    allow_write: _Paths = Field((), description="a list of paths")
+    allow_socket: _Paths = Field((), description="a list of paths")
+    pass_env: Annotated[tuple[_VariableName, ...], _LIST, _DISTINCT] = Field(
+        (), description="a list of variable names, without values"
+    )
+    env: dict[_VariableName, _VariableValue] = Field(
+        {}, repr=False, description='a table of NAME = "text"'
+    )
+    gpu: bool = Field(False, description="true or false")
+    checkpoints: _Whole = _whole(8, 0, 100)
+    memory_mb: _Whole | None = _whole(None, 32, _MOST_MEMORY_MB)
+    total_memory_mb: _Whole | None = _whole(None, 32, _MOST_MEMORY_MB)
+    max_processes: _Whole = _whole(256, 1, 100_000)
+    max_sessions: _Whole = _whole(256, 1, 100_000)
+    idle_seconds: _Seconds | None = _seconds(None, _YEAR_SECONDS)
+    max_concurrent_cells: _Whole = _whole(100, 1, 100_000)
+    max_queued_cells: _Whole = _whole(200, 0, 100_000)
+    queue_timeout_seconds: _Seconds = _seconds(30, 3600)
+    max_output_chars: _Whole = _whole(10_000, 1_000, 500_000)
+    audit_retention_days: _Whole = _whole(30, 1, 365)
+    mcp_config: _Path | None = Field(None, description="the path of an mcpServers file")
+    allow_tool: Annotated[tuple[_Word, ...], _LIST, _DISTINCT] = Field(
+        (), description="a list of patterns, such as git.*"
+    )
+    http: Annotated[str, AfterValidator(_listen_address)] | None = Field(
+        None, description="HOST:PORT, such as 127.0.0.1:8000"
+    )
+    ray: _Word | None = Field(None, description="a Ray address, or local")

@@ -5,7 +5,8 @@ Code can write to the project, so acceptance is tied to content and stored outsi
 
 import hashlib
 import json
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,16 @@ class Claim:
     shown: str
 
 
+def index_claim(project: Path, indexes: Sequence[str]) -> Claim:
+    """The package indexes that a project's files set, however those files otherwise change."""
+    text = "\n".join(indexes)
+    return Claim(project / "(package indexes)", text.encode(errors="backslashreplace"), text)
+
+
+def trust_command(project: Path) -> str:
+    return f"recoil trust --project {shlex.quote(str(project))}"
+
+
 class TrustStore:
     """Reads the store on every question, so that `recoil trust` reaches a running server."""
 
@@ -37,6 +48,9 @@ class TrustStore:
 
     def is_trusted(self, path: Path, content: bytes) -> bool:
         return self._digests().get(_key(path)) == _digest(content)
+
+    def accepts(self, claim: Claim) -> bool:
+        return not claim.content or self.is_trusted(claim.path, claim.content)
 
     def accept(self, path: Path, content: bytes) -> None:
         with self._changing() as digests:

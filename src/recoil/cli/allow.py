@@ -1,0 +1,77 @@
+"""`recoil allow`: widen one project's sandbox, in the user's own settings."""
+
+import os
+from pathlib import Path
+
+import click
+
+from recoil.audit import AuditLog
+from recoil.cli.printable import printable
+from recoil.config import grants
+from recoil.config.files import FILE_NAME
+from recoil.config.location import project_folder
+from recoil.config.user_file import UserFile
+from recoil.masking import Masker
+from recoil.paths import Paths
+
+_ACTIONS = {
+    "read": "read",
+    "write": "read and write",
+    "socket": "connect to",
+    "net": "reach",
+    "env": "see the variable",
+}
+
+
+@click.command("allow")
+@click.argument("kind", type=click.Choice([*grants.KEYS, "list"]), metavar="KIND")
+@click.argument("values", nargs=-1, metavar="VALUE...")
+@click.option("--project", metavar="DIR", help="The project. [default: the current folder]")
+@click.option("--remove", is_flag=True, help="Take the grant back.")
+def command(kind: str, values: tuple[str, ...], project: str | None, remove: bool) -> None:
+    """Widen this project's sandbox. A running server takes it up at its next call.
+
+    \b
+    recoil allow read PATH
+    recoil allow write PATH
+    recoil allow socket PATH
+    recoil allow net HOST[:PORT]
+    recoil allow env NAME
+    recoil allow list
+    """
+    paths = Paths.locate()
+    file = paths.config / FILE_NAME
+    folder = project_folder(paths, project)
+    if kind == "list":
+        _list(UserFile.read(file), folder)
+        return
+    if not values:
+        raise click.UsageError(f"Say what code may {_ACTIONS[kind]}.")
+    # All are checked before any is stored.
+    for value in [item for value in values for item in grants.canonical(kind, value)]:
+        changed = grants.change(file, folder, kind, value, remove=remove)
+        if changed:
+            action = f"{'remove' if remove else 'allow'} {kind}"
+            log = AuditLog(paths.audit, Masker())
+            log.record("grant", "success", action=action, value=value, project=folder)
+        click.echo(printable(_outcome(kind, value, folder, remove, changed)))
+    click.echo(f"Grants are kept in {file}. A running server reads them at its next call.")
+
+
+def _outcome(kind: str, value: str, project: Path, remove: bool, changed: bool) -> str:
+    what = f"{_ACTIONS[kind]} {'any host' if (kind, value) == ('net', 'on') else value}"
+    if remove:
+        return f"{'Removed the' if changed else 'There is no'} grant for {project} to {what}."
+    missing = kind in ("read", "write", "socket") and not os.path.exists(value)
+    return (
+        f"Code in {project} may {'now' if changed else 'already'} {what}"
+        f"{', which does not exist yet' if missing else ''}."
+    )
+
+
+def _list(file: UserFile, project: Path) -> None:
+    found = [(kind, value) for kind in grants.KEYS for value in grants.granted(file, project, kind)]
+    for kind, value in found:
+        click.echo(printable(f"{kind} {value}"))
+    if not found:
+        click.echo(f"{project} has no grants.", err=True)

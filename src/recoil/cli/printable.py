@@ -1,0 +1,6 @@
+"""Showing text that sandboxed code may have written."""
+
+
+def printable(line: str) -> str:
+    """`line` with escapes for characters that could move the cursor, or hide or reorder text."""
+    return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in line)

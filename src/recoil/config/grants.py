@@ -1,0 +1,66 @@
+"""Editing a project's grants in the user's file, keeping everything else in it as it is."""
+
+import codecs
+import os
+from pathlib import Path
+
+import tomlkit
+
+from recoil import atomic
+from recoil.config import layers
+from recoil.config.files import FORMAT_VERSION, editing, read_file
+from recoil.config.user_file import NETWORK_GRANT, PROJECTS, UserFile
+from recoil.errors import ErrorCode, RecoilError
+
+KEYS = {
+    "read": "allow_read",
+    "write": "allow_write",
+    "socket": "allow_socket",
+    "net": NETWORK_GRANT,
+    "env": "pass_env",
+}
+
+
+def canonical(kind: str, value: str) -> list[str]:
+    """What to store for `value`: a path without symlinks, a variable's name, or hosts."""
+    key = "network" if kind == "net" else KEYS[kind]
+    layer = layers.checked({key: value}, lambda _: f"recoil allow {kind}").resolved()
+    if layer.values[key] == "off":
+        raise RecoilError(
+            ErrorCode.INVALID_ARGUMENT,
+            f"{value!r} names no host to allow.",
+            "To take a grant back, run: recoil allow net HOST --remove",
+        )
+    return layer.values[key].split(",") if kind == "net" else list(map(str, layer.values[key]))
+
+
+def granted(file: UserFile, project: Path, kind: str) -> list[str]:
+    section = file.sections.get(file.section_name(project), {})
+    values = section.get(file.spelling(project, KEYS[kind]), [])
+    return list(map(str, values)) if isinstance(values, list) else [str(values)]
+
+
+def change(path: Path, project: Path, kind: str, value: str, *, remove: bool = False) -> bool:
+    """Add or remove one grant. False if there was nothing to do."""
+    with editing(path):
+        content = read_file(path) or f"version = {FORMAT_VERSION}\n".encode()
+        file = UserFile.parse(path, content)
+        before = granted(file, project, kind)
+        if (value in before) != remove:
+            return False
+        text = content.decode("utf-8-sig")
+        document = tomlkit.parse(text.replace("\r\n", "\n"))
+        sections = document.setdefault(PROJECTS, tomlkit.table(is_super_table=True))
+        section = sections.setdefault(file.section_name(project), {})
+        key = file.spelling(project, KEYS[kind])
+        if not isinstance(section.get(key), list):
+            section[key] = before
+        if remove:
+            section[key].remove(value)
+        else:
+            section[key].append(value)
+        edited = tomlkit.dumps(document).replace("\n", "\r\n" if "\r\n" in text else "\n")
+        mark = "\ufeff" if content.startswith(codecs.BOM_UTF8) else ""
+        # Resolved, because users link this file from a repository of dotfiles.
+        atomic.write_text(Path(os.path.realpath(path)), mark + edited, private=True)
+    return True

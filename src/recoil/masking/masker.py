@@ -1,0 +1,126 @@
+"""Replacing secrets with markers: known values first, then the password of any URL.
+
+A gigabyte of output can pass through here, so text is searched with `in`, which runs near the
+speed of memory, and a pattern is applied only to a piece that has something to replace.
+"""
+
+import re
+from collections.abc import Mapping
+from urllib.parse import unquote
+
+from recoil.masking import recognition, urls
+
+MARKER = re.compile(r"\[masked:[\w.-]+\]")
+_UNKNOWN_PASSWORD = "[masked:URL_PASSWORD]"
+
+
+class Masker:
+    """The secrets of one runtime. None is ever forgotten: a session may still hold it."""
+
+    def __init__(self) -> None:
+        self._known = _KnownSecrets({})
+        self._password_markers: dict[str, str] = {}
+        self._learned: set[tuple[str, str]] = set()
+
+    def learn(self, variables: Mapping[str, str]) -> None:
+        """Remember the secrets among `variables`."""
+        markers: dict[str, str] = {}
+        for name, value in sorted(variables.items() - self._learned):
+            self._learned.add((name, value))
+            marker = "[masked:" + re.sub(r"[^\w.-]", "_", name)[:100] + "]"
+            for secret in [*recognition.secrets_in(name, value), *self._passwords(value, marker)]:
+                for spelling in recognition.spellings(secret):
+                    markers.setdefault(spelling, marker)
+        if markers:
+            # Replaced whole, so that a thread that is masking never sees half a change.
+            self._known = _KnownSecrets(markers | self._known.markers)
+
+    def mask(self, text: str) -> str:
+        return self._mask_passwords(self._known.mask(text))
+
+    def stream(self) -> "MaskedStream":
+        return MaskedStream(self)
+
+    def _passwords(self, value: str, marker: str) -> list[str]:
+        """Name the passwords of URLs in `value`. Return those long enough to hide anywhere."""
+        found = [url["password"] for url in urls.CREDENTIALS.finditer(value)]
+        found = [password for password in found if not urls.is_placeholder(password)]
+        for password in found:
+            self._password_markers.setdefault(password, marker)
+        return [password for password in found if recognition.is_long(unquote(password))]
+
+    def _mask_passwords(self, text: str) -> str:
+        return urls.CREDENTIALS.sub(self._without_password, text) if "@" in text else text
+
+    def _without_password(self, url: re.Match[str]) -> str:
+        if urls.is_placeholder(url["password"]):
+            return url[0]
+        return f"{url['before']}{self._password_markers.get(url['password'], _UNKNOWN_PASSWORD)}@"
+
+
+class MaskedStream:
+    """Masks text that arrives in pieces, holding back what may be the start of a secret."""
+
+    def __init__(self, masker: Masker) -> None:
+        self._masker = masker
+        self._held = ""
+        # An unfinished URL, and how much of it (all before the password) has gone out already.
+        self._url = ""
+        self._shown = 0
+
+    def feed(self, text: str) -> str:
+        ready, self._held = self._masker._known.mask_finished(self._held + text)
+        text = self._url + ready
+        start, password = urls.unfinished(text)
+        masked = self._masker._mask_passwords(text[:start]) + text[start:password]
+        shown, self._url, self._shown = self._shown, text[start:], password - start
+        return masked[shown:]
+
+    def finish(self) -> str:
+        """What was held back. The stream can be fed again afterwards."""
+        text = self._url + self._masker._known.mask(self._held)
+        shown, self._held, self._url, self._shown = self._shown, "", "", 0
+        return self._masker._mask_passwords(text)[shown:]
+
+
+class _KnownSecrets:
+    """Where two overlap, the one that starts first wins, and then the longer."""
+
+    def __init__(self, markers: dict[str, str]) -> None:
+        self.markers = markers
+        self._secrets = sorted(markers, key=len, reverse=True)
+        self._multiline = [secret for secret in self._secrets if "\n" in secret]
+
+    def mask(self, text: str) -> str:
+        pattern = self._pattern(text)
+        return pattern.sub(lambda found: self.markers[found[0]], text) if pattern else text
+
+    def mask_finished(self, text: str) -> tuple[str, str]:
+        """Mask what later text cannot change, and return the rest beside it."""
+        cut = self._unfinished(text, 0)
+        if not (pattern := self._pattern(text)):
+            return text[:cut], text[cut:]
+        pieces, done = [], 0
+        for found in pattern.finditer(text):
+            if found.start() >= cut:
+                break
+            pieces += [text[done : found.start()], self.markers[found[0]]]
+            done = found.end()
+            if done > cut:
+                cut = self._unfinished(text, done)
+        return "".join([*pieces, text[done:cut]]), text[cut:]
+
+    def _pattern(self, text: str) -> re.Pattern[str] | None:
+        present = [secret for secret in self._secrets if secret in text]
+        return re.compile("|".join(map(re.escape, present))) if present else None
+
+    def _unfinished(self, text: str, start: int) -> int:
+        """The first place from `start` on where the rest of `text` is only part of a secret."""
+        cut = end = len(text)
+        for secret in self._multiline if text.endswith("\n") else self._secrets:
+            place = text.find(secret[0], max(start, end - len(secret) + 1), cut)
+            while place >= 0 and not secret.startswith(text[place:]):
+                place = text.find(secret[0], place + 1, cut)
+            if place >= 0:
+                cut = place
+        return cut
