@@ -1,11 +1,16 @@
 """What one owner's code may reach, worked out from the settings in force."""
 
+import errno
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from recoil.config import Configuration
+from recoil.errors import ErrorCode, RecoilError
+from recoil.sandbox.layout import Level, nearest_entry
 from recoil.sandbox.policy import Policy
+from recoil.sandbox.reach import Reach, nearest_existing
 
 
 class Access:
@@ -14,30 +19,90 @@ class Access:
     def __init__(self, configuration: Configuration, temporary: Path) -> None:
         self._configuration = configuration
         self.temporary = temporary
+        self._kept: Reach | None = None
 
     def policy(self, *, read: Iterable[Path] = (), write: Iterable[Path] = ()) -> Policy:
         """The policy for the user's code, plus what one process needs (its interpreter, say)."""
-        settings = self._configuration.settings
-        return Policy(
-            read=(*settings.allow_read, *read),
-            write=(settings.project, self.temporary, *settings.allow_write, *write),
-            network=settings.network,
-        )
+        policy = self._reach.policy
+        if not read and not write:
+            return policy
+        return replace(policy, read=(*policy.read, *read), write=(*policy.write, *write))
 
     def variables(self) -> dict[str, str]:
         """The variables that the user's code starts from."""
-        kept = {name: os.environ[name] for name in ("PATH", "HOME", "LANG") if name in os.environ}
-        return {**kept, "TMPDIR": str(self.temporary), "MPLBACKEND": "Agg"}
+        return dict(self._reach.variables)
+
+    def inherited_variables(self) -> dict[str, str]:
+        """Only the server's allowed variables: none that names a folder which code can write to.
+
+        For a process with more rights than the user's code, such as an installer.
+        """
+        return dict(self._reach.inherited)
 
     def folders(self, *, write: bool) -> tuple[Path, ...]:
         """The allowed folders: where a tool's path arguments may point."""
-        settings = self._configuration.settings
-        return (settings.project, *settings.allow_write, *(() if write else settings.allow_read))
+        reach = self._reach
+        return reach.writable if write else (*reach.writable, *reach.readable)
 
     def resolve(self, path: str | Path, *, write: bool = False) -> Path:
         """`path` without symlinks, taken from the project. FILE_ERROR if it is not allowed."""
-        return (self._configuration.settings.project / path).resolve()
+        reach = self._reach
+        real = _real_path(reach.settings.project, path)
+        entry = nearest_entry(real, reach.for_tools)
+        if entry is not None and reach.for_tools[entry] >= (Level.WRITE if write else Level.READ):
+            if write and ".git" in (part.lower() for part in real.parts[len(entry.parts) :]):
+                raise RecoilError(
+                    ErrorCode.FILE_ERROR,
+                    f"{path} is read-only: Git runs what .git holds outside the sandbox.",
+                    "Use git itself, or ask the user to make the change.",
+                )
+            return real
+        if reach.is_recoils(real):
+            raise RecoilError(
+                ErrorCode.FILE_ERROR,
+                f"{path} is among Recoil's own files, which no tool can reach.",
+                f"Use a path in the project, {reach.settings.project}.",
+            )
+        verb = "write" if write else "read"
+        raise RecoilError(
+            ErrorCode.FILE_ERROR,
+            f"{path} is outside the allowed folders" + (" for writing." if write else "."),
+            f"Use a path in the project, {reach.settings.project}, or ask the user to run: "
+            + reach.allow_command(verb, nearest_existing(real) if write else real),
+        )
 
-    def explain(self, error_text: str) -> str | None:
+    def explain(self, error_text: str, cwd: Path | None = None) -> str | None:
         """The `recoil allow` advice, if the sandbox is the likely cause of a traceback."""
-        return None
+        reach = self._reach
+        if reach.settings.sandbox == "off":
+            return None
+        from recoil.sandbox.advice import advise
+
+        return advise(error_text, reach, cwd or reach.settings.project)
+
+    @property
+    def _reach(self) -> Reach:
+        settings = self._configuration.settings
+        if self._kept is None or self._kept.settings is not settings:
+            self._kept = Reach(settings, self._configuration.paths, self.temporary)
+        return self._kept
+
+
+def _real_path(project: Path, path: str | Path) -> Path:
+    try:
+        real = os.path.realpath(project / os.path.expanduser(path))
+        os.stat(real)
+    except ValueError as error:
+        raise _unusable(path, "it holds a character that no path can") from error
+    except OSError as error:
+        # After a loop, realpath leaves the rest of the path unresolved.
+        if error.errno in (errno.ELOOP, errno.ENAMETOOLONG):
+            raise _unusable(path, os.strerror(error.errno).lower()) from error
+    if os.path.realpath(real) != real:
+        raise _unusable(path, "it leads through a loop of symlinks")
+    return Path(real)
+
+
+def _unusable(path: str | Path, reason: str) -> RecoilError:
+    cause = f"{str(path)[:200]!r} is not a usable path: {reason}."
+    return RecoilError(ErrorCode.FILE_ERROR, cause, "Give another path.")

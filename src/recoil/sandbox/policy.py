@@ -6,10 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+# Git runs what these hold outside the sandbox, the next time that the user commits.
+GIT_CONTROLS = ("hooks", "config")
+
 
 @dataclass(frozen=True)
 class Policy:
-    """System folders are always readable; `hidden` wins over a wider `read` or `write`."""
+    """System folders are always readable; `hidden` wins over a wider `read` or `write`.
+
+    A path that leads through a symlink in a writable folder grants nothing, since confined code
+    could have planted the link. `network` is `off`, `on` or a comma-separated list of hosts.
+    """
 
     read: tuple[Path, ...] = ()
     write: tuple[Path, ...] = ()
@@ -29,11 +36,17 @@ class Command:
 
 class Sandbox(Protocol):
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The mode, as `--sandbox` spells it."""
+
+    @property
+    def description(self) -> str:
+        """The mechanisms in force, and why no stronger one is."""
 
     def confine(self, command: Command, policy: Policy) -> AbstractAsyncContextManager[Command]:
         """A command that runs `command` under `policy`. Leave the context once it has ended.
 
         The command's descriptors reach it under the same numbers. Its variables take effect only
-        after confinement, since the project can set them.
+        after confinement, since the project can set them. A policy that the mechanism cannot
+        enforce is refused with ENV_ERROR.
         """

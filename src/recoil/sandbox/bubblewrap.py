@@ -1,0 +1,130 @@
+"""bubblewrap: a layout as mounts, in namespaces of their own."""
+
+import os
+import shutil
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from recoil.errors import ErrorCode, RecoilError
+from recoil.sandbox.layout import (
+    Layout,
+    Level,
+    follow,
+    followed,
+    is_within,
+    level_of,
+    nearest_entry,
+)
+from recoil.sandbox.policy import GIT_CONTROLS, Command
+
+_DEV, _PROC = Path("/dev"), Path("/proc")
+
+
+def find_bubblewrap(writable: Iterable[Path]) -> str | None:
+    """The first `bwrap` on PATH that confined code cannot have put there."""
+    writable = tuple(writable)
+    for folder in map(Path, os.get_exec_path()):
+        found = shutil.which("bwrap", path=folder) if folder.is_absolute() else None
+        if found and not (folder.parent / "pyvenv.cfg").exists():
+            real, links = follow(Path(found))
+            if not any(is_within(path, writable) for path in (real, *links)):
+                return str(real)
+    return None
+
+
+def namespace_options(*, share_network: bool) -> list[str]:
+    options = ["--as-pid-1", "--unshare-pid", "--unshare-ipc", "--chdir", "/"]
+    return options if share_network else [*options, "--unshare-net"]
+
+
+def mount_options(
+    layout: Layout, command: Command, devices: Iterable[Path], held: ExitStack
+) -> tuple[list[str], list[int]]:
+    """Options that build the file system, and the descriptors they name, which `held` closes."""
+    levels = _pin_parents(_protect_git(layout.levels))
+    options: list[str] = []
+    descriptors: list[int] = []
+    sealed = [] if Path("/") in levels else ["/"]
+
+    def mount(path: Path, level: Level) -> None:
+        if level == Level.HIDDEN and path.is_dir():
+            options.extend(("--tmpfs", str(path)))
+            sealed.append(str(path))
+        elif level == Level.HIDDEN:
+            options.extend(("--ro-bind", os.devnull, str(path)))
+        elif level == Level.WRITE and is_within(path, [_DEV]):
+            options.extend(("--dev-bind", str(path), str(path)))
+        else:
+            descriptors.append(_open_exactly(path, held))
+            option = "--bind-fd" if level == Level.WRITE else "--ro-bind-fd"
+            options.extend((option, str(descriptors[-1]), str(path)))
+
+    for path, level in sorted(levels.items()):
+        if not is_within(path, [_DEV, _PROC]):
+            mount(path, level)
+    options += ["--proc", str(_PROC), "--dev", str(_DEV)]
+    for path, level in sorted((levels | dict.fromkeys(devices, Level.WRITE)).items()):
+        if is_within(path, [_DEV]):
+            mount(path, level)
+
+    options += _signposts(layout, command)
+    # Otherwise a write beside the project would seem to work, and vanish.
+    for folder in sealed:
+        options += ["--remount-ro", folder]
+    return options, descriptors
+
+
+def _signposts(layout: Layout, command: Command) -> list[str]:
+    """The symlinks and the working folder that no mount brings, so that paths work as spelled."""
+
+    def is_missing(path: Path) -> bool:
+        return level_of(path, layout.levels) == Level.HIDDEN and not is_within(path, [_DEV, _PROC])
+
+    links = dict(layout.links)
+    for _, passed in followed([*map(Path, command.argv[:1]), command.cwd], writable=()):
+        links |= passed
+    cwd = Path(os.path.realpath(command.cwd))
+    options = ["--dir", str(cwd)] if is_missing(cwd) and os.path.isdir(cwd) else []
+    for link, target in links.items():
+        if is_missing(link):
+            options += ["--symlink", target, str(link)]
+    return options
+
+
+def _protect_git(levels: Mapping[Path, Level]) -> dict[Path, Level]:
+    protected = dict(levels)
+    for folder, level in levels.items():
+        git = folder / ".git"
+        if level != Level.WRITE or os.path.islink(git) or not os.path.exists(git):
+            continue
+        with suppress(OSError):  # A missing folder could be created, hooks and all.
+            (git / "hooks").mkdir()
+        # In a linked work tree `.git` is a file that says where the real folder is.
+        for path in [git / name for name in GIT_CONTROLS] if git.is_dir() else [git]:
+            if os.path.exists(path) and not path.is_symlink():
+                protected.setdefault(path, Level.READ)
+    return protected
+
+
+def _pin_parents(levels: dict[Path, Level]) -> dict[Path, Level]:
+    """Mount each writable parent of a mount on itself, so that it cannot be renamed away."""
+    pinned = dict(levels)
+    for path in levels:
+        above = nearest_entry(path.parent, levels)
+        if above is not None and levels[above] == Level.WRITE:
+            between = path.parents[: len(path.parts) - len(above.parts)]
+            pinned |= dict.fromkeys(between, Level.WRITE)
+    return pinned
+
+
+def _open_exactly(path: Path, held: ExitStack) -> int:
+    """Open what was checked: code that is already running may swap a folder for a symlink."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        descriptor = os.open(path, os.O_PATH)
+        held.callback(os.close, descriptor)
+        if os.readlink(f"/proc/self/fd/{descriptor}") == str(path):
+            return descriptor
+    raise RecoilError(
+        ErrorCode.FILE_ERROR, f"{path} was moved while the sandbox was starting.", "Try again."
+    )

@@ -1,0 +1,37 @@
+"""The parts of the machine that every program needs."""
+
+import os
+import sys
+from pathlib import Path
+
+from recoil.sandbox.layout import is_within
+
+_LINUX = (
+    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys"),
+    *("/nix/store", "/run/current-system", "/gnu/store", "/home/linuxbrew/.linuxbrew"),
+    *("/var/cache/fontconfig", "/var/lib/texmf", "/var/lib/ca-certificates"),
+    # These are often symlinks that lead out of /etc.
+    *("/etc/resolv.conf", "/etc/localtime", "/etc/hosts"),
+)
+_MACOS = (
+    *("/usr", "/bin", "/sbin", "/opt", "/System/Library", "/System/Volumes/Preboot/Cryptexes"),
+    *("/Library", "/Applications", "/private/etc", "/private/var/db", "/private/var/select"),
+    *("/private/var/run/resolv.conf", "/nix/store"),
+)
+SYSTEM_FOLDERS = tuple(map(Path, _MACOS if sys.platform == "darwin" else _LINUX))
+
+_ROOT_SECRETS = ("shadow*", "gshadow*", "ssh/ssh_host_*_key", "ssl/private")
+_GPU_DEVICES = ("nvidia*", "dri", "kfd", "dxg", "accel")
+
+
+def system_secrets() -> tuple[Path, ...]:
+    """What lies in a system folder without being the system's to share."""
+    secrets = [path for pattern in _ROOT_SECRETS for path in Path("/etc").glob(pattern)]
+    home = Path(os.path.realpath(os.path.expanduser("~")))
+    if is_within(home.parent, SYSTEM_FOLDERS):
+        secrets.append(home)
+    return tuple(path for path in secrets if os.access(path, os.R_OK))
+
+
+def gpu_devices() -> tuple[Path, ...]:
+    return tuple(path for pattern in _GPU_DEVICES for path in sorted(Path("/dev").glob(pattern)))

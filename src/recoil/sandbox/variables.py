@@ -1,0 +1,75 @@
+"""The variables that the user's code starts from: few of the server's, and a private cache."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from recoil.config import Settings
+
+CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+
+_ALWAYS = (
+    *("HOME", "USER", "LOGNAME", "LANG", "LANGUAGE", "TZ", "TERM"),
+    *("LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME"),
+    *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
+    *("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"),
+    *("SYSTEMROOT", "COMSPEC", "PATHEXT", "USERPROFILE", "APPDATA", "LOCALAPPDATA"),
+    *CERTIFICATES,
+)
+_WITH_GPU = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_HOME", "LD_LIBRARY_PATH")
+_PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+# What libraries would otherwise keep in the home folder.
+_CACHED = {
+    "RECOIL_BYTECODE_CACHE": "bytecode",
+    "MPLCONFIGDIR": "matplotlib",
+    "XDG_CACHE_HOME": "cache",
+    "XDG_CONFIG_HOME": "config",
+    "XDG_DATA_HOME": "data",
+    "XDG_STATE_HOME": "state",
+    "IPYTHONDIR": "ipython",
+    "JUPYTER_CONFIG_DIR": "jupyter",
+    "SCIKIT_LEARN_DATA": "scikit-learn",
+}
+
+
+def inherited(settings: Settings, can_read: Callable[[Path], bool]) -> dict[str, str]:
+    """The part of the server's variables that is allowed in."""
+    names = [*_ALWAYS, *(_WITH_GPU if settings.gpu else ())]
+    if settings.network == "on":
+        # A proxy's address may hold a password, which only --pass-env lets in.
+        names += [name for name in _PROXIES if "@" not in os.environ.get(name, "")]
+    variables = {"PATH": _search_path(can_read)}
+    if not can_read(Path(os.path.expanduser("~/.gitconfig"))):
+        # Git stops at a settings file that it can see but not read.
+        variables["GIT_CONFIG_GLOBAL"] = os.devnull
+    return variables | _present(names)
+
+
+def passed(settings: Settings) -> dict[str, str]:
+    """What the user asked for by name, which outranks the rest."""
+    return _present(list(settings.pass_env)) | settings.env
+
+
+def redirected(temporary: Path, cache: Path) -> dict[str, str]:
+    scratch = ("TEMP", "TMP") if os.name == "nt" else ("TMPDIR",)
+    cached = {name: str(cache / folder) for name, folder in _CACHED.items()}
+    return {**dict.fromkeys(scratch, str(temporary)), **cached, "MPLBACKEND": "Agg"}
+
+
+def _present(names: list[str]) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def _search_path(can_read: Callable[[Path], bool]) -> str:
+    """PATH without the server's own environment, and without what could be found but not run."""
+    own = [os.environ.get("VIRTUAL_ENV"), sys.prefix if sys.prefix != sys.base_prefix else None]
+    environments = {os.path.realpath(prefix) for prefix in own if prefix}
+    kept = [
+        folder
+        for folder in dict.fromkeys(os.get_exec_path())
+        if os.path.isabs(folder)
+        and os.path.dirname(os.path.realpath(folder)) not in environments
+        and can_read(Path(folder))
+    ]
+    return os.pathsep.join(kept) or os.defpath
