@@ -48,7 +48,8 @@ def command(kind: str, values: tuple[str, ...], project: str | None, remove: boo
     if not values:
         raise click.UsageError(f"Say what code may {_ACTIONS[kind]}.")
     # All are checked before any is stored.
-    for value in [item for value in values for item in grants.canonical(kind, value)]:
+    checked = [item for written in values for item in grants.canonical(kind, written)]
+    for value in checked:
         changed = grants.change(file, folder, kind, value, remove=remove)
         if changed:
             action = f"{'remove' if remove else 'allow'} {kind}"

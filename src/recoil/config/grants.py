@@ -3,6 +3,7 @@
 import codecs
 import os
 from pathlib import Path
+from typing import Any
 
 import tomlkit
 
@@ -50,15 +51,18 @@ def change(path: Path, project: Path, kind: str, value: str, *, remove: bool = F
             return False
         text = content.decode("utf-8-sig")
         document = tomlkit.parse(text.replace("\r\n", "\n"))
-        sections = document.setdefault(PROJECTS, tomlkit.table(is_super_table=True))
-        section = sections.setdefault(file.section_name(project), {})
-        key = file.spelling(project, KEYS[kind])
-        if not isinstance(section.get(key), list):
-            section[key] = before
-        if remove:
-            section[key].remove(value)
+        name, key = file.section_name(project), file.spelling(project, KEYS[kind])
+        if PROJECTS not in document:
+            document[PROJECTS] = tomlkit.table(is_super_table=True)
+        sections: Any = document[PROJECTS]
+        if name not in sections:
+            sections[name] = {key: [value]}
+        elif not isinstance(sections[name].get(key), list):
+            sections[name][key] = [] if remove else [*before, value]
+        elif remove:
+            sections[name][key].remove(value)
         else:
-            section[key].append(value)
+            sections[name][key].append(value)
         edited = tomlkit.dumps(document).replace("\n", "\r\n" if "\r\n" in text else "\n")
         mark = "\ufeff" if content.startswith(codecs.BOM_UTF8) else ""
         # Resolved, because users link this file from a repository of dotfiles.

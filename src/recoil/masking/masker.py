@@ -1,7 +1,7 @@
 """Replacing secrets with markers: known values first, then the password of any URL.
 
-A gigabyte of output can pass through here, so text is searched with `in`, which runs near the
-speed of memory, and a pattern is applied only to a piece that has something to replace.
+A gigabyte of output can pass through here, so text is searched with `in`, and a pattern, which is
+much slower, is applied only to a piece that has something to replace.
 """
 
 import re
@@ -12,6 +12,7 @@ from recoil.masking import recognition, urls
 
 MARKER = re.compile(r"\[masked:[\w.-]+\]")
 _UNKNOWN_PASSWORD = "[masked:URL_PASSWORD]"
+_LONG_TEXT_CHARS = 4096
 
 
 class Masker:
@@ -89,6 +90,7 @@ class _KnownSecrets:
     def __init__(self, markers: dict[str, str]) -> None:
         self.markers = markers
         self._secrets = sorted(markers, key=len, reverse=True)
+        self._characters = set("".join(markers))
         self._multiline = [secret for secret in self._secrets if "\n" in secret]
 
     def mask(self, text: str) -> str:
@@ -111,7 +113,12 @@ class _KnownSecrets:
         return "".join([*pieces, text[done:cut]]), text[cut:]
 
     def _pattern(self, text: str) -> re.Pattern[str] | None:
-        present = [secret for secret in self._secrets if secret in text]
+        possible = self._secrets
+        if len(text) > _LONG_TEXT_CHARS:
+            # One character is found many times faster than a string, and floods use few of them.
+            absent = {character for character in self._characters if character not in text}
+            possible = [secret for secret in possible if absent.isdisjoint(secret)]
+        present = [secret for secret in possible if secret in text]
         return re.compile("|".join(map(re.escape, present))) if present else None
 
     def _unfinished(self, text: str, start: int) -> int:

@@ -16,7 +16,7 @@ _CHARACTER = rf"[^{_NEVER}]"
 # People leave an @ in a password unescaped, so the last one before the host ends it.
 CREDENTIALS = re.compile(
     rf"(?P<before>://{_USER}:){_NO_PORT}(?P<password>{_CHARACTER}{{1,{_MAX_PASSWORD_CHARS}}}?)"
-    r"@(?![\w.!*%-]{0,256}@)"
+    r"@(?![\w.:!*%$&+=^~-]{0,256}@)"
 )
 _UNFINISHED = re.compile(
     rf"://{_USER}(?::(?P<password>{_CHARACTER}{{0,{_MAX_PASSWORD_CHARS + 512}}}+))?"
