@@ -21,7 +21,9 @@ LOCK_TIMEOUT_SECONDS = 10
 _SAFE_OPEN = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
 
 
-def read_file(path: Path, *, inside: Path | None = None) -> bytes | None:
+def read_file(
+    path: Path, *, inside: Path | None = None, limit: int = MAX_FILE_BYTES
+) -> bytes | None:
     """The content of a settings file, or None if there is none.
 
     With `inside`, a symlink that leads out of that folder is refused.
@@ -35,13 +37,13 @@ def read_file(path: Path, *, inside: Path | None = None) -> bytes | None:
         ) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise _unreadable(path, "it is not a regular file", "Remove it.")
-            content = file.read(MAX_FILE_BYTES + 1)
-    except FileNotFoundError:
+            content = file.read(limit + 1)
+    except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         raise _unreadable(path, error.strerror, "Make it a readable file, or remove it.") from error
-    if len(content) > MAX_FILE_BYTES:
-        raise _unreadable(path, f"it is larger than {MAX_FILE_BYTES:,} bytes", "Shorten it.")
+    if len(content) > limit:
+        raise _unreadable(path, f"it is larger than {limit:,} bytes", "Shorten it.")
     return content
 
 
