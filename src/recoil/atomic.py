@@ -10,7 +10,9 @@ from typing import BinaryIO
 
 
 @contextmanager
-def replacing(path: Path, *, private: bool = False, dir_fd: int | None = None) -> Iterator[BinaryIO]:
+def replacing(
+    path: Path, *, private: bool = False, dir_fd: int | None = None
+) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` if the block ends without an error.
 
     A symlink at `path` is replaced, not followed. An existing file keeps its permissions unless

@@ -19,6 +19,8 @@ class Launch:
     import_paths: tuple[Path, ...] = ()
     # Changes when the environment's packages do, so that no template outlives an install.
     stamp: Hashable = None
+    # The standard library alone, for an interpreter that only starts commands.
+    bare: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,3 +31,18 @@ class Completed:
     stdout: str
     stderr: str
     timed_out: bool = False
+
+
+@dataclass(frozen=True)
+class Script:
+    """A Python program: the file at `path`, else `module`."""
+
+    path: Path | None = None
+    module: str | None = None
+    args: tuple[str, ...] = ()
+    # `sys.argv[0]`, if it is not `path`.
+    called: str | None = None
+    # Where its own modules are, if not beside it.
+    folder: Path | None = None
+    # Its text, whose leading imports may come from a template.
+    source: str = ""

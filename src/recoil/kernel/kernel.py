@@ -1,0 +1,261 @@
+"""The kernel: runs one session's cells on its main thread, and starts no thread of its own."""
+
+from __future__ import annotations
+
+import _io
+import _signal  # type: ignore[import-not-found]
+import os
+import sys
+
+from . import (
+    checkpoint,
+    display,
+    freshness,
+    images,
+    prompts,
+    shutdown,
+    sources,
+    threads,
+    tracebacks,
+    workers,
+)
+from .cells import Cells
+from .link import link
+from .wire import Wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+    from .wire import Message
+
+_TEXT_CHUNK_CHARS = 1 << 18
+# How long an automatic checkpoint waits for other threads to pause, and how often it tries again.
+_SETTLE_SECONDS = 0.02
+_RETRY_SECONDS = 0.25
+_REQUESTED_SETTLE_SECONDS = 2.0
+
+
+class Kernel:
+    def __init__(self, start: Message) -> None:
+        self._cells = Cells(vars(sys.modules["__main__"]))
+        self._answers = prompts.Answers()
+        self._packages = freshness.Packages()
+        self._project_modules = freshness.ProjectModules()
+        self._automatic: bool = start["checkpoints"]
+        self._checkpoint_due = self._automatic and start["checkpoint_now"]
+        self._interrupted = False
+        self._in_background = False
+        self._users_interrupt_handler = _signal.default_int_handler
+        sys.argv[:] = [""]
+        vars(sys).update(stdin=self._answers, __stdin__=self._answers)
+        sources.publish()
+        prompts.adapt_libraries()
+        workers.share_definitions(start["cloudpickle"])
+        self._note_interrupts()
+
+    def serve(self) -> NoReturn:
+        while True:
+            try:
+                self._serve_one()
+            except BaseException as error:  # from a signal handler or a task of the user's
+                self._print(tracebacks.render(error))
+
+    def _serve_one(self) -> None:
+        while self._checkpoint_due:
+            self._checkpoint_due = bool(self._try_checkpoint(_SETTLE_SECONDS))
+            if self._checkpoint_due and link.wire.ready(_RETRY_SECONDS):
+                break
+        if self._cells.event_loop:
+            self._in_background = True
+            try:
+                self._cells.event_loop.run_until_message(link.wire)
+            finally:
+                self._in_background = False
+        with link.reading:
+            try:
+                request = link.wire.receive()
+            except OSError:  # The user's code closed the channel.
+                request = None
+        if request is None:
+            os._exit(1)
+        handle = getattr(self, "_on_" + request["op"], None)
+        if handle:  # A late answer or interrupt has none.
+            self._reply(handle, request)
+
+    def _reply(self, handle: Any, request: Message) -> None:
+        try:
+            reply = handle(request)
+        except BaseException as error:
+            reply = {"failure": tracebacks.summarize(error)[:1000]}
+        if reply is not None:
+            try:
+                link.wire.send({"op": "reply", **reply})
+            except OSError:
+                os._exit(1)
+
+    def _on_run(self, request: Message) -> Message:
+        self._checkpoint_due = self._automatic
+        self._mend_output()
+        notices = self._packages.take_up_changes()
+        images.begin()
+        self._answers.begin(request["cell"])
+        text, error = self._run_interruptibly(request)
+        self._answers.begin(None)
+        shutdown.flush_output()
+        if isinstance(error, SystemExit) and not error.code:
+            error = None
+        if error is not None:
+            text = tracebacks.render(error)
+            vars(sys).update(  # for pdb.pm()
+                last_type=type(error), last_value=error, last_traceback=error.__traceback__
+            )
+            sys.last_exc = error  # type: ignore[attr-defined]
+        for start in range(0, len(text) - _TEXT_CHUNK_CHARS, _TEXT_CHUNK_CHARS):
+            link.wire.send({"op": "result", "text": text[start : start + _TEXT_CHUNK_CHARS]})
+        last_chunk = text[max(len(text) - 1, 0) // _TEXT_CHUNK_CHARS * _TEXT_CHUNK_CHARS :]
+        notices += self._packages.take_up_changes() + self._project_modules.edited()
+        return {"ok": error is None, "text": last_chunk, "notices": notices}
+
+    def _run_interruptibly(self, request: Message) -> tuple[str, BaseException | None]:
+        text, failure = "", None
+        try:
+            try:
+                _signal.signal(_signal.SIGINT, self._users_interrupt_handler)
+                self._raise_early_interrupt(request["cell"])
+                text, failure = self._run(request)
+            finally:
+                self._note_interrupts()
+        except BaseException as error:
+            failure = error
+            self._note_interrupts()
+        return text, failure
+
+    def _run(self, request: Message) -> tuple[str, BaseException | None]:
+        text, failure = "", None
+        try:
+            try:
+                value = self._cells.run(request["cell"], request["code"])
+            finally:
+                prompts.leave_debugger()
+            if value is not None and not link.in_fork:
+                text = str.__str__(display.render(value))
+                images.send_value(value)
+        except BaseException as error:
+            failure = error
+        if link.in_fork:  # For a process that the cell forked, the program is over.
+            code = shutdown.exit_code(failure)
+            shutdown.flush_output()
+            os._exit(code)
+        try:
+            images.send_changed_figures()
+        except Exception as error:
+            failure = error if failure is None else failure
+        return text, failure
+
+    def _note_interrupts(self) -> None:
+        """Between cells an interrupt is only noted: it may be early, or late."""
+        previous = _signal.signal(_signal.SIGINT, self._on_signal)
+        if previous != self._on_signal:
+            usable = callable(previous)
+            self._users_interrupt_handler = previous if usable else _signal.default_int_handler
+
+    def _on_signal(self, number: int, frame: Any) -> None:
+        self._interrupted = True
+        if self._in_background:  # A task may be keeping the next cell from starting.
+            raise KeyboardInterrupt
+
+    def _raise_early_interrupt(self, cell: int) -> None:
+        """The server names the cell before it signals, which tells early from late."""
+        interrupted, self._interrupted = self._interrupted, False
+        while interrupted and link.wire.ready() and (message := link.wire.receive()):
+            if message["op"] == "interrupt" and message["cell"] == cell:
+                raise KeyboardInterrupt
+
+    def _mend_output(self) -> None:
+        """Closing an output stream ends with the cell that did it."""
+        for fd, name in ((1, "stdout"), (2, "stderr")):
+            try:
+                os.get_inheritable(fd)
+            except OSError:
+                os.dup2(link.output, fd)
+            try:
+                usable = not getattr(getattr(sys, name), "closed", getattr(sys, name) is None)
+            except Exception:
+                usable = False
+            if not usable:
+                raw = _io.FileIO(fd, "w", closefd=False)
+                stream = _io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
+                setattr(sys, name, stream)
+
+    def _print(self, text: str) -> None:
+        try:
+            os.write(link.output, text.encode(errors="backslashreplace"))
+        except OSError:
+            os._exit(1)
+
+    def _try_checkpoint(self, settle_seconds: float) -> str | None:
+        """Returns why there is no checkpoint, if there is none."""
+        if busy := threads.wait_until_idle(settle_seconds):
+            return f"thread {busy[0]!r} is busy"
+        try:
+            awakening = checkpoint.freeze()
+        except Exception as error:
+            link.wire.send({"op": "unfrozen"})
+            return tracebacks.summarize(error)
+        if awakening:
+            self._wake(awakening)
+        return None
+
+    def _wake(self, awakening: checkpoint.Awakening) -> None:
+        try:
+            channel, output, door = awakening.request["fds"]
+            link.attach(Wire(channel), output, output, door)
+            link.wire.send({"op": "woken", "pid": os.getpid()})
+            lost = awakening.released.restore(link.output)
+            awakening.restore_random()
+            if awakening.request["repair"]:
+                from . import repair
+
+                lost = repair.run(awakening, self._cells.namespace) + lost
+            else:
+                lost += [f"thread {thread.name!r}" for thread in awakening.threads]
+            link.wire.send({"op": "reply", "lost": lost})
+        except BaseException:
+            os._exit(1)
+
+    def _on_freeze(self, request: Message) -> Message | None:
+        pid = os.getpid()
+        obstacle = self._try_checkpoint(_REQUESTED_SETTLE_SECONDS)
+        self._checkpoint_due &= bool(obstacle)
+        return {"obstacle": obstacle} if os.getpid() == pid else None
+
+    def _on_set_env(self, request: Message) -> Message:
+        os.environ.update(request["variables"])
+        self._checkpoint_due = self._automatic
+        return {}
+
+    def _on_variables(self, request: Message) -> Message:
+        from . import variables
+
+        return variables.describe(self._cells.namespace, request["name"])
+
+    def _on_dump(self, request: Message) -> Message:
+        from . import transfer
+
+        return transfer.dump(self._cells, request)
+
+    def _on_load(self, request: Message) -> Message:
+        from . import transfer
+
+        self._checkpoint_due = self._automatic
+        self._packages.take_up_changes()
+        return transfer.load(self._cells, request)
+
+    def _on_exit(self, request: Message) -> NoReturn:
+        """Finalizers would remove temporary files that a fork of this session still uses."""
+        if request["finalize"]:
+            shutdown.flush_files()
+            shutdown.run_exit_handlers()
+            shutdown.finalize([self._cells.namespace])
+        shutdown.leave(0)

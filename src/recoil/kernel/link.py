@@ -1,0 +1,56 @@
+"""This process's connections to the server."""
+
+from __future__ import annotations
+
+import _thread
+import fcntl
+import os
+
+from .wire import Wire
+
+# Out of the way of the low numbers that programs expect to get, and sometimes close.
+_FIRST_PRIVATE_FD = 200
+
+
+def _private(fd: int) -> int:
+    if not hasattr(fcntl, "F_DUPFD_CLOEXEC"):
+        return fd
+    moved = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, _FIRST_PRIVATE_FD)
+    os.close(fd)
+    return moved
+
+
+class _Link:
+    wire: Wire
+    # Carries one socket per tool call, so that threads and forks need no shared reader.
+    door: Wire | None = None
+    # A spare handle on the output pipe, in case the user's code closes its own.
+    output = -1
+    pid = 0
+
+    def attach(self, wire: Wire, stdout: int, stderr: int, door: int | None) -> None:
+        self.wire = Wire(_private(wire.detach())) if wire.carries_descriptors else wire
+        self.door = None if door is None else Wire(_private(door))
+        self.output = _private(stdout)
+        self.pid = os.getpid()
+        self.reading = _thread.allocate_lock()
+        if stderr != stdout:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+
+    def own_descriptors(self) -> set[int]:
+        return {self.wire.fd, self.output, self.door.fd if self.door else -1}
+
+    def detach(self) -> None:
+        self.wire.close()
+        if self.door:
+            self.door.close()
+        os.close(self.output)
+
+    @property
+    def in_fork(self) -> bool:
+        """Is this a process that the user's code forked?"""
+        return os.getpid() != self.pid
+
+
+link = _Link()

@@ -1,0 +1,108 @@
+"""Running a program's leading imports ahead of time, where the program cannot tell."""
+
+from __future__ import annotations
+
+import fcntl
+import gc
+import os
+import sys
+
+from . import descriptors, imports, threads
+from .family import read_small
+from .freshness import signature
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_names: set[str] = set()
+_files: dict[str, tuple[int, int] | None] = {}
+
+
+def run(statements: list[str], server_fd: int) -> str | None:
+    """Run import statements. Returns why a fork would differ from a fresh process, if it would."""
+    modules, opened = set(sys.modules), set(descriptors.listed())
+    random_states: list[object] = []
+    imports.when_imported("random", lambda random: random_states.append(random.getstate()))
+    # An import may take for ever; SIGIO ends this process if the server goes meanwhile.
+    flags = fcntl.fcntl(server_fd, fcntl.F_GETFL)
+    fcntl.fcntl(server_fd, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(server_fd, fcntl.F_SETFL, flags | os.O_ASYNC)
+    try:
+        exec(
+            "\n".join(statements), {"__name__": "__main__", "__builtins__": sys.modules["builtins"]}
+        )
+    except BaseException as error:
+        return f"importing raised {type(error).__name__}"
+    finally:
+        fcntl.fcntl(server_fd, fcntl.F_SETFL, flags)
+    for name in set(sys.modules) - modules:
+        _names.add(name.partition(".")[0])
+        path = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+        if isinstance(path, str) and not path.startswith(imports.KERNEL_FOLDER):
+            if not path.startswith(tuple(imports.STANDARD_PATH)) or "-packages" in path:
+                _files[path] = signature(path)
+    if any("-packages" not in path for path in _files):
+        return "it imports a module of the project"
+    if set(descriptors.listed()) - opened:
+        return "importing opens a file or a connection"
+    if _has_own_randomness(random_states):
+        return "importing makes or seeds a random generator"
+    return _leaves_activity()
+
+
+def _has_own_randomness(random_states: list[object]) -> bool:
+    kinds: list[type] = []
+    shared: list[Any] = []
+    if random := sys.modules.get("random"):
+        if random_states[:1] != [random.getstate()]:
+            return True
+        kinds.append(random.Random)
+        shared.append(random._inst)
+    if numpy_random := sys.modules.get("numpy.random"):
+        kinds.append(numpy_random.BitGenerator)
+        shared.append(numpy_random.mtrand._rand._bit_generator)
+        if shared[-1]._seed_seq is None:
+            return True
+    return any(
+        type(each).__name__ != "SystemRandom" and not any(each is known for known in shared)
+        for each in gc.get_objects()
+        if issubclass(type(each), tuple(kinds))
+    )
+
+
+def _leaves_activity() -> str | None:
+    try:
+        os.waitpid(-1, os.WNOHANG)
+        return "importing starts a process"
+    except ChildProcessError:
+        pass
+    if not threads.python_threads():
+        # Libraries that are ready for a fork stop their threads when one happens.
+        if not (pid := os.fork()):
+            os._exit(0)
+        os.waitpid(pid, 0)
+        if not threads.unsafe_native_threads():
+            return None
+    return "importing starts a thread"
+
+
+def size() -> int:
+    """The bytes of memory that this process holds, where the system says."""
+    pages = read_small("/proc/self/statm").split()[1:2]
+    return int(pages[0]) * os.sysconf("SC_PAGE_SIZE") if pages else 0
+
+
+def reseed() -> None:
+    """`random` reseeds itself in a fork; NumPy does not."""
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+
+
+def is_edited() -> bool:
+    return any(signature(path) != loaded for path, loaded in _files.items())
+
+
+def is_shadowed(folders: list[str]) -> bool:
+    """Would a fresh process take one of the loaded modules from `folders` instead?"""
+    return bool(_names) and any(_names & imports.module_names(folder) for folder in folders)

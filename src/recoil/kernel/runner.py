@@ -1,0 +1,140 @@
+"""The runner: a new process that waits to be told to become a kernel, a script or a command."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import os
+import sys
+
+from . import imports
+from .link import link
+from .wire import Wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+    from .wire import Message
+
+_COMMAND_NOT_FOUND = 127
+
+
+def main(role: str, numbers: list[int]) -> None:
+    # A server started in the background passes on an ignored or blocked SIGINT.
+    _signal.signal(_signal.SIGINT, _signal.default_int_handler)
+    if sys.platform == "win32":  # The only interrupt that can be sent to one process there.
+        _signal.signal(_signal.SIGBREAK, lambda *_: _signal.raise_signal(_signal.SIGINT))
+    if role == "template":
+        os.set_inheritable(numbers[0], False)
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
+        wire, inherited = _fork_from_template(Wire(numbers[0])), []
+    else:
+        fds = [_inherit(number) for number in numbers]
+        wire, inherited = Wire(fds[0], fds[1]), fds[2:]
+        _adapt_libraries()
+    start = wire.receive()
+    if start is None:
+        os._exit(0)
+    streams = dict(zip(start["streams"], start.get("fds") or inherited))
+    if "stdin" in streams:
+        os.dup2(streams["stdin"], 0)
+        os.close(streams["stdin"])
+    stdout = streams["stdout"]
+    os.dup2(stdout, 1)
+    os.dup2(stdout, 2)
+    link.attach(wire, stdout, streams.get("stderr", stdout), streams.get("door"))
+    if start["role"] == "command":
+        _become(start)
+    _prepare_python(start)
+    if start["role"] == "script":
+        from . import script
+
+        script.run(start)
+    from . import kernel
+
+    kernel.Kernel(start).serve()
+
+
+def _inherit(number: int) -> int:
+    if sys.platform == "win32":
+        import msvcrt
+
+        number = msvcrt.open_osfhandle(number, os.O_BINARY)
+    os.set_inheritable(number, False)
+    return number
+
+
+def _fork_from_template(wire: Wire) -> Wire:
+    request = wire.receive()
+    if request is None or not hasattr(os, "fork"):
+        wire.send({"op": "reply"})
+        os._exit(0)
+    from . import preload, template
+
+    if not sys.flags.no_site:  # Loaded once here, not in each fork.
+        from . import kernel, script  # noqa: F401
+
+        _adapt_libraries()
+    unsafe = preload.run(request["imports"], wire.fd) if request["imports"] else None
+    wire.send({"op": "reply", "forks": True, "unsafe": unsafe, "size_bytes": preload.size()})
+    return template.serve(wire)
+
+
+def _adapt_libraries() -> None:
+    from . import images
+
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    images.capture_shown()
+    if os.environ.get("RECOIL_NO_UNIX_SOCKETS"):
+        imports.when_imported("multiprocessing.context", _avoid_forkserver)
+
+
+def _avoid_forkserver(context: Any) -> None:
+    default = context._default_context
+    if default._default_context.get_start_method() == "forkserver":
+        default._default_context = context._concrete_contexts["spawn"]
+
+
+def _prepare_python(start: Message) -> None:
+    """Give the user's code its working folder, its import path and an empty `__main__`."""
+    try:
+        os.chdir(start["cwd"])  # The folder may have been made anew since the template started.
+    except OSError as error:
+        _refuse({"failure": f"Cannot work in {start['cwd']}: {error.strerror}."})
+    if link.wire.carries_descriptors:
+        from . import preload
+
+        if preload.is_shadowed(start["path"]):
+            _refuse({"shadowed": True})
+        if preload.is_edited():
+            _refuse({})
+    sys.path[:0] = start["path"]
+    module = type(sys)("__main__")
+    vars(module).update(__builtins__=sys.modules["builtins"])
+    if sys.version_info < (3, 14):
+        module.__annotations__ = {}
+    sys.modules["__main__"] = module
+    link.wire.send({"op": "reply", "pid": os.getpid(), "version": sys.version.split()[0]})
+
+
+def _refuse(reason: Message) -> NoReturn:
+    link.wire.send({"op": "reply", **reason})
+    os._exit(0)
+
+
+def _become(start: Message) -> NoReturn:
+    argv = start["argv"]
+    link.wire.send({"op": "reply", "pid": os.getpid()})
+    try:
+        os.chdir(start["cwd"])
+        if sys.platform == "win32":  # There, exec leaves a new process behind and returns at once.
+            import subprocess
+
+            os._exit(subprocess.call(argv, env=start["variables"]))
+        for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores them; others do not.
+            _signal.signal(number, _signal.SIG_DFL)
+        os.execvpe(argv[0], argv, start["variables"])
+    except (OSError, ValueError) as error:
+        os.write(2, f"Cannot run {argv[0]}: {error}\n".encode(errors="backslashreplace"))
+    os._exit(_COMMAND_NOT_FOUND)

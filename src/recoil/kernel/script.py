@@ -1,0 +1,79 @@
+"""Running a program as `python FILE` or `python -m MODULE` would."""
+
+from __future__ import annotations
+
+import _io
+import _signal  # type: ignore[import-not-found]
+import os
+import sys
+
+from . import images, imports, shutdown, tracebacks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+    from .wire import Message
+
+_CANNOT_OPEN = 2
+
+
+def run(start: Message) -> NoReturn:
+    preloaded = set(sys.modules)
+    namespace = vars(sys.modules["__main__"])
+    # The template's object remembers facts about the null device.
+    stdin = open(0, encoding="utf-8", errors="surrogateescape", closefd=False)  # noqa: SIM115
+    stdin.buffer.raw.name = "<stdin>"  # type: ignore[attr-defined]
+    vars(sys).update(stdin=stdin, __stdin__=stdin)
+    code, interrupted = _execute(start, namespace)
+    try:
+        images.send_changed_figures()
+    except Exception as error:
+        os.write(2, tracebacks.render(error).encode(errors="backslashreplace"))
+    shutdown.run_exit_handlers()
+    shutdown.finalize([namespace, *_project_namespaces(set(sys.modules) - preloaded)])
+    if interrupted and sys.platform != "win32":
+        shutdown.flush_output()
+        _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+        os.kill(os.getpid(), _signal.SIGINT)
+    shutdown.leave(code)
+
+
+def _execute(start: Message, namespace: dict[str, Any]) -> tuple[int, bool]:
+    module, path, arguments = start["module"], start["file"], start["args"]
+    sys.argv[:] = ["-m" if module else start["argv0"], *arguments]
+    if hasattr(sys, "orig_argv"):
+        sys.orig_argv[1:] = ["-m", module, *arguments] if module else sys.argv
+    try:
+        if module or os.path.isdir(path):
+            import runpy
+
+            runpy._run_module_as_main(module or "__main__", bool(module))  # type: ignore[attr-defined]
+        else:
+            exec(_compile(path, namespace), namespace)
+    except BaseException as error:
+        return shutdown.exit_code(error), isinstance(error, KeyboardInterrupt)
+    return 0, False
+
+
+def _compile(path: str, namespace: dict[str, Any]) -> Any:
+    try:
+        with _io.FileIO(path) as file:
+            source = file.readall()
+    except OSError as error:
+        print(f"{sys.executable}: can't open file {path!r}: {error}", file=sys.stderr)
+        raise SystemExit(_CANNOT_OPEN) from None
+    loader = sys.modules["_frozen_importlib_external"].SourceFileLoader("__main__", path)
+    namespace.update(__file__=path, __cached__=None, __loader__=loader)
+    return compile(source, path, "exec", dont_inherit=True)
+
+
+def _project_namespaces(names: set[str]) -> list[dict[str, Any]]:
+    installed = (*imports.STANDARD_PATH, imports.KERNEL_FOLDER)
+    namespaces = [vars(sys.modules[name]) for name in names if type(sys.modules[name]) is type(sys)]
+    paths = [str(namespace.get("__file__") or imports.KERNEL_FOLDER) for namespace in namespaces]
+    return [
+        namespace
+        for namespace, path in zip(namespaces, paths)
+        if "-packages" not in path and not path.startswith(installed)
+    ]

@@ -1,0 +1,78 @@
+"""Ending as the interpreter would, without the slow teardown of every module."""
+
+from __future__ import annotations
+
+import _io
+import atexit
+import gc
+import os
+import sys
+
+from . import libc, tracebacks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Any, NoReturn
+
+_BUFFERED = frozenset((_io.TextIOWrapper, _io.BufferedWriter, _io.BufferedRandom))
+
+
+def exit_code(error: BaseException | None) -> int:
+    """Report `error` as the interpreter does when it ends a program."""
+    if error is None:
+        return 0
+    if isinstance(error, SystemExit):
+        if error.code is None or isinstance(error.code, int):
+            return (error.code or 0) & 0xFF
+        _quietly(lambda: print(error.code, file=sys.stderr))
+    elif sys.excepthook is sys.__excepthook__:
+        text = tracebacks.render(error)
+        _quietly(lambda: sys.stderr.write(text))
+    else:
+        _quietly(lambda: sys.excepthook(type(error), tracebacks.trim(error), error.__traceback__))
+    return 1
+
+
+def run_exit_handlers() -> None:
+    if threading := sys.modules.get("threading"):
+        _quietly(lambda: threading._shutdown())
+    atexit._run_exitfuncs()
+
+
+def finalize(namespaces: Iterable[dict[str, Any]]) -> None:
+    """Drop the variables of `namespaces`, so that their objects close and flush themselves."""
+    for namespace in namespaces:
+        # Data goes first: its finalizers may still need the functions and modules.
+        for name, value in list(namespace.items()):
+            if not (callable(value) or type(value) is type(sys) or str(name).startswith("__")):
+                namespace[name] = None
+        value = None
+    gc.collect()
+
+
+def leave(code: int) -> NoReturn:
+    flush_files()
+    os._exit(code)
+
+
+def flush_files() -> None:
+    for stream in [each for each in gc.get_objects() if type(each) in _BUFFERED]:
+        _quietly(stream.flush)
+    flush_output()
+    libc.flush_streams()
+
+
+def flush_output() -> None:
+    for name in ("stdout", "stderr"):
+        try:
+            getattr(sys, name).flush()
+        except Exception:
+            pass
+
+
+def _quietly(function: Callable[[], object]) -> None:
+    try:
+        function()
+    except BaseException:
+        pass

@@ -1,0 +1,144 @@
+"""Control messages: a four-byte length, then JSON. Descriptors ride along on Unix sockets.
+
+Uses the C halves of `json` and `socket`, whose Python halves are slow to import and patchable.
+"""
+
+from __future__ import annotations
+
+import _json
+import _socket
+import _thread
+import os
+import select
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+    Message = dict[str, Any]
+
+HEADER_BYTES = 4
+MAX_FRAME_BYTES = 16 << 20
+MAX_DESCRIPTORS = 8
+_DESCRIPTOR_BYTES = 4
+_READ_BYTES = 32 << 10
+
+
+class _DecoderOptions:
+    strict = True
+    object_hook = object_pairs_hook = array_hook = None
+    parse_float = parse_constant = float
+    parse_int = int
+
+
+_json_c: Any = _json
+_scan = _json_c.make_scanner(_DecoderOptions)
+_encode = _json_c.make_encoder(
+    None, repr, _json_c.encode_basestring_ascii, None, ":", ",", False, False, True
+)
+
+
+def frame(message: Message) -> bytes:
+    body = "".join(_encode(message, 0)).encode("ascii")
+    return len(body).to_bytes(HEADER_BYTES, "big") + body
+
+
+def attach(descriptors: Sequence[int]) -> list[tuple[int, int, bytes]]:
+    packed = b"".join([fd.to_bytes(_DESCRIPTOR_BYTES, sys.byteorder) for fd in descriptors])
+    return [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, packed)]
+
+
+def read_with_descriptors(connection: Any, size: int, descriptors: list[int]) -> bytes:
+    """Read from a socket, adding the descriptors that arrive to `descriptors`."""
+    room = _socket.CMSG_SPACE(MAX_DESCRIPTORS * _DESCRIPTOR_BYTES)
+    data: bytes
+    data, attached, _, _ = connection.recvmsg(size, room)
+    for _, kind, packed in attached:
+        if kind == _socket.SCM_RIGHTS:
+            for fd in memoryview(packed).cast("i"):
+                os.set_inheritable(fd, False)
+                descriptors.append(fd)
+    return data
+
+
+class Wire:
+    """One end of a channel: a Unix socket or, with `write_fd`, two pipes."""
+
+    def __init__(self, fd: int, write_fd: int | None = None) -> None:
+        self.fd = fd
+        self._write_fd = fd if write_fd is None else write_fd
+        self._socket = None
+        if write_fd is None:
+            self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, fd)
+            self._socket.setblocking(True)  # whatever socket.setdefaulttimeout says
+        self._received = bytearray()
+        self._descriptors: list[int] = []
+        self._unsent = memoryview(b"")
+        self._sending = _thread.allocate_lock()
+
+    @classmethod
+    def pair(cls) -> tuple[Wire, Wire]:
+        near, far = _socket.socketpair()
+        return cls(near.detach()), cls(far.detach())
+
+    def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
+        with self._sending:
+            self._flush()  # what an interrupt cut short
+            if descriptors and self._socket:
+                data = frame({**message, "fds": len(descriptors)})
+                self._unsent = memoryview(data)[self._socket.sendmsg([data], attach(descriptors)) :]
+            else:
+                self._unsent = memoryview(frame(message))
+            self._flush()
+
+    def _flush(self) -> None:
+        while self._unsent:
+            self._unsent = self._unsent[os.write(self._write_fd, self._unsent) :]
+
+    def receive(self) -> Message | None:
+        """The next message, with its descriptors under "fds". None once the peer has gone."""
+        while not (end := self._frame_end()):
+            try:
+                if self._socket:
+                    data = read_with_descriptors(self._socket, _READ_BYTES, self._descriptors)
+                else:
+                    data = os.read(self.fd, _READ_BYTES)
+            except ConnectionError:
+                return None
+            if not data:
+                return None
+            self._received += data
+        message: Message = _scan(self._received[HEADER_BYTES:end].decode(), 0)[0]
+        del self._received[:end]
+        if count := message.get("fds"):
+            message["fds"] = self._descriptors[:count]
+            del self._descriptors[:count]
+        return message
+
+    def _frame_end(self) -> int:
+        end = HEADER_BYTES + int.from_bytes(self._received[:HEADER_BYTES], "big")
+        return end if len(self._received) >= end else 0
+
+    def ready(self, seconds: float | None = 0, *, also: int | None = None) -> bool:
+        """Wait for a message or the peer's end. Gives up early if `also` becomes readable."""
+        if self._frame_end():
+            return True
+        if not self._socket:
+            return False  # Windows cannot poll a pipe.
+        poll = select.poll()
+        for fd in (self.fd,) if also is None else (self.fd, also):
+            poll.register(fd, select.POLLIN)
+        return self.fd in dict(poll.poll(None if seconds is None else seconds * 1000))
+
+    @property
+    def carries_descriptors(self) -> bool:
+        return self._socket is not None
+
+    def detach(self) -> int:
+        return self._socket.detach() if self._socket else self.fd
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()

@@ -1,0 +1,178 @@
+"""The server's end of a control channel. What arrives is untrusted: capped JSON, never a pickle."""
+
+import asyncio
+import json
+import os
+import socket
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+from recoil.kernel import wire
+from recoil.processes.readiness import Stop, when_readable, when_writable
+
+Message = dict[str, Any]
+
+_READ_BYTES = 64 << 10
+# More than a socket holds, so that a drain ends even if the peer never stops.
+_DRAIN_READS = 64
+
+
+class ChannelClosed(Exception):
+    """The peer ended, or broke the protocol, before it replied."""
+
+
+class Channel:
+    """Replies answer requests in order; any other message goes to `on_message`.
+
+    A handler that wants a message's descriptors pops "fds"; those left are closed.
+    """
+
+    def __init__(self, fd: int, write_fd: int | None = None) -> None:
+        self.on_message: Callable[[Message], None] = lambda message: None
+        self.on_reply: Callable[[], None] = lambda: None
+        self.on_close: Callable[[], None] = lambda: None
+        self.closed = False
+        self._fd = fd
+        self._write_fd = fd if write_fd is None else write_fd
+        self._socket = socket.socket(fileno=fd) if write_fd is None else None
+        os.set_blocking(fd, False)
+        os.set_blocking(self._write_fd, False)
+        self._received = bytearray()
+        self._descriptors: list[int] = []
+        self._unsent: deque[tuple[memoryview, Sequence[int]]] = deque()
+        self._replies: deque[asyncio.Future[Message | None]] = deque()
+        self._stop_reading = when_readable(fd, self._read)
+        self._stop_writing: Stop | None = None
+
+    @classmethod
+    def pair(cls) -> tuple[Self, int]:
+        """A channel, and the descriptor of its other end."""
+        near, far = socket.socketpair()
+        return cls(near.detach()), far.detach()
+
+    def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
+        """Never blocks. Takes ownership of `descriptors`."""
+        if self.closed:
+            close_all(descriptors)
+            return
+        data = wire.frame({**message, "fds": len(descriptors)} if descriptors else message)
+        self._unsent.append((memoryview(data), descriptors))
+        self._write()
+
+    async def request(self, message: Message, descriptors: Sequence[int] = ()) -> Message:
+        self.send(message, descriptors)
+        return await self.next_reply()
+
+    async def next_reply(self) -> Message:
+        if self.closed:
+            raise ChannelClosed
+        future = asyncio.get_running_loop().create_future()
+        self._replies.append(future)
+        reply: Message | None = await future
+        if reply is None:
+            raise ChannelClosed
+        return reply
+
+    def drain(self) -> None:
+        """Handle what has already arrived."""
+        for _ in range(_DRAIN_READS):
+            if self.closed or not self._read():
+                return
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        self._stop_reading()
+        self._drop_unsent()
+        close_all(self._descriptors)
+        if self._socket:
+            self._socket.close()
+        else:
+            close_all((self._fd, self._write_fd))
+        for future in self._replies:
+            if not future.done():
+                future.set_result(None)
+        self.on_close()
+
+    def _write(self) -> None:
+        try:
+            while self._unsent:
+                data, descriptors = self._unsent[0]
+                if descriptors and self._socket:
+                    sent = self._socket.sendmsg([data], wire.attach(descriptors))
+                else:
+                    sent = os.write(self._write_fd, data)
+                close_all(descriptors)
+                self._unsent[0] = (data[sent:], ())
+                if sent < len(data):
+                    raise BlockingIOError
+                self._unsent.popleft()
+        except BlockingIOError:
+            self._stop_writing = self._stop_writing or when_writable(self._write_fd, self._write)
+            return
+        except OSError:  # Reading finds the end, after the peer's last words.
+            pass
+        self._drop_unsent()
+
+    def _drop_unsent(self) -> None:
+        while self._unsent:
+            close_all(self._unsent.pop()[1])
+        if self._stop_writing:
+            self._stop_writing()
+            self._stop_writing = None
+
+    def _read(self) -> bool:
+        try:
+            if self._socket:
+                data = wire.read_with_descriptors(self._socket, _READ_BYTES, self._descriptors)
+            else:
+                data = os.read(self._fd, _READ_BYTES)
+            if not data:
+                raise EOFError
+            self._received += data
+            while not self.closed and (message := self._next_message()) is not None:
+                self._deliver(message)
+            if len(self._descriptors) > wire.MAX_DESCRIPTORS:
+                raise ValueError("descriptors without a message")
+        except BlockingIOError:
+            return False
+        except (OSError, EOFError, ValueError, LookupError, TypeError, RecursionError):
+            self.close()
+        return True
+
+    def _next_message(self) -> Message | None:
+        if len(self._received) < wire.HEADER_BYTES:
+            return None
+        size = int.from_bytes(self._received[: wire.HEADER_BYTES])
+        if size > wire.MAX_FRAME_BYTES:
+            raise ValueError("an oversized message")
+        end = wire.HEADER_BYTES + size
+        if len(self._received) < end:
+            return None
+        message = json.loads(self._received[wire.HEADER_BYTES : end])
+        del self._received[:end]
+        if not isinstance(message, dict):
+            raise TypeError("not a message")
+        return message
+
+    def _deliver(self, message: Message) -> None:
+        count = message.get("fds", 0)
+        message["fds"] = self._descriptors[:count]
+        del self._descriptors[:count]
+        try:
+            if message["op"] != "reply":
+                self.on_message(message)
+            elif self._replies:
+                self.on_reply()
+                future = self._replies.popleft()
+                if not future.done():
+                    future.set_result(message)
+        finally:
+            close_all(message.pop("fds", ()))
+
+
+def close_all(descriptors: Sequence[int]) -> None:
+    for fd in descriptors:
+        os.close(fd)

@@ -1,0 +1,94 @@
+"""The server's handle on a keeper, the process that owns one tree of the user's processes."""
+
+import asyncio
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Protocol
+
+from recoil.processes.channel import Channel, ChannelClosed, Message
+
+# A keeper only scans /proc and signals. One that takes longer has been stopped.
+_ANSWER_SECONDS = 10
+
+
+class Keeper(Protocol):
+    """Process ids are those that the processes see for themselves."""
+
+    can_fork: bool
+    # The host's id of the process that the launcher started, an ancestor of the whole tree.
+    root_pid: int
+    pid: int
+
+    def watch(self, pid: int) -> asyncio.Future[int | None]:
+        """The exit code of `pid`, or None if it cannot be known."""
+
+    async def interrupt(self, pid: int, seconds: float) -> None:
+        """Ctrl-C for `pid` and for what it started in the last `seconds`."""
+
+    async def end(self, pid: int, spare: Collection[int] | None) -> None:
+        """Kill `pid` and what it started; given `spare`, every branch but those as well."""
+
+    def hold(self, holder: "Holder") -> None: ...
+
+    def release(self, holder: "Holder") -> None:
+        """The tree ends with its last holder."""
+
+    @property
+    def holders(self) -> Collection["Holder"]: ...
+
+
+class Holder(Protocol):
+    pid: int
+    frozen: bool
+
+
+class ForkedKeeper:
+    can_fork = True
+
+    def __init__(self, channel: Channel, root_pid: int) -> None:
+        self.root_pid = root_pid
+        self.pid = 0
+        self.holders: set[Holder] = set()
+        self._channel = channel
+        self._exits: dict[int, asyncio.Future[int | None]] = {}
+        channel.on_message = self._on_message
+        channel.on_close = self._on_close
+
+    def watch(self, pid: int) -> asyncio.Future[int | None]:
+        future = self._exits[pid] = asyncio.get_running_loop().create_future()
+        if self._channel.closed:
+            self._on_close()
+        self._channel.send({"op": "watch", "pid": pid})
+        return future
+
+    async def interrupt(self, pid: int, seconds: float) -> None:
+        await self._ask({"op": "interrupt", "pid": pid, "seconds": seconds})
+
+    async def end(self, pid: int, spare: Collection[int] | None) -> None:
+        await self._ask({"op": "end", "pid": pid, "spare": None if spare is None else list(spare)})
+
+    def hold(self, holder: Holder) -> None:
+        self.holders.add(holder)
+
+    def release(self, holder: Holder) -> None:
+        self.holders.discard(holder)
+        if not self.holders:
+            self._channel.close()
+
+    async def _ask(self, message: Message) -> None:
+        try:
+            with suppress(ChannelClosed):
+                async with asyncio.timeout(_ANSWER_SECONDS):
+                    await self._channel.request(message)
+        except TimeoutError:
+            self._channel.close()
+
+    def _on_message(self, message: Message) -> None:
+        if message["op"] == "hello":
+            self.pid = int(message["pid"])
+        elif future := self._exits.pop(message["pid"], None):
+            future.set_result(int(message["code"]))
+
+    def _on_close(self) -> None:
+        while self._exits:
+            self._exits.popitem()[1].set_result(None)

@@ -1,0 +1,237 @@
+"""The one way to start a process that can run the user's code. It always takes a sandbox policy."""
+
+import asyncio
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from weakref import WeakSet
+
+from recoil.errors import ErrorCode, RecoilError
+from recoil.processes.channel import Channel, ChannelClosed, Message
+from recoil.processes.interpreter import CLOUDPICKLE, Interpreter
+from recoil.processes.launch import Completed, Launch, Script
+from recoil.processes.leading_imports import leading_imports
+from recoil.processes.pipes import Capture
+from recoil.processes.process import Process, Streams
+from recoil.processes.templates import Template, Templates
+from recoil.processes.unforked import OwnKeeper
+from recoil.sandbox.policy import Policy, Sandbox
+
+MAX_CAPTURED_BYTES = 32 << 20
+_KILLED = -9
+# Keepers kill with SIGKILL and wait for the dead; this allows for a large tree.
+_CLOSE_SECONDS = 5
+# A template can die, or turn out stale, between being chosen and being used.
+_ATTEMPTS = 3
+
+
+class Launcher:
+    """`temporary` is a folder that confined code can read."""
+
+    def __init__(self, sandbox: Sandbox, temporary: Path) -> None:
+        self.sandbox = sandbox
+        self.processes: WeakSet[Process] = WeakSet()
+        # Called whenever a process starts or takes up work.
+        self.on_activity: Callable[[], None] = lambda: None
+        self._temporary = temporary
+        self._templates = Templates(self._start_interpreter)
+        self._interpreters: set[Interpreter] = set()
+        self._closed = False
+
+    async def run(
+        self,
+        argv: Sequence[str | os.PathLike[str]],
+        *,
+        policy: Policy,
+        variables: Mapping[str, str],
+        cwd: Path,
+        stdin: bytes = b"",
+        timeout: float | None = None,
+        on_output: Callable[[str], None] | None = None,
+    ) -> Completed:
+        """Run a command to its end. Cancelling or timing out interrupts it, then kills it."""
+        stdout, stderr = (Capture(MAX_CAPTURED_BYTES, on_output) for _ in range(2))
+        start = {
+            "role": "command",
+            "argv": [os.fspath(argument) for argument in argv],
+            "variables": dict(variables),
+            "cwd": str(cwd),
+        }
+        process = await self._start(_bare_launch(policy), (), start, Streams(stdout, stderr, stdin))
+        timed_out = False
+        try:
+            async with asyncio.timeout(timeout or None):
+                await process.wait()
+        except TimeoutError:
+            timed_out = True
+        if process.exceeded:
+            raise RecoilError(
+                ErrorCode.LIMIT_ERROR,
+                f"{Path(argv[0]).name} was ended: {process.exceeded}.",
+                "Do less at once, or ask the user to raise the limit.",
+            )
+        code = process.ended.result()
+        return Completed(_KILLED if code is None else code, stdout.text, stderr.text, timed_out)
+
+    async def start_script(self, launch: Launch, script: Script, streams: Streams) -> Process:
+        path = script.path
+        own_folder = script.folder or (launch.cwd if path is None else _import_folder(path))
+        folders = (own_folder, *launch.import_paths)
+        start = {
+            "role": "script",
+            "cwd": str(launch.cwd),
+            "path": [str(folder) for folder in folders],
+            "file": path and str(path),
+            "argv0": script.called or str(path),
+            "module": script.module,
+            "args": script.args,
+        }
+        return await self._start(launch, leading_imports(script.source, folders), start, streams)
+
+    async def start_kernel(
+        self, launch: Launch, streams: Streams, *, checkpoints: bool, imports: tuple[str, ...] = ()
+    ) -> Process:
+        start = {
+            "role": "kernel",
+            "cwd": str(launch.cwd),
+            "path": [str(folder) for folder in (launch.cwd, *launch.import_paths)],
+            "checkpoints": checkpoints,
+            # With its imports made, it is no longer the empty state that a first checkpoint is of.
+            "checkpoint_now": not imports,
+            "cloudpickle": str(CLOUDPICKLE),
+        }
+        return await self._start(launch, imports, start, streams)
+
+    async def shared_imports(self, launch: Launch, first_cell: str) -> tuple[str, ...]:
+        """The leading imports of a session's first cell, if a template has made them."""
+        imports = leading_imports(first_cell, (launch.cwd, *launch.import_paths))
+        key = (launch, imports)
+        worthwhile = imports and self._templates.was_asked_for(key)
+        return imports if worthwhile and await self._templates.get(key) else ()
+
+    async def warm(self, launch: Launch) -> None:
+        """Have a process ready for `launch`."""
+        if template := await self._templates.get((launch, ())):
+            template.prepare_spare()
+
+    def track(self, process: Process) -> None:
+        self.processes.add(process)
+        self.on_activity()
+
+    async def close(self) -> None:
+        self._closed = True
+        self._templates.close()
+        for process in list(self.processes):
+            process.close()
+        if lifetimes := [interpreter.lifetime for interpreter in self._interpreters]:
+            await asyncio.wait(lifetimes, timeout=_CLOSE_SECONDS)
+        for interpreter in list(self._interpreters):
+            interpreter.kill()
+
+    async def _start(
+        self, launch: Launch, imports: tuple[str, ...], start: Message, streams: Streams
+    ) -> Process:
+        for _ in range(_ATTEMPTS):
+            template = await self._templates.get((launch, imports))
+            if template is None and imports:
+                return await self._start(launch, (), start, streams)
+            if template is None:
+                return await self._start_unforked(launch, start, streams)
+            process = template.take_runner()
+            descriptors = self._descriptors(process, streams)
+            reply = await self._begin(process, start, descriptors, template)
+            if "pid" in reply:
+                return process
+            if reply.get("shadowed"):
+                imports = ()
+            else:
+                self._templates.discard(template)
+        raise RecoilError(
+            ErrorCode.LIMIT_ERROR,
+            "The system would not start another process.",
+            "Close sessions that are no longer needed, then try again.",
+        )
+
+    async def _start_unforked(self, launch: Launch, start: Message, streams: Streams) -> Process:
+        (from_runner, runners_output), (runners_input, to_runner) = os.pipe(), os.pipe()
+        keeper = OwnKeeper()
+        process = Process(keeper, Channel(from_runner, to_runner))
+        descriptors = self._descriptors(process, streams)
+        inherited = [runners_input, runners_output, *descriptors.values()]
+        keeper.interpreter = self._start_interpreter(launch, "runner", inherited)
+        start = {**start, "checkpoints": False}
+        if "pid" not in await self._begin(process, start, descriptors, None):
+            raise keeper.interpreter.failure()
+        return process
+
+    async def _begin(
+        self,
+        process: Process,
+        start: Message,
+        descriptors: dict[str, int],
+        template: Template | None,
+    ) -> Message:
+        """Tell a runner what to become. Closes it unless the reply has its pid."""
+        reply: Message = {}
+        process.active_since = time.monotonic()
+        try:
+            attached = list(descriptors.values()) if template else []
+            process.channel.send({**start, "streams": list(descriptors)}, attached)
+            if template:
+                template.prepare_spare()
+            reply = await process.channel.next_reply()
+        except ChannelClosed:
+            pass
+        finally:
+            if "pid" not in reply:
+                process.close()
+        if "failure" in reply:
+            raise RecoilError(
+                ErrorCode.FILE_ERROR, str(reply["failure"]), "Create the folder, or name another."
+            )
+        if "pid" in reply:
+            process.version = str(reply.get("version"))
+            process.identify(int(reply["pid"]))
+            self.track(process)
+        return reply
+
+    def _descriptors(self, process: Process, streams: Streams) -> dict[str, int]:
+        descriptors = process.connect(streams)
+        if streams.stdin:
+            with tempfile.TemporaryFile(dir=self._temporary) as file:
+                file.write(streams.stdin)
+                file.seek(0)
+                descriptors["stdin"] = os.dup(file.fileno())
+        return descriptors
+
+    def _start_interpreter(self, launch: Launch, role: str, fds: Sequence[int]) -> Interpreter:
+        if self._closed:
+            raise RecoilError(
+                ErrorCode.SESSION_ERROR, "Recoil is shutting down.", "Start it again."
+            )
+        interpreter = Interpreter(self.sandbox, launch, role, fds)
+        self._interpreters.add(interpreter)
+        interpreter.lifetime.add_done_callback(lambda _: self._interpreters.discard(interpreter))
+        return interpreter
+
+
+def _import_folder(script: Path) -> Path:
+    return script if script.is_dir() else script.parent
+
+
+def _bare_launch(policy: Policy) -> Launch:
+    """The server's own Python, without its packages, as the parent of other programs."""
+    python = Path(os.path.realpath(getattr(sys, "_base_executable", sys.executable)))
+    needed = {n: os.environ[n] for n in ("LD_LIBRARY_PATH", "SYSTEMROOT") if n in os.environ}
+    readable = (*policy.read, Path(sys.base_prefix).resolve())
+    return Launch(
+        python,
+        Path(python.anchor),
+        tuple(needed.items()),
+        replace(policy, read=readable),
+        bare=True,
+    )

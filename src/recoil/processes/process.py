@@ -1,0 +1,139 @@
+"""The server's handle on one kernel, script or command."""
+
+import asyncio
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import anyio
+
+from recoil.processes.channel import Channel, Message
+from recoil.processes.keeper import Keeper
+from recoil.processes.pipes import OutputPipe, Sink
+
+# C code can put off an interrupt for ever, so patience needs a limit.
+INTERRUPT_GRACE_SECONDS = 2.0
+# A channel closes a moment before its process's exit is reported. If no report comes, the user's
+# code closed the channel, or replaced the program.
+_EXIT_REPORT_SECONDS = 1.0
+# Freeing tens of gigabytes takes this long.
+_DEATH_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Streams:
+    """Where a process's input comes from and its output goes. Without `stderr`, both are merged."""
+
+    stdout: Sink
+    stderr: Sink | None = None
+    stdin: bytes = b""
+    on_message: Callable[[Message], None] = lambda message: None
+    # Gets, and then owns, the socket of each tool call that the code makes.
+    on_tool_call: Callable[[int], None] | None = None
+
+
+class Process:
+    frozen = False
+
+    def __init__(self, keeper: Keeper, channel: Channel) -> None:
+        self.keeper = keeper
+        self.channel = channel
+        self.pid = 0
+        self.version = ""
+        self.closed = False
+        self.active_since: float | None = time.monotonic()
+        # The limit that it was killed for exceeding, in words.
+        self.exceeded: str | None = None
+        # Frees what memory can be freed short of killing. True if there was any.
+        self.shed_memory: Callable[[], bool] = lambda: False
+        self.ended: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
+        self._pipes: list[OutputPipe] = []
+        self._door: Channel | None = None
+        keeper.hold(self)
+
+    def connect(self, streams: Streams) -> dict[str, int]:
+        """Returns the descriptors to hand to the process, by name."""
+        self.channel.on_message = streams.on_message
+        descriptors = {}
+        for name, sink in (("stdout", streams.stdout), ("stderr", streams.stderr)):
+            if sink is not None:
+                self._pipes.append(OutputPipe(sink))
+                descriptors[name] = self._pipes[-1].write_fd
+        if self.keeper.can_fork and (on_tool_call := streams.on_tool_call):
+            self._door, descriptors["door"] = Channel.pair()
+            self._door.on_message = lambda message: on_tool_call(message["fds"].pop())
+        return descriptors
+
+    def identify(self, pid: int) -> None:
+        self.pid = pid
+        self.keeper.watch(pid).add_done_callback(lambda done: self._on_exit(done.result()))
+
+    def _on_exit(self, code: int | None) -> None:
+        self.channel.drain()
+        self.drain_output()
+        if not self.ended.done():
+            self.ended.set_result(code)
+        self.channel.close()
+
+    def drain_output(self) -> None:
+        for pipe in self._pipes:
+            pipe.drain()
+
+    async def interrupt(self) -> None:
+        await self.keeper.interrupt(self.pid, time.monotonic() - (self.active_since or 0))
+
+    async def ends_within(self, seconds: float) -> bool:
+        if not self.ended.done():
+            await asyncio.wait([self.ended], timeout=seconds)
+        return self.ended.done()
+
+    async def kill(self) -> None:
+        """End it with all it started. Daemons go too, unless a fork of it may own them."""
+        others = [holder for holder in self.keeper.holders if holder is not self]
+        alone = all(holder.frozen for holder in others)
+        if self.pid:
+            await self.keeper.end(self.pid, [holder.pid for holder in others] if alone else None)
+            await self.ends_within(_DEATH_SECONDS)
+        self._on_exit(None)
+
+    async def cause_of_end(self) -> str:
+        """Once its channel has closed: how it ended, as in "was killed by SIGSEGV"."""
+        if not await self.ends_within(_EXIT_REPORT_SECONDS):
+            return "closed or broke its channel to Recoil"
+        return describe_exit(self.ended.result())
+
+    async def wait(self) -> int | None:
+        """Its exit code. Cancelling interrupts it, then kills it. Closes it either way."""
+        try:
+            return await asyncio.shield(self.ended)
+        except asyncio.CancelledError:
+            with anyio.CancelScope(shield=True):
+                await self.interrupt()
+                await self.ends_within(INTERRUPT_GRACE_SECONDS)
+                await self.kill()
+            raise
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        self.channel.close()
+        for pipe in self._pipes:
+            pipe.close()
+        if self._door:
+            self._door.close()
+        self.keeper.release(self)
+
+
+def describe_exit(code: int | None) -> str:
+    if code is None:
+        return "was killed"
+    if code >= 0:
+        return f"exited with code {code}"
+    with suppress(ValueError):
+        return f"was killed by {signal.Signals(-code).name} (signal {-code})"
+    return f"was killed by signal {-code}"

@@ -1,0 +1,152 @@
+"""Templates: waiting interpreters that new processes are forked from. Bounded in number and size."""
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+
+from recoil.processes.channel import Channel, ChannelClosed
+from recoil.processes.interpreter import Interpreter
+from recoil.processes.keeper import ForkedKeeper
+from recoil.processes.launch import Launch
+from recoil.processes.process import Process
+
+MAX_TEMPLATES = 12
+MAX_TEMPLATE_BYTES = 2 << 30
+_REMEMBERED_KEYS = 256
+# A first import from an environment without bytecode can take this long.
+_START_SECONDS = 60
+
+Key = tuple[Launch, tuple[str, ...]]
+StartInterpreter = Callable[[Launch, str, Sequence[int]], Interpreter]
+
+
+class Template:
+    def __init__(self, start: StartInterpreter, key: Key) -> None:
+        self.key = key
+        self.forks = False
+        self.size_bytes = 0
+        self.waiting = 0
+        self._channel, theirs = Channel.pair()
+        self._spare: Process | None = None
+        self.interpreter = start(key[0], "template", [theirs])
+        self.ready = asyncio.create_task(self._prepare())
+
+    @property
+    def retired(self) -> bool:
+        return self._channel.closed
+
+    async def _prepare(self) -> bool:
+        """False if it did not start, or if a fork of it would differ from a fresh process."""
+        imports = self.key[1]
+        try:
+            async with asyncio.timeout(_START_SECONDS):
+                reply = await self._channel.request({"imports": imports})
+        except (ChannelClosed, TimeoutError):
+            self.interpreter.kill()
+            await asyncio.wait([self.interpreter.lifetime], timeout=1)
+            return False
+        self.forks = bool(reply.get("forks"))
+        self.size_bytes = int(reply.get("size_bytes", 0))
+        return not (imports and (reply.get("unsafe") or self.interpreter.output))
+
+    def take_runner(self) -> Process:
+        """A process that waits to be told what to run."""
+        spare, self._spare = self._spare, None
+        if spare and spare.channel.closed:
+            spare.close()
+        return spare if spare and not spare.closed else self._fork()
+
+    def prepare_spare(self) -> None:
+        """Fork the next runner now, while nobody waits for it."""
+        if not self._spare and not self.retired:
+            self._spare = self._fork()
+
+    def _fork(self) -> Process:
+        keepers, keepers_end = Channel.pair()
+        runners, runners_end = Channel.pair()
+        self._channel.send({}, [keepers_end, runners_end])
+        return Process(ForkedKeeper(keepers, self.interpreter.pid), runners)
+
+    def retire(self) -> None:
+        """It ends once the processes forked from it have."""
+        if self._spare:
+            self._spare.close()
+        self._channel.close()
+
+
+class Templates:
+    def __init__(self, start: StartInterpreter) -> None:
+        self._start = start
+        # Dictionaries keep order: least recently used first.
+        self._templates: dict[Key, Template] = {}
+        self._unusable: dict[Key, None] = {}
+        self._asked_for: dict[Key, None] = {}
+
+    def was_asked_for(self, key: Key) -> bool:
+        """True from the second time on, when a template starts to pay for itself."""
+        before = key in self._asked_for or key in self._templates
+        _remember(self._asked_for, key)
+        return before and key not in self._unusable
+
+    async def get(self, key: Key) -> Template | None:
+        """None if there is no fork, or if these imports are not safe to share."""
+        if key in self._unusable or not hasattr(os, "fork"):
+            return None
+        template = self._templates.pop(key, None)
+        if template is None or template.retired:
+            self._retire_outdated(key[0])
+            template = Template(self._start, key)
+        self._templates[key] = template
+        template.waiting += 1
+        try:
+            usable = await asyncio.shield(template.ready)
+        except asyncio.CancelledError:
+            if key[1] and template.waiting == 1 and not template.ready.done():
+                self.discard(template)
+            raise
+        finally:
+            template.waiting -= 1
+        if usable and template.forks:
+            self._enforce_bounds(template)
+            return template
+        self.discard(template)
+        if not usable and not key[1]:
+            raise template.interpreter.failure()
+        _remember(self._unusable, key)
+        return None
+
+    def discard(self, template: Template) -> None:
+        if self._templates.get(template.key) is template:
+            del self._templates[template.key]
+        template.retire()
+
+    def close(self) -> None:
+        for template in list(self._templates.values()):
+            self.discard(template)
+
+    def _idle(self) -> list[Template]:
+        return [template for template in self._templates.values() if not template.waiting]
+
+    def _retire_outdated(self, launch: Launch) -> None:
+        for template in self._idle():
+            old = template.key[0]
+            if (
+                old.python == launch.python
+                and old.bare == launch.bare
+                and old.stamp != launch.stamp
+            ):
+                self.discard(template)
+
+    def _enforce_bounds(self, newest: Template) -> None:
+        for template in self._idle():
+            size = sum(each.size_bytes for each in self._templates.values())
+            if len(self._templates) <= MAX_TEMPLATES and size <= MAX_TEMPLATE_BYTES:
+                return
+            if template is not newest:
+                self.discard(template)
+
+
+def _remember(keys: dict[Key, None], key: Key) -> None:
+    keys[key] = None
+    if len(keys) > _REMEMBERED_KEYS:
+        del keys[next(iter(keys))]
