@@ -10,7 +10,7 @@ from pathlib import Path
 
 from recoil.config.network import Host, parse_host
 from recoil.sandbox.hosts import REFUSAL, HostList, is_local
-from recoil.sandbox.layout import Level, level_of
+from recoil.sandbox.layout import Level, level_of, nearest_entry
 from recoil.sandbox.policy import GIT_CONTROLS
 from recoil.sandbox.reach import Reach, nearest_existing
 
@@ -59,12 +59,14 @@ def advise(error_text: str, reach: Reach, cwd: Path) -> str | None:
     lines = text.splitlines()
     messages = "\n".join(line for line in lines if not line.startswith(" "))
     source = "\n".join(line for line in lines if line.startswith("    "))
-    return (
+    advice = (
         _about_proxy(messages, reach)
         or _about_files(messages, source, reach, cwd)
         or _about_network(messages, source, reach)
         or _about_variable(messages, text, reach)
     )
+    # The user will paste this into a terminal.
+    return advice if advice and advice.isprintable() else None
 
 
 def _allow(blocked: str, reach: Reach, kind: str, value: object) -> str:
@@ -110,7 +112,7 @@ def _about_path(path: Path, reach: Reach, *, denied: bool, writing: bool) -> str
         is_allowed = path in reach.policy.sockets
         return None if is_allowed else _allow(f"the socket {path}", reach, "socket", path)
     if level == Level.WRITE:
-        return _about_allowed_path(path, reach) if denied else None
+        return _about_allowed_path(path, reach, denied=denied)
     if path.parts[1:2] == ("proc",):
         return None
     if path.exists() and level == Level.HIDDEN and not writing:
@@ -123,7 +125,12 @@ def _about_path(path: Path, reach: Reach, *, denied: bool, writing: bool) -> str
     return None
 
 
-def _about_allowed_path(path: Path, reach: Reach) -> str | None:
+def _about_allowed_path(path: Path, reach: Reach, *, denied: bool) -> str | None:
+    allowed = nearest_entry(path, reach.for_code)
+    if allowed and not allowed.exists():
+        return f"{allowed} is allowed but does not exist. Ask the user to create it, then restart."
+    if not denied:
+        return None
     if any(f"/.git/{name}" in str(path) for name in GIT_CONTROLS):
         return "The sandbox keeps .git/hooks and .git/config read-only. Ask the user to edit them."
     if any(hidden.is_relative_to(path.parent) for hidden in reach.policy.hidden):

@@ -13,12 +13,13 @@ import select
 import socket
 import struct
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from recoil.config.network import Host
 from recoil.sandbox.hosts import HostList, is_local
+from recoil.sandbox.layout import is_within
 from recoil.sandbox.seccomp import number_of
 
 _RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
@@ -89,9 +90,10 @@ class Broker:
 
     def _connect(self, call: _Call, descriptor: int, pointer: int, size: int) -> None:
         raw = call.read(pointer, min(size, _MAX_ADDRESS_BYTES))
-        family, address = self._destination(call.thread, raw)
         flags = int(call.describe(descriptor)["flags"], 8)
-        with socket.socket(family) as connection:
+        with ExitStack() as held:
+            family, address = self._destination(call.thread, raw, held)
+            connection = held.enter_context(socket.socket(family))
             connection.settimeout(CONNECT_TIMEOUT_SECONDS)
             connection.connect(address)
             connection.setblocking(not flags & os.O_NONBLOCK)
@@ -100,13 +102,16 @@ class Broker:
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             call.give(connection.fileno(), flags, replacing=descriptor)
 
-    def _destination(self, thread: int, raw: bytes) -> tuple[int, _Address]:
+    def _destination(self, thread: int, raw: bytes, held: ExitStack) -> tuple[int, _Address]:
         (family,) = struct.unpack_from("H", raw)
         if family == socket.AF_UNIX:
             named = os.fsdecode(raw[2:].partition(b"\0")[0])
-            path = os.path.realpath(os.path.join(f"/proc/{thread}/cwd", named))
-            if named and any(Path(path).is_relative_to(allowed) for allowed in self.sockets):
-                return family, path
+            # Held open, the file that is checked cannot be swapped for a symlink.
+            file = os.open(os.path.join(f"/proc/{thread}/cwd", named), os.O_PATH)
+            held.callback(os.close, file)
+            pinned = f"/proc/self/fd/{file}"
+            if is_within(Path(os.readlink(pinned)), self.sockets):
+                return family, pinned
         elif family in (socket.AF_INET, socket.AF_INET6):
             (port,) = struct.unpack_from("!H", raw, 2)
             address = socket.inet_ntop(family, raw[4:8] if family == socket.AF_INET else raw[8:24])

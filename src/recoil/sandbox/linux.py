@@ -4,7 +4,6 @@ import marshal
 import os
 import shutil
 import socket
-import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
@@ -17,7 +16,13 @@ from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox import bubblewrap, landlock, seccomp
 from recoil.sandbox.layout import Layout, Level, followed, lay_out
 from recoil.sandbox.policy import Command, Policy
-from recoil.sandbox.system import SYSTEM_FOLDERS, gpu_devices, system_secrets
+from recoil.sandbox.system import (
+    SYSTEM_FOLDERS,
+    base_interpreter,
+    gpu_devices,
+    interpreter_files,
+    system_secrets,
+)
 
 if TYPE_CHECKING:
     from recoil.sandbox.proxy import Resolver
@@ -29,6 +34,8 @@ _LOADER = (
     "import marshal, sys; stage, plan = marshal.loads(open(int(sys.argv[1]), 'rb').read());"
     " exec(stage); main(plan)"
 )
+# resolv.conf is replaced when the network changes, and a rule for the file would go stale.
+_RESOLVER_FOLDERS = (Path("/run/systemd/resolve"), Path("/run/resolvconf"))
 _SHARED_DEVICES = ("null", "zero", "full", "random", "urandom", "ptmx", "shm")
 
 
@@ -102,7 +109,7 @@ class LinuxSandbox:
             carrier = os.memfd_create("recoil-plan")
             files.callback(os.close, carrier)
             os.pwrite(carrier, marshal.dumps((_stage(), plan)), 0)  # type: ignore[arg-type]
-            argv = [str(_interpreter()), "-I", "-S", "-c", _LOADER, str(carrier)]
+            argv = [str(base_interpreter()), "-I", "-S", "-c", _LOADER, str(carrier)]
             passed = [*command.pass_fds, theirs.fileno(), carrier]
             if self.bwrap:
                 devices = gpu_devices() if policy.gpu else ()
@@ -144,11 +151,11 @@ class LinuxSandbox:
         granted = (*policy.read, *policy.write)
         secrets = tuple(path for path in system_secrets() if path not in granted)
         policy = replace(policy, hidden=(*policy.hidden, *secrets))
+        system = (*SYSTEM_FOLDERS, *(_RESOLVER_FOLDERS if policy.network == "on" else ()))
         if not self.bwrap:
-            return lay_out(policy, SYSTEM_FOLDERS)
-        stage = [Path(sys.base_prefix, name) for name in {"lib", sys.platlibdir}]
+            return lay_out(policy, system)
         policy = replace(policy, read=(*policy.read, *policy.sockets))
-        return lay_out(policy, (*SYSTEM_FOLDERS, _interpreter(), *stage))
+        return lay_out(policy, (*system, *interpreter_files()))
 
     def _rules(self, layout: Layout, sockets: list[Path], gpu: bool) -> list[tuple[str, int]]:
         read, write = landlock.RIGHTS[Level.READ], landlock.RIGHTS[Level.WRITE]
@@ -190,12 +197,6 @@ def _located(command: Command) -> tuple[str, ...]:
         return tuple(command.argv)
     found = shutil.which(command.argv[0], path=command.variables.get("PATH", os.defpath))
     return (found or command.argv[0], *command.argv[1:])
-
-
-@cache
-def _interpreter() -> Path:
-    """The interpreter under the server's own environment, which may lie in the project."""
-    return Path(getattr(sys, "_base_executable", sys.executable)).resolve()
 
 
 @cache

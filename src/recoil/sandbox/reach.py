@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from recoil.config import Settings
+from recoil.config.files import FILE_NAME
 from recoil.paths import Paths, private_folder
 from recoil.sandbox import variables
 from recoil.sandbox.layout import Level, is_within, level_of, prune
@@ -24,7 +25,10 @@ class Reach:
         project_id = hashlib.sha256(os.fsencode(settings.project)).hexdigest()[:16]
         cache = private_folder(paths.cache / "sandbox-1" / project_id)
         certificates = [Path(os.environ.get(name, "")) for name in variables.CERTIFICATES]
+        hidden: tuple[Path, ...]
         hidden = (paths.config, paths.audit, _shared(paths.data), _shared(paths.cache))
+        if (settings_file := paths.config / FILE_NAME).is_symlink() and settings_file.exists():
+            hidden += (settings_file.resolve(),)  # Users link it from a repository of dotfiles.
         self.policy = Policy(
             read=(*self.readable, *dict.fromkeys(filter(Path.is_absolute, certificates))),
             write=(*self.writable, temporary, cache),

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import cache
 from pathlib import Path
 
 from recoil.sandbox.layout import is_within
@@ -31,6 +32,18 @@ def system_secrets() -> tuple[Path, ...]:
     if is_within(home.parent, SYSTEM_FOLDERS):
         secrets.append(home)
     return tuple(path for path in secrets if os.access(path, os.R_OK))
+
+
+@cache
+def base_interpreter() -> Path:
+    """The interpreter under the server's own environment, which may lie in the project."""
+    return Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+
+
+def interpreter_files() -> tuple[Path, ...]:
+    """What `base_interpreter` needs in order to run."""
+    libraries = (Path(sys.base_prefix, name) for name in ("lib", sys.platlibdir))
+    return (base_interpreter(), *libraries)
 
 
 def gpu_devices() -> tuple[Path, ...]:

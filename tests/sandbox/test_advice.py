@@ -1,0 +1,119 @@
+import shlex
+import socket
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from recoil.kernel import destination
+
+SETTINGS = {"read": "allow_read", "write": "allow_write", "net": "network", "env": "pass_env"}
+
+
+async def fail(sandbox, place, code):
+    """Run `code` from a file, so that its traceback shows the source, and explain the failure."""
+    (place.project / "cell.py").write_text(code)
+    output = await place.run(sandbox, "import runpy; runpy.run_path('cell.py')")
+    assert "Traceback" in output
+    return place.access().explain(output)
+
+
+def advised(advice):
+    recoil, allow, kind, value, *project = shlex.split(advice.partition("to run: ")[2])
+    assert (recoil, allow, project[0]) == ("recoil", "allow", "--project")
+    return kind, value
+
+
+@pytest.mark.parametrize("mode", ["bwrap", "landlock"])
+async def test_following_the_advice_cures_the_error(mode, sandbox_for, place, monkeypatch):
+    sandbox = await sandbox_for(mode)
+    monkeypatch.setenv("REGION", "north")
+    folder = place.home / "Zoë's data"
+    folder.mkdir()
+    (file := folder / "a b.csv").write_text("x")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = server.getsockname()
+        for code, expected in (
+            (f"open({str(file)!r}).read()", ("read", file)),
+            (f"import os; os.listdir({str(folder)!r})", ("read", folder)),
+            ('open("../home/Zoë\'s data/a b.csv")', ("read", file)),
+            (f"open({str(folder / 'new')!r}, 'w')", ("write", folder)),
+            (f"open({str(file)!r}, 'a')", ("write", file)),
+            (f"import sqlite3; sqlite3.connect({str(folder / 'a.db')!r})", ("write", folder)),
+            ("import os; os.environ['REGION']", ("env", "REGION")),
+            (
+                f"import socket; socket.create_connection({address})",
+                ("net", f"localhost:{address[1]}"),
+            ),
+        ):
+            advice = await fail(sandbox, place, code)
+            assert advice, code
+            kind, value = advised(advice)
+            assert (kind, value) == (expected[0], str(expected[1]))
+            assert await place.run(sandbox, code, **{SETTINGS[kind]: value}) == ""
+
+
+@pytest.mark.parametrize("mode", ["bwrap", "landlock"])
+async def test_ordinary_errors_and_recoils_own_files_get_no_advice(mode, sandbox_for, place):
+    sandbox = await sandbox_for(mode)
+    place.paths.config.mkdir(parents=True)
+    (tokens := place.paths.config / "tokens").touch()
+    for code in (
+        "open('absent.csv')",
+        f"open({str(place.home / 'absent.csv')!r})",
+        f"open({str(place.home / 'absent/new.csv')!r}, 'w')",
+        f"open({str(tokens)!r})",
+        "raise PermissionError('Permission denied')",
+        "import os; os.environ['NEVER_SET']",
+        "{}['PATH']",
+    ):
+        assert await fail(sandbox, place, code) is None, code
+
+
+@pytest.mark.parametrize(
+    ("text", "host"),
+    [
+        (
+            "ConnectionError: HTTPSConnectionPool(host='api.test', port=443): Max retries exceeded"
+            " (Caused by NameResolutionError(\"Failed to resolve 'api.test'\"))",
+            "api.test:443",
+        ),
+        (
+            '    urlopen("https://ada:secret@api.test/a")\n'
+            "URLError: <urlopen error [Errno -3] Temporary failure in name resolution>",
+            "api.test",
+        ),
+        (
+            "ProxyError: 403 Blocked by the Recoil sandbox: recoil allow net cdn.test:443",
+            "cdn.test:443",
+        ),
+    ],
+)
+def test_a_blocked_host_is_named(text, host, place):
+    assert advised(place.access().explain(text)) == ("net", host)
+    assert place.access(sandbox="off").explain(text) is None
+
+
+def test_a_host_held_in_a_variable_is_found_in_the_frames():
+    with socket.socket() as closed, pytest.raises(OSError) as failure:
+        closed.bind(("127.0.0.1", 0))
+        address = closed.getsockname()
+        socket.create_connection(address)
+    assert destination.describe(failure.value) == f"host='127.0.0.1', port={address[1]}"
+
+
+PIECES = ["Permission denied: ", "name resolution", "'", '"', "\\", "/", "\0", "\n", "    ", ":"]
+PIECES += ["host='", "', port=99999", "http://", "a", "x" * 300, "..", "\ud800", "subprocess"]
+
+
+@settings(
+    derandomize=True,
+    max_examples=200,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(st.lists(st.sampled_from(PIECES)))
+def test_any_text_gives_one_line_or_none(place, pieces):
+    advice = place.access().explain("".join(pieces))
+    assert advice is None or advice.isprintable()

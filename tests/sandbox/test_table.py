@@ -1,0 +1,86 @@
+"""Every cell of the table in docs/security.md."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import recoil
+
+NOBODY = 65534
+DOCS = Path(__file__).parents[2] / "docs" / "security.md"
+COLUMNS = {
+    "bwrap-9": "bwrap, ABI 9+",
+    "bwrap-4": "bwrap, ABI 0-8",
+    "bwrap-0": "bwrap, ABI 0-8",
+    "landlock-9": "landlock, ABI 9+",
+    "landlock-6": "landlock, ABI 6-8",
+    "landlock-4": "landlock, ABI 1-5",
+    "landlock-1": "landlock, ABI 1-5",
+    "off": "off",
+}
+SURVEY = """
+import asyncio, json, sys
+from pathlib import Path
+from recoil.config import Configuration
+from recoil.paths import Paths
+from recoil.sandbox.access import Access
+from recoil.sandbox.choice import choose_sandbox
+from recoil.sandbox.survey import survey
+
+async def main(mode, root):
+    paths = Paths.locate(root / "recoil")
+    for name in ("project", "temporary"):
+        (root / name).mkdir()
+    access = Access(Configuration(paths, {"project": root / "project"}), root / "temporary")
+    findings = await survey(await choose_sandbox(mode), access, paths.config)
+    print(json.dumps({finding.action: finding.succeeded for finding in findings}))
+
+asyncio.run(main(sys.argv[1], Path(sys.argv[2])))
+"""
+
+
+def documented(column):
+    table = DOCS.read_text().split("| Can code do this? ")[1].split("\n\n")[0].splitlines()
+    header, _, *rows = ([cell.strip(" *") for cell in line.split("|")] for line in table)
+    return {row[1]: row[header.index(column) + 1] == "yes" for row in rows}
+
+
+def as_nobody():
+    """A prefix that runs a command as an ordinary user, who can see this Python wherever it is."""
+    if not shutil.which("bwrap") or not shutil.which("setpriv"):
+        pytest.skip("changing user needs bubblewrap and setpriv")
+    needed = [Path(sys.base_prefix), Path(sys.prefix), Path(recoil.__file__).parents[1]]
+    closed = {up for path in needed for up in path.parents if not up.stat().st_mode & 0o001}
+    prefix = ["bwrap", "--dev-bind", "/", "/"]
+    for folder in sorted(closed):
+        prefix += ["--tmpfs", folder]
+    for path in needed:
+        prefix += ["--dir", path.parent, "--ro-bind", path, path]
+    return [*prefix, "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+
+
+@pytest.mark.parametrize("user", ["current", "ordinary"])
+@pytest.mark.parametrize("mode", COLUMNS)
+async def test_each_mode_stops_exactly_what_the_docs_say(mode, user, sandbox_for):
+    await sandbox_for(mode)
+    name, _, abi = mode.partition("-")
+    with tempfile.TemporaryDirectory() as root:
+        prefix = []
+        if user == "ordinary" and os.geteuid() == 0:
+            prefix = as_nobody()
+            os.chown(root, NOBODY, NOBODY)
+        done = subprocess.run(
+            [*prefix, sys.executable, "-B", "-c", SURVEY, name, root],
+            env={"PATH": os.environ["PATH"], "HOME": root, "RECOIL_LANDLOCK_ABI": abi},
+            cwd=root,
+            capture_output=True,
+            text=True,
+        )
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == documented(COLUMNS[mode])
