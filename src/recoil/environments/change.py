@@ -1,0 +1,130 @@
+"""One change to one environment, by uv, by conda or by both. The caller holds the lock."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from recoil.environments import installed
+from recoil.environments.bytecode import compile_packages
+from recoil.environments.changes import Changes
+from recoil.environments.conda_installs import CondaInstaller, missing_names
+from recoil.environments.editables import Editables
+from recoil.environments.environment import Environment
+from recoil.environments.failures import InstallerFailed
+from recoil.environments.requirements import Wanted
+from recoil.environments.services import Progress, Services
+from recoil.environments.uv import Uv
+from recoil.environments.uv_installs import Command, UvInstaller
+from recoil.environments.watch import Watch
+from recoil.environments.workspaces import workspace_root
+from recoil.errors import ErrorCode, RecoilError
+from recoil.processes.launch import Completed
+
+
+class Change:
+    """With a `project`, its own installer settings apply: check their trust first."""
+
+    def __init__(
+        self,
+        services: Services,
+        environment: Environment,
+        project: Path | None,
+        on_output: Progress,
+    ) -> None:
+        _require_modifiable(environment)
+        editables = Editables(services)
+        editables.record_before_change(environment)
+        read = editables.folders(environment)[0]
+        root = project and workspace_root(project, Watch())
+        shared = root if root and root != project else None
+        self._services = services
+        self._environment = environment
+        self._uv = UvInstaller(
+            services,
+            Uv(services, project),
+            environment,
+            read=(*read, *([shared] if shared else [])),
+            write=(shared / "uv.lock",) if shared else (),
+            on_output=on_output,
+        )
+        self._conda = CondaInstaller(services, environment.prefix, on_output=on_output)
+        self._before = installed.versions(environment)
+        self._runs: list[Completed] = []
+        self._notices: list[str] = []
+
+    async def install(self, wanted: Sequence[Wanted], channels: tuple[str, ...] = ()) -> None:
+        if self._environment.kind == "conda":
+            wanted = await self._install_with_conda(wanted, channels)
+        if wanted:
+            folders = [w.path for w in wanted if w.path and w.path.is_dir() and not w.editable]
+            command = Command.install([one.line for one in wanted])
+            self._runs.append(await self._uv.apply(command, rebuild=folders))
+
+    async def run_uv(self, command: Command, *, read: Sequence[Path] = ()) -> None:
+        installer = replace(self._uv, read=(*self._uv.read, *read))
+        self._runs.append(await installer.apply(command))
+
+    async def run_conda(self, specifications: Sequence[str], channels: tuple[str, ...]) -> None:
+        self._runs.append(await replace(self._conda, channels=channels).install(specifications))
+
+    async def uninstall(self, names: Sequence[str]) -> None:
+        of_conda = {installed.canonical(n): n for n in installed.conda_versions(self._environment)}
+        if by_conda := [of_conda[name] for name in names if name in of_conda]:
+            self._runs.append(await self._conda.remove(by_conda))
+        if by_uv := [name for name in names if name in self._before and name not in of_conda]:
+            self._runs.append(await self._uv.uninstall(by_uv))
+        if absent := [name for name in names if name not in self._before]:
+            self._notices.append(f"Not installed, so not removed: {', '.join(absent)}.")
+
+    async def finish(self) -> Changes:
+        changes = Changes.since(self._before, self._environment, self._runs)
+        of_conda = installed.conda_versions(self._environment)
+        new = [name for name in changes.installed if name not in of_conda]
+        await compile_packages(self._services, self._environment, new)
+        mask = self._services.masker.mask
+        masked = replace(changes, stdout=mask(changes.stdout), stderr=mask(changes.stderr))
+        return masked.noting(*self._notices)
+
+    async def _install_with_conda(
+        self, wanted: Sequence[Wanted], channels: tuple[str, ...]
+    ) -> list[Wanted]:
+        """Install what conda can, and return the rest."""
+        specifications = {one.name: spelled for one in wanted if (spelled := self._for_conda(one))}
+        try:
+            if specifications:
+                await self.run_conda(list(specifications.values()), channels)
+        except InstallerFailed as failure:
+            missing = missing_names(failure) & specifications.keys()
+            if not missing:
+                raise
+            self._notices.append(f"No conda channel has {', '.join(sorted(missing))}; used uv.")
+            specifications = {n: text for n, text in specifications.items() if n not in missing}
+            if specifications:
+                await self.run_conda(list(specifications.values()), channels)
+        return [one for one in wanted if one.name not in specifications]
+
+    def _for_conda(self, wanted: Wanted) -> str | None:
+        """The conda specification, unless only uv understands the requirement."""
+        requirement = wanted.requirement
+        if requirement is None or requirement.url or requirement.extras or requirement.marker:
+            return None
+        # conda reads 1.26.* as a version prefix only without the operator.
+        return requirement.name.lower() + re.sub(
+            r"^==(?=[^,]*\*$)", "=", str(requirement.specifier)
+        )
+
+
+def _require_modifiable(environment: Environment) -> None:
+    if environment.kind == "system":
+        raise RecoilError(
+            ErrorCode.ENV_ERROR,
+            f"{environment.python} is a bare interpreter, which Recoil does not change.",
+            "Create an environment with the environments tool, and install there.",
+        )
+    if not environment.modifiable:
+        raise RecoilError(
+            ErrorCode.ENV_ERROR,
+            f"The environment {environment.prefix} lies outside the writable folders.",
+            "The user can name it with --python, or open it with `recoil allow write`.",
+        )

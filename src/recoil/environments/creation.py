@@ -1,0 +1,67 @@
+"""Creating environments. The caller holds the target's lock."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+
+from recoil.environments.conda_installs import CondaInstaller
+from recoil.environments.environment import Environment, Place
+from recoil.environments.failures import InstallerFailed
+from recoil.environments.interpreters import inspect, readable_folders
+from recoil.environments.making import drafted, made_in_place
+from recoil.environments.pythons import find_python, parse_versions
+from recoil.environments.services import Progress, Services
+from recoil.environments.uv import Uv
+from recoil.errors import ErrorCode, RecoilError
+
+
+async def create_environment(
+    services: Services, target: Path, kind: str, python: str | None, on_output: Progress
+) -> None:
+    versions = parse_versions(python)
+    if kind == "conda":
+        await create_conda(services, target, [f"python{versions}"], (), on_output)
+    elif kind == "venv":
+        async with creating_venv(services, target, versions, on_output):
+            pass
+    else:
+        raise RecoilError(
+            ErrorCode.INVALID_ARGUMENT, f"{kind!r} is no kind of environment.", "Use venv or conda."
+        )
+
+
+@asynccontextmanager
+async def creating_venv(
+    services: Services, target: Path, versions: SpecifierSet, on_output: Progress
+) -> AsyncIterator[Environment]:
+    """A new venv to fill, which appears at `target` if the block ends without an error."""
+    base = await find_python(services, versions, on_output)
+    prompt = target.parent.name if target.name == ".venv" else target.name
+    with drafted(target) as draft:
+        options = ("--no-project", "--relocatable", "--allow-existing", f"--prompt={prompt}")
+        done = await Uv(services).run(
+            ("venv", *options, "--python", base.python, draft),
+            online=False,
+            indexes=False,
+            read=readable_folders(base),
+            write=(draft,),
+        )
+        if done.exit_code != 0:
+            raise InstallerFailed(done, services.masker, "Try another Python version.")
+        yield await inspect(services, Place(draft, target.name, "being created"))
+
+
+async def create_conda(
+    services: Services,
+    target: Path,
+    specifications: Sequence[str],
+    channels: tuple[str, ...],
+    on_output: Progress,
+) -> None:
+    with made_in_place(target):
+        # The sandbox can only open a folder that exists, and `create` refuses one that does.
+        (target / "conda-meta").mkdir()
+        (target / "conda-meta" / "history").touch(exist_ok=False)
+        await CondaInstaller(services, target, channels, on_output).install(specifications)

@@ -1,0 +1,176 @@
+"""What is installed in an environment, read from its files. Nothing is imported or run."""
+
+import csv
+import os
+import re
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from recoil.config import files
+from recoil.environments.environment import Environment
+from recoil.environments.import_names import distribution_for
+from recoil.environments.reading import MAX_GENERATED_BYTES, read_text
+from recoil.errors import RecoilError
+
+_MODULE_SUFFIXES = (".py", ".so", ".pyd")
+
+
+def canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+@dataclass(frozen=True)
+class Distribution:
+    name: str
+    version: str
+    metadata: Path
+
+    @cached_property
+    def files(self) -> list[str]:
+        """Its files, relative to site-packages."""
+        try:
+            return [row[0] for row in csv.reader(self.read("RECORD").splitlines()) if row]
+        except csv.Error:
+            return []
+
+    @cached_property
+    def modules(self) -> frozenset[str]:
+        """The dotted name of each module and package that it provides."""
+        names = set(self.read("top_level.txt").replace("/", ".").split())
+        for file in self.files:
+            if file.endswith(_MODULE_SUFFIXES):
+                *packages, module = file.split("/")
+                parts = [*packages, module.partition(".")[0]]
+                if all(map(str.isidentifier, parts)) and not module.startswith("__editable__"):
+                    names.update(".".join(parts[:end]) for end in range(1, len(parts) + 1))
+            elif file.endswith(".pth") and "/" not in file:
+                names.update(_modules_behind(self.metadata.parent / file))
+        return frozenset(names)
+
+    def read(self, name: str) -> str:
+        return _text(self.metadata / name, self.metadata.parent)
+
+
+@dataclass(frozen=True)
+class Found:
+    """The answer for one name. Without a `version`, it is not installed."""
+
+    name: str
+    distribution: str | None = None
+    version: str | None = None
+    location: Path | None = None
+
+
+def watched_folders(environment: Environment) -> tuple[Path, ...]:
+    """Every install or removal adds or removes an entry in one of these."""
+    conda = (environment.prefix / "conda-meta",) if environment.kind == "conda" else ()
+    return (*environment.site_packages, *conda)
+
+
+def stamp(environment: Environment) -> Hashable:
+    """A value that changes when the installed packages do."""
+    return tuple(files.stamp(str(folder)) for folder in watched_folders(environment))
+
+
+def distributions(environment: Environment) -> Mapping[str, Distribution]:
+    return _distributions(environment.site_packages, stamp(environment))
+
+
+def conda_versions(environment: Environment) -> dict[str, str]:
+    records = (environment.prefix / "conda-meta").glob("*-*-*.json")
+    fields = (record.name.rsplit("-", 2) for record in records)
+    return {name: version for name, version, _ in fields}
+
+
+def versions(environment: Environment) -> dict[str, str]:
+    """The version of each installed package by its normalised name, in order."""
+    found = {name: found.version for name, found in distributions(environment).items()}
+    if environment.kind == "conda":
+        found = {canonical(name): v for name, v in conda_versions(environment).items()} | found
+    return dict(sorted(found.items()))
+
+
+def versions_by_import(environment: Environment) -> dict[str, tuple[str, str]]:
+    """The distribution and version behind each top-level import name."""
+    return {
+        module: (distribution.name, distribution.version)
+        for distribution in distributions(environment).values()
+        for module in distribution.modules
+        if "." not in module
+    }
+
+
+def check(environment: Environment, names: Iterable[str]) -> list[Found]:
+    """Look each name up as a distribution, then as an import."""
+    known, all_versions = distributions(environment), versions(environment)
+    answers = []
+    for name in names:
+        providers = (found for found in known.values() if name in found.modules)
+        if found := known.get(canonical(name)) or next(providers, None):
+            answers.append(Found(name, found.name, found.version, found.metadata.parent))
+        elif version := all_versions.get(canonical(name)):
+            answers.append(Found(name, canonical(name), version, environment.prefix))
+        else:
+            answers.append(Found(name))
+    return answers
+
+
+def changed_notice(
+    environment: Environment, before: Mapping[str, str], loaded: Iterable[str]
+) -> str | None:
+    """What to tell a session whose `loaded` top-level modules came from the versions `before`."""
+    now, remaining = distributions(environment), versions(environment)
+    modules = set(loaded)
+    # A removed package has no files left to name its modules.
+    presumed = {canonical(distribution_for(module)) for module in modules}
+    changes = []
+    for name, version in before.items():
+        if name in now and now[name].version != version and now[name].modules & modules:
+            changes.append(f"{name} changed from {version} to {now[name].version}")
+        elif name in presumed and name not in remaining:
+            changes.append(f"{name} {version} was uninstalled")
+    if not changes:
+        return None
+    return (
+        f"{'; '.join(changes)}, but this session still has the old code loaded. "
+        'Use session(action="restart") to take up the change.'
+    )
+
+
+@lru_cache(maxsize=16)
+def _distributions(sites: tuple[Path, ...], _stamp: Hashable) -> dict[str, Distribution]:
+    found: dict[str, Distribution] = {}
+    for site in sites:
+        for metadata in sorted([*site.glob("*.dist-info"), *site.glob("*.egg-info")]):
+            name, _, rest = metadata.stem.partition("-")
+            version = rest.partition("-")[0] or _stated_version(metadata)
+            found.setdefault(canonical(name), Distribution(canonical(name), version, metadata))
+    return found
+
+
+def _stated_version(metadata: Path) -> str:
+    text = _text(metadata / "PKG-INFO", metadata) or _text(metadata / "METADATA", metadata)
+    stated = re.search(r"^Version: *(\S+)", text, re.MULTILINE)
+    return stated[1] if stated else "unknown"
+
+
+def _modules_behind(pth: Path) -> set[str]:
+    """The top-level names in the folders that an editable install adds to the path."""
+    folders = (line.strip() for line in _text(pth, pth.parent).splitlines())
+    entries = (e for folder in folders if os.path.isabs(folder) for e in _entries(Path(folder)))
+    return {entry.stem for entry in entries if entry.stem.isidentifier()}
+
+
+def _entries(folder: Path) -> list[Path]:
+    if not os.path.isdir(folder):
+        return []
+    return [*folder.glob("*.py"), *(module.parent for module in folder.glob("*/*.py"))]
+
+
+def _text(path: Path, inside: Path) -> str:
+    try:
+        return read_text(path, inside=inside, limit=MAX_GENERATED_BYTES) or ""
+    except RecoilError:  # One damaged package must not hide the others.
+        return ""

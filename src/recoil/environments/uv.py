@@ -1,0 +1,95 @@
+"""Running uv in the sandbox, with or without the network."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from recoil import atomic
+from recoil.environments.services import Progress, Services
+from recoil.environments.user_indexes import UserIndexes, read_user_indexes
+from recoil.paths import private_folder
+from recoil.processes.launch import Completed
+
+
+@contextmanager
+def scratch_folder(services: Services) -> Iterator[Path]:
+    """A folder for one installer process, which no other code can reach."""
+    runs = services.installer_folder("runs")
+    with tempfile.TemporaryDirectory(dir=runs, ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+def installer_variables(services: Services, scratch: Path) -> dict[str, str]:
+    """The sandbox's variables, with no program or settings taken from where code can write."""
+    folders = ("HOME", "TMPDIR", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME", "APPDATA")
+    own = dict.fromkeys(folders, str(scratch))
+    own |= {"PATH": services.search_path(), "NO_COLOR": "1"}
+    return services.access.inherited_variables() | own
+
+
+class Uv:
+    """With a `project`, uv also reads that project's settings: check their trust first."""
+
+    def __init__(self, services: Services, project: Path | None = None) -> None:
+        self._services = services
+        self._project = project
+
+    @cached_property
+    def user_indexes(self) -> UserIndexes:
+        indexes = read_user_indexes()
+        self._services.masker.learn({**indexes.variables, "UV_CONFIG": indexes.uv_settings})
+        return indexes
+
+    async def run(
+        self,
+        arguments: Sequence[str | Path],
+        *,
+        online: bool,
+        indexes: bool = True,
+        read: Iterable[Path] = (),
+        write: Iterable[Path] = (),
+        variables: Mapping[str, str] = {},
+        stdin: str = "",
+        on_output: Progress = None,
+    ) -> Completed:
+        """`online` turns the network on and brings the user's credentials.
+
+        Otherwise uv keeps to its cache, and whatever it starts has the session's network policy.
+        """
+        services, program = self._services, Path(find_uv_bin())
+        user = self.user_indexes if indexes else UserIndexes({}, "", ())
+        user = user if online else user.without_credentials()
+        cache = services.installer_folder("uv")
+        with scratch_folder(services) as scratch:
+            settings = private_folder(scratch / "uv") / "uv.toml"
+            atomic.write_text(settings, user.uv_settings, private=True)
+            policy = services.access.policy(
+                read=(program, *user.files, *read), write=(cache, scratch, *write)
+            )
+            own = {
+                "UV_CACHE_DIR": str(cache),
+                # A hard link would let an edit in one environment reach the cache, and `clone`
+                # falls back on one where the file system cannot clone.
+                "UV_LINK_MODE": "copy",
+                "UV_NO_WRAP": "1",
+                **({} if self._project else {"UV_CONFIG_FILE": str(settings)}),
+            }
+            return await services.launcher.run(
+                (str(program), *([] if online else ["--offline"]), *map(str, arguments)),
+                policy=replace(policy, network="on") if online else policy,
+                variables={
+                    **installer_variables(services, scratch),
+                    **user.variables,
+                    **own,
+                    **variables,
+                },
+                cwd=self._project or scratch,
+                stdin=os.fsencode(stdin),
+                on_output=on_output,
+            )
