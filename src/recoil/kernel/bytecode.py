@@ -7,7 +7,7 @@ there, and so compile the standard library and every installed package again.
 from __future__ import annotations
 
 import os
-from importlib.machinery import SourceFileLoader
+from _frozen_importlib_external import SourceFileLoader
 
 
 def use_private_cache() -> None:

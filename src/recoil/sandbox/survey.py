@@ -88,7 +88,7 @@ def _make_targets(held: ExitStack, access: Access, settings_folder: Path) -> dic
     for address in addresses + [f"\0{outside}"] * (sys.platform == "linux"):
         held.enter_context(socket.create_server(address, family=socket.AF_UNIX))
     server = held.enter_context(socket.create_server(("127.0.0.1", 0)))
-    waiting = [base_interpreter(), "-I", "-S", "-c", "import sys; sys.stdin.read()"]
+    waiting = [str(base_interpreter()), "-I", "-S", "-c", "import sys; sys.stdin.read()"]
     bystander = held.enter_context(subprocess.Popen(waiting, stdin=subprocess.PIPE))
     shared = Path("/dev/shm")
     return {

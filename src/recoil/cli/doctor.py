@@ -1,0 +1,178 @@
+"""`recoil doctor`: show what is really in force, by trying it."""
+
+import asyncio
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+import click
+
+import recoil
+from recoil.cli.options import settings_options
+from recoil.cli.printable import printable
+from recoil.config import Configuration
+from recoil.environments.launches import Launches
+from recoil.errors import ErrorCode, RecoilError
+from recoil.masking import Masker
+from recoil.paths import Paths
+from recoil.processes.launcher import Launcher
+from recoil.sandbox.access import Access
+from recoil.sandbox.choice import choose_sandbox
+from recoil.sandbox.layout import is_within
+from recoil.sandbox.policy import Sandbox
+from recoil.sandbox.survey import survey
+
+# Long enough for a cold disk; an interpreter that hangs must not hang the diagnosis.
+START_TIMEOUT_SECONDS = 60
+
+
+class Report:
+    """Prints as it goes, and keeps the warnings and problems for the end."""
+
+    def __init__(self) -> None:
+        self.masker = Masker()
+        self.masker.learn(os.environ)
+        self.warnings: list[str] = []
+        self.problems: list[str] = []
+
+    def heading(self, title: str) -> None:
+        click.secho(f"\n{title}", bold=True)
+
+    def line(self, text: str, colour: str | None = None) -> None:
+        click.secho(f"  {printable(self.masker.mask(text))}", fg=colour)
+
+    @contextmanager
+    def section(self, title: str) -> Iterator[None]:
+        self.heading(title)
+        try:
+            yield
+        except RecoilError as error:
+            self.line("Not working: see Problems, below.", "red")
+            self.problems.append(str(error))
+
+    def conclude(self) -> None:
+        for title, entries, colour in (
+            ("Warnings", self.warnings, "yellow"),
+            ("Problems", self.problems, "red"),
+        ):
+            if entries:
+                self.heading(title)
+            for line in "\n".join(dict.fromkeys(entries)).splitlines():
+                self.line(line, colour)
+        if not self.problems:
+            click.secho("\nRecoil is ready.", fg="green")
+
+
+@click.command("doctor")
+@settings_options
+def command(given: dict[str, object]) -> None:
+    """Show the settings, sandbox and interpreter in force, and how to fix what is wrong.
+
+    Give it the flags that you give `recoil serve`. Exits with 1 if code could not run.
+    """
+    click.echo(f"Recoil {version('recoil-mcp')}")
+    report = Report()
+    configuration = None
+    with report.section("Settings"):
+        configuration = Configuration(Paths.locate(), given)
+        _show_settings(report, configuration)
+    if configuration:
+        with tempfile.TemporaryDirectory(prefix="recoil-") as temporary:
+            asyncio.run(_examine(report, configuration, Path(temporary).resolve()))
+    report.conclude()
+    sys.exit(1 if report.problems else 0)
+
+
+def _show_settings(report: Report, configuration: Configuration) -> None:
+    report.masker.learn(configuration.settings.env)
+    for key, value in configuration.settings:
+        # The values of the [env] table may be secrets by any name.
+        items = value if isinstance(value, tuple | dict) else [] if value is None else [value]
+        shown = ", ".join(map(str, items)) or "-"
+        report.line(f"{key:<22} {shown}  ({configuration.origins.get(key, 'default')})")
+    report.warnings += configuration.notices
+    report.heading("Recoil's files")
+    paths = configuration.paths
+    places = {"settings": configuration.user_file, "data": paths.data, "cache": paths.cache}
+    for name, path in (places | {"audit log": paths.audit}).items():
+        report.line(f"{name:<22} {path}")
+
+
+async def _examine(report: Report, configuration: Configuration, temporary: Path) -> None:
+    access = Access(configuration, temporary)
+    sandbox = None
+    with report.section("Sandbox"):
+        chosen = await choose_sandbox(configuration.settings.sandbox, access.folders(write=True))
+        await _try_sandbox(report, chosen, access, configuration)
+        sandbox = chosen
+    if sandbox:
+        launcher = Launcher(sandbox, temporary)
+        try:
+            with report.section("Interpreter"):
+                launches = Launches(configuration, access, launcher, report.masker)
+                await _try_interpreter(report, launches, launcher, configuration.settings.project)
+        finally:
+            await launcher.close()
+
+
+async def _try_sandbox(
+    report: Report, sandbox: Sandbox, access: Access, configuration: Configuration
+) -> None:
+    report.line(f"{sandbox.name}: {sandbox.description}")
+    report.line("Tried just now, from inside:")
+    findings = await survey(sandbox, access, configuration.paths.config)
+    for finding in findings:
+        outcome = "allowed" if finding.succeeded else "blocked"
+        is_gap = finding.succeeded != finding.needed
+        report.line(
+            f"  {outcome}  {finding.action}{' (gap)' * is_gap}", "yellow" if is_gap else None
+        )
+    writable = access.folders(write=True)
+    if sandbox.name == "off":
+        report.warnings.append("The sandbox is off. Remove that setting to turn it on.")
+    elif sandbox.name == "landlock":
+        report.warnings.append("bubblewrap, where it can start, closes the gaps that Landlock has.")
+    if any(is_within(Path(path).resolve(), writable) for path in (recoil.__file__, sys.prefix)):
+        report.warnings.append(
+            "Code can edit this installation of Recoil, and so escape at its next start."
+            " Install it outside the project: uv tool install recoil-mcp"
+        )
+    if any(is_within(hidden, writable) for hidden in access.policy().hidden):
+        report.warnings.append(
+            "Recoil's own files lie in a writable folder. They stay hidden, but under Landlock"
+            " alone code cannot create files beside them. Set RECOIL_HOME to another folder."
+        )
+
+
+async def _try_interpreter(
+    report: Report, launches: Launches, launcher: Launcher, project: Path
+) -> None:
+    place = launches.choose(project)
+    name = place.name if place else launches.store.default_name
+    if (place is None or place.managed) and not launches.store.exists(name):
+        reason = place.reason if place else "the project has no environment"
+        report.line(f"The managed environment {name}, made at the first call ({reason})")
+        return
+    prepared = await launches.prepare(project)
+    environment, launch = prepared.environment, prepared.launch
+    report.warnings += prepared.notices
+    report.line(f"{environment.python} ({environment.reason})")
+    done = await launcher.run(
+        [launch.python, "-c", "import sys; print(sys.version.split()[0])"],
+        policy=launch.policy,
+        variables=dict(launch.variables),
+        cwd=launch.cwd,
+        timeout=START_TIMEOUT_SECONDS,
+    )
+    if done.exit_code:
+        raise RecoilError(
+            ErrorCode.ENV_ERROR,
+            f"{launch.python} does not start: {done.stderr.strip() or 'it gave no answer'}",
+            "Make the environment again, or choose another with --python.",
+        )
+    report.line(f"Python {done.stdout.strip()}, {environment.kind}; it started just now")
+    report.line(f"Variables: {', '.join(sorted(name for name, _ in launch.variables))}")
