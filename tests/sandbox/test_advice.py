@@ -15,7 +15,7 @@ async def fail(sandbox, place, code):
     (place.project / "cell.py").write_text(code)
     output = await place.run(sandbox, "import runpy; runpy.run_path('cell.py')")
     assert "Traceback" in output
-    return place.access().explain(output)
+    return place.access().explain(output, code=code)
 
 
 def advised(advice):
@@ -40,6 +40,12 @@ async def test_following_the_advice_cures_the_error(mode, sandbox_for, place, mo
             (f"open({str(folder / 'new')!r}, 'w')", ("write", folder)),
             (f"open({str(file)!r}, 'a')", ("write", file)),
             (f"import sqlite3; sqlite3.connect({str(folder / 'a.db')!r})", ("write", folder)),
+            (f"open('copy', 'w').write(open({str(file)!r}).read())", ("read", file)),
+            (f"import os; os.remove({str(file)!r})", ("write", folder)),
+            (
+                f"import socket\nwith socket.socket() as s:\n s.connect({address})",
+                ("net", f"localhost:{address[1]}"),
+            ),
             ("import os; os.environ['REGION']", ("env", "REGION")),
             (
                 f"import socket; socket.create_connection({address})",

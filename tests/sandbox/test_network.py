@@ -87,6 +87,17 @@ print(requests.post("http://api.test:{web.port}", data=body).content == body)
     assert set(names.asked) == {"api.test"}
 
 
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+async def test_curl_and_urllib_use_the_proxy(sandbox, place, web):
+    code = f"""
+import subprocess, urllib.request
+subprocess.run(["curl", "-sS", "--proxytunnel", "http://api.test:{web.port}"])
+print(urllib.request.urlopen("http://api.test:{web.port}").read().decode())
+"""
+    network = f"api.test,127.0.0.1:{web.port}"
+    assert await place.run(replace(sandbox, resolve=Names()), code, network=network) == "hello" * 2
+
+
 async def test_pip_uses_the_proxy(sandbox_for, place, web):
     pytest.importorskip("pip")
     sandbox = replace(await sandbox_for("landlock"), resolve=Names())

@@ -123,8 +123,10 @@ async def _try_sandbox(
     report: Report, sandbox: Sandbox, access: Access, configuration: Configuration
 ) -> None:
     report.line(f"{sandbox.name}: {sandbox.description}")
-    report.line("Tried just now, from inside:")
-    findings = await survey(sandbox, access, configuration.paths.config)
+    findings = []
+    if os.name == "posix":
+        report.line("Tried just now, from inside:")
+        findings = await survey(sandbox, access, configuration.paths.config)
     for finding in findings:
         outcome = "allowed" if finding.succeeded else "blocked"
         is_gap = finding.succeeded != finding.needed
@@ -135,7 +137,7 @@ async def _try_sandbox(
     if sandbox.name == "off":
         report.warnings.append("The sandbox is off. Remove that setting to turn it on.")
     elif sandbox.name == "landlock":
-        report.warnings.append("bubblewrap, where it can start, closes the gaps that Landlock has.")
+        report.warnings.append("To close the gaps, install bubblewrap and use --sandbox auto.")
     if any(is_within(Path(path).resolve(), writable) for path in (recoil.__file__, sys.prefix)):
         report.warnings.append(
             "Code can edit this installation of Recoil, and so escape at its next start."

@@ -71,14 +71,17 @@ class Access:
             + reach.allow_command(verb, nearest_existing(real) if write else real),
         )
 
-    def explain(self, error_text: str, cwd: Path | None = None) -> str | None:
-        """The `recoil allow` advice, if the sandbox is the likely cause of a traceback."""
+    def explain(self, error_text: str, cwd: Path | None = None, code: str = "") -> str | None:
+        """The `recoil allow` advice, if the sandbox is the likely cause of a traceback.
+
+        `code` is what ran: it may name a host where the traceback does not.
+        """
         reach = self._reach
         if reach.settings.sandbox == "off":
             return None
         from recoil.sandbox.advice import advise
 
-        return advise(error_text, reach, cwd or reach.settings.project)
+        return advise(error_text, reach, cwd or reach.settings.project, code)
 
     @property
     def _reach(self) -> Reach:

@@ -8,11 +8,14 @@ from pathlib import Path
 
 from recoil.config import Settings
 from recoil.config.files import FILE_NAME
+from recoil.errors import ErrorCode, RecoilError
 from recoil.paths import Paths, private_folder
 from recoil.sandbox import variables
 from recoil.sandbox.layout import Level, is_within, level_of, prune
 from recoil.sandbox.policy import Policy
 from recoil.sandbox.system import SYSTEM_FOLDERS
+
+CACHE_VERSION = 1
 
 
 class Reach:
@@ -21,9 +24,7 @@ class Reach:
         self._paths = paths
         self.writable = (settings.project, *self._unsealed(settings.allow_write))
         self.readable = self._unsealed(settings.allow_read)
-        # One for each project, or code in one could plant bytecode for another's wider policy.
-        project_id = hashlib.sha256(os.fsencode(settings.project)).hexdigest()[:16]
-        cache = private_folder(paths.cache / "sandbox-1" / project_id)
+        cache = _private_cache(paths, settings.project)
         certificates = [Path(os.environ.get(name, "")) for name in variables.CERTIFICATES]
         hidden: tuple[Path, ...]
         hidden = (paths.config, paths.audit, _shared(paths.data), _shared(paths.cache))
@@ -73,6 +74,19 @@ class Reach:
 
 def nearest_existing(path: Path) -> Path:
     return next(place for place in (path, *path.parents) if os.path.exists(place))
+
+
+def _private_cache(paths: Paths, project: Path) -> Path:
+    """One for each project, or code in one could plant bytecode for another's wider policy."""
+    name = hashlib.sha256(os.fsencode(project)).hexdigest()[:16]
+    try:
+        return private_folder(paths.cache / f"sandbox-{CACHE_VERSION}" / name)
+    except OSError as error:
+        raise RecoilError(
+            ErrorCode.FILE_ERROR,
+            f"Recoil cannot create its cache in {paths.cache}: {error.strerror}.",
+            "Set RECOIL_HOME to a folder that you can write to.",
+        ) from error
 
 
 def _shared(folder: Path) -> Path:

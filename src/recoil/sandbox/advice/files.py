@@ -1,0 +1,102 @@
+"""Advice for a file that could not be opened."""
+
+import ast
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from recoil.sandbox.advice.failure import Failure, allow
+from recoil.sandbox.layout import Level, level_of, nearest_entry
+from recoil.sandbox.policy import GIT_CONTROLS
+from recoil.sandbox.reach import Reach, nearest_existing
+
+MAX_CANDIDATES = 20
+
+_DENIED = re.compile(r"permission denied|read-only file system|operation not permitted", re.I)
+_MISSING = re.compile(
+    r"no such file|non-existent directory|not found|no files found|does not exist"
+    r"|unable to open|cannot open|can't open",
+    re.I,
+)
+_WRITING = re.compile(
+    r"""(, |open\(|mode=)["'][rb]?[wax+][bt+]{0,2}["']|O_(WRONLY|RDWR|CREAT)|Read-only file"""
+    r"|\b(write_\w+|to_(csv|parquet|json|excel|pickle|feather)|save\w*|mkdir|makedirs|touch"
+    r"|sqlite3\.connect)\("
+)
+_REMOVING = re.compile(r"\b(unlink|remove|rmtree|rmdir|rename|os\.replace)\(")
+_QUOTED = re.compile(r"""'(?:[^'\\\n]|\\.){1,1000}'|"(?:[^"\\\n]|\\.){1,1000}\"""")
+_BARE_PATH = re.compile(r"(?<![\w/:.'\"])/[^\s:'\"]+")
+
+
+def about_files(failure: Failure, reach: Reach) -> str | None:
+    lines = reversed(failure.messages.splitlines())
+    message = next((line for line in lines if _DENIED.search(line) or _MISSING.search(line)), None)
+    if message is None:
+        return None
+    names = [*_quoted(message), *_BARE_PATH.findall(message)]
+    # Some errors name no path, and then the line of code may.
+    names = names or [name for name in _quoted(failure.source) if name.startswith(("/", "../"))]
+    for name in names[:MAX_CANDIDATES]:
+        with suppress(OSError, ValueError):
+            if "subprocess.py" in failure.text and (program := _blocked_program(name, reach)):
+                return allow(f"running {name}", reach, "read", program.parent)
+            path = Path(os.path.realpath(failure.cwd / name))
+            if advice := _about_path(path, message, failure.source, reach):
+                return advice
+    return None
+
+
+def _about_path(path: Path, message: str, source: str, reach: Reach) -> str | None:
+    level = level_of(path, reach.for_code)
+    denied = bool(_DENIED.search(message))
+    if (reach.is_recoils(path) and level != Level.WRITE) or path.is_relative_to("/proc"):
+        return None
+    if path.is_socket():
+        is_allowed = path in reach.policy.sockets
+        return None if is_allowed else allow(f"the socket {path}", reach, "socket", path)
+    if level == Level.WRITE:
+        return _about_allowed_path(path, reach, denied=denied)
+    removing = _REMOVING.search(source)
+    writing = removing or _WRITING.search(f"{source}\n{message}")
+    if path.exists() and level == Level.HIDDEN and not writing:
+        return allow(f"reading {path}", reach, "read", path) if os.access(path, os.R_OK) else None
+    place = nearest_existing(path.parent if removing else path)
+    # Under bubblewrap a folder outside looks missing; one that really is missing is no matter.
+    looks_missing = writing and level == Level.HIDDEN and place in (path, path.parent)
+    if (denied or looks_missing) and os.access(place, os.W_OK):
+        blocked = f"writing to {path} (the project and $TMPDIR are writable)"
+        return allow(blocked, reach, "write", place)
+    return None
+
+
+def _about_allowed_path(path: Path, reach: Reach, *, denied: bool) -> str | None:
+    allowed = nearest_entry(path, reach.for_code)
+    if allowed and not allowed.exists():
+        return f"{allowed} is allowed but does not exist. Ask the user to create it, then restart."
+    if not denied:
+        return None
+    if any(f"/.git/{name}" in str(path) for name in GIT_CONTROLS):
+        return "The sandbox keeps .git/hooks and .git/config read-only. Ask the user to edit them."
+    if any(hidden.is_relative_to(path.parent) for hidden in reach.policy.hidden):
+        return (
+            f"Landlock allows no new files directly in {path.parent}, which holds Recoil's own"
+            " files. Use a folder below it, or ask the user to set RECOIL_HOME elsewhere."
+        )
+    return None
+
+
+def _blocked_program(name: str, reach: Reach) -> Path | None:
+    found = None if os.sep in name else shutil.which(name)
+    is_blocked = found and level_of(Path(found).resolve(), reach.for_code) == Level.HIDDEN
+    return Path(found) if found and is_blocked else None
+
+
+def _quoted(text: str) -> Iterator[str]:
+    for match in _QUOTED.finditer(text):
+        try:
+            yield ast.literal_eval(match[0]) if "\\" in match[0] else match[0][1:-1]
+        except (SyntaxError, ValueError):
+            continue

@@ -1,0 +1,84 @@
+"""Advice for a connection that failed."""
+
+import re
+from contextlib import suppress
+
+from recoil.config.network import Host, parse_host
+from recoil.sandbox.advice.failure import Failure, allow
+from recoil.sandbox.hosts import REFUSAL, HostList, is_local
+from recoil.sandbox.reach import Reach
+
+_PROXY_REFUSAL = re.compile(re.escape(REFUSAL) + r" ([\w.:\[\]-]*[\w\]])")
+# Unlike a file's, a socket's error is not followed by a name.
+_DENIED = re.compile(r"(Permission denied|not permitted)(?!: b?['\"])")
+_LISTENING = re.compile(r"socketserver\.py|create_server|start_server|\.(bind|listen)\(")
+_UNIX = re.compile(r"AF_UNIX|multiprocessing|_unix_")
+_NO_ROUTE = re.compile(
+    r"network is unreachable|name resolution|name or service not known|nodename nor servname"
+    r"|failed to resolve|could not (resolve|translate) host",
+    re.I,
+)
+_REFUSED = re.compile(r"connection refused|connect call failed|connection attempts failed", re.I)
+_CONNECTING = re.compile(r"socket|connect|urlopen", re.I)
+_HOST = r"(?P<name>[\w.:-]{1,253})"
+_ADDRESSES = [
+    re.compile(pattern)
+    for pattern in (
+        rf"host='{_HOST}', port=(?P<port>\d+)",
+        rf'server at "{_HOST}"(?: \([^)\n]*\))?, port (?P<port>\d+)',
+        rf'host name "{_HOST}"(?P<port>)',
+        rf"""\(["']{_HOST}["'], *(?P<port>\d+)""",
+        r"\w://(?:[^\s/@]{1,200}@)?(?P<name>[\w.-]{1,253})(?::(?P<port>\d+))?",
+    )
+]
+
+
+def about_proxy(failure: Failure, reach: Reach) -> str | None:
+    with suppress(ValueError):
+        if refusal := _PROXY_REFUSAL.search(failure.messages):
+            host = parse_host(refusal[1])
+            if not HostList.parse(reach.policy.network).allows(host):
+                return allow(f"the connection to {host}", reach, "net", host)
+    return None
+
+
+def about_network(failure: Failure, reach: Reach, code: str) -> str | None:
+    messages = failure.messages
+    denied = _DENIED.search(messages) and _CONNECTING.search(failure.text)
+    if reach.policy.network == "on" or (denied and _UNIX.search(failure.text)):
+        return None
+    if denied and _LISTENING.search(failure.text):
+        return allow("listening on a port", reach, "net", "on")
+    blocked = denied or _NO_ROUTE.search(messages)
+    if not blocked and not _REFUSED.search(messages):
+        return None
+    host = _host_in(messages) or _host_in(failure.source) or _host_in(code)
+    if host is None:
+        return allow("the network", reach, "net", "HOST:PORT") if blocked else None
+    if is_local(host.name):
+        host = Host("localhost", host.port)
+    if HostList.parse(reach.policy.network).allows(host):
+        what = f"a connection to {host} that did not use its proxy"
+        return allow(what, reach, "net", "on") if blocked and not is_local(host.name) else None
+    if blocked or (is_local(host.name) and _is_listening(host.port)):
+        return allow(f"the connection to {host}", reach, "net", host)
+    return None
+
+
+def _host_in(text: str) -> Host | None:
+    for pattern in _ADDRESSES:
+        for match in pattern.finditer(text):
+            with suppress(ValueError):
+                name = parse_host(match["name"]).name
+                return parse_host(str(Host(name, int(match["port"]) if match["port"] else None)))
+    return None
+
+
+def _is_listening(port: int | None) -> bool:
+    """Whether this machine has a server there, which a private loopback would have hidden."""
+    import psutil
+
+    with suppress(psutil.Error):
+        servers = [c for c in psutil.net_connections("tcp") if c.status == psutil.CONN_LISTEN]
+        return any(server.laddr and server.laddr.port == port for server in servers)
+    return False
