@@ -5,6 +5,7 @@ from textwrap import dedent
 
 import pytest
 
+import recoil
 from recoil.config import Configuration
 from recoil.errors import RecoilError
 from recoil.paths import Paths
@@ -12,7 +13,7 @@ from recoil.sandbox.access import Access
 from recoil.sandbox.choice import choose_sandbox, run_trial
 from recoil.sandbox.policy import Command
 
-PYTHON_FOLDERS = (Path(sys.prefix), Path(sys.base_prefix))
+PYTHON_FOLDERS = (Path(sys.prefix), Path(sys.base_prefix), Path(recoil.__file__).parents[1])
 
 
 @dataclass

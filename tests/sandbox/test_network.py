@@ -108,8 +108,8 @@ sys.argv = "pip download --disable-pip-version-check --trusted-host index.test d
 sys.argv += ["--index-url", "http://index.test:{web.port}/simple"]
 runpy.run_module("pip", run_name="__main__")
 """
-    await place.run(sandbox, code, network=f"index.test,127.0.0.1:{web.port}")
-    assert web.requests == [(f"index.test:{web.port}", "/simple/demo/")]
+    output = await place.run(sandbox, code, network=f"index.test,127.0.0.1:{web.port}")
+    assert web.requests == [(f"index.test:{web.port}", "/simple/demo/")], output
 
 
 async def test_a_listed_local_port_is_plain_tcp_and_its_neighbour_is_closed(sandbox, place, web):

@@ -15,7 +15,9 @@ import recoil
 from recoil.cli.options import settings_options
 from recoil.cli.printable import printable
 from recoil.config import Configuration
+from recoil.environments.discovery import Discovery
 from recoil.environments.launches import Launches
+from recoil.environments.watch import Watch
 from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import Masker
 from recoil.paths import Paths
@@ -153,7 +155,7 @@ async def _try_sandbox(
 async def _try_interpreter(
     report: Report, launches: Launches, launcher: Launcher, project: Path
 ) -> None:
-    place = launches.choose(project)
+    place = Discovery(launches.services, launches.store, project, Watch()).choose(None)
     name = place.name if place else launches.store.default_name
     if (place is None or place.managed) and not launches.store.exists(name):
         reason = place.reason if place else "the project has no environment"
