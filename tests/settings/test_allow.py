@@ -97,6 +97,11 @@ def test_a_bad_host_stores_nothing(user, host):
     assert not user.file.exists()
 
 
+def test_a_path_that_is_not_text_is_refused(user):
+    with pytest.raises(RecoilError, match="not UTF-8"):
+        user.run("allow", "read", "caf\udce9")
+
+
 def test_a_linked_settings_file_stays_linked(user):
     kept = user.home / "dotfiles.toml"
     kept.write_text("")

@@ -154,6 +154,7 @@ def test_an_error_does_not_show_what_a_reference_stands_for(user, monkeypatch):
         ("\ncheckpoints 3", "not valid TOML.*line 2"),
         ("version = 2", "Upgrade Recoil"),
         pytest.param("a = " + "[" * 5000, "nested too deeply", id="deep"),
+        pytest.param("a." * 200_000 + "a = 1", "nested too deeply", id="dotted"),
         pytest.param("#" * 2**21, "larger than", id="large"),
     ],
 )

@@ -1,6 +1,7 @@
 """Reading and editing settings files, some of which sandboxed code can write."""
 
 import os
+import re
 import stat
 import tomllib
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ LOCK_TIMEOUT_SECONDS = 10
 
 # Opening a named pipe would otherwise wait for a writer, and hang the server.
 _SAFE_OPEN = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
+# tomllib's time and memory grow with the square of the number of parts in a dotted key.
+_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
 
 
 def read_file(
@@ -47,18 +50,26 @@ def read_file(
     return content
 
 
+def load_toml(text: str) -> dict[str, Any]:
+    """Parse TOML that code may have written. ValueError, with a short reason, if it is not fit."""
+    if _DEEP_KEY.search(text):
+        raise ValueError("its keys are nested too deeply")
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise ValueError("its values are nested too deeply") from None
+    except ValueError as error:
+        raise ValueError(f"it is not valid TOML: {str(error)[-200:]}") from None
+
+
 def parse_toml(path: Path, content: bytes) -> dict[str, Any]:
     """The keys of a settings file, apart from its `version`."""
     try:
-        table = tomllib.loads(content.decode("utf-8-sig"))
+        table = load_toml(content.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise _unreadable(path, "it is not UTF-8 text", "Save it as UTF-8.") from error
-    except RecursionError as error:
-        raise _unreadable(path, "its values are nested too deeply", "Flatten them.") from error
     except ValueError as error:
-        raise _unreadable(
-            path, f"it is not valid TOML: {error}", 'Correct it; a line reads key = "text".'
-        ) from error
+        raise _unreadable(path, str(error), 'Correct it; a line reads key = "text".') from error
     if table.pop("version", FORMAT_VERSION) != FORMAT_VERSION:
         raise _unreadable(
             path,

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,12 @@ def granted(file: UserFile, project: Path, kind: str) -> list[str]:
 
 def change(path: Path, project: Path, kind: str, value: str, *, remove: bool = False) -> bool:
     """Add or remove one grant. False if there was nothing to do."""
+    if re.search(r"[\ud800-\udfff]", f"{project}{value}"):
+        raise RecoilError(
+            ErrorCode.INVALID_ARGUMENT,
+            f"TOML cannot hold {value!a} for {str(project)!a}: one of them is not UTF-8 text.",
+            "Rename the folder, or allow it with a flag of `recoil serve`.",
+        )
     with editing(path):
         content = read_file(path) or f"version = {FORMAT_VERSION}\n".encode()
         file = UserFile.parse(path, content)

@@ -61,7 +61,7 @@ class Configuration:
         self.user_file = paths.config / FILE_NAME
         self.trust = TrustStore(paths)
         self._defaults = defaults or {}
-        self._default_layers: dict[tuple[str, ...], Layer] = {}
+        self._default_layer: Layer | None = None
         # Resolved once, so that a symlink made later cannot move what they allow.
         self._overrides = [layers.from_variables().resolved(), layers.from_given(given).resolved()]
         self._start(location.locate_project(paths, given), outer=[])
@@ -168,11 +168,12 @@ class Configuration:
         self.notices.append(f"{error} Until then, the last good version of the file applies.")
 
     def _defaults_for(self, toolsets: tuple[str, ...]) -> Layer:
-        if toolsets not in self._default_layers:
+        """Worked out once: the toolsets change only at a restart."""
+        if self._default_layer is None:
             values = self._defaults(toolsets) if callable(self._defaults) else self._defaults
             layer = layers.checked(values, lambda _: "the toolset's default")
-            self._default_layers[toolsets] = layer.resolved()
-        return self._default_layers[toolsets]
+            self._default_layer = layer.resolved()
+        return self._default_layer
 
     def _real(self, layer: Layer, writable: tuple[Path, ...]) -> Layer:
         layer, notices = resolve_safely(layer, writable)

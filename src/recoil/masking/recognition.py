@@ -15,8 +15,8 @@ _MIN_PLAIN_CHARS = 10
 
 _WORD_BREAK = re.compile(r"[^A-Za-z]+|(?<=[a-z])(?=[A-Z])")
 _SECRET_WORD = re.compile(
-    r"\w*(SECRETS?|TOKEN|PASSWORDS?|PASSWD|PASSPHRASE|(API|ACCESS|SECRET|PRIVATE)KEY)"
-    r"|KEYS?|(DB)?PASS|PWD?|PAT|CREDS|CREDENTIALS?|AUTH|AUTHORIZATION|BEARER|JWT|COOKIE|SALT|WEBHOOK"
+    r"\w*(SECRETS?|TOKEN|PASSWORDS?|PASSWD|PASSPHRASE|KEYS?)"
+    r"|(DB)?PASS|PWD?|PAT|CREDS|CREDENTIALS?|AUTH|AUTHORIZATION|BEARER|JWT|COOKIE|SALT|WEBHOOK"
 )
 # A last word that says the variable is about a secret, as in TOKEN_FILE.
 _ABOUT_A_SECRET = re.compile(
@@ -33,7 +33,7 @@ def secrets_in(name: str, value: str) -> list[str]:
     """The parts of a variable's value to hide wherever they appear."""
     value = value.strip()
     found = _KEYWORD_PASSWORD.findall(value)
-    if _is_secret_name(name, value):
+    if _is_secret_name(name):
         found.append(value)
         if header := _SCHEME_AND_CREDENTIAL.fullmatch(value):
             found.append(header[1])
@@ -52,13 +52,13 @@ def spellings(secret: str) -> set[str]:
     return {form for form in forms if len(form) >= _MIN_SECRET_CHARS}
 
 
-def _is_secret_name(name: str, value: str) -> bool:
+def _is_secret_name(name: str) -> bool:
     words = [word.upper() for word in _WORD_BREAK.split(name) if word]
     if not any(_SECRET_WORD.fullmatch(word) for word in words):
         return False
     if words[-1] in ("URL", "URI"):
         # A webhook's address is its credential, but TOKEN_URL is only where to get one.
-        return "WEBHOOK" in words and "://" in value
+        return "WEBHOOK" in words or "SECRET" in words
     return not (_ABOUT_A_SECRET.fullmatch(words[-1]) or _NOT_SECRET.fullmatch("_".join(words)))
 
 
