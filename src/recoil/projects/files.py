@@ -1,0 +1,177 @@
+"""Reading, writing and listing files inside the allowed folders.
+
+The server is not confined, so every path that comes from a tool argument is opened here.
+Paths are absolute or relative to the project. Every failure is a RecoilError.
+"""
+
+import codecs
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from recoil import atomic
+from recoil.errors import ErrorCode, RecoilError
+from recoil.masking import MARKER, Masker
+from recoil.output.images import Image
+from recoil.projects.opening import Place, reach
+from recoil.projects.reading import SAMPLE_BYTES, Page, read_image, read_page
+from recoil.sandbox.access import Access
+
+_NEXT_STEPS: dict[int | None, str] = {
+    errno.ENOENT: "Paths are relative to the project; `files list` shows what is there.",
+    errno.EISDIR: "Name a file in it; `files list` shows them.",
+    errno.ENOTDIR: "Check which part of the path is a file; `files read` reads one.",
+    errno.EACCES: "Check its permissions.",
+    errno.ENOSPC: "Free some disk space and try again.",
+}
+
+
+@dataclass(frozen=True)
+class Written:
+    path: Path
+    size: int
+    # The text had LF line ends, and was given the CRLF that the file already used.
+    kept_crlf: bool = False
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Lines for some entries of a folder. `next_offset` is None when they include the last."""
+
+    lines: tuple[str, ...]
+    total: int
+    next_offset: int | None
+
+
+class Files:
+    """`learn_secrets` brings `masker` up to date, since a read may come before any session."""
+
+    def __init__(
+        self, access: Access, masker: Masker, learn_secrets: Callable[[], object] = lambda: None
+    ) -> None:
+        self._access = access
+        self._masker = masker
+        self._learn_secrets = learn_secrets
+
+    @contextmanager
+    def open(self, path: str | Path) -> Iterator[BinaryIO]:
+        """The raw bytes of a regular file. Nothing is masked."""
+        with self._reach(path, "read") as (_, place), open(place.open(os.O_RDONLY), "rb") as file:
+            yield file
+
+    def read(self, path: str | Path, *, offset: int = 0, limit: int) -> Page | Image:
+        """An image, or else at most `limit` masked characters from byte `offset` on."""
+        with self.open(path) as file:
+            if image := read_image(file, str(path)):
+                return image
+            self._learn_secrets()
+            return read_page(file, str(path), offset, limit, self._masker)
+
+    def write(self, path: str | Path, text: str) -> Written:
+        """Replace or create a file, and its folders. A byte order mark and CRLF are kept."""
+        data = _encode(text)
+        with self._reach(path, "write", create=True) as (real, place):
+            head = _head_for_writing(place)
+            styled = _with_line_ends_of(head, data)
+            needs_mark = data and head.startswith(codecs.BOM_UTF8) and not text.startswith("\ufeff")
+            content = codecs.BOM_UTF8 + styled if needs_mark else styled
+            with atomic.replacing(place.name, dir_fd=place.folder) as file:
+                file.write(content)
+        return Written(real, len(content), kept_crlf=styled != data)
+
+    def write_bytes(self, path: str | Path, data: bytes) -> Written:
+        """Replace or create a file, and its folders, with exactly `data`."""
+        with self._reach(path, "write", create=True) as (real, place):
+            _head_for_writing(place)
+            with atomic.replacing(place.name, dir_fd=place.folder) as file:
+                file.write(data)
+        return Written(real, len(data))
+
+    def append(self, path: str | Path, text: str, *, create: bool = True) -> Written:
+        """Add `text` in place, so that a program that has the file open loses nothing."""
+        data = _encode(text)
+        flags = os.O_WRONLY | os.O_APPEND | (os.O_CREAT if create else 0)
+        with self._reach(path, "write", create=create) as (real, place):
+            styled = _with_line_ends_of(_head_for_writing(place), data)
+            with open(place.open(flags), "ab") as file:
+                file.write(styled)
+        return Written(real, len(styled), kept_crlf=styled != data)
+
+    def list(self, path: str | Path, *, offset: int = 0, limit: int) -> Listing:
+        """Entries from number `offset` on, folders first, in about `limit` characters."""
+        lines: list[str] = []
+        with self._reach(path, "list") as (_, place), place.entries() as found:
+            entries = sorted(found, key=lambda e: (not e.is_dir(follow_symlinks=False), e.name))
+            for entry in entries[offset:]:
+                line = self._masker.mask(_describe(entry))
+                limit -= len(line) + 1
+                if limit < 0 and lines:
+                    break
+                lines.append(line)
+        end = offset + len(lines)
+        return Listing(tuple(lines), len(entries), end if end < len(entries) else None)
+
+    @contextmanager
+    def _reach(
+        self, path: str | Path, verb: str, *, create: bool = False
+    ) -> Iterator[tuple[Path, Place]]:
+        try:
+            real = self._access.resolve(path, write=verb == "write")
+            with reach(real, create_parents=create) as place:
+                yield real, place
+        except OSError as error:
+            raise RecoilError(
+                ErrorCode.FILE_ERROR,
+                f"Cannot {verb} {str(path)[:300]!r}: {error.strerror}.",
+                _NEXT_STEPS.get(error.errno, "Check the path, or choose another."),
+            ) from error
+
+
+def _encode(text: str) -> bytes:
+    if marker := MARKER.search(text):
+        raise RecoilError(
+            ErrorCode.FILE_ERROR,
+            f"Nothing was written: the content holds {marker[0]}, which stands for a secret that "
+            "Recoil hid, and would take its place.",
+            "Append the new lines only, or edit the file with `python`, which sees the real value.",
+        )
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        raise RecoilError(
+            ErrorCode.INVALID_ARGUMENT,
+            f"Nothing was written: character {error.start} of the content is a lone surrogate.",
+            "Remove it, or write the bytes with `python`.",
+        ) from error
+
+
+def _head_for_writing(place: Place) -> bytes:
+    """The start of the file here, if any. Raises if it is read-only or not a regular file."""
+    with suppress(FileNotFoundError), open(place.open(os.O_RDWR), "rb") as file:
+        return file.read(SAMPLE_BYTES)
+    return b""
+
+
+def _with_line_ends_of(head: bytes, data: bytes) -> bytes:
+    """Models write LF whatever they read. Text that holds a CR says what it wants, and is kept."""
+    if b"\r" not in data and 0 < head.count(b"\n") == head.count(b"\r\n"):
+        return data.replace(b"\n", b"\r\n")
+    return data
+
+
+def _describe(entry: os.DirEntry[str]) -> str:
+    name = entry.name if entry.name.isprintable() else repr(entry.name)
+    try:
+        status = entry.stat(follow_symlinks=False)
+    except OSError:
+        return name
+    if stat.S_ISDIR(status.st_mode):
+        return f"{name}/"
+    if stat.S_ISREG(status.st_mode):
+        return f"{name}  ({status.st_size} bytes)"
+    return f"{name}  ({'symlink' if stat.S_ISLNK(status.st_mode) else 'special file'})"

@@ -1,0 +1,61 @@
+"""What Recoil found in a project, and why it chose as it did."""
+
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+from recoil.environments.declared import read_declared
+from recoil.environments.launches import Prepared
+from recoil.errors import RecoilError
+from recoil.projects.tidying import Tidier
+from recoil.sandbox.access import Access
+
+_MAX_NAMES = 40
+
+
+def describe(prepared: Prepared, installed: Mapping[str, str], access: Access, sandbox: str) -> str:
+    launch, environment = prepared.launch, prepared.environment
+    project = launch.cwd
+    tidier = Tidier(project, launch.python, installed)
+    writable = access.folders(write=True)
+    facts = {
+        "Project": str(project),
+        "Environment": f"{environment.name} ({environment.kind}) at {environment.prefix}",
+        "Chosen because": environment.reason,
+        "Interpreter": f"{launch.python} (Python {environment.version})",
+        "Installed packages": str(len(installed)),
+        "Dependencies": _dependencies(project, installed),
+        "Imports from": _names(_relative(p, project) for p in (project, *launch.import_paths)),
+        "Variables from .env": _names(prepared.dotenv_names) or "none",
+        "Tests": f"pytest {installed['pytest']}" if "pytest" in installed else "unittest",
+        "Lint": tidier.linter.label,
+        "Format": tidier.formatter.label,
+        "Sandbox": sandbox if sandbox == "off" else f"{sandbox}, network {launch.policy.network}",
+        "Writable folders": _names(writable),
+        "Read-only folders": _names(f for f in access.folders(write=False) if f not in writable),
+    }
+    return "\n".join(f"{label}: {value}" for label, value in facts.items() if value)
+
+
+def _dependencies(project: Path, installed: Collection[str]) -> str:
+    try:
+        declared = read_declared(project)
+    except RecoilError as error:
+        return str(error)
+    if declared is None:
+        return "none declared"
+    parts = [f"{_names(declared.names) or 'none'} (in {_relative(declared.file, project)})"]
+    if declared.requires_python:
+        parts.append(f"requires Python {declared.requires_python}")
+    if missing := [name for name in declared.names if name not in installed]:
+        parts.append(f"not installed: {_names(missing)} (`packages sync` installs them)")
+    return "; ".join(parts)
+
+
+def _relative(path: Path, project: Path) -> Path:
+    return path.relative_to(project) if path.is_relative_to(project) else path
+
+
+def _names(values: Iterable[object]) -> str:
+    names = list(dict.fromkeys(map(str, values)))
+    more = f" and {len(names) - _MAX_NAMES} more" if len(names) > _MAX_NAMES else ""
+    return ", ".join(names[:_MAX_NAMES]) + more

@@ -1,0 +1,92 @@
+"""Turning an open file into an image or a page of text, in memory that its size does not affect."""
+
+import codecs
+import os
+import re
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from recoil.errors import ErrorCode, RecoilError
+from recoil.masking import Masker
+from recoil.output.images import Image
+
+# How much of a file's start tells its kind and its line ends.
+SAMPLE_BYTES = 8192
+# Model APIs refuse an image past these (5 MB in base64), and with it the whole conversation.
+MAX_IMAGE_BYTES = 3_750_000
+MAX_IMAGE_PIXELS = 8000
+# The longest secret that the masker knows, at four bytes a character.
+_LOOK_BACK_BYTES = 128 * 1024
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a.*\0",
+    "image/webp": rb"RIFF....WEBP",
+}
+
+
+@dataclass(frozen=True)
+class Page:
+    """`next_offset` is the byte at which the next page starts, or None after the last."""
+
+    text: str
+    size: int
+    next_offset: int | None
+
+
+def read_image(file: BinaryIO, name: str) -> Image | None:
+    file.seek(0)
+    head = file.read(SAMPLE_BYTES)
+    mime = next((m for m, start in _SIGNATURES.items() if re.match(start, head, re.DOTALL)), None)
+    if mime is None:
+        return None
+    data = head + file.read(MAX_IMAGE_BYTES)
+    # A PNG of few bytes can still be huge, as a screenshot of a long page is.
+    sides = (data[16:20], data[20:24]) if mime == "image/png" else ()
+    if len(data) > MAX_IMAGE_BYTES or any(int.from_bytes(s) > MAX_IMAGE_PIXELS for s in sides):
+        raise RecoilError(
+            ErrorCode.LIMIT_ERROR,
+            f"The image {name!r} is too large for a model: the limits are {MAX_IMAGE_BYTES:,} "
+            f"bytes and {MAX_IMAGE_PIXELS} pixels a side.",
+            "In `python`, end a cell with PIL.Image.open(path), which shows it scaled down.",
+        )
+    return Image(data, mime)
+
+
+def read_page(file: BinaryIO, name: str, offset: int, limit: int, masker: Masker) -> Page:
+    """Pages join up to the masked text of the whole file, wherever their edges fall.
+
+    The decoder and the masker first see what comes before `offset`. So a character or a secret
+    that straddles an edge is held back from one page, and comes out whole, or masked, in the next.
+    """
+    size = os.fstat(file.fileno()).st_size
+    _check_readable(file, name, offset, size)
+    start = file.seek(max(0, offset - _LOOK_BACK_BYTES))
+    before, data = file.read(offset - start), file.read(limit)
+    while True:
+        is_last = offset + len(data) >= size or not data
+        if not is_last and (line_end := data.rfind(b"\n", len(data) // 2)) >= 0:
+            data = data[: line_end + 1]
+        decoder, stream = codecs.getincrementaldecoder("utf-8")("replace"), masker.stream()
+        stream.feed(decoder.decode(before))
+        text = stream.feed(decoder.decode(data, is_last)) + (stream.finish() if is_last else "")
+        if len(text) <= limit or len(data) <= 1:
+            text = text if offset else text.removeprefix("\ufeff")
+            return Page(text, size, None if is_last else offset + len(data))
+        data = data[: len(data) // 2]  # Markers can be longer than the secrets they hide.
+
+
+def _check_readable(file: BinaryIO, name: str, offset: int, size: int) -> None:
+    if not 0 <= offset <= size:
+        raise RecoilError(
+            ErrorCode.INVALID_ARGUMENT,
+            f"Offset {offset} is outside {name!r}, which has {size} bytes.",
+            "Use offset 0, or the one that the previous page gave.",
+        )
+    file.seek(0)
+    if b"\0" in file.read(SAMPLE_BYTES):
+        raise RecoilError(
+            ErrorCode.FILE_ERROR,
+            f"{name!r} ({size} bytes) is not UTF-8 text or an image: it is binary, or UTF-16.",
+            "Open it with `python`.",
+        )

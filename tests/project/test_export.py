@@ -1,0 +1,120 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from nbclient import NotebookClient
+
+from recoil.errors import RecoilError
+from recoil.output.images import Image
+from recoil.sessions.export import render
+from recoil.sessions.history import Entry
+
+
+def history(*cells):
+    """Each cell is its code, or (code, status, result)."""
+    triples = [(cell, "ok", "") if isinstance(cell, str) else cell for cell in cells]
+    return [
+        Entry(number, code, status, "", result, ())
+        for number, (code, status, result) in enumerate(triples, 1)
+    ]
+
+
+STOPPED = 'Traceback:\n  File "<cell 9>", line 4, in <module>\nKeyboardInterrupt'
+AWKWARD = history(
+    "state = {}\ndef early(x: int): pass",
+    ('state["text"] = """a\n  b\n"""\nif True:\n\t1 / 0\nstate["late"] = 1', "error", "Error"),
+    ("def broken(:", "error", "SyntaxError: invalid syntax"),
+    "from __future__ import annotations\ndef late(x: Unknown): pass",
+    "import asyncio\njob = asyncio.create_task(asyncio.sleep(0, 'done'))\nawait asyncio.sleep(0)",
+    ("state['job'] = await job\ndef last(x: Unknown): '\\n'\n1 / 0", "error", "Error"),
+    "state['run'] = asyncio.run(asyncio.sleep(0, 5))",
+    ("state['exit'] = 1; exit()", "error", "SystemExit"),
+    (
+        "state['begun'] = 1\nwhile True:\n    if 1:\n        pass\nstate['never'] = 1",
+        "timeout",
+        STOPPED,
+    ),
+    "import sys\ndef finish(): sys.exit(0)",
+    "finish(); state['after exit'] = 1",
+    "global state\r\nstate['crlf'] = '''é\r\n'''",
+    "# only a comment",
+    "state['hints'] = [repr(f.__annotations__['x']) for f in (early, late, last)]",
+    "import json; print(json.dumps(state))",
+)
+STATE = {
+    "text": "a\n  b\n",
+    "job": "done",
+    "run": 5,
+    "exit": 1,
+    "begun": 1,
+    "crlf": "é\n",
+    "hints": ["<class 'int'>", "'Unknown'", "'Unknown'"],
+}
+
+
+def notebook(entries):
+    parsed = nbformat.reads(render(entries, Path("a.ipynb"), "3.12.1").decode(), as_version=4)
+    nbformat.validate(parsed)
+    return parsed
+
+
+def test_running_the_script_rebuilds_the_state(tmp_path):
+    script = tmp_path / "session.py"
+    script.write_bytes(render(AWKWARD, script, "3.12.1"))
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout) == STATE
+    assert "ZeroDivisionError" in done.stderr
+
+
+def test_running_the_notebook_rebuilds_the_state(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    executed = NotebookClient(notebook(AWKWARD), timeout=60).execute(cwd=tmp_path)
+    assert json.loads(executed.cells[-1].outputs[0].text) == STATE
+
+
+def test_ordinary_cells_stand_in_the_script_as_they_were_written():
+    entries = history("from __future__ import annotations\nimport os", "x: int = 1\nx")
+    script = render(entries, Path("a.py"), "3.12.1").decode()
+    assert "\nimport os\n" in script
+    assert script.endswith("# %% Cell 2\nx: int = 1\nx\n")
+    assert "_run_cell" not in script
+
+
+def test_the_notebook_holds_output_images_results_and_errors():
+    error = "Traceback (most recent call last):\n  File ...\nValueError: bad \udce9"
+    entries = [
+        Entry(1, "plot()", "ok", "drawn\n", "42", (Image(b"\x89PNG", "image/png"),)),
+        Entry(4, "fail()", "error", "", error, ()),
+    ]
+    first, second = notebook(entries).cells
+    stream, image, result = first.outputs
+    assert (stream.text, image.data["image/png"]) == ("drawn\n", "iVBORw==")
+    assert result.data["text/plain"] == "42"
+    assert (second.execution_count, second.outputs[0].ename) == (4, "ValueError")
+
+
+def test_an_empty_history_gives_a_valid_notebook():
+    assert notebook([]).cells == []
+
+
+def test_another_suffix_is_refused_with_the_two_that_work():
+    with pytest.raises(RecoilError, match=r"\.ipynb.*\.py"):
+        render([], Path("session.html"), "3.12.1")
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(
+    text=st.text(" \n\t\f#a{é\u2028"),
+    quotes=st.sampled_from(['"""', "'''"]),
+    tail=st.sampled_from(["", "\n1 / 0", "\n'''\"\"\"'''; 1 / 0", "\nglobal y; 1 / 0"]),
+)
+def test_a_string_means_the_same_in_the_script(text, quotes, tail):
+    cell = (f"value = {quotes}{text}{quotes}{tail}", "error" if tail else "ok", "")
+    namespace = {}
+    exec(render(history(cell), Path("a.py"), "3.12.1"), namespace)
+    assert namespace["value"] == text
