@@ -6,6 +6,7 @@ from pathlib import Path
 
 from recoil.environments.installed import versions
 from recoil.environments.launches import Launches, Prepared
+from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import Masker
 from recoil.processes.launcher import Launcher
 from recoil.projects import analysis, info, testing
@@ -24,6 +25,15 @@ class Projects:
     launches: Launches
     masker: Masker
     files: Files
+
+    def folder(self, path: str | Path) -> Path:
+        """The project that a tool's argument names."""
+        folder = self.access.resolve(path)
+        if not os.path.isdir(folder):
+            raise RecoilError(
+                ErrorCode.FILE_ERROR, f"{folder} is not a folder.", "Name the project's folder."
+            )
+        return folder
 
     def info(self, prepared: Prepared) -> Outcome:
         installed = versions(prepared.environment)

@@ -1,0 +1,74 @@
+"""The `project` tool."""
+
+from functools import partial
+from typing import Literal
+
+from pydantic import Field
+
+from recoil.errors import ErrorCode, RecoilError
+from recoil.output.transcript import Transcript
+from recoil.runtime import Runtime
+from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Seconds, Tool
+from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS
+from recoil.sessions.jobs import Outcome
+from recoil.sessions.results import Result, Status
+
+
+class ProjectArguments(Arguments):
+    action: Literal["info", "test", "lint", "format", "analyze"]
+    paths: list[str] = Field(default_factory=list, description="Files, folders or test ids")
+    args: list[str] = Field(default_factory=list, description="Options for pytest, ruff or black")
+    fix: bool | None = Field(None, description="lint: true applies fixes. format: false only diffs")
+    code: str | None = Field(None, description="A snippet, in place of paths")
+    project: str | None = Field(None, description="Another project's folder")
+    environment: str | None = None
+    wait: Seconds = DEFAULT_WAIT_SECONDS
+    timeout: Seconds = DEFAULT_TIMEOUT_SECONDS
+
+
+async def _handle(call: Call, arguments: ProjectArguments) -> Result:
+    if arguments.code and (arguments.paths or arguments.action == "test"):
+        raise RecoilError(
+            ErrorCode.INVALID_ARGUMENT,
+            "`code` is for lint, format and analyze, and takes the place of `paths`.",
+            "Leave it out, or write it to a file with `files` and name that.",
+        )
+    return await call.runtime.run_job(
+        arguments.action,
+        partial(_work, call.runtime, arguments),
+        wait=arguments.wait,
+        timeout=arguments.timeout,
+        on_progress=call.progress,
+    )
+
+
+async def _work(
+    runtime: Runtime, arguments: ProjectArguments, _name: str, transcript: Transcript
+) -> Outcome:
+    from recoil.projects.workbench import Request
+
+    projects = runtime.projects
+    folder = projects.folder(arguments.project or ".")
+    code = arguments.code or None
+    request = Request(arguments.paths, arguments.args, code, arguments.fix, transcript.write_text)
+    if arguments.action == "analyze":
+        return Outcome(text=str(await projects.analyze(folder, request)))
+    prepared = await runtime.launches.prepare(folder, arguments.environment or None)
+    if arguments.action == "info":
+        done = projects.info(prepared)
+    else:
+        actions = {"test": projects.test, "lint": projects.lint, "format": projects.format}
+        done = await actions[arguments.action](prepared, request)
+    if done.ok:
+        return Outcome(Status.OK, done.text, done.notices)
+    return Outcome(Status.ERROR, done.text, done.notices, ErrorCode.EXECUTION_ERROR)
+
+
+TOOL = Tool(
+    "project",
+    "info: the environment in use, and why. test: pytest or unittest. lint, format: the project's "
+    "ruff or black. analyze: security, style, complexity. Past `wait`, poll the session it names "
+    "with `python`.",
+    ProjectArguments,
+    _handle,
+)
