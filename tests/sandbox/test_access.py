@@ -85,12 +85,7 @@ def test_no_setting_lets_a_tool_reach_recoils_files(place):
             access.resolve(folder / "tokens")
 
 
-@settings(
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.sampled_from(["..", ".", "", "out", "loop", "a", "my project", "~", "\ud800"])))
 def test_no_spelling_of_a_path_leads_out(place, parts):
     if not (place.project / "out").is_symlink():

@@ -112,13 +112,7 @@ PIECES = ["Permission denied: ", "name resolution", "'", '"', "\\", "/", "\0", "
 PIECES += ["host='", "', port=99999", "http://", "a", "x" * 300, "..", "\ud800", "subprocess"]
 
 
-@settings(
-    derandomize=True,
-    max_examples=200,
-    database=None,
-    deadline=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
+@settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.sampled_from(PIECES)))
 def test_any_text_gives_one_line_or_none(place, pieces):
     advice = place.access().explain("".join(pieces))

@@ -250,7 +250,7 @@ async def test_a_name_that_resolves_to_a_private_address_needs_that_address_list
     assert names.asked == ["api.test"]
 
 
-@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@settings(max_examples=60)
 @given(st.sampled_from([b"", b"CONNECT ", b"GET http://"]), st.binary(max_size=40))
 def test_a_garbled_request_is_refused(start, rest):
     request = start + rest.replace(b"\r", b"") + b" HTTP/1.1\r\n\r\n"
