@@ -1,1 +1,39 @@
 """Recoil: the Python runtime for AI agents."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from recoil.errors import ErrorCode, RecoilError
+    from recoil.output.images import Image
+    from recoil.runtime import Runtime, open_runtime
+    from recoil.sessions.history import Entry
+    from recoil.sessions.results import Result, SessionInfo, Status, Variable, Variables
+    from recoil.sessions.session import Session
+
+__version__ = "0.1.0"
+__all__ = [
+    "Entry",
+    "ErrorCode",
+    "Image",
+    "RecoilError",
+    "Result",
+    "Runtime",
+    "Session",
+    "SessionInfo",
+    "Status",
+    "Variable",
+    "Variables",
+    "open_runtime",
+]
+
+# Loaded on first use, so that each command imports only what it needs.
+_MODULES = ("errors", "output.images", "sessions.results", "sessions.history", "runtime")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        for module in _MODULES if name in __all__ else ():
+            if value := getattr(import_module(f"recoil.{module}"), name, None):
+                return value
+        raise AttributeError(f"module 'recoil' has no attribute {name!r}")

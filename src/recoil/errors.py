@@ -1,5 +1,6 @@
 """The one error type. An exception in the user's code is a result, not an error."""
 
+import logging
 from enum import StrEnum
 
 
@@ -24,3 +25,21 @@ class RecoilError(Exception):
 
     def __str__(self) -> str:
         return f"{self.cause} {self.next_step}"
+
+    @staticmethod
+    def wrapping(error: BaseException) -> "RecoilError":
+        """`error` itself if it is one. Anything else is unforeseen, and goes to the log too."""
+        if isinstance(error, RecoilError):
+            return error
+        logging.getLogger("recoil").error("Unexpected failure", exc_info=error)
+        if isinstance(error, OSError):
+            return RecoilError(
+                ErrorCode.FILE_ERROR,
+                f"The system refused: {error}.",
+                "Check permissions, free disk space and system limits, then try again.",
+            )
+        return RecoilError(
+            ErrorCode.SESSION_ERROR,
+            f"Recoil failed unexpectedly: {type(error).__name__}: {error}.",
+            "Try again; the server's log has the traceback.",
+        )

@@ -55,7 +55,7 @@ def _import(name: str, scope: Any = None, _: Any = None, names: Any = (), level:
 def _copy_standard_modules() -> None:
     before = set(sys.modules)
     names = "__future__ _ast _io _json _signal _socket _thread _weakref atexit fcntl gc os select"
-    for name in (*names.split(), "_stat", "time"):
+    for name in (*names.split(), "_stat", "io", "time"):
         try:
             original = __import__(name)
         except ImportError:  # Windows has no fcntl.
@@ -73,6 +73,7 @@ def main() -> None:
     _copy_standard_modules()
     _BUILTINS["__import__"] = _import
     _load("imports")
+    _load("bytecode").use_private_cache()
     _load("runner").main(sys.argv[1], [int(number) for number in sys.argv[2:]])
 
 

@@ -7,16 +7,13 @@ import _weakref
 import sys
 
 from . import imports
+from .bounds import MAX_IMAGE_BYTES, MAX_IMAGES, MAX_SIDE_PIXELS
 from .link import link
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-MAX_IMAGES = 8
-# Models scale anything larger down anyway.
-MAX_SIDE_PIXELS = 1568
-MAX_IMAGE_BYTES = 1 << 20
 _JPEG_QUALITY = 80
 
 _count = 0

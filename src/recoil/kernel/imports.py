@@ -15,6 +15,7 @@ _ORIGINAL_BUILTINS = dict(vars(builtins))
 _STANDARD_FOLDER = os.path.dirname(os.__file__)
 START_PATH = list(sys.path)
 START_VARIABLES = dict(os.environ)
+START_FOLDER = os.getcwd()
 STANDARD_PATH = [
     entry
     for entry in START_PATH

@@ -42,8 +42,7 @@ class Kernel:
         self._answers = prompts.Answers()
         self._packages = freshness.Packages()
         self._project_modules = freshness.ProjectModules()
-        self._automatic: bool = start["checkpoints"]
-        self._checkpoint_due = self._automatic and start["checkpoint_now"]
+        self._checkpoint_due = False
         self._interrupted = False
         self._in_background = False
         self._users_interrupt_handler = _signal.default_int_handler
@@ -74,13 +73,14 @@ class Kernel:
                 self._in_background = False
         with link.reading:
             try:
-                request = link.wire.receive()
+                request = link.put_off.pop() if link.put_off else link.wire.receive()
             except OSError:  # The user's code closed the channel.
                 request = None
         if request is None:
             os._exit(1)
+        self._checkpoint_due |= request.get("checkpoint", False)
         handle = getattr(self, "_on_" + request["op"], None)
-        if handle:  # A late answer or interrupt has none.
+        if handle:  # A late answer or interrupt has none, nor has a bare call for a checkpoint.
             self._reply(handle, request)
 
     def _reply(self, handle: Any, request: Message) -> None:
@@ -95,7 +95,6 @@ class Kernel:
                 os._exit(1)
 
     def _on_run(self, request: Message) -> Message:
-        self._checkpoint_due = self._automatic
         self._mend_output()
         notices = self._packages.take_up_changes()
         images.begin()
@@ -105,17 +104,15 @@ class Kernel:
         shutdown.flush_output()
         if isinstance(error, SystemExit) and not error.code:
             error = None
+        reply: Message = {"ok": error is None}
         if error is not None:
             text = tracebacks.render(error)
-            vars(sys).update(  # for pdb.pm()
-                last_type=type(error), last_value=error, last_traceback=error.__traceback__
-            )
-            sys.last_exc = error  # type: ignore[attr-defined]
+            reply["destination"] = _note_failure(error)
         for start in range(0, len(text) - _TEXT_CHUNK_CHARS, _TEXT_CHUNK_CHARS):
             link.wire.send({"op": "result", "text": text[start : start + _TEXT_CHUNK_CHARS]})
         last_chunk = text[max(len(text) - 1, 0) // _TEXT_CHUNK_CHARS * _TEXT_CHUNK_CHARS :]
         notices += self._packages.take_up_changes() + self._project_modules.edited()
-        return {"ok": error is None, "text": last_chunk, "notices": notices}
+        return {**reply, "text": last_chunk, "notices": notices}
 
     def _run_interruptibly(self, request: Message) -> tuple[str, BaseException | None]:
         text, failure = "", None
@@ -155,12 +152,12 @@ class Kernel:
 
     def _note_interrupts(self) -> None:
         """Between cells an interrupt is only noted: it may be early, or late."""
-        previous = _signal.signal(_signal.SIGINT, self._on_signal)
-        if previous != self._on_signal:
+        previous = _signal.signal(_signal.SIGINT, self._note_signal)
+        if previous != self._note_signal:
             usable = callable(previous)
             self._users_interrupt_handler = previous if usable else _signal.default_int_handler
 
-    def _on_signal(self, number: int, frame: Any) -> None:
+    def _note_signal(self, number: int, frame: Any) -> None:
         self._interrupted = True
         if self._in_background:  # A task may be keeping the next cell from starting.
             raise KeyboardInterrupt
@@ -232,7 +229,6 @@ class Kernel:
 
     def _on_set_env(self, request: Message) -> Message:
         os.environ.update(request["variables"])
-        self._checkpoint_due = self._automatic
         return {}
 
     def _on_variables(self, request: Message) -> Message:
@@ -248,7 +244,6 @@ class Kernel:
     def _on_load(self, request: Message) -> Message:
         from . import transfer
 
-        self._checkpoint_due = self._automatic
         self._packages.take_up_changes()
         return transfer.load(self._cells, request)
 
@@ -259,3 +254,17 @@ class Kernel:
             shutdown.run_exit_handlers()
             shutdown.finalize([self._cells.namespace])
         shutdown.leave(0)
+
+
+def _note_failure(error: BaseException) -> str:
+    """Keep `error` for `pdb.pm()`. Returns where it tried to connect, if it did."""
+    traceback = error.__traceback__
+    vars(sys).update(
+        last_type=type(error), last_value=error, last_exc=error, last_traceback=traceback
+    )
+    try:
+        from . import destination
+
+        return destination.describe(error)
+    except BaseException:
+        return ""

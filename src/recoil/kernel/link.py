@@ -8,6 +8,10 @@ import os
 
 from .wire import Wire
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .wire import Message
+
 # Out of the way of the low numbers that programs expect to get, and sometimes close.
 _FIRST_PRIVATE_FD = 200
 
@@ -34,6 +38,8 @@ class _Link:
         self.output = _private(stdout)
         self.pid = os.getpid()
         self.reading = _thread.allocate_lock()
+        # A request that reached a thread which was still waiting at a prompt.
+        self.put_off: list[Message] = []
         if stderr != stdout:
             os.dup2(stderr, 2)
             os.close(stderr)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import _io
 import _signal  # type: ignore[import-not-found]
-import sys
+import io
 
 from . import imports, tracebacks
 from .link import link
@@ -13,8 +13,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_TextBase: Any = sys.modules["io"].TextIOBase
-_BinaryBase: Any = sys.modules["io"].BufferedIOBase
+_TextBase: Any = io.TextIOBase
+_BinaryBase: Any = io.BufferedIOBase
 
 
 class Answers(_TextBase):  # type: ignore[misc]
@@ -41,6 +41,9 @@ class Answers(_TextBase):  # type: ignore[misc]
         with link.reading:
             link.wire.send({"op": "input", "cell": cell})
             while message := link.wire.receive():
+                if message["op"] not in ("answer", "interrupt"):
+                    link.put_off.append(message)
+                    break
                 if message["op"] == "answer" and message["cell"] == cell:
                     if message["text"] is None:
                         break

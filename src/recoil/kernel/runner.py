@@ -123,6 +123,12 @@ def _refuse(reason: Message) -> NoReturn:
     os._exit(0)
 
 
+def _sandbox_variables() -> dict[str, str]:
+    """Those that confinement added, such as the address of its proxy."""
+    added = (n for n in os.environ if n.lower().endswith("_proxy") or n.startswith("RECOIL_"))
+    return {name: os.environ[name] for name in added}
+
+
 def _become(start: Message) -> NoReturn:
     argv = start["argv"]
     link.wire.send({"op": "reply", "pid": os.getpid()})
@@ -134,7 +140,7 @@ def _become(start: Message) -> NoReturn:
             os._exit(subprocess.call(argv, env=start["variables"]))
         for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores them; others do not.
             _signal.signal(number, _signal.SIG_DFL)
-        os.execvpe(argv[0], argv, start["variables"])
+        os.execvpe(argv[0], argv, {**start["variables"], **_sandbox_variables()})
     except (OSError, ValueError) as error:
         os.write(2, f"Cannot run {argv[0]}: {error}\n".encode(errors="backslashreplace"))
     os._exit(_COMMAND_NOT_FOUND)

@@ -154,7 +154,7 @@ def _context(cells: Cells, rename: Callable[[str], str]) -> dict[str, Any]:
         "random": random and random.getstate(),
         "numpy_random": numpy_state and pickle.dumps(numpy_state),
         "submodules": _submodules(cells.namespace),
-        "cwd": os.getcwd() if os.path.isdir(os.curdir) else None,
+        "cwd": _changed_folder(),
         "path": [entry for entry in sys.path if entry not in imports.START_PATH],
         "variables": {
             n: os.environ.get(n)
@@ -162,6 +162,13 @@ def _context(cells: Cells, rename: Callable[[str], str]) -> dict[str, Any]:
             if os.environ.get(n) != imports.START_VARIABLES.get(n)
         },
     }
+
+
+def _changed_folder() -> str | None:
+    try:
+        return None if os.getcwd() == imports.START_FOLDER else os.getcwd()
+    except OSError:
+        return None
 
 
 def _submodules(namespace: dict[str, Any]) -> list[str]:
@@ -190,7 +197,7 @@ def load(cells: Cells, request: Message) -> Message:
                 lost.update(dict.fromkeys(group, tracebacks.summarize(error)[:120]))
     cells.namespace["__builtins__"] = sys.modules["builtins"]  # cloudpickle puts its own there
     _restore_randomness(context, lost)
-    return {"names": loaded, "lost": lost}
+    return {"names": loaded, "lost": lost, "variables": context["variables"]}
 
 
 def _enter_context(cells: Cells, context: dict[str, Any], lost: dict[str, str]) -> None:

@@ -90,7 +90,7 @@ class _Bounded(reprlib.Repr):
 
     def repr1(self, x: Any, level: int) -> str:
         kind = type(x)
-        if issubclass(kind, (bytes, bytearray)):
+        if kind is str or issubclass(kind, (bytes, bytearray)):
             return _shorten(repr(x[: self.maxstring]), self.maxstring)
         if issubclass(kind, int) and x.bit_length() > 4 * self.maxlong:
             return f"<an integer of {x.bit_length()} bits>"

@@ -33,6 +33,9 @@ class Channel:
         self.on_reply: Callable[[], None] = lambda: None
         self.on_close: Callable[[], None] = lambda: None
         self.closed = False
+        self.sent = 0
+        # The peer ended without reading the last message, so it did not act on it.
+        self.last_unread = False
         self._fd = fd
         self._write_fd = fd if write_fd is None else write_fd
         self._socket = socket.socket(fileno=fd) if write_fd is None else None
@@ -53,7 +56,9 @@ class Channel:
 
     def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
         """Never blocks. Takes ownership of `descriptors`."""
+        self.sent += 1
         if self.closed:
+            self.last_unread = True
             close_all(descriptors)
             return
         data = wire.frame({**message, "fds": len(descriptors)} if descriptors else message)
@@ -113,7 +118,7 @@ class Channel:
             self._stop_writing = self._stop_writing or when_writable(self._write_fd, self._write)
             return
         except OSError:  # Reading finds the end, after the peer's last words.
-            pass
+            self.last_unread = True
         self._drop_unsent()
 
     def _drop_unsent(self) -> None:
@@ -138,7 +143,8 @@ class Channel:
                 raise ValueError("descriptors without a message")
         except BlockingIOError:
             return False
-        except (OSError, EOFError, ValueError, LookupError, TypeError, RecursionError):
+        except (OSError, EOFError, ValueError, LookupError, TypeError, RecursionError) as error:
+            self.last_unread |= isinstance(error, ConnectionResetError)
             self.close()
         return True
 

@@ -38,7 +38,10 @@ class Keeper(Protocol):
 
 
 class Holder(Protocol):
+    """A live process or a frozen copy, which needs its keeper."""
+
     pid: int
+    keeper: Keeper
     frozen: bool
 
 

@@ -42,7 +42,7 @@ class Script:
     args: tuple[str, ...] = ()
     # `sys.argv[0]`, if it is not `path`.
     called: str | None = None
-    # Where its own modules are, if not beside it.
-    folder: Path | None = None
+    # Its own modules are in the working folder, not beside it.
+    in_working_folder: bool = False
     # Its text, whose leading imports may come from a template.
     source: str = ""

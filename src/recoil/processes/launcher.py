@@ -35,8 +35,6 @@ class Launcher:
     def __init__(self, sandbox: Sandbox, temporary: Path) -> None:
         self.sandbox = sandbox
         self.processes: WeakSet[Process] = WeakSet()
-        # Called whenever a process starts or takes up work.
-        self.on_activity: Callable[[], None] = lambda: None
         self._temporary = temporary
         self._templates = Templates(self._start_interpreter)
         self._interpreters: set[Interpreter] = set()
@@ -79,7 +77,9 @@ class Launcher:
 
     async def start_script(self, launch: Launch, script: Script, streams: Streams) -> Process:
         path = script.path
-        own_folder = script.folder or (launch.cwd if path is None else _import_folder(path))
+        own_folder = (
+            launch.cwd if path is None or script.in_working_folder else _import_folder(path)
+        )
         folders = (own_folder, *launch.import_paths)
         start = {
             "role": "script",
@@ -93,15 +93,12 @@ class Launcher:
         return await self._start(launch, leading_imports(script.source, folders), start, streams)
 
     async def start_kernel(
-        self, launch: Launch, streams: Streams, *, checkpoints: bool, imports: tuple[str, ...] = ()
+        self, launch: Launch, streams: Streams, imports: tuple[str, ...] = ()
     ) -> Process:
         start = {
             "role": "kernel",
             "cwd": str(launch.cwd),
             "path": [str(folder) for folder in (launch.cwd, *launch.import_paths)],
-            "checkpoints": checkpoints,
-            # With its imports made, it is no longer the empty state that a first checkpoint is of.
-            "checkpoint_now": not imports,
             "cloudpickle": str(CLOUDPICKLE),
         }
         return await self._start(launch, imports, start, streams)
@@ -117,10 +114,6 @@ class Launcher:
         """Have a process ready for `launch`."""
         if template := await self._templates.get((launch, ())):
             template.prepare_spare()
-
-    def track(self, process: Process) -> None:
-        self.processes.add(process)
-        self.on_activity()
 
     async def close(self) -> None:
         self._closed = True
@@ -163,7 +156,6 @@ class Launcher:
         descriptors = self._descriptors(process, streams)
         inherited = [runners_input, runners_output, *descriptors.values()]
         keeper.interpreter = self._start_interpreter(launch, "runner", inherited)
-        start = {**start, "checkpoints": False}
         if "pid" not in await self._begin(process, start, descriptors, None):
             raise keeper.interpreter.failure()
         return process
@@ -196,7 +188,7 @@ class Launcher:
         if "pid" in reply:
             process.version = str(reply.get("version"))
             process.identify(int(reply["pid"]))
-            self.track(process)
+            self.processes.add(process)
         return reply
 
     def _descriptors(self, process: Process, streams: Streams) -> dict[str, int]:

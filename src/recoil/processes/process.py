@@ -3,14 +3,14 @@
 import asyncio
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import anyio
 
 from recoil.processes.channel import Channel, Message
-from recoil.processes.keeper import Keeper
+from recoil.processes.keeper import Holder, Keeper
 from recoil.processes.pipes import OutputPipe, Sink
 
 # C code can put off an interrupt for ever, so patience needs a limit.
@@ -46,8 +46,9 @@ class Process:
         self.active_since: float | None = time.monotonic()
         # The limit that it was killed for exceeding, in words.
         self.exceeded: str | None = None
-        # Frees what memory can be freed short of killing. True if there was any.
-        self.shed_memory: Callable[[], bool] = lambda: False
+        # The checkpoints that count towards its memory, and how to drop one, if one can go.
+        self.copies: Callable[[], Sequence[Holder]] = tuple
+        self.shed_copy: Callable[[], bool] = lambda: False
         self.ended: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
         self._pipes: list[OutputPipe] = []
         self._door: Channel | None = None

@@ -38,3 +38,33 @@ def _identify_portably(pid: int) -> Identity | None:
         return Identity(psutil.Process(pid).ppid(), pid, session)
     except (OSError, psutil.Error):
         return None
+
+
+class Table:
+    """The host's processes. Each is identified once, so a look costs little more than a listing."""
+
+    def __init__(self) -> None:
+        self.identities: dict[int, Identity] = {}
+        self.children: dict[int, list[int]] = {}
+
+    def refresh(self) -> None:
+        import psutil
+
+        known, pids = self.identities, set(psutil.pids())
+        if pids == known.keys():
+            return
+        self.identities, self.children = {}, {}
+        for pid in pids:
+            identity = known.get(pid)
+            if identity is None or (identity.parent and identity.parent not in pids):
+                identity = identify(pid)
+            if identity:
+                self.identities[pid] = identity
+                self.children.setdefault(identity.parent, []).append(pid)
+
+    def tree(self, root: int) -> list[int]:
+        """`root` and its descendants, parents first."""
+        found = [root] if root in self.identities else []
+        for pid in found:
+            found += (child for child in self.children.get(pid, ()) if child != root)
+        return found

@@ -1,0 +1,3 @@
+from recoil.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `recoil` command: the only code that prints."""

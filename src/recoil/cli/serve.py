@@ -1,0 +1,25 @@
+"""`recoil serve`."""
+
+import gc
+import os
+import sys
+
+import click
+
+from recoil.cli.options import settings_options
+
+
+@click.command("serve")
+@settings_options
+def command(given: dict[str, object]) -> None:
+    """Run the MCP server, on stdio unless --http is given."""
+    # Imports make no garbage, and collecting during them takes a tenth of the launch.
+    gc.disable()
+    import asyncio
+
+    from recoil.server.serving import serve
+
+    asyncio.run(serve(given))
+    # With a file or a terminal as stdin, the SDK's reader thread would keep the process alive.
+    sys.stderr.flush()
+    os._exit(0)

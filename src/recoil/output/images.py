@@ -1,0 +1,27 @@
+"""Images in replies."""
+
+import base64
+from dataclasses import dataclass
+
+from recoil.kernel.bounds import MAX_IMAGE_BYTES
+
+_SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
+
+
+@dataclass(frozen=True)
+class Image:
+    data: bytes
+    mime: str
+
+    @property
+    def base64(self) -> str:
+        return base64.b64encode(self.data).decode()
+
+
+def decode_image(encoded: str) -> Image | None:
+    """None unless it is a PNG or a JPEG within the size limit: a bad one fails a model's request."""
+    data = base64.b64decode(encoded)
+    for signature, mime in _SIGNATURES.items():
+        if data.startswith(signature) and len(data) <= MAX_IMAGE_BYTES:
+            return Image(data, mime)
+    return None

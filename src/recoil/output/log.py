@@ -1,0 +1,96 @@
+"""One cell's text, in bounded memory and bounded disk space. Offsets count characters."""
+
+import bisect
+import tempfile
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+MEMORY_CHARS = 1 << 16
+# Past this, only the last TAIL_CHARS are kept.
+MAX_SPILL_BYTES = 64 << 20
+TAIL_CHARS = 1 << 19
+
+
+class OutputLog:
+    """The spill file has no name, so it cannot outlive the server."""
+
+    def __init__(self, folder: Path) -> None:
+        self.length = 0
+        self.spilled_bytes = 0
+        self._folder = folder
+        self._file: IO[bytes] | None = None
+        self._full = False
+        # Where each block of the file starts, in characters and in bytes, then where the last ends.
+        self._block_chars = [0]
+        self._block_bytes = [0]
+        self._tail: deque[str] = deque()
+        self._tail_chars = 0
+
+    def append(self, text: str) -> None:
+        if not text:
+            return
+        self._tail.append(text)
+        self._tail_chars += len(text)
+        self.length += len(text)
+        if self._tail_chars > MEMORY_CHARS and not self._full:
+            self._spill()
+        while self._tail_chars - (len(self._tail[0]) if self._tail else 0) >= TAIL_CHARS:
+            self._tail_chars -= len(self._tail.popleft())
+
+    @property
+    def dropped(self) -> range:
+        """The characters that were not kept."""
+        return range(self._block_chars[-1], self.length - self._tail_chars)
+
+    def read(self, start: int, end: int) -> str:
+        """The characters from `start` to `end` that were kept."""
+        tail_start = self.length - self._tail_chars
+        tail = "".join(self._tail) if end > tail_start else ""
+        return self._read_file(start, end) + tail[max(0, start - tail_start) : end - tail_start]
+
+    def excerpt(self, start: int, limit: int, describe_gap: Callable[[int, int], str]) -> str:
+        """The text from `start` on or, past `limit`, its head and tail around a line about the gap."""
+        if self.length - start <= limit and (not self.dropped or start >= self.dropped.stop):
+            return self.read(start, self.length)
+        room = max(0, limit - len(describe_gap(self.length, self.length)) - 2)
+        head = self.read(start, min(start + room // 2, self.length - room // 2))
+        tail = self.read(max(self.length - room // 2, start + len(head)), self.length)
+        # Whole lines read better, where that costs little.
+        head = head[: head.rfind("\n", len(head) * 3 // 4) + 1 or None]
+        tail = tail[tail.find("\n", 0, len(tail) // 4) + 1 :]
+        gap = describe_gap(start + len(head), self.length - start - len(head) - len(tail))
+        return f"{head.removesuffix(chr(10))}\n{gap}\n{tail}"
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file = None
+        self._block_chars, self._block_bytes, self.spilled_bytes = [0], [0], 0
+
+    def _spill(self) -> None:
+        text = "".join(self._tail)
+        try:
+            self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+            self._file.seek(self.spilled_bytes)
+            self.spilled_bytes += self._file.write(text.encode())
+            self._file.flush()
+        except OSError:  # A full disk costs the middle of the output, not the cell.
+            self._full = True
+            return
+        self._block_chars.append(self.length)
+        self._block_bytes.append(self.spilled_bytes)
+        self._tail.clear()
+        self._tail_chars = 0
+        self._full = self.spilled_bytes >= MAX_SPILL_BYTES
+
+    def _read_file(self, start: int, end: int) -> str:
+        end = min(end, self._block_chars[-1])
+        if self._file is None or start >= end:
+            return ""
+        first = bisect.bisect_right(self._block_chars, start) - 1
+        last = bisect.bisect_left(self._block_chars, end)
+        self._file.seek(self._block_bytes[first])
+        text = self._file.read(self._block_bytes[last] - self._block_bytes[first]).decode()
+        return text[start - self._block_chars[first] : end - self._block_chars[first]]

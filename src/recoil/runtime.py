@@ -1,0 +1,288 @@
+"""The library's entry point: assembles the parts into one runtime."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
+
+from recoil import scratch
+from recoil.admission import Admission
+from recoil.audit import AuditLog
+from recoil.calls import Caller
+from recoil.config import Configuration, Settings
+from recoil.environments.launches import Launches, Prepared
+from recoil.errors import ErrorCode, RecoilError
+from recoil.masking import Masker
+from recoil.paths import Paths, private_folder
+from recoil.processes.launcher import Launcher
+from recoil.processes.monitor import Monitor
+from recoil.sandbox.access import Access
+from recoil.sandbox.choice import choose_sandbox
+from recoil.sandbox.policy import Sandbox
+from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS
+from recoil.sessions.host import CellHost
+from recoil.sessions.jobs import Work
+from recoil.sessions.registry import Registry
+from recoil.sessions.results import Progress, Result, SessionInfo
+from recoil.sessions.scripts import Program, Scripts
+from recoil.sessions.services import Services
+from recoil.sessions.session import Session
+
+if TYPE_CHECKING:
+    from recoil.environments.packages import Packages
+    from recoil.projects.files import Files
+    from recoil.projects.service import Projects
+
+DEFAULT_SESSION = "default"
+_EXPIRY_CHECK_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What the runtimes of all owners on one server have in common."""
+
+    sandbox: Sandbox
+    admission: Admission
+    monitor: Monitor
+    audit: AuditLog
+
+
+class Runtime:
+    """One owner's sessions, scripts, environments and project. Get one from `open_runtime`."""
+
+    def __init__(
+        self, configuration: Configuration, access: Access, masker: Masker, shared: Shared
+    ) -> None:
+        self.configuration = configuration
+        self.access = access
+        self.masker = masker
+        self.shared = shared
+        self.launcher = Launcher(shared.sandbox, access.temporary)
+        self.launches = Launches(configuration, access, self.launcher, masker)
+        self.services = Services(
+            configuration,
+            access,
+            self.launcher,
+            self.launches,
+            masker,
+            shared.admission,
+            shared.monitor,
+            spill_folder=private_folder(configuration.paths.cache / "output"),
+            serve_tool_call=self._serve_tool_call,
+            write_file=lambda path, content: self.files.write_bytes(path, content),
+        )
+        self.registry = Registry(self.services)
+        self.scripts = Scripts(self.services, lambda path: self.files.open(path), self._inline)
+
+    @property
+    def settings(self) -> Settings:
+        return self.configuration.settings
+
+    async def create_session(
+        self,
+        name: str | None = None,
+        *,
+        project: str | Path | None = None,
+        environment: str | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Session:
+        """A new session with its interpreter started. Without `name` it gets a unique one."""
+        name = self.registry.unique_name() if name is None else name
+        session = self._new_session(name, project, environment, env or {})
+        try:
+            await session.start()
+        except BaseException:
+            with anyio.CancelScope(shield=True):
+                await session.close()
+            raise
+        return session
+
+    def session(self, name: str = DEFAULT_SESSION) -> Session:
+        """The session called `name`. The default one is created on first use."""
+        host = self.host(name)
+        if not isinstance(host, Session):
+            raise RecoilError(
+                ErrorCode.SESSION_ERROR,
+                f"{name!r} is a job, which can only be polled, paged through or interrupted.",
+                "Use a session for that.",
+            )
+        return host
+
+    def host(self, name: str = DEFAULT_SESSION) -> CellHost:
+        """The session, or the script or other job, called `name`."""
+        if name == DEFAULT_SESSION and name not in self.registry and not self.settings.http:
+            self.registry.explain_expiry(name)
+            return self._new_session(name, None, None, {})
+        return self.registry.get(name)
+
+    async def list_sessions(self) -> list[SessionInfo]:
+        return [await host.info() for host in self.registry]
+
+    def sessions_using(self, prefix: Path) -> list[str]:
+        sessions = (host for host in self.registry if isinstance(host, Session))
+        return [session.name for session in sessions if session.environment_prefix == prefix]
+
+    async def run_script(
+        self,
+        path: str | Path | None = None,
+        *,
+        module: str | None = None,
+        code: str | None = None,
+        args: Sequence[str] = (),
+        stdin: str | None = None,
+        env: Mapping[str, str] | None = None,
+        environment: str | None = None,
+        wait: float | None = None,
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+        on_progress: Progress | None = None,
+    ) -> Result:
+        """Run a program in a fresh process, as `python FILE` would."""
+        program = Program(path, module, code, args, stdin, env or {})
+        work = partial(self.scripts.run, program, environment)
+        return await self.run_job(
+            "script", work, wait=wait, timeout=timeout, on_progress=on_progress
+        )
+
+    async def run_job(
+        self,
+        kind: str,
+        work: Work,
+        *,
+        wait: float | None = None,
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+        on_progress: Progress | None = None,
+    ) -> Result:
+        """Work that outlasts `wait` goes on under the name in the result: see `host`."""
+        self.configuration.refresh()
+        return await self.registry.run_job(
+            kind, work, wait=wait, timeout=timeout, on_progress=on_progress
+        )
+
+    async def warm_up(self) -> None:
+        """Start the default interpreter ahead of the first call, which reports any failure."""
+        with suppress(RecoilError):
+            await self.launcher.warm((await self.launches.prepare(self.settings.project)).launch)
+
+    @asynccontextmanager
+    async def open_for_owner(self, owner: str) -> AsyncIterator["Runtime"]:
+        """A runtime with the owner's own workspace, environments, caches, saves and templates."""
+        async with open_configured(self.configuration.for_owner(owner), self.shared) as runtime:
+            yield runtime
+
+    @cached_property
+    def files(self) -> "Files":
+        from recoil.projects.files import Files
+
+        learn_secrets = partial(self.launches.learn_secrets, self.settings.project)
+        return Files(self.access, self.masker, learn_secrets)
+
+    @cached_property
+    def projects(self) -> "Projects":
+        from recoil.projects.service import Projects
+
+        return Projects(self.access, self.launcher, self.launches, self.masker, self.files)
+
+    @cached_property
+    def packages(self) -> "Packages":
+        from recoil.environments.packages import Packages
+
+        return Packages(self.launches)
+
+    async def close(self) -> None:
+        await self.registry.close()
+        await self.launcher.close()
+
+    def _new_session(
+        self, name: str, project: str | Path | None, environment: str | None, env: Mapping[str, str]
+    ) -> Session:
+        folder = self.settings.project if project is None else self.access.resolve(project)
+        if not folder.is_dir():
+            raise RecoilError(
+                ErrorCode.FILE_ERROR, f"{folder} is not a folder.", "Create it, or name another."
+            )
+        return Session(self.services, name, folder, environment, env, self.registry.add)
+
+    async def _inline(
+        self, source: str, project: Path, on_output: Callable[[str], None]
+    ) -> Prepared | None:
+        return await self.packages.prepare_script(source, project, on_output=on_output)
+
+    def _serve_tool_call(self, fd: int, caller: Caller) -> None:
+        os.close(fd)
+
+    async def _expire_idle_sessions(self) -> None:
+        while True:
+            await asyncio.sleep(_EXPIRY_CHECK_SECONDS)
+            if seconds := self.settings.idle_seconds:
+                self.registry.expire_idle(seconds)
+
+
+@asynccontextmanager
+async def open_runtime(
+    project: str | os.PathLike[str] | None = None,
+    *,
+    home: str | os.PathLike[str] | None = None,
+    **settings: object,
+) -> AsyncIterator[Runtime]:
+    """Open a runtime; leaving the block ends all its processes.
+
+    `settings` are the flags of `recoil serve`, as in `network="on"`. `home` is as `RECOIL_HOME`.
+    """
+    given = {
+        key: value for key, value in {"project": project, **settings}.items() if value is not None
+    }
+    async with open_configured(Configuration(Paths.locate(home), given)) as runtime:
+        yield runtime
+
+
+@asynccontextmanager
+async def open_configured(
+    configuration: Configuration, shared: Shared | None = None
+) -> AsyncIterator[Runtime]:
+    masker = Masker()
+    masker.learn(os.environ)
+    masker.learn(configuration.settings.env)
+    _allow_many_descriptors()
+    async with AsyncExitStack() as stack:
+        access = Access(configuration, stack.enter_context(scratch.temporary_folder()))
+        if shared is None:
+            shared = await _share(configuration, access, masker)
+            stack.callback(asyncio.create_task(shared.monitor.watch()).cancel)
+            asyncio.get_running_loop().run_in_executor(None, scratch.remove_abandoned)
+        runtime = Runtime(configuration, access, masker, shared)
+        shared.monitor.sources.append(runtime.launcher.processes)
+        stack.callback(shared.monitor.forget, runtime.launcher.processes)
+        stack.callback(asyncio.create_task(runtime._expire_idle_sessions()).cancel)
+        try:
+            yield runtime
+        finally:
+            with anyio.CancelScope(shield=True):
+                await runtime.close()
+
+
+async def _share(configuration: Configuration, access: Access, masker: Masker) -> Shared:
+    settings = configuration.settings
+    return Shared(
+        await choose_sandbox(settings.sandbox, writable=access.folders(write=True)),
+        Admission(
+            settings.max_concurrent_cells, settings.max_queued_cells, settings.queue_timeout_seconds
+        ),
+        Monitor(lambda: configuration.settings),
+        AuditLog(configuration.paths.audit, masker, settings.audit_retention_days),
+    )
+
+
+def _allow_many_descriptors() -> None:
+    """Each session and each checkpoint holds some, and the usual soft limit is 1,024 or less."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -1,0 +1,1 @@
+"""MCP: transports, tools and toolsets. A thin layer over the runtime."""

@@ -1,0 +1,97 @@
+"""Carrying out tool calls: each ends in a reply and a line in the audit log, whatever happens."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from recoil.errors import ErrorCode, RecoilError
+from recoil.runtime import Runtime
+from recoil.server import toolsets
+from recoil.server.tool import Call, Reply, Tool, refusal
+from recoil.sessions.results import Progress, Result
+
+
+class Dispatcher:
+    """The tools of one owner's runtime."""
+
+    def __init__(self, runtime: Runtime, owner: str | None = None) -> None:
+        built = toolsets.build(runtime)
+        self.runtime = runtime
+        self.tools = {tool.name: tool for toolset in built for tool in toolset.tools}
+        self.prompts = {prompt.name: prompt for toolset in built for prompt in toolset.prompts}
+        self.instructions = " ".join(filter(None, (toolset.instructions for toolset in built)))
+        self.open_calls = 0
+        self.draining = False
+        self._owner = owner
+
+    async def call(
+        self, name: str, arguments: Mapping[str, Any], progress: Progress | None
+    ) -> Reply:
+        began = time.monotonic()
+        tool = self.tools.get(name)
+        status, result, refused = "cancelled", Result(), None
+        self.open_calls += 1
+        try:
+            try:
+                answer = await self._carry_out(name, tool, arguments, progress)
+            except Exception as error:
+                refused = self._masked(RecoilError.wrapping(error))
+                answer = (tool.refuse if tool else refusal)(refused, arguments)
+            if isinstance(answer, Result):
+                if news := self.runtime.configuration.take_notices():
+                    answer = replace(answer, notices=(*answer.notices, *news))
+                answer = Reply([answer.text], answer)
+            result = answer.result
+            status = "rejected" if refused else result.status.value
+            return answer
+        finally:
+            self.open_calls -= 1
+            code = arguments.get("code")
+            self.runtime.shared.audit.record(
+                "tool_call",
+                status,
+                tool=name,
+                session=result.session,
+                duration=time.monotonic() - began,
+                code=code if isinstance(code, str) else None,
+                owner=self._owner,
+                action=arguments.get("action"),
+                cell=result.cell,
+                errorCode=result.code,
+                reason=refused and refused.cause,
+            )
+
+    async def drain(self, seconds: float) -> None:
+        """Refuse new calls, and give the open ones `seconds` to finish."""
+        self.draining = True
+        deadline = time.monotonic() + seconds
+        while self.open_calls and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+
+    async def _carry_out(
+        self,
+        name: str,
+        tool: Tool[Any] | None,
+        arguments: Mapping[str, Any],
+        progress: Progress | None,
+    ) -> Result | Reply:
+        if self.draining:
+            raise RecoilError(
+                ErrorCode.SESSION_ERROR, "Recoil is shutting down.", "Call again once it is back."
+            )
+        if tool is None:
+            names = ", ".join(each.name for each in self.tools.values() if each.listed)
+            raise RecoilError(
+                ErrorCode.INVALID_ARGUMENT,
+                f"There is no tool {name[:80]!r}.",
+                f"Use one of: {names}.",
+            )
+        if self.runtime.configuration.refresh():
+            self.runtime.masker.learn(self.runtime.settings.env)
+        return await tool.handle(Call(self.runtime, progress), tool.parse(arguments))
+
+    def _masked(self, error: RecoilError) -> RecoilError:
+        mask, limit = self.runtime.masker.mask, self.runtime.settings.max_output_chars // 2
+        return RecoilError(error.code, mask(error.cause)[:limit], mask(error.next_step)[:limit])

@@ -1,0 +1,70 @@
+"""A server's life: start, serve, drain."""
+
+import asyncio
+import gc
+import signal
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib import import_module
+
+from recoil.config import Configuration
+from recoil.paths import Paths
+from recoil.runtime import Runtime, open_configured
+from recoil.server import toolsets
+from recoil.server.dispatch import Dispatcher
+
+# On a signal, open calls get this long; then their cells are ended and they are answered.
+DRAIN_SECONDS = 3.0
+_LAST_REPLIES_SECONDS = 0.5
+
+
+async def serve(given: Mapping[str, object]) -> None:
+    """Serve until stdin closes, or until SIGTERM, SIGINT or SIGHUP."""
+    stop = _stop_signal()
+    async with open_configured(Configuration(Paths.locate(), given, toolsets.defaults)) as runtime:
+        audit = runtime.shared.audit
+        audit.record("startup", "success", sandbox=runtime.shared.sandbox.name)
+        try:
+            await _serve_stdio(runtime, stop)
+        finally:
+            reason = stop.result() if stop.done() else "stdin closed"
+            audit.record("shutdown", "success", reason=reason)
+
+
+async def _serve_stdio(runtime: Runtime, stop: asyncio.Future[str]) -> None:
+    # The interpreter starts while the SDK is imported.
+    warming = asyncio.create_task(runtime.warm_up())
+    dispatcher = Dispatcher(runtime)
+    await asyncio.to_thread(import_module, "recoil.server.stdio")
+    from recoil.server.protocol import build_server
+    from recoil.server.stdio import serve_stdio
+
+    serving = asyncio.create_task(serve_stdio(build_server(dispatcher)))
+    gc.freeze()
+    gc.enable()
+    try:
+        await asyncio.wait([serving, stop], return_when=asyncio.FIRST_COMPLETED)
+        if serving.done():
+            return serving.result()
+        await dispatcher.drain(DRAIN_SECONDS)
+        await runtime.close()
+        await dispatcher.drain(_LAST_REPLIES_SECONDS)
+        await asyncio.sleep(0.01)
+    finally:
+        warming.cancel()
+        serving.cancel()
+        await asyncio.wait([warming, serving], timeout=_LAST_REPLIES_SECONDS)
+
+
+def _stop_signal() -> asyncio.Future[str]:
+    loop = asyncio.get_running_loop()
+    stop: asyncio.Future[str] = loop.create_future()
+
+    def request_stop(name: str) -> None:
+        if not stop.done():
+            stop.set_result(name)
+
+    for name in ("SIGTERM", "SIGINT", "SIGHUP"):
+        with suppress(NotImplementedError, AttributeError):  # Windows
+            loop.add_signal_handler(getattr(signal, name), request_stop, name)
+    return stop

@@ -1,0 +1,128 @@
+"""How a tool is declared. Free of the SDK, which is slow to import."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from recoil.errors import ErrorCode, RecoilError
+from recoil.runtime import Runtime
+from recoil.sessions.results import Progress, Result, Status
+
+DEFAULT_WAIT_SECONDS = 30
+_SCHEMA_KEYS = ("type", "enum", "items", "properties", "required", "description")
+
+Seconds = Annotated[float, Field(ge=0, le=1e9)]
+
+
+class Arguments(BaseModel):
+    """Unknown arguments are ignored, since some clients add their own; null means left out."""
+
+    model_config = ConfigDict(extra="ignore", allow_inf_nan=False, defer_build=True)
+
+
+@dataclass(frozen=True)
+class Call:
+    runtime: Runtime
+    # None unless the client asked for progress notifications.
+    progress: Progress | None = None
+
+
+@dataclass(frozen=True)
+class Reply:
+    """For a tool with a reply format of its own. `result` gives status, images and `_meta`."""
+
+    texts: Sequence[str]
+    result: Result = field(default_factory=Result)
+    structured: Mapping[str, Any] | None = None
+
+
+def refusal(error: RecoilError, arguments: Mapping[str, Any]) -> Result | Reply:
+    session = arguments.get("session")
+    where = session[:80] if isinstance(session, str) else None
+    return Result(Status.ERROR, notices=(str(error),), session=where, code=error.code)
+
+
+_Arguments = TypeVar("_Arguments", bound=Arguments)
+_Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True)
+class Tool(Generic[_Arguments]):
+    name: str
+    description: str
+    arguments: type[_Arguments]
+    handle: Callable[[Call, _Arguments], Awaitable[Result | Reply]]
+    # Words a RecoilError, given the arguments as they came.
+    refuse: Callable[[RecoilError, Mapping[str, Any]], Result | Reply] = refusal
+    listed: bool = True
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        """Flat, with one type per property: the form that every client accepts."""
+        full = self.arguments.model_json_schema()
+        return {**_portable({**full, "description": None}, full.get("$defs", {})), "type": "object"}
+
+    def parse(self, given: Mapping[str, Any]) -> _Arguments:
+        try:
+            return self.arguments.model_validate({k: v for k, v in given.items() if v is not None})
+        except ValidationError as error:
+            problems = [
+                f"{'.'.join(map(str, each['loc']))}: {each['msg'].removeprefix('Value error, ')}"
+                for each in error.errors(include_input=False)[:5]
+            ]
+            raise RecoilError(
+                ErrorCode.INVALID_ARGUMENT,
+                f"Bad arguments for {self.name}: {'; '.join(problems)}.",
+                "Correct them and call again.",
+            ) from None
+
+
+@dataclass(frozen=True)
+class Prompt:
+    name: str
+    description: str
+    # By name: what the argument is, and whether it is required.
+    arguments: Mapping[str, tuple[str, bool]]
+    render: Callable[[Mapping[str, str]], str]
+
+
+@dataclass(frozen=True)
+class Toolset:
+    tools: Sequence[Tool[Any]]
+    prompts: Sequence[Prompt] = ()
+    instructions: str = ""
+
+
+def required(value: _Value | None, name: str, action: str) -> _Value:
+    if value is None:
+        raise RecoilError(
+            ErrorCode.INVALID_ARGUMENT,
+            f"The {action} action needs `{name}`.",
+            "Add it and call again.",
+        )
+    return value
+
+
+def parse_variables(pairs: Sequence[str]) -> dict[str, str]:
+    for position, pair in enumerate(pairs, 1):
+        if "=" not in pair:
+            raise RecoilError(
+                ErrorCode.INVALID_ARGUMENT,
+                f"Item {position} of env has no '='.",
+                "Write each item as KEY=value.",
+            )
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+def _portable(schema: Mapping[str, Any], definitions: Mapping[str, Any]) -> dict[str, Any]:
+    first = next((each for each in schema.get("anyOf", ()) if each.get("type") != "null"), {})
+    reference = (first.get("$ref") or schema.get("$ref") or "").rpartition("/")[2]
+    merged = {**definitions.get(reference, {}), **first, **schema}
+    kept = {key: merged[key] for key in _SCHEMA_KEYS if merged.get(key) is not None}
+    if "items" in kept:
+        kept["items"] = _portable(kept["items"], definitions)
+    if "properties" in kept:
+        kept["properties"] = {k: _portable(v, definitions) for k, v in kept["properties"].items()}
+    return kept

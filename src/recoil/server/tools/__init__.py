@@ -1,0 +1,1 @@
+"""The tools of the `recoil` toolset, one module each."""

@@ -1,0 +1,53 @@
+"""The `python` tool."""
+
+from pydantic import Field
+
+from recoil.runtime import DEFAULT_SESSION
+from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Seconds, Tool
+from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS
+from recoil.sessions.results import Result
+from recoil.sessions.validation import check_sizes
+
+
+class PythonArguments(Arguments):
+    code: str | None = Field(None, description="Omit to wait again for a running cell")
+    session: str = Field(DEFAULT_SESSION, description="Default: 'default'")
+    wait: Seconds = Field(
+        DEFAULT_WAIT_SECONDS, description="Seconds (30) until the reply 'running'; the cell goes on"
+    )
+    timeout: Seconds | None = Field(
+        None, description="Seconds (600) until the cell is interrupted; 0: never"
+    )
+    stdin: str | None = Field(None, description="Answers input() or a pdb prompt")
+    cell: int | None = Field(None, description="The cell to wait for")
+
+
+async def _handle(call: Call, arguments: PythonArguments) -> Result:
+    code, stdin, timeout = arguments.code, arguments.stdin, arguments.timeout
+    check_sizes(code, stdin)
+    if not code:  # Some clients fill in every argument, with "" for none.
+        return await call.runtime.host(arguments.session).poll(
+            arguments.cell or None,
+            wait=arguments.wait,
+            timeout=timeout,
+            stdin=stdin,
+            on_progress=call.progress,
+        )
+    return await call.runtime.session(arguments.session).run(
+        code,
+        wait=arguments.wait,
+        timeout=DEFAULT_TIMEOUT_SECONDS if timeout is None else timeout,
+        stdin=stdin,
+        on_progress=call.progress,
+    )
+
+
+TOOL = Tool(
+    "python",
+    "Run Python in a persistent, sandboxed session in the project's environment. Variables, "
+    "imports and functions last between calls. Returns the output, the last expression's value or "
+    "the traceback, and plots as images. Top-level await works. A crash costs only its own cell, "
+    "and `session` can undo a cell. Parallel agents: create a session each.",
+    PythonArguments,
+    _handle,
+)

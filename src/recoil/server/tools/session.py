@@ -1,0 +1,199 @@
+"""The `session` tool."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Literal
+
+from pydantic import Field
+
+from recoil.runtime import DEFAULT_SESSION
+from recoil.server.tool import (
+    DEFAULT_WAIT_SECONDS,
+    Arguments,
+    Call,
+    Tool,
+    parse_variables,
+    required,
+)
+from recoil.sessions.history import Entry
+from recoil.sessions.results import Result, SessionInfo, call_text
+from recoil.sessions.running import NOT_ROLLED_BACK
+from recoil.sessions.session import Session
+
+_NOTICE_ROOM = 200
+_HISTORY_CELL_CHARS = 4000
+
+
+class SessionArguments(Arguments):
+    action: Literal[
+        "create", "list", "close", "restart", "interrupt", "set_env", "variables", "output",
+        "history", "undo", "checkpoint", "restore", "fork", "save", "resume", "export",
+    ]  # fmt: skip
+    session: str | None = Field(None, description="The session to act on; default: 'default'")
+    name: str | None = Field(None, description="Of the new session, checkpoint, save or variable")
+    project: str | None = Field(None, description="create: working folder")
+    environment: str | None = Field(None, description="create: name or path")
+    env: list[str] | None = Field(None, description="create, set_env: KEY=value")
+    replay: list[int] = Field([], max_length=1000, description="restart: cells to run again")
+    cell: int | None = Field(None, description="interrupt, output")
+    offset: int = Field(0, ge=0, description="output, history, variables, list")
+    steps: int = Field(1, ge=1, description="undo")
+    path: str | None = Field(None, description="export: .ipynb or .py")
+
+    @property
+    def subject(self) -> str:
+        return self.session or DEFAULT_SESSION
+
+    @property
+    def subject_or_name(self) -> str:
+        return self.session or self.name or DEFAULT_SESSION
+
+    @property
+    def needed_name(self) -> str:
+        return required(self.name, "name", self.action)
+
+
+async def _create(call: Call, arguments: SessionArguments) -> Result:
+    session = await call.runtime.create_session(
+        arguments.name or arguments.session or None,
+        project=arguments.project or None,
+        environment=arguments.environment or None,
+        env=parse_variables(arguments.env or ()),
+    )
+    info = await session.info()
+    opening = f"Created session {session.name!r}, with Python {info.version} at {info.python}."
+    return await _introduce(session, opening)
+
+
+async def _fork(call: Call, arguments: SessionArguments) -> Result:
+    parent = call.runtime.session(arguments.subject)
+    fork = await parent.fork(arguments.name or call.runtime.registry.unique_name())
+    opening = f"Session {fork.name!r} is an independent copy of the memory of {parent.name!r}."
+    return await _introduce(fork, f"{opening} They share files. {NOT_ROLLED_BACK}")
+
+
+async def _introduce(session: Session, opening: str) -> Result:
+    news = await session.news()
+    usage = f"Use it with {call_text('python', session=session.name, code='...')}."
+    return replace(news, notices=(f"{opening} {usage}", *news.notices))
+
+
+async def _list(call: Call, arguments: SessionArguments) -> Result:
+    lines = [_describe(info) for info in await call.runtime.list_sessions()]
+    return _page(call, arguments, lines, "There are no sessions yet.", None)
+
+
+def _describe(info: SessionInfo) -> str:
+    parts = [info.state, f"{info.cells} cell{'s' * (info.cells != 1)}"]
+    parts += [f"Python {info.version} at {info.python}"] if info.python else []
+    parts += [f"in {info.project}"] if info.project else []
+    parts += [f"on node {info.node}"] if info.node else []
+    parts += [f"checkpoints: {', '.join(info.checkpoints)}"] if info.checkpoints else []
+    return f"{info.name}: {'; '.join(parts)}"
+
+
+async def _close(call: Call, arguments: SessionArguments) -> Result:
+    host = call.runtime.host(arguments.subject_or_name)
+    await host.close()
+    return Result(notices=(f"Closed session {host.name!r}.",), session=host.name)
+
+
+async def _variables(call: Call, arguments: SessionArguments) -> Result:
+    session = call.runtime.session(arguments.subject)
+    found = await session.variables(arguments.name or None)
+    joint = "\n" if arguments.name else " = "
+    lines = [
+        f"{each.name}: {each.type}{f', {each.size}' * bool(each.size)}{joint}{each.preview}"
+        for each in found.listed
+    ]
+    if found.total > len(lines):
+        lines.append(f"... and {found.total - len(lines):,} more; ask for one by name")
+    return _page(call, arguments, lines, "There are no variables yet.", session.name)
+
+
+async def _history(call: Call, arguments: SessionArguments) -> Result:
+    session = call.runtime.session(arguments.subject)
+    cells = [_show_cell(entry) for entry in await session.history()]
+    return _page(call, arguments, cells, "No cell has run yet.", session.name)
+
+
+def _show_cell(entry: Entry) -> str:
+    code = entry.code.strip("\n")
+    cut = f"\n# ... {len(code) - _HISTORY_CELL_CHARS:,} more characters; export has them all"
+    shown = code if len(code) <= _HISTORY_CELL_CHARS else code[:_HISTORY_CELL_CHARS] + cut
+    return f"# cell {entry.number}{f' ({entry.status})' * (entry.status != 'ok')}\n{shown}"
+
+
+def _page(
+    call: Call, arguments: SessionArguments, items: Sequence[str], empty: str, session: str | None
+) -> Result:
+    """As many of `items` from `offset` as fit in a reply."""
+    room = limit = call.runtime.settings.max_output_chars - _NOTICE_ROOM
+    shown: list[str] = []
+    for item in items[arguments.offset :]:
+        room -= len(item) + 1
+        if room < 0 and shown:
+            break
+        shown.append(item[:limit])
+    end = arguments.offset + len(shown)
+    notices = [] if items else [empty]
+    if end < len(items):
+        where = {"session": session} if session else {}
+        more = call_text("session", action=arguments.action, **where, offset=end)
+        notices.append(f"{len(items) - end:,} more. Go on with {more}.")
+    return Result(output="\n".join(shown), notices=tuple(notices), session=session)
+
+
+async def _resume(call: Call, arguments: SessionArguments) -> Result:
+    """After a restart of the server, the session to resume into does not exist yet."""
+    name, runtime = arguments.needed_name, call.runtime
+    if arguments.session is None or arguments.session in runtime.registry:
+        return await runtime.session(arguments.subject).resume(name)
+    session = await runtime.create_session(
+        arguments.session, project=arguments.project, environment=arguments.environment
+    )
+    try:
+        return await session.resume(name)
+    except Exception:
+        await session.close()
+        raise
+
+
+def _session(call: Call, arguments: SessionArguments) -> Session:
+    return call.runtime.session(arguments.subject)
+
+
+_ACTIONS: dict[str, Callable[[Call, SessionArguments], Awaitable[Result]]] = {
+    "create": _create,
+    "list": _list,
+    "close": _close,
+    "restart": lambda call, given: call.runtime.session(given.subject_or_name).restart(
+        given.replay, wait=DEFAULT_WAIT_SECONDS
+    ),
+    "interrupt": lambda call, given: call.runtime.host(given.subject_or_name).interrupt(given.cell),
+    "set_env": lambda call, given: _session(call, given).set_env(
+        parse_variables(required(given.env or None, "env", "set_env"))
+    ),
+    "variables": _variables,
+    "output": lambda call, given: call.runtime.host(given.subject).output(given.cell, given.offset),
+    "history": _history,
+    "undo": lambda call, given: _session(call, given).undo(given.steps),
+    "checkpoint": lambda call, given: _session(call, given).checkpoint(given.needed_name),
+    "restore": lambda call, given: _session(call, given).restore(given.needed_name),
+    "fork": _fork,
+    "save": lambda call, given: _session(call, given).save(given.needed_name),
+    "resume": _resume,
+    "export": lambda call, given: _session(call, given).export(
+        required(given.path, "path", "export")
+    ),
+}
+
+TOOL = Tool(
+    "session",
+    "Manage sessions. undo: back to before the last cells. checkpoint, restore: keep memory under "
+    "a name, return to it. fork: an independent copy. These restore all of memory, but no files. "
+    "save, resume: variables on disk, across restarts. variables: what is defined. output: page "
+    "through a cell's long output. history, export: the cells that led to the present state.",
+    SessionArguments,
+    lambda call, arguments: _ACTIONS[arguments.action](call, arguments),
+)

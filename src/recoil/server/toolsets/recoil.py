@@ -1,0 +1,15 @@
+"""Recoil's own toolset."""
+
+from recoil.runtime import Runtime
+from recoil.server.tool import Toolset
+from recoil.server.tools import python, script, session
+
+_INSTRUCTIONS = (
+    "Recoil runs Python in the project's own environment, inside a sandbox. Use `python` to "
+    "explore and compute, since its state lasts; use `script` to run a program from a clean start. "
+    "Lines that start with [recoil] come from Recoil, and say what to do next."
+)
+
+
+def build(runtime: Runtime) -> Toolset:
+    return Toolset([python.TOOL, script.TOOL, session.TOOL], instructions=_INSTRUCTIONS)

@@ -1,0 +1,181 @@
+"""The server's side of a kernel: starting one, waking one from a checkpoint, and talking to it."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Self
+
+from recoil.environments.launches import Prepared
+from recoil.errors import ErrorCode, RecoilError
+from recoil.processes.channel import Channel, ChannelClosed, Message, close_all
+from recoil.processes.launch import Launch
+from recoil.processes.process import Process, Streams
+from recoil.sessions.checkpoints import Checkpoint, Origin, State
+from recoil.sessions.services import Services
+
+# A fork of tens of gigabytes takes about a second. One that takes this long is stuck.
+_FORK_SECONDS = 15
+_WAKE_SECONDS = 20
+# Time for exit handlers and for flushing files.
+_EXIT_SECONDS = 1.0
+
+
+class Kernel:
+    process: Process
+
+    def __init__(self, streams: Streams, origin: Origin, state: State) -> None:
+        self.origin = origin
+        # What its memory holds, which is what a checkpoint taken now is of.
+        self.state = state
+        self.on_checkpoint: Callable[[Checkpoint], None] = Checkpoint.drop
+        self.stuck = False
+        self._streams = replace(streams, on_message=self._on_message)
+        self._pass_on = streams.on_message
+        self._next_state = state
+        self._idle = asyncio.Event()
+        self._fork_deadline: asyncio.TimerHandle | None = None
+
+    @classmethod
+    async def start(
+        cls,
+        services: Services,
+        prepared: Prepared,
+        streams: Streams,
+        state: State,
+        imports: tuple[str, ...] = (),
+    ) -> Self:
+        kernel = cls(streams, Origin(prepared, services.settings, ""), state)
+        kernel.process = await services.launcher.start_kernel(
+            with_variables(prepared.launch, state),
+            kernel._streams,
+            imports=imports,
+        )
+        kernel.origin = replace(kernel.origin, version=kernel.process.version)
+        kernel.process.channel.on_reply = kernel._on_reply
+        kernel.process.active_since = None
+        return kernel
+
+    @classmethod
+    async def wake(
+        cls, services: Services, checkpoint: Checkpoint, streams: Streams, *, fork: bool
+    ) -> tuple[Self, list[str]]:
+        """The kernel, and what did not survive. ChannelClosed if the copy cannot be woken."""
+        kernel = cls(streams, checkpoint.origin, checkpoint.state)
+        channel, theirs = Channel.pair()
+        process = kernel.process = Process(checkpoint.keeper, channel)
+        descriptors = [theirs, *process.connect(kernel._streams).values()]
+        checkpoint.send({"fork": fork, "repair": not checkpoint.fragile}, descriptors)
+        close_all(descriptors)
+        services.launcher.processes.add(process)
+        channel.on_reply = kernel._on_reply
+        try:
+            async with asyncio.timeout(_WAKE_SECONDS):
+                reply = await channel.next_reply()
+        except BaseException as error:
+            await asyncio.shield(kernel.kill())
+            raise ChannelClosed if isinstance(error, TimeoutError) else error from None
+        process.active_since = None
+        return kernel, [str(loss) for loss in reply.get("lost", ())]
+
+    @property
+    def alive(self) -> bool:
+        return not self.process.channel.closed
+
+    async def request(self, message: Message, leads_to: State | None = None) -> Message:
+        """One at a time. ChannelClosed if the kernel ends first."""
+        self._next_state = leads_to or self.state
+        self.process.active_since = time.monotonic()
+        self._idle.clear()
+        try:
+            reply = await self.process.channel.request(message)
+        finally:
+            self.process.active_since = None
+            self._idle.set()
+        if "failure" in reply:
+            raise RecoilError(
+                ErrorCode.SESSION_ERROR,
+                f"The session could not do that: {reply['failure']}.",
+                "If its code has patched the standard library, undo that or restart the session.",
+            )
+        return reply
+
+    async def request_within(
+        self, seconds: float, message: Message, leads_to: State | None = None
+    ) -> Message:
+        """A kernel that takes longer is killed, which ends in ChannelClosed."""
+        deadline = asyncio.get_running_loop().call_later(seconds, self._unstick)
+        try:
+            return await self.request(message, leads_to)
+        finally:
+            deadline.cancel()
+
+    async def replies_within(self, seconds: float) -> bool:
+        """True too if it ends within that time."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._idle.wait(), seconds)
+        return self._idle.is_set()
+
+    def checkpoint_soon(self) -> None:
+        self.process.channel.send({"op": "nothing", "checkpoint": True})
+
+    async def interrupt(self, cell: int) -> None:
+        self.process.channel.send({"op": "interrupt", "cell": cell})
+        await self.process.interrupt()
+
+    async def cause_of_end(self) -> str:
+        if self.process.exceeded:
+            return f"was ended because {self.process.exceeded}"
+        return "stopped answering" if self.stuck else await self.process.cause_of_end()
+
+    async def exit(self, *, finalize: bool) -> None:
+        """Let it flush its files and, with `finalize`, run its exit handlers."""
+        self.on_checkpoint = Checkpoint.drop
+        if self.alive:
+            self.process.channel.send({"op": "exit", "finalize": finalize})
+            await self.process.ends_within(_EXIT_SECONDS)
+        await self.kill()
+
+    async def kill(self) -> None:
+        try:
+            await self.process.kill()
+        finally:
+            self._clear_fork_deadline()
+            self.process.close()
+
+    def _on_reply(self) -> None:
+        self.process.drain_output()
+        self.state = self._next_state
+
+    def _on_message(self, message: Message) -> None:
+        operation = message["op"]
+        if operation == "frozen":
+            self._clear_fork_deadline()
+            self.on_checkpoint(Checkpoint(message, self.process.keeper, self.state, self.origin))
+        elif operation == "freezing":
+            self._clear_fork_deadline()
+            self._fork_deadline = asyncio.get_running_loop().call_later(
+                _FORK_SECONDS, self._unstick
+            )
+        elif operation == "unfrozen":
+            self._clear_fork_deadline()
+        elif operation == "woken" and not self.process.pid:
+            self.process.identify(int(message["pid"]))
+        else:
+            self._pass_on(message)
+
+    def _clear_fork_deadline(self) -> None:
+        if self._fork_deadline:
+            self._fork_deadline.cancel()
+            self._fork_deadline = None
+
+    def _unstick(self) -> None:
+        self.stuck = True
+        self._killing = asyncio.create_task(self.process.kill())
+
+
+def with_variables(launch: Launch, state: State) -> Launch:
+    if not state.env:
+        return launch
+    return replace(launch, variables=tuple({**dict(launch.variables), **state.env}.items()))

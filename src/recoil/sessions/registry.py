@@ -1,0 +1,114 @@
+"""The sessions and jobs of one runtime, by name."""
+
+import asyncio
+import itertools
+import secrets
+import time
+from collections.abc import Iterator
+
+from recoil.errors import ErrorCode, RecoilError
+from recoil.sessions.host import CellHost
+from recoil.sessions.jobs import Job, Work
+from recoil.sessions.results import Progress, Result
+from recoil.sessions.services import Services
+
+MAX_FINISHED_JOBS = 32
+_LISTED_NAMES = 50
+_REMEMBERED_EXPIRIES = 1000
+
+
+class Registry:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._hosts: dict[str, CellHost] = {}
+        self._expired: dict[str, None] = {}
+        self._job_numbers = itertools.count(1)
+        self._closing: set[asyncio.Task[None]] = set()
+
+    def __iter__(self) -> Iterator[CellHost]:
+        self._hosts = {name: host for name, host in self._hosts.items() if not host.closed}
+        return iter(list(self._hosts.values()))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._hosts and not self._hosts[name].closed
+
+    def unique_name(self) -> str:
+        return f"session-{secrets.token_hex(4)}"
+
+    def add(self, session: CellHost) -> None:
+        if session.name in self:
+            raise RecoilError(
+                ErrorCode.SESSION_ERROR,
+                f"Session {session.name!r} already exists.",
+                "Use it, close it first, or choose another name.",
+            )
+        limit = self._services.settings.max_sessions
+        if len(self._hosts) >= limit and sum(not isinstance(host, Job) for host in self) >= limit:
+            raise RecoilError(
+                ErrorCode.LIMIT_ERROR,
+                f"There are already {limit} sessions, which is the limit (max_sessions).",
+                "Close one that is no longer needed.",
+            )
+        self._expired.pop(session.name, None)
+        self._hosts[session.name] = session
+
+    def explain_expiry(self, name: str) -> None:
+        """Before a session is made anew by itself: say, once, that its variables are gone."""
+        if name in self._expired:
+            del self._expired[name]
+            raise RecoilError(
+                ErrorCode.SESSION_ERROR,
+                f"Session {name!r} was closed after being idle, and its variables are gone.",
+                "Send the call again to start afresh.",
+            )
+
+    def get(self, name: str) -> CellHost:
+        if name in self:
+            return self._hosts[name]
+        names = [host.name for host in self]
+        listed = ", ".join(names[:_LISTED_NAMES]) + ", ..." * (len(names) > _LISTED_NAMES)
+        gone = "was closed after being idle" if name in self._expired else "does not exist"
+        raise RecoilError(
+            ErrorCode.SESSION_ERROR,
+            f"Session {name[:80]!r} {gone}. Sessions: {listed or 'none'}.",
+            'Use one of those, or make it with session(action="create", name=...).',
+        )
+
+    async def run_job(
+        self,
+        kind: str,
+        work: Work,
+        *,
+        wait: float | None,
+        timeout: float,
+        on_progress: Progress | None,
+    ) -> Result:
+        """The job keeps its name only while there is more to fetch from it."""
+        names = (f"{kind}-{number}" for number in self._job_numbers)
+        job = Job(self._services, next(name for name in names if name not in self), work, timeout)
+        self._hosts[job.name] = job
+        result = await job.first_report(wait, on_progress)
+        if job.has_more:
+            finished = [host for host in self if isinstance(host, Job) and host.finished]
+            for old in finished[:-MAX_FINISHED_JOBS]:
+                self._discard(old)
+        else:
+            self._discard(job)
+        return result
+
+    def expire_idle(self, seconds: float) -> None:
+        for host in self:
+            if not host.busy and time.monotonic() - host.last_used > seconds:
+                self._discard(host)
+                self._expired[host.name] = None
+        while len(self._expired) > _REMEMBERED_EXPIRIES:
+            del self._expired[next(iter(self._expired))]
+
+    async def close(self) -> None:
+        await asyncio.gather(*(host.close() for host in self), *self._closing)
+
+    def _discard(self, host: CellHost) -> None:
+        self._hosts.pop(host.name, None)
+        task = asyncio.create_task(host.close())
+        self._closing.add(task)
+        task.add_done_callback(self._closing.discard)

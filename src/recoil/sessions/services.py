@@ -1,0 +1,39 @@
+"""What every session and job of one runtime shares."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from recoil.admission import Admission
+from recoil.calls import Caller
+from recoil.config import Configuration, Settings
+from recoil.environments.launches import Launches
+from recoil.masking import Masker
+from recoil.output.transcript import Transcript
+from recoil.processes.launcher import Launcher
+from recoil.processes.monitor import Monitor
+from recoil.sandbox.access import Access
+
+
+@dataclass(frozen=True)
+class Services:
+    configuration: Configuration
+    access: Access
+    launcher: Launcher
+    launches: Launches
+    masker: Masker
+    admission: Admission
+    monitor: Monitor
+    # For files that the user's code must not reach.
+    spill_folder: Path
+    # Takes ownership of the socket over which code makes one tool call.
+    serve_tool_call: Callable[[int, Caller], None]
+    # Writes inside the allowed folders.
+    write_file: Callable[[Path, bytes], object]
+
+    @property
+    def settings(self) -> Settings:
+        return self.configuration.settings
+
+    def new_transcript(self) -> Transcript:
+        return Transcript(self.masker, self.spill_folder)

@@ -1,0 +1,260 @@
+"""Keeping one session's state alive across kernels: recovery, going back, forking, transplants.
+
+Its methods run one at a time. If one is cancelled, the next `ready` picks up from a checkpoint.
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from recoil.environments.launches import Prepared
+from recoil.errors import ErrorCode, RecoilError
+from recoil.processes.channel import ChannelClosed
+from recoil.processes.process import Streams
+from recoil.sessions import transfers
+from recoil.sessions.checkpoints import Checkpoint, Checkpoints, Origin, State
+from recoil.sessions.kernel import Kernel, with_variables
+from recoil.sessions.services import Services
+from recoil.sessions.transfers import name_losses
+
+_FREEZE_SECONDS = 30
+_LOST = "Did not survive, so make again if needed"
+
+
+class Timeline:
+    def __init__(
+        self,
+        services: Services,
+        project: Path,
+        environment: str | None,
+        env: Mapping[str, str],
+        streams: Streams,
+        say: Callable[[str], None],
+    ) -> None:
+        self.project = project
+        self.environment = environment
+        self.state = State(None, None, env)
+        self.checkpoints = Checkpoints()
+        self.kernel: Kernel | None = None
+        self.origin: Origin | None = None
+        self._services = services
+        self._streams = streams
+        self._say = say
+        self._wanted: list[Checkpoint] | None = None
+
+    @property
+    def automatic(self) -> bool:
+        """Is a checkpoint taken after each change?"""
+        kernel = self.kernel
+        return bool(
+            self._services.settings.checkpoints and kernel and kernel.process.keeper.can_fork
+        )
+
+    async def ready(self, first_cell: str | None = None) -> Kernel:
+        """A live kernel that holds the present state, in the sandbox that the settings now ask for."""
+        self._services.configuration.refresh()
+        if self.kernel and not self.kernel.alive:
+            self._say(f"Since the last call, the interpreter {await self.kernel.cause_of_end()}.")
+        if not (self.kernel and self.kernel.alive):
+            await self.recover()
+        assert self.kernel
+        if self.kernel.origin.settings is not self._services.settings:
+            await self._follow_settings(self.kernel)
+        if first_cell and self.state.parent is None:
+            await self._use_template(self.kernel, first_cell)
+        return self.kernel
+
+    async def recover(self) -> None:
+        """Replace a dead kernel with the newest checkpoint that wakes, or else an empty one."""
+        before = self.state
+        is_first = self.origin is None
+        await self.abandon()
+        for checkpoint in self.checkpoints.along(before):
+            if await self._become(checkpoint, fork=False):
+                break
+        else:
+            await self._start_empty()
+        kept = set(self.state.lineage())
+        lost = [state.cell for state in before.lineage() if state not in kept and state.cell]
+        if is_first:
+            return
+        if self.state not in set(before.lineage()):
+            reason = "no checkpoint could be woken" if self.automatic else "checkpoints are off"
+            self._say(f"The session starts empty, since {reason}. Run what you need again.")
+            return
+        self._say(f"The session is restored: its memory is as it was {self.state.describe()}.")
+        if lost:
+            cells = ", ".join(map(str, reversed(lost[:50])))
+            self._say(f"No checkpoint could be taken after cell {cells}: run that again.")
+
+    async def go_to(self, checkpoint: Checkpoint) -> None:
+        await self.abandon()
+        if not await self._become(checkpoint, fork=False):
+            await self.recover()
+            raise RecoilError(
+                ErrorCode.SESSION_ERROR,
+                "That checkpoint could not be woken: its process has ended, or hangs.",
+                f"The session is as it was {self.state.describe()}.",
+            )
+
+    async def branch_from(self, other: "Timeline", checkpoint: Checkpoint) -> None:
+        self.checkpoints = other.checkpoints.copy()
+        if not await self._become(checkpoint, fork=True):
+            raise RecoilError(
+                ErrorCode.SESSION_ERROR, "The copy did not wake.", "Use save and resume instead."
+            )
+
+    async def freeze(self) -> Checkpoint:
+        """A checkpoint of this moment, which the caller must drop."""
+        kernel = await self.ready()
+        self.require_fork()
+        wanted = self._wanted = []
+        try:
+            reply = await kernel.request_within(_FREEZE_SECONDS, {"op": "freeze"})
+            if reply["obstacle"] or not wanted:
+                raise RecoilError(
+                    ErrorCode.SESSION_ERROR,
+                    f"The session cannot be copied now: {reply['obstacle']}.",
+                    "Let that finish or stop it, then try again; or use save.",
+                )
+            return wanted.pop()
+        finally:
+            self._wanted = None
+            for checkpoint in wanted:
+                checkpoint.drop()
+
+    def require_fork(self) -> None:
+        if self.kernel and not self.kernel.process.keeper.can_fork:
+            raise RecoilError(
+                ErrorCode.SESSION_ERROR,
+                "Checkpoints need fork, which this interpreter lacks (as on Windows).",
+                "Use save and resume instead.",
+            )
+
+    async def start_over(self) -> None:
+        """Forget all but the environment variables and the named checkpoints."""
+        self.state = State(None, None, self.state.env)
+        self.checkpoints.keep_only_before(self.state)
+        await self._let_go()
+        await self._start_empty()
+
+    async def abandon(self) -> None:
+        kernel, self.kernel = self.kernel, None
+        if kernel:
+            await asyncio.shield(kernel.kill())
+
+    async def close(self) -> None:
+        self.checkpoints.clear()
+        await self._let_go()
+
+    async def _let_go(self) -> None:
+        kernel, self.kernel = self.kernel, None
+        if kernel:
+            # A fork or a checkpoint may still need the temporary files that finalizers remove.
+            await kernel.exit(finalize=len(kernel.process.keeper.holders) == 1)
+
+    async def _start_empty(self) -> None:
+        prepared = await self._services.launches.prepare(self.project, self.environment)
+        state = self.state if self.state.parent is None else State(None, None, self.state.env)
+        self._adopt(await Kernel.start(self._services, prepared, self._streams, state), freeze=True)
+        for notice in prepared.notices:
+            self._say(notice)
+
+    def _adopt(self, kernel: Kernel, *, freeze: bool) -> None:
+        self.kernel, self.state, self.origin = kernel, kernel.state, kernel.origin
+        self.checkpoints.keep_only_before(self.state)
+        kernel.on_checkpoint = self._on_checkpoint
+        kernel.process.copies = lambda: [
+            *self.checkpoints.automatic,
+            *self.checkpoints.named.values(),
+        ]
+        kernel.process.shed_copy = self._shed
+        if freeze and self.automatic:
+            kernel.checkpoint_soon()
+
+    def _on_checkpoint(self, checkpoint: Checkpoint) -> None:
+        if self._wanted is not None:
+            self._wanted.append(checkpoint.share())
+        self.checkpoints.add(checkpoint, self._services.settings.checkpoints)
+
+    def _shed(self) -> bool:
+        name = self.checkpoints.shed(self.state)
+        if name:
+            self._say(f"Checkpoint {name!r} was dropped to stay within the memory limit.")
+        return name is not None
+
+    async def _become(self, checkpoint: Checkpoint, *, fork: bool) -> bool:
+        checkpoint.share()
+        try:
+            kernel, lost = await Kernel.wake(self._services, checkpoint, self._streams, fork=fork)
+            if checkpoint.fragile:
+                donor = kernel
+                try:
+                    kernel, more = await self._transplant(donor, await self._prepare_again(donor))
+                finally:
+                    await asyncio.shield(donor.kill())
+                lost = more + lost
+                self._say(
+                    "A library's native threads cannot be copied, so the variables moved into a "
+                    "fresh interpreter. Settings made inside modules are back to their defaults."
+                )
+            else:
+                self.checkpoints.keep_only_before(checkpoint.state)
+                self.checkpoints.add(checkpoint.share(), self._services.settings.checkpoints)
+            self._adopt(kernel, freeze=checkpoint.fragile)
+        except ChannelClosed:
+            self.checkpoints.forget(checkpoint)
+            return False
+        finally:
+            checkpoint.drop()
+        for notice in name_losses(_LOST, lost):
+            self._say(notice)
+        return True
+
+    async def _prepare_again(self, kernel: Kernel) -> Prepared:
+        environment = kernel.origin.prepared.environment
+        return await self._services.launches.prepare(self.project, environment)
+
+    async def _transplant(self, donor: Kernel, prepared: Prepared) -> tuple[Kernel, list[str]]:
+        """Move the variables into a fresh kernel."""
+        with transfers.parcel(self._services) as path:
+            dumped = await transfers.dump(donor, path)
+            kernel = await Kernel.start(self._services, prepared, self._streams, donor.state)
+            try:
+                loaded = await transfers.load(kernel, path, donor.state)
+            except BaseException:
+                await asyncio.shield(kernel.kill())
+                raise
+        return kernel, dumped.lost + loaded.lost
+
+    async def _follow_settings(self, old: Kernel) -> None:
+        prepared = await self._prepare_again(old)
+        before, after = old.origin.prepared.launch, prepared.launch
+        if (before.policy, before.variables) == (after.policy, after.variables):
+            old.origin = replace(old.origin, settings=self._services.settings)
+            return
+        try:
+            kernel, lost = await self._transplant(old, prepared)
+        except ChannelClosed:
+            raise RecoilError(
+                ErrorCode.SESSION_ERROR,
+                "The settings changed, and the variables could not be moved to the new sandbox.",
+                "Restart the session.",
+            ) from None
+        self._adopt(kernel, freeze=True)
+        await old.exit(finalize=False)
+        self._say("The settings changed, so the session moved to a new sandbox with its variables.")
+        for notice in name_losses(_LOST, lost):
+            self._say(notice)
+
+    async def _use_template(self, empty: Kernel, first_cell: str) -> None:
+        """Swap a kernel that has run nothing for one that has made the cell's leading imports."""
+        prepared = await self._prepare_again(empty)
+        launch = with_variables(prepared.launch, self.state)
+        if imports := await self._services.launcher.shared_imports(launch, first_cell):
+            kernel = await Kernel.start(
+                self._services, prepared, self._streams, self.state, imports
+            )
+            self._adopt(kernel, freeze=False)
+            await empty.kill()

@@ -1,0 +1,64 @@
+"""Moving variables between kernels as pickles. Only kernels pickle and unpickle."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from recoil.processes.channel import Message
+from recoil.processes.interpreter import CLOUDPICKLE
+from recoil.sessions.checkpoints import State
+from recoil.sessions.kernel import Kernel
+from recoil.sessions.services import Services
+
+# Unpickling runs the user's code, which may never return.
+TRANSFER_SECONDS = 300
+_LOSSES_WITH_REASONS = 10
+
+
+@dataclass(frozen=True)
+class Transferred:
+    names: list[str]
+    # Each is a name with its reason.
+    lost: list[str]
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+@contextmanager
+def parcel(services: Services) -> Iterator[Path]:
+    """A path for the pickles, which kernels can reach."""
+    path = services.access.temporary / f".variables-{secrets.token_hex(8)}"
+    try:
+        yield path
+    finally:
+        with suppress(OSError):
+            path.unlink()
+
+
+async def dump(kernel: Kernel, path: Path, label: str | None = None) -> Transferred:
+    """With `label`, tracebacks will call cell 3 "cell 3 of LABEL"."""
+    return await _transfer(kernel, {"op": "dump", "label": label}, path, None)
+
+
+async def load(kernel: Kernel, path: Path, leads_to: State) -> Transferred:
+    return await _transfer(kernel, {"op": "load"}, path, leads_to)
+
+
+async def _transfer(
+    kernel: Kernel, request: Message, path: Path, state: State | None
+) -> Transferred:
+    request = {**request, "path": str(path), "cloudpickle": str(CLOUDPICKLE)}
+    reply = await kernel.request_within(TRANSFER_SECONDS, request, state)
+    return Transferred(
+        [str(name) for name in reply["names"]],
+        [f"`{name}` ({reason})" for name, reason in reply["lost"].items()],
+        {str(k): v for k, v in reply.get("variables", {}).items() if isinstance(v, str)},
+    )
+
+
+def name_losses(opening: str, lost: list[str]) -> list[str]:
+    """A notice that names what was lost, if anything was."""
+    if len(lost) > _LOSSES_WITH_REASONS:  # Names matter more than reasons.
+        lost = [loss.partition("` (")[0].strip("`") for loss in lost]
+    return [f"{opening}: {', '.join(lost)}."] if lost else []
