@@ -1,4 +1,5 @@
 import json
+import logging
 from urllib.parse import quote
 
 import pytest
@@ -6,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recoil.masking import Masker
+from recoil.masking.logs import MaskingFormatter
 
 SECRET = "sk-made-up-4f9a8b7c6d5e"
 
@@ -139,6 +141,21 @@ def test_a_stream_holds_back_only_what_could_be_a_secret():
     assert stream.feed("80") == ""
     assert stream.feed(f"\n{SECRET}") == "80\n[masked:KEY]"
     assert stream.finish() == ""
+
+
+def test_what_is_held_back_tells_code_nothing_about_a_secret_that_it_lacks():
+    made = Masker()
+    made.learn({"KEY": SECRET}, withheld=True)
+    assert made.mask_start("sk-made") == "sk-made"
+    assert streamed(made, SECRET) == "[masked:KEY]"
+    made.learn({"KEY": SECRET})
+    assert made.mask_start("cut at sk-made") == "cut at "
+
+
+def test_a_logged_traceback_is_masked(caplog):
+    caplog.handler.setFormatter(MaskingFormatter(masker(KEY=SECRET)))
+    logging.getLogger("recoil").error("Failed", exc_info=ValueError(SECRET))
+    assert "ValueError: [masked:KEY]" in caplog.text
 
 
 def test_a_stream_sees_a_secret_that_was_learned_after_it_began():

@@ -5,7 +5,7 @@ much slower, is applied only to a piece that has something to replace.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from urllib.parse import unquote
 
 from recoil.masking import recognition, urls
@@ -19,25 +19,31 @@ class Masker:
     """The secrets of one runtime. None is ever forgotten: a session may still hold it."""
 
     def __init__(self) -> None:
-        self._known = _KnownSecrets({})
+        self._known = _KnownSecrets({}, set())
         self._password_markers: dict[str, str] = {}
-        self._learned: set[tuple[str, str]] = set()
+        self._learned: dict[bool, set[tuple[str, str]]] = {False: set(), True: set()}
 
-    def learn(self, variables: Mapping[str, str]) -> None:
-        """Remember the secrets among `variables`."""
+    def learn(self, variables: Mapping[str, str], *, withheld: bool = False) -> None:
+        """Remember the secrets among `variables`. `withheld` says that code does not get them."""
         markers: dict[str, str] = {}
-        for name, value in sorted(variables.items() - self._learned):
-            self._learned.add((name, value))
+        for name, value in sorted(variables.items() - self._learned[withheld]):
+            self._learned[withheld].add((name, value))
             marker = "[masked:" + re.sub(r"[^\w.-]", "_", name)[:100] + "]"
             for secret in [*recognition.secrets_in(name, value), *self._passwords(value, marker)]:
                 for spelling in recognition.spellings(secret):
                     markers.setdefault(spelling, marker)
         if markers:
             # Replaced whole, so that a thread that is masking never sees half a change.
-            self._known = _KnownSecrets(markers | self._known.markers)
+            given = self._known.given.union(() if withheld else markers)
+            self._known = _KnownSecrets(markers | self._known.markers, given)
 
     def mask(self, text: str) -> str:
         return self._mask_passwords(self._known.mask(text))
+
+    def mask_start(self, text: str) -> str:
+        """Mask text that was cut short, dropping an end that may be the start of a secret."""
+        stream = self.stream()
+        return stream.feed(text) + stream.flush()
 
     def stream(self) -> "MaskedStream":
         return MaskedStream(self)
@@ -70,12 +76,16 @@ class MaskedStream:
         self._shown = 0
 
     def feed(self, text: str) -> str:
-        ready, self._held = self._masker._known.mask_finished(self._held + text)
-        text = self._url + ready
-        start, password = urls.unfinished(text)
-        masked = self._masker._mask_passwords(text[:start]) + text[start:password]
-        shown, self._url, self._shown = self._shown, text[start:], password - start
-        return masked[shown:]
+        known = self._masker._known
+        return self._advance(*known.mask_finished(self._held + text, known.secrets))
+
+    def flush(self) -> str:
+        """Call before showing an unfinished stream: it releases the start of a withheld secret.
+
+        Otherwise code could spell that secret out, by printing guesses and seeing which are held.
+        """
+        known = self._masker._known
+        return self._advance(*known.mask_finished(self._held, known.given))
 
     def finish(self) -> str:
         """What was held back. The stream can be fed again afterwards."""
@@ -83,23 +93,31 @@ class MaskedStream:
         shown, self._held, self._url, self._shown = self._shown, "", "", 0
         return self._masker._mask_passwords(text)[shown:]
 
+    def _advance(self, ready: str, held: str) -> str:
+        self._held = held
+        text = self._url + ready
+        start, password = urls.unfinished(text)
+        masked = self._masker._mask_passwords(text[:start]) + text[start:password]
+        shown, self._url, self._shown = self._shown, text[start:], password - start
+        return masked[shown:]
+
 
 class _KnownSecrets:
     """Where two overlap, the one that starts first wins, and then the longer."""
 
-    def __init__(self, markers: dict[str, str]) -> None:
+    def __init__(self, markers: dict[str, str], given: set[str]) -> None:
         self.markers = markers
-        self._secrets = sorted(markers, key=len, reverse=True)
+        self.given = given
+        self.secrets = sorted(markers, key=len, reverse=True)
         self._characters = set("".join(markers))
-        self._multiline = [secret for secret in self._secrets if "\n" in secret]
 
     def mask(self, text: str) -> str:
         pattern = self._pattern(text)
         return pattern.sub(lambda found: self.markers[found[0]], text) if pattern else text
 
-    def mask_finished(self, text: str) -> tuple[str, str]:
-        """Mask what later text cannot change, and return the rest beside it."""
-        cut = self._unfinished(text, 0)
+    def mask_finished(self, text: str, awaited: Collection[str]) -> tuple[str, str]:
+        """Mask `text`, but for an end that starts an `awaited` secret, which is returned apart."""
+        cut = _unfinished(text, 0, awaited)
         if not (pattern := self._pattern(text)):
             return text[:cut], text[cut:]
         pieces, done = [], 0
@@ -109,11 +127,11 @@ class _KnownSecrets:
             pieces += [text[done : found.start()], self.markers[found[0]]]
             done = found.end()
             if done > cut:
-                cut = self._unfinished(text, done)
+                cut = _unfinished(text, done, awaited)
         return "".join([*pieces, text[done:cut]]), text[cut:]
 
     def _pattern(self, text: str) -> re.Pattern[str] | None:
-        possible = self._secrets
+        possible = self.secrets
         if len(text) > _LONG_TEXT_CHARS:
             # One character is found many times faster than a string, and floods use few of them.
             absent = {character for character in self._characters if character not in text}
@@ -121,13 +139,16 @@ class _KnownSecrets:
         present = [secret for secret in possible if secret in text]
         return re.compile("|".join(map(re.escape, present))) if present else None
 
-    def _unfinished(self, text: str, start: int) -> int:
-        """The first place from `start` on where the rest of `text` is only part of a secret."""
-        cut = end = len(text)
-        for secret in self._multiline if text.endswith("\n") else self._secrets:
+
+def _unfinished(text: str, start: int, secrets: Collection[str]) -> int:
+    """The first place from `start` on where the rest of `text` is only part of a secret."""
+    cut = end = len(text)
+    last = text[-1:]
+    for secret in secrets:
+        if last in secret:
             place = text.find(secret[0], max(start, end - len(secret) + 1), cut)
             while place >= 0 and not secret.startswith(text[place:]):
                 place = text.find(secret[0], place + 1, cut)
             if place >= 0:
                 cut = place
-        return cut
+    return cut
