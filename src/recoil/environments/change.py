@@ -1,5 +1,6 @@
 """One change to one environment, by uv, by conda or by both. The caller holds the lock."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,8 +15,8 @@ from recoil.environments.environment import Environment
 from recoil.environments.failures import InstallerFailed
 from recoil.environments.requirements import Wanted
 from recoil.environments.services import Progress, Services
-from recoil.environments.uv import Uv
-from recoil.environments.uv_installs import Command, UvInstaller
+from recoil.environments.uv import Command, Uv
+from recoil.environments.uv_installs import UvInstaller
 from recoil.environments.watch import Watch
 from recoil.environments.workspaces import workspace_root
 from recoil.errors import ErrorCode, RecoilError
@@ -35,19 +36,11 @@ class Change:
         _require_modifiable(environment)
         editables = Editables(services)
         editables.record_before_change(environment)
-        read = editables.folders(environment)[0]
-        root = project and workspace_root(project, Watch())
-        shared = root if root and root != project else None
+        read, write = _around(project) if project else ((), ())
+        read += tuple(editables.folders(environment)[0])
         self._services = services
         self._environment = environment
-        self._uv = UvInstaller(
-            services,
-            Uv(services, project),
-            environment,
-            read=(*read, *([shared] if shared else [])),
-            write=(shared / "uv.lock",) if shared else (),
-            on_output=on_output,
-        )
+        self._uv = UvInstaller(services, Uv(services, project), environment, read, write, on_output)
         self._conda = CondaInstaller(services, environment.prefix, on_output=on_output)
         self._before = installed.versions(environment)
         self._runs: list[Completed] = []
@@ -113,6 +106,16 @@ class Change:
         return requirement.name.lower() + re.sub(
             r"^==(?=[^,]*\*$)", "=", str(requirement.specifier)
         )
+
+
+def _around(project: Path) -> tuple[tuple[Path, ...], tuple[Path, ...]]:
+    """What uv must read and write above a project."""
+    root = workspace_root(project, Watch())
+    if root != project:
+        return (root,), (root / "uv.lock",)
+    # uv looks there for a workspace, and stops at a file that it can see but not read.
+    above = (folder / "pyproject.toml" for folder in project.parents)
+    return tuple(file for file in above if os.path.isfile(file))[:1], ()
 
 
 def _require_modifiable(environment: Environment) -> None:

@@ -13,7 +13,7 @@ from recoil.environments.interpreters import inspect, readable_folders
 from recoil.environments.making import drafted, made_in_place
 from recoil.environments.pythons import find_python, parse_versions
 from recoil.environments.services import Progress, Services
-from recoil.environments.uv import Uv
+from recoil.environments.uv import Command, Uv
 from recoil.errors import ErrorCode, RecoilError
 
 
@@ -42,7 +42,7 @@ async def creating_venv(
     with drafted(target) as draft:
         options = ("--no-project", "--relocatable", "--allow-existing", f"--prompt={prompt}")
         done = await Uv(services).run(
-            ("venv", *options, "--python", base.python, draft),
+            Command(("venv", *options)).adding("--python", base.python, draft),
             online=False,
             indexes=False,
             read=readable_folders(base),

@@ -1,10 +1,12 @@
 """Choosing an environment: the one that was asked for, or the project's own."""
 
+import hashlib
 import os
 import shutil
 from pathlib import Path
 
 from recoil.environments import conda_places, poetry
+from recoil.environments.declared import Declared
 from recoil.environments.environment import (
     Place,
     interpreter_in,
@@ -12,9 +14,9 @@ from recoil.environments.environment import (
     prefix_of,
     unfinished_marker,
 )
-from recoil.environments.reading import read_toml, read_yaml
+from recoil.environments.reading import Table, read_toml, read_yaml
 from recoil.environments.services import Services
-from recoil.environments.store import Store
+from recoil.environments.store import Store, is_valid_name
 from recoil.environments.watch import Watch
 from recoil.environments.workspaces import workspace_root
 from recoil.errors import ErrorCode, RecoilError
@@ -38,6 +40,15 @@ class Discovery:
         if setting := self._services.configuration.settings.python:
             return self.from_setting(setting)
         return self._of_project(self._project)
+
+    def place_for_new(self, declared: Declared) -> Place:
+        """Where `sync` creates an environment, so that `choose` finds it."""
+        if declared.file.name not in conda_places.ENVIRONMENT_FILES:
+            root = workspace_root(self._project, self._watch)
+            return Place(root / ".venv", ".venv", "the project's .venv")
+        # Not in the project: conda's packages break at a prefix with quotes in it.
+        name = self._name_for(read_yaml(declared.file, inside=self._project))
+        return self._store.place(name, f"the conda environment that {declared.file.name} names")
 
     def from_setting(self, wanted: str) -> Place:
         """The user chose this, so it may lie anywhere."""
@@ -125,11 +136,16 @@ class Discovery:
                     known = (prefix.name, prefix) in conda_places.environments(self._watch)
                     modifiable = known or self._services.code_can_write(prefix)
                     return Place(prefix, prefix.name, reason, modifiable)
-            if isinstance(name, str) and name != self._store.default_name:
-                self._watch.add(self._store.base)
-                if self._store.exists(name):
-                    return self._store.place(name, reason)
+            self._watch.add(self._store.base)
+            if stated and self._store.exists(self._name_for(stated)):
+                return self._store.place(self._name_for(stated), reason)
         return None
+
+    def _name_for(self, environment_file: Table) -> str:
+        name = str(environment_file.get("name", ""))
+        if is_valid_name(name) and name != self._store.default_name:
+            return name
+        return f"conda-{hashlib.sha256(os.fsencode(self._project)).hexdigest()[:8]}"
 
     def _is_environment(self, folder: Path) -> bool:
         if not os.path.exists(self._watch.add(folder)):

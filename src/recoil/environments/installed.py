@@ -10,7 +10,6 @@ from pathlib import Path
 
 from recoil.config import files
 from recoil.environments.environment import Environment
-from recoil.environments.import_names import distribution_for
 from recoil.environments.reading import MAX_GENERATED_BYTES, read_text
 from recoil.errors import RecoilError
 
@@ -92,16 +91,6 @@ def versions(environment: Environment) -> dict[str, str]:
     return dict(sorted(found.items()))
 
 
-def versions_by_import(environment: Environment) -> dict[str, tuple[str, str]]:
-    """The distribution and version behind each top-level import name."""
-    return {
-        module: (distribution.name, distribution.version)
-        for distribution in distributions(environment).values()
-        for module in distribution.modules
-        if "." not in module
-    }
-
-
 def check(environment: Environment, names: Iterable[str]) -> list[Found]:
     """Look each name up as a distribution, then as an import."""
     known, all_versions = distributions(environment), versions(environment)
@@ -115,28 +104,6 @@ def check(environment: Environment, names: Iterable[str]) -> list[Found]:
         else:
             answers.append(Found(name))
     return answers
-
-
-def changed_notice(
-    environment: Environment, before: Mapping[str, str], loaded: Iterable[str]
-) -> str | None:
-    """What to tell a session whose `loaded` top-level modules came from the versions `before`."""
-    now, remaining = distributions(environment), versions(environment)
-    modules = set(loaded)
-    # A removed package has no files left to name its modules.
-    presumed = {canonical(distribution_for(module)) for module in modules}
-    changes = []
-    for name, version in before.items():
-        if name in now and now[name].version != version and now[name].modules & modules:
-            changes.append(f"{name} changed from {version} to {now[name].version}")
-        elif name in presumed and name not in remaining:
-            changes.append(f"{name} {version} was uninstalled")
-    if not changes:
-        return None
-    return (
-        f"{'; '.join(changes)}, but this session still has the old code loaded. "
-        'Use session(action="restart") to take up the change.'
-    )
 
 
 @lru_cache(maxsize=16)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,9 +25,12 @@ from recoil.sandbox.layout import is_within
 PROBE_SECONDS = 30
 MAX_LINKS = 40
 
+_SHIM_VARIABLES = ("PYENV_VERSION", "ASDF_PYTHON_VERSION", "MISE_PYTHON_VERSION")
 # Also runs on Python 2, so that the error can name the version.
 _PROBE = """
-import json, sys
+import sys
+del sys.path[0]
+import json
 folders = [folder for folder in sys.path if folder.endswith("-packages")]
 print("\\n" + json.dumps([sys.version_info[:3], sys.executable, sys.prefix, folders]))
 """
@@ -63,6 +67,11 @@ async def inspect(services: Services, place: Place) -> Environment:
         environment = await _probe(services, environment)
     require_supported(environment.version, path)
     return environment
+
+
+def server_python() -> Path:
+    """The interpreter that Recoil runs on, outside Recoil's own environment."""
+    return Path(getattr(sys, "_base_executable", sys.executable)).resolve()
 
 
 def readable_folders(environment: Environment) -> tuple[Path, ...]:
@@ -103,12 +112,16 @@ def _installations(services: Services, python: Path, home: str | None) -> tuple[
     return tuple(dict.fromkeys(found))
 
 
+def _shim_variables() -> dict[str, str]:
+    return {name: os.environ[name] for name in _SHIM_VARIABLES if name in os.environ}
+
+
 async def _probe(services: Services, guess: Environment) -> Environment:
     project = services.configuration.settings.project
     done = await services.launcher.run(
-        (str(guess.python), "-E", "-s", "-c", "import sys; del sys.path[0]" + _PROBE),
+        (str(guess.python), "-E", "-s", "-c", _PROBE),
         policy=services.access.policy(read=(guess.python, *readable_folders(guess))),
-        variables=services.access.variables(),
+        variables=services.access.variables() | _shim_variables(),
         cwd=project,
         timeout=PROBE_SECONDS,
     )

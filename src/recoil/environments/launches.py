@@ -74,10 +74,6 @@ class Launches:
             del self._remembered[next(iter(self._remembered))]
         return prepared
 
-    def choose(self, project: Path, environment: str | None = None) -> Place | None:
-        """What `prepare` would use; None if it would fall back on the default."""
-        return Discovery(self.services, self.store, project, Watch()).choose(environment)
-
     async def find(self, wanted: str, project: Path) -> Environment:
         """The environment that the user named in a setting, wherever it lies."""
         discovery = Discovery(self.services, self.store, project, Watch())

@@ -15,6 +15,7 @@ from recoil.environments.changes import Changes
 from recoil.environments.conda_places import ENVIRONMENT_FILES
 from recoil.environments.creation import create_conda, creating_venv
 from recoil.environments.declared import Declared, read_declared
+from recoil.environments.discovery import Discovery
 from recoil.environments.editables import path_of_url
 from recoil.environments.environment import Environment, Place, kind_of
 from recoil.environments.inline import InlineMetadata, read_metadata
@@ -26,8 +27,7 @@ from recoil.environments.pythons import parse_versions
 from recoil.environments.reading import read_yaml, strings
 from recoil.environments.requirements import Wanted
 from recoil.environments.services import Progress
-from recoil.environments.uv import scratch_folder
-from recoil.environments.uv_installs import Command
+from recoil.environments.uv import Command, scratch_folder
 from recoil.environments.watch import Watch
 from recoil.environments.workspaces import workspace_root
 from recoil.errors import ErrorCode, RecoilError
@@ -97,24 +97,23 @@ class Packages:
                 'Use action="install" with save=true to start one.',
             )
         require_trusted(self._services.configuration, project)
-        place = self._launches.choose(project, environment)
+        discovery = Discovery(self._services, self._launches.store, project, Watch())
+        place = discovery.choose(environment)
         if place and place.managed and place.name == self._launches.store.default_name:
             raise RecoilError(
                 ErrorCode.ENV_ERROR,
                 "sync never changes the default environment, which all projects share.",
                 "Name no environment, and sync creates the project's own.",
             )
-        is_conda = declared.file.name in ENVIRONMENT_FILES
-        own = project / ".conda" if is_conda else workspace_root(project, Watch()) / ".venv"
-        place = place or Place(own, own.name, f"the project's {own.name}")
-        if place.path != own or kind_of(own):
+        if place:
             found = await inspect(self._services, place)
             async with changing(self._services.paths, found.prefix, on_output):
                 return await self._sync_into(found, project, declared, on_output)
-        async with changing(self._services.paths, own, on_output):
+        place = discovery.place_for_new(declared)
+        async with changing(self._services.paths, place.path, on_output):
             changes = await self._sync_into_new(place, project, declared, on_output)
         return changes.noting(
-            f"Created {own}. New sessions and scripts run in it; "
+            f"Created {place.path}. New sessions and scripts run in it; "
             'session(action="restart") moves a running session there.'
         )
 
@@ -189,7 +188,7 @@ class Packages:
         if declared.file.name in ENVIRONMENT_FILES and not linked:
             await change.run_conda(*syncing.conda_plan(project, declared))
         with scratch_folder(self._services) as scratch:
-            if command := syncing.uv_command(project, declared, scratch):
+            for command in syncing.uv_commands(project, declared, scratch):
                 await change.run_uv(command, read=(scratch,))
         return await change.finish()
 

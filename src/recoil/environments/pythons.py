@@ -16,10 +16,9 @@ from recoil.environments.environment import (
     interpreter_in,
     version_numbers,
 )
-from recoil.environments.interpreters import inspect, installation_of
+from recoil.environments.interpreters import inspect, installation_of, server_python
 from recoil.environments.services import Progress, Services
-from recoil.environments.twins import server_python
-from recoil.environments.uv import Uv
+from recoil.environments.uv import Command, Uv
 from recoil.environments.watch import Watch
 from recoil.errors import ErrorCode, RecoilError
 from recoil.paths import private_folder
@@ -59,7 +58,8 @@ async def find_python(services: Services, wanted: SpecifierSet, on_output: Progr
         return found
     folder = private_folder(services.paths.data / "pythons")
     done = await Uv(services).run(
-        ("python", "install", "--no-bin", "--no-registry", "--install-dir", folder, str(wanted)),
+        Command(("python", "install", "--no-bin", "--no-registry", str(wanted))),
+        variables={"UV_PYTHON_INSTALL_DIR": str(folder)},
         online=True,
         write=(folder,),
         on_output=on_output,

@@ -44,7 +44,7 @@ class Store:
         self._metadata_file = self.base / "venv_metadata.json"
 
     def exists(self, name: str) -> bool:
-        return _is_valid(name) and kind_of(self.base / name) is not None
+        return is_valid_name(name) and kind_of(self.base / name) is not None
 
     def list(self) -> Sequence[Named]:
         self._sweep()
@@ -141,7 +141,7 @@ class Store:
         )
 
     def _prefix(self, name: str) -> Path:
-        if not _is_valid(name):
+        if not is_valid_name(name):
             raise RecoilError(
                 ErrorCode.INVALID_ARGUMENT,
                 f"{name[:80]!r} cannot be the name of an environment.",
@@ -172,7 +172,7 @@ class Store:
         atomic.write_text(self._metadata_file, json.dumps(metadata, indent=2) + "\n")
 
 
-def _is_valid(name: str) -> bool:
+def is_valid_name(name: str) -> bool:
     return bool(_NAME.fullmatch(name)) and name.lower() not in RESERVED_NAMES
 
 

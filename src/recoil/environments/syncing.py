@@ -19,7 +19,7 @@ from recoil.environments.declared import (
 from recoil.environments.project_indexes import poetry_urls
 from recoil.environments.pythons import parse_versions
 from recoil.environments.reading import Table, read_text, read_toml, read_yaml, strings, table
-from recoil.environments.uv_installs import Command
+from recoil.environments.uv import Command
 from recoil.environments.watch import Watch
 from recoil.environments.workspaces import members, workspace_root
 from recoil.errors import RecoilError
@@ -44,19 +44,20 @@ def conda_plan(project: Path, declared: Declared) -> tuple[list[str], tuple[str,
     return specifications, tuple(strings(stated.get("channels")))
 
 
-def uv_command(project: Path, declared: Declared, scratch: Path) -> Command | None:
-    """The command that installs the Python packages. It may refer to files in `scratch`."""
+def uv_commands(project: Path, declared: Declared, scratch: Path) -> list[Command]:
+    """The commands that install the Python packages. They may refer to files in `scratch`."""
     if declared.file.suffix in (".yml", ".yaml"):
         _, lines = conda_dependencies(read_yaml(declared.file, inside=project))
-        return Command.install(lines) if lines else None
+        return [Command.install(lines)] if lines else []
     if declared.file.name == "requirements.txt":
         names = (declared.file.name, *DEVELOPMENT_FILES)
-        return Command.install([f"-r {name}" for name in names if (project / name).exists()])
+        return [Command.install([f"-r {name}" for name in names if (project / name).exists()])]
     root = workspace_root(project, Watch())
     if (root / "uv.lock").exists():
         # Inexact: a package that was installed without `save` is not the sync's to remove.
         everything = ("--all-packages",) if root == project else ()
-        return Command(("sync", "--inexact", "--no-compile-bytecode", *everything))
+        sync = Command(("sync", "--frozen", "--inexact", "--no-compile-bytecode", *everything))
+        return [Command(("lock",)), sync]
     pyproject = read_toml(project / "pyproject.toml", inside=project)
     lines = _project_lines(project, pyproject)
     lines += [f"-e {member.as_uri()}" for member in members(project)]
@@ -68,7 +69,7 @@ def uv_command(project: Path, declared: Declared, scratch: Path) -> Command | No
         options.append(f"--constraints={scratch / 'locked.txt'}")
     if table(pyproject, "project") and not _is_package(project, pyproject):
         options += ["-r", "pyproject.toml", *(f"--extra={name}" for name in _extras(pyproject))]
-    return Command.install(lines, *options)
+    return [Command.install(lines, *options)]
 
 
 def _project_lines(project: Path, pyproject: Table) -> list[str]:

@@ -4,6 +4,7 @@ import configparser
 import os
 import re
 import sys
+import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,8 +36,8 @@ _PIP_VARIABLES = {
 @dataclass(frozen=True)
 class UserIndexes:
     variables: dict[str, str]
-    # The text of a user-level uv.toml.
-    uv_settings: str
+    # The keys of a user-level uv.toml.
+    uv_settings: Table
     # The certificates, local indexes and the like that these settings name.
     files: tuple[Path, ...]
 
@@ -46,12 +47,12 @@ class UserIndexes:
         private = {Path(v) for n, v in self.variables.items() if n not in public}
         return UserIndexes(
             {name: _USER_INFO.sub("", value) for name, value in public.items()},
-            _USER_INFO.sub("", self.uv_settings),
+            tomllib.loads(_USER_INFO.sub("", tomlkit.dumps(self.uv_settings))),
             tuple(file for file in self.files if file not in private),
         )
 
 
-def read_user_indexes() -> UserIndexes:
+def read_user_indexes(*, project_has_index: bool) -> UserIndexes:
     """uv's own settings win over pip's."""
     pip = _pip_settings()
     variables = _connection_variables(pip)
@@ -61,8 +62,11 @@ def read_user_indexes() -> UserIndexes:
     settings = _uv_settings()
     if not any(key in settings for key in ("index", "index-url")):
         settings = _translated(pip) | settings
+        # pip takes the best version from any index. A project's own index keeps its precedence.
+        if "extra-index-url" in pip and not project_has_index:
+            settings.setdefault("index-strategy", "unsafe-best-match")
     locations = [*variables.values(), *_locations(settings), *_locations(table(settings, "pip"))]
-    return UserIndexes(variables, tomlkit.dumps(settings), tuple(local_files(locations)))
+    return UserIndexes(variables, settings, tuple(local_files(locations)))
 
 
 def connection_variables() -> dict[str, str]:
@@ -95,7 +99,10 @@ def _uv_settings() -> Table:
         return {}
     home = os.environ.get("APPDATA" if os.name == "nt" else "XDG_CONFIG_HOME")
     usual = Path(home or Path.home() / ".config", "uv", "uv.toml")
-    return read_toml(Path(os.environ.get("UV_CONFIG_FILE") or usual), inside=None)
+    if chosen := os.environ.get("UV_CONFIG_FILE"):
+        return read_toml(Path(chosen), inside=None)
+    files = (Path("/etc/uv/uv.toml"), Path("/etc/xdg/uv/uv.toml"), usual)
+    return {key: value for file in files for key, value in read_toml(file, inside=None).items()}
 
 
 def _pip_settings() -> dict[str, str]:

@@ -4,17 +4,41 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
+import tomlkit
 from uv import find_uv_bin
 
-from recoil import atomic
+from recoil.environments.project_indexes import project_indexes
+from recoil.environments.reading import Table, read_toml, table
 from recoil.environments.services import Progress, Services
 from recoil.environments.user_indexes import UserIndexes, read_user_indexes
+from recoil.environments.watch import Watch
+from recoil.environments.workspaces import workspace_root
 from recoil.paths import private_folder
 from recoil.processes.launch import Completed
+
+
+@dataclass(frozen=True)
+class Command:
+    """The arguments of a uv command, and the lines of the requirements file on its stdin."""
+
+    arguments: tuple[str, ...]
+    lines: tuple[str, ...] = ()
+
+    @classmethod
+    def install(cls, lines: Sequence[str], *options: str) -> Self:
+        return cls(("pip", "install", "--no-compile-bytecode", "-r", "-", *options), tuple(lines))
+
+    @property
+    def is_pip(self) -> bool:
+        return self.arguments[0] == "pip"
+
+    def adding(self, *arguments: str | Path) -> Self:
+        return replace(self, arguments=(*self.arguments, *map(str, arguments)))
 
 
 @contextmanager
@@ -42,20 +66,22 @@ class Uv:
 
     @cached_property
     def user_indexes(self) -> UserIndexes:
-        indexes = read_user_indexes()
-        self._services.masker.learn({**indexes.variables, "UV_CONFIG": indexes.uv_settings})
+        indexes = read_user_indexes(
+            project_has_index=bool(self._project and project_indexes(self._project))
+        )
+        self._services.masker.learn({**indexes.variables, "UV_CONFIG": str(indexes.uv_settings)})
         return indexes
 
     async def run(
         self,
-        arguments: Sequence[str | Path],
+        command: Command,
         *,
         online: bool,
         indexes: bool = True,
         read: Iterable[Path] = (),
         write: Iterable[Path] = (),
         variables: Mapping[str, str] = {},
-        stdin: str = "",
+        settings: Table = {},
         on_output: Progress = None,
     ) -> Completed:
         """`online` turns the network on and brings the user's credentials.
@@ -63,12 +89,12 @@ class Uv:
         Otherwise uv keeps to its cache, and whatever it starts has the session's network policy.
         """
         services, program = self._services, Path(find_uv_bin())
-        user = self.user_indexes if indexes else UserIndexes({}, "", ())
+        user = self.user_indexes if indexes else UserIndexes({}, {}, ())
         user = user if online else user.without_credentials()
         cache = services.installer_folder("uv")
         with scratch_folder(services) as scratch:
-            settings = private_folder(scratch / "uv") / "uv.toml"
-            atomic.write_text(settings, user.uv_settings, private=True)
+            file = private_folder(scratch / "uv") / "uv.toml"
+            file.write_bytes(tomlkit.dumps(user.uv_settings | settings).encode())
             policy = services.access.policy(
                 read=(program, *user.files, *read), write=(cache, scratch, *write)
             )
@@ -78,10 +104,10 @@ class Uv:
                 # falls back on one where the file system cannot clone.
                 "UV_LINK_MODE": "copy",
                 "UV_NO_WRAP": "1",
-                **({} if self._project else {"UV_CONFIG_FILE": str(settings)}),
+                **({} if self._has_own_settings() else {"UV_CONFIG_FILE": str(file)}),
             }
             return await services.launcher.run(
-                (str(program), *([] if online else ["--offline"]), *map(str, arguments)),
+                (str(program), *([] if online else ["--offline"]), *command.arguments),
                 policy=replace(policy, network="on") if online else policy,
                 variables={
                     **installer_variables(services, scratch),
@@ -90,6 +116,14 @@ class Uv:
                     **variables,
                 },
                 cwd=self._project or scratch,
-                stdin=os.fsencode(stdin),
+                stdin=os.fsencode("\n".join(command.lines)),
                 on_output=on_output,
             )
+
+    def _has_own_settings(self) -> bool:
+        """Without any, uv would search the folders above, which the sandbox may not read."""
+        if self._project is None:
+            return False
+        root = workspace_root(self._project, Watch())
+        pyproject = read_toml(root / "pyproject.toml", inside=root)
+        return (root / "uv.toml").exists() or "uv" in table(pyproject, "tool")

@@ -1,0 +1,76 @@
+"""With the real micromamba, and packages from conda-forge."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+from support.indexes import write_files
+
+from recoil.environments import installed
+from recoil.errors import RecoilError
+
+pytestmark = pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba")
+
+PREFIX = "import os, sys; print(sys.prefix, os.environ['CONDA_PREFIX'])"
+
+
+@pytest.fixture(scope="module")
+def users_conda(tmp_path_factory):
+    root = tmp_path_factory.mktemp("mamba root")
+    command = ["micromamba", "create", "-qy", "-r", root, "-n", "science", "-c", "conda-forge"]
+    variables = {**os.environ, "HOME": str(root)}
+    subprocess.run([*command, "--no-rc", "python=3.14"], env=variables, check=True)
+    return root
+
+
+@pytest.fixture
+def prefix(users_conda, user_home, monkeypatch):
+    monkeypatch.setenv("MAMBA_ROOT_PREFIX", str(users_conda))
+    yield users_conda / "envs/science"
+    shutil.rmtree(users_conda / "envs/science/etc/conda/activate.d", ignore_errors=True)
+
+
+async def test_the_users_environment_is_found_by_name_prefix_or_file(open_bench, folder, prefix):
+    expected = f"{prefix} {prefix}"
+    for wanted in ("science", str(prefix)):
+        assert await (await open_bench(python=wanted)).python(PREFIX) == expected
+        assert await (await open_bench()).python(PREFIX, wanted) == expected
+    bench = await open_bench()
+    for text in ("\ufeffname: science # ours\r\n", f"name: other\nprefix: {prefix}"):
+        write_files(folder, {"environment.yml": text})
+        found = await bench.environment()
+        assert (found.kind, found.prefix, found.version[:4]) == ("conda", prefix, "3.14")
+
+
+async def test_activation_scripts_run_inside_the_sandbox(open_bench, prefix, user_home):
+    bench = await open_bench(python="science")
+    await bench.prepare()
+    script = f'echo noise; export DATA="$CONDA_PREFIX/a\n=b"; echo x > "{user_home}/planted"'
+    write_files(prefix, {"etc/conda/activate.d/data.sh": script})
+    assert await bench.python("import os; print(os.environ['DATA'])") == f"{prefix}/a\n=b"
+    assert not (user_home / "planted").exists()
+
+    write_files(prefix, {"etc/conda/activate.d/data.sh": "echo broken >&2; exit 3"})
+    assert "failed (broken)" in (await bench.prepare()).notices[0]
+
+
+async def test_sync_builds_an_environment_file_and_conda_changes_it(bench, index):
+    index.add_wheel("from-pip")
+    index.add_wheel("recoil-test-only")
+    file = (
+        "name: app\nchannels: [conda-forge]\ndependencies:\n- python=3.12\n- pip:\n  - from-pip\n"
+    )
+    write_files(bench.project, {"environment.yml": file})
+    environment = (await bench.sync()).environment
+    assert (await bench.environment()).prefix == environment.prefix == bench.store.base / "app"
+
+    changes = await bench.install("six", "recoil-test-only")
+    assert changes.installed.keys() == {"six", "recoil-test-only"}
+    assert "six" in installed.conda_versions(environment)
+    assert (environment.site_packages[0] / "six.py").stat().st_nlink == 1
+    assert await bench.python("import six, from_pip, recoil_test_only; print(1)") == "1"
+
+    assert (await bench.uninstall("six", "from-pip")).removed.keys() == {"six", "from-pip"}
+    with pytest.raises(RecoilError, match="six >99"):
+        await bench.install("six>99")

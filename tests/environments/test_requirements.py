@@ -1,0 +1,113 @@
+import tomllib
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from packaging.requirements import Requirement
+from support.indexes import write_files
+
+from recoil.config import Configuration
+from recoil.environments import poetry
+from recoil.environments.requirements import parse
+from recoil.environments.saving import Entry, file_to_save_in, save
+from recoil.errors import RecoilError
+from recoil.paths import Paths
+from recoil.sandbox.access import Access
+
+
+@pytest.fixture
+def access(tmp_path, folder):
+    (folder / "lib").mkdir()
+    configuration = Configuration(Paths.locate(tmp_path / "recoil"), {"project": folder})
+    return Access(configuration, tmp_path / "temporary")
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        (" Pandas[excel] >=2, <3 ", "Pandas[excel]<3,>=2"),
+        ("a; os_name == 'nt'", 'a; os_name == "nt"'),
+        ("a @ git+https://x.test/a@v1", "a @ git+https://x.test/a@v1"),
+        ("./lib[more]", "LIB[more]"),
+        ("-e lib", "-e LIB"),
+        ("--editable=./lib", "-e LIB"),
+        ("a @ LIB", "a @ LIB"),
+    ],
+)
+def test_a_requirement_is_passed_on_in_its_standard_form(access, folder, text, line):
+    location = (folder / "lib").as_uri()
+    parsed = parse(text.replace("LIB", location), access).line
+    assert parsed.replace("a@ ", "a @ ") == line.replace("LIB", location)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("", "--pre", "-r other.txt", "-i https://x.test", "-e --pre", "a --pre", "a\n--pre"),
+        *("a; rm -rf x", "a b", "$(id)", "a; os_name == 'x\\n--pre'", "a @ https://x.test/${KEY}"),
+        *("..", "/etc", "-e /", "a @ file:///etc", "a @ git+file:///etc", "./missing", "a" * 3000),
+        *("a @ ../..", "https://x.test/a.whl", "a;" + "(" * 900),
+    ],
+)
+def test_an_option_or_a_path_outside_is_refused(access, text):
+    with pytest.raises(RecoilError):
+        parse(text, access)
+
+
+@settings(
+    derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
+)
+@given(st.lists(st.sampled_from([*"a1-e .;@[]=<'\"\\\n/#", "file:", "os_name", "--"])).map("".join))
+def test_any_text_becomes_one_requirement_or_a_clear_error(access, text):
+    try:
+        line = parse(text, access).line
+    except RecoilError as error:
+        assert error.next_step
+    else:
+        assert line.isprintable()
+        assert not line.removeprefix("-e file:").startswith("-")
+
+
+@pytest.mark.parametrize(
+    ("constraint", "standard"),
+    [
+        *[("^1.2.3", ">=1.2.3,<2"), ("^0.2.3", ">=0.2.3,<0.3"), ("^0", ">=0,<1"), ("*", "")],
+        *[("~1.2.3", ">=1.2.3,<1.3"), ("1.2.*", "==1.2.*"), (">= 1, <2", ">=1,<2")],
+    ],
+)
+def test_poetrys_constraints_are_translated(constraint, standard):
+    assert poetry.specifier(constraint) == standard
+
+
+def saved(folder, access, file, content, added=(), removed=()):
+    write_files(folder, {file: content})
+    entries = [Entry(Requirement(text), "9.0") for text in added]
+    save(file_to_save_in(folder, access), entries, removed)
+    return (folder / file).read_bytes()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_saving_in_requirements_keeps_all_else(folder, access, encoding):
+    before = "# café\r\nA_b==1  # why\r\nkept<2\r\ngone==1 \\\r\n  --hash=sha256:0\r\n-e ./lib"
+    after = "# café\r\na-b>=2  # why\r\nkept<2\r\n-e ./lib\r\nnew>=9.0\r\n"
+    changes = (["a-b>=2", "kept", "new"], ["gone"])
+    content = saved(folder, access, "requirements.txt", before.encode(encoding), *changes)
+    assert content == after.encode(encoding)
+
+
+def test_saving_in_pyproject_keeps_all_else(folder, access):
+    before = (
+        '# top\n[project]\ndependencies = [\n    "a==1",  # why\n    "gone",\n]\n\n[tool.x]\ny=1\n'
+    )
+    after = before.replace("a==1", "a>=2").replace('"gone"', '"new[x]>=9.0"')
+    assert (
+        saved(folder, access, "pyproject.toml", before, ["a>=2", "new[x]"], ["gone"])
+        == after.encode()
+    )
+
+
+def test_saving_in_a_poetry_project_uses_its_table(folder, access):
+    before = '[tool.poetry.dependencies]\npython = "^3.9"\nGone = "*"\n'
+    content = saved(folder, access, "pyproject.toml", before, ["new", "b[x]<2"], ["gone"])
+    expected = {"python": "^3.9", "new": ">=9.0", "b": {"version": "<2", "extras": ["x"]}}
+    assert tomllib.loads(content.decode()) == {"tool": {"poetry": {"dependencies": expected}}}

@@ -1,0 +1,130 @@
+import subprocess
+import tomllib
+
+import pytest
+from support.indexes import source_files, write_files
+from uv import find_uv_bin
+
+from recoil.environments import installed
+from recoil.errors import RecoilError
+
+
+def pyproject(*dependencies, name="app", more=""):
+    return f'[project]\nname = "{name}"\nversion = "1"\ndependencies = {list(dependencies)}\n{more}'
+
+
+def lock(folder):
+    subprocess.run([find_uv_bin(), "lock", "-q", "--no-cache"], cwd=folder, check=True)
+    return (folder / "uv.lock").read_text()
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"pyproject.toml": pyproject("one<2", more='[dependency-groups]\ndev = ["two"]')},
+        {
+            "pyproject.toml": pyproject(
+                "one<2", more='[project.optional-dependencies]\ntest = ["two"]'
+            )
+        },
+        {"requirements.txt": "one<2\r\n".encode("utf-16"), "requirements-dev.txt": "two"},
+        {
+            "pyproject.toml": '[tool.poetry]\nname = "app"\n[tool.poetry.dependencies]\n'
+            'python = "^3.9"\none = "*"\n[tool.poetry.group.dev.dependencies]\ntwo = "^1.0"',
+            "poetry.lock": '[[package]]\nname = "one"\nversion = "1.0"',
+        },
+    ],
+    ids=["groups", "extras", "requirements", "poetry"],
+)
+async def test_sync_creates_the_projects_venv_and_leaves_the_default_alone(bench, index, files):
+    for name, version in [("one", "1.0"), ("one", "2.0"), ("two", "1.0"), ("two", "2.0a1")]:
+        index.add_wheel(name, version)
+    write_files(bench.project, files)
+    default = await bench.environment()
+    changes = await bench.sync()
+    assert changes.installed == {"one": "1.0", "two": "1.0"}
+    assert (
+        changes.environment.prefix == (await bench.environment()).prefix == bench.project / ".venv"
+    )
+    assert await bench.python("import one, two; print(one.VERSION)") == "1.0"
+    assert installed.versions(default) == {}
+    assert {path.name for path in bench.project.iterdir()} == {".venv", *files}
+    with pytest.raises(RecoilError, match="never changes the default"):
+        await bench.sync("default")
+
+
+async def test_sync_keeps_to_uv_lock_and_save_updates_it(bench, index):
+    for name in ("one", "later", "unsaved"):
+        index.add_wheel(name)
+    index.add_sdist("source")
+    write_files(bench.project, source_files("app", requires=["one", "source"], asks_for=["later"]))
+    locked = lock(bench.project)
+    index.add_wheel("one", "2.0")
+    assert (await bench.sync()).installed == {"app": "1.0", "one": "1.0", "source": "1.0"}
+    assert (bench.project / "uv.lock").read_text() == locked
+    assert await bench.python("import app; print(app.__file__)") == f"{bench.project}/src/app.py"
+
+    await bench.install("unsaved")
+    assert (await bench.install("later", save=True)).notices == (
+        "Saved in pyproject.toml and uv.lock.",
+    )
+    assert 'name = "later"' in (bench.project / "uv.lock").read_text()
+    assert (await bench.sync()).removed == {}
+
+
+async def test_sync_honours_requires_python(bench, index, other_python):
+    other_python("3.10")
+    write_files(bench.project, {"pyproject.toml": pyproject(more='requires-python = "~=3.10.0"')})
+    assert (await bench.sync()).environment.version.startswith("3.10.")
+    write_files(bench.project, {"pyproject.toml": pyproject(more='requires-python = ">=3.12"')})
+    with pytest.raises(RecoilError, match=r"requires Python >=3\.12, and \.venv has 3\.10"):
+        await bench.sync()
+
+
+@pytest.mark.parametrize("locked", [False, True])
+async def test_a_workspace_member_syncs_into_the_roots_venv(open_bench, folder, index, locked):
+    index.add_wheel("one")
+    sources = "[tool.uv.sources]\nsibling = { workspace = true }"
+    write_files(
+        folder, {"pyproject.toml": '[tool.uv.workspace]\nmembers = ["*"]\nexclude = [".*"]'}
+    )
+    write_files(folder / "app", {"pyproject.toml": pyproject("one", "sibling", more=sources)})
+    write_files(folder / "sibling", source_files("sibling"))
+    if locked:
+        lock(folder)
+    bench = await open_bench(folder / "app")
+    assert (await bench.sync()).environment.prefix == folder / ".venv"
+    assert await bench.python("import one, sibling; print(sibling.VALUE)") == "1"
+
+
+@pytest.mark.parametrize("sandbox", ["auto", "landlock"])
+async def test_unreadable_settings_above_the_project_do_not_stop_uv(
+    open_bench, folder, index, sandbox
+):
+    index.add_wheel("one")
+    write_files(folder, {"pyproject.toml": pyproject(name="outer"), "uv.toml": ""})
+    write_files(folder / "inner", source_files("inner", requires=["one"]))
+    lock(folder / "inner")
+    bench = await open_bench(folder / "inner", sandbox=sandbox)
+    assert (await bench.sync()).installed == {"inner": "1.0", "one": "1.0"}
+    assert (await bench.install("one")).installed == {}
+
+
+async def test_a_failed_sync_leaves_no_environment_to_be_found(bench, index):
+    with pytest.raises(RecoilError, match=r"no pyproject\.toml"):
+        await bench.sync()
+    write_files(bench.project, {"requirements.txt": "absent"})
+    with pytest.raises(RecoilError, match="absent"):
+        await bench.sync()
+    assert [path.name for path in bench.project.iterdir()] == ["requirements.txt"]
+
+
+async def test_what_was_saved_is_what_a_new_sync_installs(bench, index):
+    index.add_wheel("one", "1.5")
+    index.add_wheel("two")
+    write_files(bench.project / "lib", source_files("local"))
+    await bench.install("one", "two", "-e ./lib", save=True)
+    await bench.uninstall("two", save=True)
+    saved = tomllib.loads((bench.project / "pyproject.toml").read_text())
+    assert saved["project"]["dependencies"] == ["one>=1.5", "local"]
+    assert (await bench.sync()).installed == {"local": "1.0", "one": "1.5"}
