@@ -6,7 +6,9 @@ Paths are absolute or relative to the project. Every failure is a RecoilError.
 
 import codecs
 import errno
+import io
 import os
+import re
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,7 +16,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from dotenv.parser import parse_stream
+
 from recoil import atomic
+from recoil.config.files import MAX_FILE_BYTES
 from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import MARKER, Masker
 from recoil.output.images import Image
@@ -22,6 +27,8 @@ from recoil.projects.opening import Place, reach
 from recoil.projects.reading import SAMPLE_BYTES, Page, read_image, read_page
 from recoil.sandbox.access import Access
 
+# Other projects' files, and other stages' (.env.production), hold secrets that no session loaded.
+_DOTENV = re.compile(r"\.env(\.(?!example|sample|template|dist).+)?")
 _NEXT_STEPS: dict[int | None, str] = {
     errno.ENOENT: "Paths are relative to the project; `files list` shows what is there.",
     errno.EISDIR: "Name a file in it; `files list` shows them.",
@@ -70,6 +77,8 @@ class Files:
             if image := read_image(file, str(path)):
                 return image
             self._learn_secrets()
+            if _DOTENV.fullmatch(Path(path).name):
+                self._masker.learn(_variables_in(file))
             return read_page(file, str(path), offset, limit, self._masker)
 
     def write(self, path: str | Path, text: str) -> Written:
@@ -122,6 +131,8 @@ class Files:
     ) -> Iterator[tuple[Path, Place]]:
         try:
             real = self._access.resolve(path, write=verb == "write")
+            if verb == "write" and str(path).endswith("/"):
+                raise OSError(errno.EISDIR, "It is a folder")
             with reach(real, create_parents=create) as place:
                 yield real, place
         except OSError as error:
@@ -130,6 +141,12 @@ class Files:
                 f"Cannot {verb} {str(path)[:300]!r}: {error.strerror}.",
                 _NEXT_STEPS.get(error.errno, "Check the path, or choose another."),
             ) from error
+
+
+def _variables_in(file: BinaryIO) -> dict[str, str]:
+    file.seek(0)
+    text = file.read(MAX_FILE_BYTES).decode("utf-8-sig", "replace")
+    return {b.key: b.value for b in parse_stream(io.StringIO(text)) if b.key and b.value}
 
 
 def _encode(text: str) -> bytes:

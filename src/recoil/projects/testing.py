@@ -32,10 +32,10 @@ _REPEATED = re.compile(
     r"^=+ (?:FAILURES|ERRORS|short test summary info) =+\n(?s:.*?)"
     r"(?=^=+ (?:warnings summary|tests coverage|slowest|PASSES|short test)|^-+ coverage|^!+ |\Z)"
     r"|^=+ test session starts =+$"
-    r"|^collect(?:ed|ing) .*"
+    r"|^(?:collecting \.\.\. )?collected \d+ items?\b.*"
     r"|^(?:\S.*\.py )?[.FEsxXu,]+(?: *\[ *\d+%\])?$"
     r"|^-+ generated xml file: .*"
-    r"|^(?:=+ )?(?:\d+ \w|no tests ran)[\w ,]* in [\d.]+s.*"
+    r"|^(?:=+ )?(?:\d+ [a-z]*(?:ed|error|warning)|no tests ran)[\w ,]* in [\d.]+s.*"
     r"|^-{70}\nRan \d+ tests? in .*\n\n.*",
     re.MULTILINE,
 )

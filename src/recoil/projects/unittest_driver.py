@@ -18,6 +18,7 @@ from xml.etree import ElementTree
 
 _PATTERN = "test*.py"
 _NOT_SOURCE = {"node_modules", "site-packages", "build", "dist", "__pycache__"}
+_LOADER_FRAME = re.compile(r'^  File ".*unittest.loader\.py".*\n(?:    .*\n)*', re.MULTILINE)
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -71,7 +72,7 @@ class _Runner(unittest.TextTestRunner):
 class _Program(unittest.TestProgram):
     def createTests(self, *_: object, **__: object) -> None:
         loader = unittest.TestLoader()
-        loader.testNamePatterns = self.testNamePatterns
+        loader.testNamePatterns = self.testNamePatterns or None
         names, targets = getattr(self, "tests", []), json.loads(sys.argv[2])
         suites = [s for t in targets or ([] if names else ["."]) for s in _load(loader, t)]
         self.test = unittest.TestSuite([*suites, loader.loadTestsFromNames(names)])
@@ -88,8 +89,10 @@ def _report(result: _Result) -> ElementTree.Element:
         ("skipped", "xfail", result.expectedFailures),
     ):
         for test, text in cases:
-            case = ElementTree.SubElement(suite, "testcase", name=_NOT_XML.sub("?", test.id()))
-            ElementTree.SubElement(case, tag, type=kind).text = _NOT_XML.sub("?", text)
+            name = test.id().removeprefix("unittest.loader._FailedTest.")
+            case = ElementTree.SubElement(suite, "testcase", name=_NOT_XML.sub("?", name))
+            fault = ElementTree.SubElement(case, tag, type=kind)
+            fault.text = _NOT_XML.sub("?", _LOADER_FRAME.sub("", text))
     return suite
 
 
