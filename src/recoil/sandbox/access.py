@@ -12,6 +12,9 @@ from recoil.sandbox.layout import Level, nearest_entry
 from recoil.sandbox.policy import Policy
 from recoil.sandbox.reach import Reach, nearest_existing
 
+# No system takes more, and resolving costs the square of the length.
+MAX_PATH_CHARS = 4096
+
 
 class Access:
     """`temporary` is a private folder that lasts as long as the runtime."""
@@ -92,17 +95,22 @@ class Access:
 
 
 def _real_path(project: Path, path: str | Path) -> Path:
+    if len(str(path)) > MAX_PATH_CHARS:
+        raise _unusable(path, "it is too long")
     try:
         real = os.path.realpath(project / os.path.expanduser(path))
-        os.stat(real)
+        # After a loop, realpath leaves the rest of the path unresolved.
+        if os.path.realpath(real) != real:
+            raise _unusable(path, "it leads through a loop of symlinks, or is being changed")
     except ValueError as error:
         raise _unusable(path, "it holds a character that no path can") from error
+    except (OSError, RecursionError) as error:
+        raise _unusable(path, "its symlinks are too many, or are being changed") from error
+    try:
+        os.stat(real)
     except OSError as error:
-        # After a loop, realpath leaves the rest of the path unresolved.
         if error.errno in (errno.ELOOP, errno.ENAMETOOLONG):
             raise _unusable(path, os.strerror(error.errno).lower()) from error
-    if os.path.realpath(real) != real:
-        raise _unusable(path, "it leads through a loop of symlinks")
     return Path(real)
 
 
