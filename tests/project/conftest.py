@@ -1,5 +1,6 @@
 import itertools
-import venv
+import subprocess
+import sys
 
 import pytest
 from support.client import open_client
@@ -19,8 +20,8 @@ class Folder:
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             (self.path / name).write_bytes(text.encode() if isinstance(text, str) else text)
 
-    def bare_environment(self):
-        venv.create(self.path / ".venv", symlinks=True)
+    def bare_environment(self, python=sys.executable):
+        subprocess.run([python, "-m", "venv", "--without-pip", self.path / ".venv"], check=True)
         return str(self.path / ".venv")
 
     async def project(self, action, **arguments):

@@ -42,9 +42,10 @@ async def test_files_are_analysed_whatever_rules_the_project_chose(folder):
     branches = "".join(f"    if n == {n}:\n        return {n}\n" for n in range(11))
     folder.fill(
         {
-            "ruff.toml": 'fix = true\nlint.select = ["T"]\nlint.ignore = ["S"]\n',
+            "ruff.toml": 'fix = true\nextend-exclude = ["old"]\nlint.ignore = ["S"]\n',
             "a.py": "\ufeff" + RISKY.replace("\n", "\r\n"),
             "b.py": f"def pick(n):\n{branches}",
+            "old/a.py": RISKY,
             "c.py": "def broken(:\n",
             "tests/test_a.py": "assert True\n",
         }

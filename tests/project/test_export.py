@@ -77,6 +77,22 @@ def test_running_the_notebook_rebuilds_the_state(tmp_path, monkeypatch):
     assert json.loads(executed.cells[-1].outputs[0].text) == STATE
 
 
+async def test_a_real_session_is_exported_without_what_was_undone_or_unfinished(client, project):
+    await client.ok("import time\nseen = ['first']")
+    await client.python("seen.append('raised'); 1 / 0")
+    await client.ok("seen.append('undone')")
+    await client.do("undo")
+    await client.python("seen.append('begun')\nwhile True:\n    time.sleep(0.01)", timeout=1)
+    await client.ok("seen.append(await __import__('asyncio').sleep(0, 'awaited')); exit()")
+    shown = await client.ok("print(seen)")
+    await client.do("export", path="out/session.py")
+    done = subprocess.run([sys.executable, project / "out/session.py"], capture_output=True)
+    assert (
+        done.stdout.decode().strip() == shown.strip() == "['first', 'raised', 'begun', 'awaited']"
+    )
+    assert (await client.session("export", path="../session.py")).code == "FILE_ERROR"
+
+
 def test_ordinary_cells_stand_in_the_script_as_they_were_written():
     entries = history("from __future__ import annotations\nimport os", "x: int = 1\nx")
     script = render(entries, Path("a.py"), "3.12.1").decode()

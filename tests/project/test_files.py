@@ -203,6 +203,15 @@ def test_pages_never_split_a_character_or_a_secret(tmp_path_factory, parts, limi
     assert text == masker.mask("".join(parts))
 
 
+def test_where_a_page_ends_does_not_tell_a_good_guess_at_a_secret_from_a_bad_one(tmp_path):
+    masker = Masker()
+    masker.learn({"API_TOKEN": SECRET})
+    with (tmp_path / "guess").open("w+b") as file:
+        file.write(SECRET[:5].encode() + b"......")
+        file.flush()
+        assert read_page(file, "guess", 0, 5, masker).text == SECRET[:5]
+
+
 def test_a_page_of_a_huge_file_takes_little_memory(tmp_path):
     with (tmp_path / "huge").open("w+b") as file:
         file.write(b"x" * 10_000)
@@ -213,4 +222,4 @@ def test_a_page_of_a_huge_file_takes_little_memory(tmp_path):
         page = read_page(file, "huge", 2**33, 1000, Masker())
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    assert (page.text, peak < 2**20) == ("the end", True)
+    assert (page.text, peak < 2**21) == ("the end", True)

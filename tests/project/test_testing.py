@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.client import until
+from support.pythons import find_python
 
 from recoil.projects import junit
 
@@ -90,6 +91,12 @@ async def test_a_run_that_goes_wrong_is_an_error_that_says_why(folder, files, ar
     assert (reply.status, shown in reply.text) == ("error", True), reply.text
 
 
+async def test_a_failed_tear_down_is_counted_as_pytest_counts_it(folder):
+    fixture = "import pytest\n@pytest.fixture\ndef leaky():\n    yield\n    1 / 0\n"
+    folder.fill({"test_a.py": fixture + "def test_a(leaky): pass\ndef test_b(leaky): assert 0"})
+    assert (await folder.project("test")).text.startswith("1 failed, 2 errors, 1 passed in ")
+
+
 async def test_every_one_of_many_failures_is_named(folder):
     source = "import pytest\n@pytest.mark.parametrize('n', range(40))\ndef test_n(n):\n"
     folder.fill({"test_a.py": source + "    print('noise\\n' * 999); assert n < 0"})
@@ -97,8 +104,9 @@ async def test_every_one_of_many_failures_is_named(folder):
     assert all(f"FAILED test_a.py::test_n[{n}] at test_a.py:4" in text for n in range(40))
 
 
-async def test_unittest_runs_where_pytest_is_missing(folder):
-    environment = folder.bare_environment()
+@pytest.mark.parametrize("version", ["3.9", "3.14"])
+async def test_unittest_runs_where_pytest_is_missing(folder, version):
+    environment = folder.bare_environment(find_python(version))
     folder.fill({"tests/test_sums.py": CASES, "pkg/__init__.py": "", "pkg/test_b.py": "import no"})
     reply = await folder.project("test", environment=environment)
     assert reply.text.startswith("1 failed, 1 error, 1 passed, 1 skipped in "), reply.text

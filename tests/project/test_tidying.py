@@ -57,9 +57,10 @@ async def test_broken_settings_and_code_are_shown(folder):
         reply = await folder.project(action)
         assert (reply.status, "a.py:1:" in reply.text) == ("error", True)
     folder.fill({"pyproject.toml": "[tool.ruff\n"})
-    for action in ("lint", "format", "analyze"):
+    for action in ("lint", "format"):
         reply = await folder.project(action)
         assert (reply.status, "pyproject.toml" in reply.text) == ("error", True)
+    assert "invalid-syntax" in (await folder.project("analyze")).text
 
 
 async def test_info_says_what_was_found_and_keeps_values_out(serve, project):

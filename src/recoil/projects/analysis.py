@@ -85,17 +85,19 @@ class Analysis:
 
 async def analyze(bench: Workbench, files: Files) -> Analysis:
     """A snippet is judged on its own; files, with the project's line length and exclusions."""
-    request = bench.request
-    isolated = [] if request.code is None else ["--isolated"]
+    ruff, is_snippet = own_ruff(), bench.request.code is not None
     with bench.report_path() as path:
-        options = [*_OPTIONS, *isolated, f"--output-file={path}", *request.args]
-        completed = await bench.run(own_ruff(), ["check", *options, *inputs(bench)])
+        options = [*_OPTIONS, f"--output-file={path}", *bench.request.args, *inputs(bench)]
+        completed = None if is_snippet else await bench.run(ruff, ["check", *options])
+        # The project's settings may be for another version of ruff, and matter little here.
+        if completed is None or completed.exit_code:
+            completed = await bench.run(ruff, ["check", *ruff.isolating, *options])
         report = await asyncio.to_thread(read_report, path)
     if completed.exit_code:
         raise RecoilError(
             ErrorCode.EXECUTION_ERROR,
             f"The analysis did not finish: {printed(completed) or 'ruff was stopped'}.",
-            "Check `args` and the project's settings for ruff.",
+            "Check `paths` and `args`.",
         )
     if report is None:
         raise RecoilError(

@@ -47,16 +47,24 @@ def parse(report: bytes, project: Path) -> Results | None:
     except (ElementTree.ParseError, ValueError):
         return None
     counts: Counter[str] = Counter()
-    failures = []
+    failures: list[Failure] = []
     for case in root.iter("testcase"):
         found = [_failure(case, e, project) for e in case if e.tag in ("failure", "error")]
+        # A test that fails, and whose tear-down fails too, appears twice.
+        is_new = not (found and failures and failures[-1].test == found[0].test)
         failures += found
         counts.update(failure.kind for failure in found)
         if (skipped := case.find("skipped")) is not None:
             counts["xfailed" if "xfail" in skipped.get("type", "") else "skipped"] += 1
-        elif not found:
+        elif is_new and all(map(_leaves_a_pass, case)):
             counts["passed"] += 1
     return Results(counts, tuple(failures))
+
+
+def _leaves_a_pass(element: ElementTree.Element) -> bool:
+    """As pytest counts it, a test has passed even if its tear-down then fails."""
+    in_teardown = element.get("message", "").startswith("failed on teardown")
+    return element.tag not in ("failure", "error") or in_teardown
 
 
 def _failure(case: ElementTree.Element, fault: ElementTree.Element, project: Path) -> Failure:

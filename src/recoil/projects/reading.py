@@ -16,7 +16,7 @@ SAMPLE_BYTES = 8192
 MAX_IMAGE_BYTES = 3_750_000
 MAX_IMAGE_PIXELS = 8000
 # The longest secret that the masker knows, at four bytes a character.
-_LOOK_BACK_BYTES = 128 * 1024
+_CONTEXT_BYTES = 128 * 1024
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",
@@ -56,24 +56,34 @@ def read_image(file: BinaryIO, name: str) -> Image | None:
 def read_page(file: BinaryIO, name: str, offset: int, limit: int, masker: Masker) -> Page:
     """Pages join up to the masked text of the whole file, wherever their edges fall.
 
-    The decoder and the masker first see what comes before `offset`. So a character or a secret
-    that straddles an edge is held back from one page, and comes out whole, or masked, in the next.
+    A page is masked together with the text around it, and only then cut out. A character or a
+    secret that straddles an edge goes to the later page.
     """
     size = os.fstat(file.fileno()).st_size
     _check_readable(file, name, offset, size)
-    start = file.seek(max(0, offset - _LOOK_BACK_BYTES))
-    before, data = file.read(offset - start), file.read(limit)
+    base = file.seek(max(0, offset - _CONTEXT_BYTES))
+    start = offset - base
+    window = file.read(start + limit + _CONTEXT_BYTES)
+    masked = masker.mask(window.decode(errors="replace"))
+
+    def position(edge: int) -> int:
+        """Where byte `edge` of the window falls in `masked`."""
+        text, _ = codecs.utf_8_decode(window[:edge], "replace", edge >= len(window))
+        before = masker.mask(text)
+        if masked.startswith(before):
+            return len(before)
+        return len(os.path.commonprefix([before, masked]))  # noqa: RUF071 (these are not paths)
+
+    first, length = position(start), limit
     while True:
-        is_last = offset + len(data) >= size or not data
-        if not is_last and (line_end := data.rfind(b"\n", len(data) // 2)) >= 0:
-            data = data[: line_end + 1]
-        decoder, stream = codecs.getincrementaldecoder("utf-8")("replace"), masker.stream()
-        stream.feed(decoder.decode(before))
-        text = stream.feed(decoder.decode(data, is_last)) + (stream.finish() if is_last else "")
-        if len(text) <= limit or len(data) <= 1:
+        end = min(start + length, len(window))
+        if end < len(window):
+            end = window.rfind(b"\n", start + length // 2, end) + 1 or end
+        text = masked[first : position(end)]
+        if len(text) <= limit or length == 1:
             text = text if offset else text.removeprefix("\ufeff")
-            return Page(text, size, None if is_last else offset + len(data))
-        data = data[: len(data) // 2]  # Markers can be longer than the secrets they hide.
+            return Page(text, size, base + end if end < len(window) else None)
+        length //= 2  # Markers can be longer than the secrets they hide.
 
 
 def _check_readable(file: BinaryIO, name: str, offset: int, size: int) -> None:

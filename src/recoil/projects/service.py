@@ -47,17 +47,16 @@ class Projects:
             has_pytest="pytest" in versions(prepared.environment),
             mask=self.masker.mask,
         )
-        if outcome.ok:
-            return outcome
-        advice = filter(None, [self.access.explain(outcome.text, prepared.launch.cwd)])
-        # The environment's notices matter here: they can be why an import failed.
-        return replace(outcome, notices=(*outcome.notices, *prepared.notices, *advice))
+        # What there is to say of the environment can be why an import failed.
+        return self._advised(outcome, prepared, *prepared.notices)
 
     async def lint(self, prepared: Prepared, request: Request) -> Outcome:
-        return await _tidier(prepared).lint(self._workbench(prepared, request))
+        outcome = await _tidier(prepared).lint(self._workbench(prepared, request))
+        return self._advised(outcome, prepared)
 
     async def format(self, prepared: Prepared, request: Request) -> Outcome:
-        return await _tidier(prepared).format(self._workbench(prepared, request))
+        outcome = await _tidier(prepared).format(self._workbench(prepared, request))
+        return self._advised(outcome, prepared)
 
     async def analyze(self, project: Path, request: Request) -> analysis.Analysis:
         """Needs no environment, since the code is not run."""
@@ -65,6 +64,12 @@ class Projects:
         policy, variables = self.access.policy(), self.access.variables()
         bench = Workbench(self.launcher, self.access, project, policy, variables, request)
         return await analysis.analyze(bench, self.files)
+
+    def _advised(self, outcome: Outcome, prepared: Prepared, *notices: str) -> Outcome:
+        if outcome.ok:
+            return outcome
+        advice = filter(None, [self.access.explain(outcome.text, prepared.launch.cwd)])
+        return replace(outcome, notices=(*outcome.notices, *notices, *advice))
 
     def _workbench(self, prepared: Prepared, request: Request) -> Workbench:
         launch = prepared.launch

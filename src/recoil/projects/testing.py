@@ -63,14 +63,13 @@ async def run_tests(
     if results is None:
         code = completed.exit_code
         ending = f"was ended by signal {-code}" if code < 0 else f"ended with exit status {code}"
-        # --help and --version succeed without results; so does a test that calls os._exit(0).
+        # --help and --version may succeed without results. A test that calls os._exit(0) may not.
         asked = code == 0 and not {"-h", "--help", "--version"}.isdisjoint(args)
         notice = f"The test run {ending} and left no results. Its own output is above."
         return Outcome(asked, output, () if asked else (notice,))
 
-    rest = re.sub(r"\n{2,}", "\n", _REPEATED.sub("", output)).strip()
     summary = f"{_counts(results)} in {time.monotonic() - started:.1f} s ({runner.label})"
-    text = "\n\n".join(filter(None, [summary, *_failures(results.failures, mask), rest]))
+    text = await asyncio.to_thread(_text, summary, results, output, mask)
     notices = []
     if not has_pytest:
         notices.append(
@@ -84,6 +83,11 @@ async def run_tests(
 
 def _results(path: Path, project: Path) -> junit.Results | None:
     return junit.parse(read_report(path) or b"", project)
+
+
+def _text(summary: str, results: junit.Results, output: str, mask: Callable[[str], str]) -> str:
+    rest = re.sub(r"\n{2,}", "\n", _REPEATED.sub("", mask(output))).strip()
+    return "\n\n".join(filter(None, [summary, *_failures(results.failures, mask), rest]))
 
 
 def _counts(results: junit.Results) -> str:

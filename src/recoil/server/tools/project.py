@@ -18,7 +18,7 @@ class ProjectArguments(Arguments):
     action: Literal["info", "test", "lint", "format", "analyze"]
     paths: list[str] = Field(default_factory=list, description="Files, folders or test ids")
     args: list[str] = Field(default_factory=list, description="Options for pytest, ruff or black")
-    fix: bool | None = Field(None, description="lint: true applies fixes. format: false only diffs")
+    fix: bool | None = Field(None, description="lint: true fixes. format: false only diffs")
     code: str | None = Field(None, description="A snippet, in place of paths")
     project: str | None = Field(None, description="Another project's folder")
     environment: str | None = None
