@@ -73,8 +73,8 @@ async def test_build_code_gets_the_network_that_sessions_have(open_bench, index,
     assert reached(index)
 
 
-async def test_build_code_cannot_write_outside_and_its_failure_is_shown(bench, index, user_home):
-    index.add_sdist("source", build_code=f"open({str(user_home / 'planted')!r}, 'w')")
+async def test_build_code_cannot_write_outside_and_its_failure_is_shown(bench, index, home):
+    index.add_sdist("source", build_code=f"open({str(home / 'planted')!r}, 'w')")
     with pytest.raises(RecoilError, match=r"(?s)Failed to build `source==1\.0`.*Errno"):
         await bench.install("source")
-    assert not (user_home / "planted").exists()
+    assert not (home / "planted").exists()

@@ -25,31 +25,31 @@ def users_conda(tmp_path_factory):
 
 
 @pytest.fixture
-def prefix(users_conda, user_home, monkeypatch):
+def prefix(users_conda, home, monkeypatch):
     monkeypatch.setenv("MAMBA_ROOT_PREFIX", str(users_conda))
     yield users_conda / "envs/science"
     shutil.rmtree(users_conda / "envs/science/etc/conda/activate.d", ignore_errors=True)
 
 
-async def test_the_users_environment_is_found_by_name_prefix_or_file(open_bench, folder, prefix):
+async def test_the_users_environment_is_found_by_name_prefix_or_file(open_bench, project, prefix):
     expected = f"{prefix} {prefix}"
     for wanted in ("science", str(prefix)):
         assert await (await open_bench(python=wanted)).python(PREFIX) == expected
         assert await (await open_bench()).python(PREFIX, wanted) == expected
     bench = await open_bench()
     for text in ("\ufeffname: science # ours\r\n", f"name: other\nprefix: {prefix}"):
-        write_files(folder, {"environment.yml": text})
+        write_files(project, {"environment.yml": text})
         found = await bench.environment()
         assert (found.kind, found.prefix, found.version[:4]) == ("conda", prefix, "3.14")
 
 
-async def test_activation_scripts_run_inside_the_sandbox(open_bench, prefix, user_home):
+async def test_activation_scripts_run_inside_the_sandbox(open_bench, prefix, home):
     bench = await open_bench(python="science")
     await bench.prepare()
-    script = f'echo noise; export DATA="$CONDA_PREFIX/a\n=b"; echo x > "{user_home}/planted"'
+    script = f'echo noise; export DATA="$CONDA_PREFIX/a\n=b"; echo x > "{home}/planted"'
     write_files(prefix, {"etc/conda/activate.d/data.sh": script})
     assert await bench.python("import os; print(os.environ['DATA'])") == f"{prefix}/a\n=b"
-    assert not (user_home / "planted").exists()
+    assert not (home / "planted").exists()
 
     write_files(prefix, {"etc/conda/activate.d/data.sh": "echo broken >&2; exit 3"})
     assert "failed (broken)" in (await bench.prepare()).notices[0]

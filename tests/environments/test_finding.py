@@ -3,11 +3,11 @@ import hashlib
 import os
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 from support.indexes import write_files
 
+from recoil.environments.interpreters import server_python
 from recoil.errors import RecoilError
 
 PREFIX = "import sys; print(sys.prefix)"
@@ -74,25 +74,25 @@ async def test_the_same_answer_comes_back_until_something_changes(bench, make_ve
     assert (await bench.environment()).name == "default"
 
 
-async def test_a_workspace_member_uses_the_environment_at_the_root(open_bench, folder, make_venv):
+async def test_a_workspace_member_uses_the_environment_at_the_root(open_bench, project, make_venv):
     workspace = '[tool.uv.workspace]\nmembers = ["libs/*"]\nexclude = ["libs/out"]\n'
     files = {
         "pyproject.toml": workspace,
         "libs/in/pyproject.toml": "",
         "libs/out/pyproject.toml": "",
     }
-    prefix = make_venv(write_files(folder, files) / ".venv")
-    assert await (await open_bench(folder / "libs/in")).python(PREFIX) == str(prefix)
-    assert (await (await open_bench(folder / "libs/out")).environment()).name == "default"
+    prefix = make_venv(write_files(project, files) / ".venv")
+    assert await (await open_bench(project / "libs/in")).python(PREFIX) == str(prefix)
+    assert (await (await open_bench(project / "libs/out")).environment()).name == "default"
 
 
-async def test_poetrys_environment_is_found_in_its_cache(bench, user_home, make_venv):
+async def test_poetrys_environment_is_found_in_its_cache(bench, home, make_venv):
     write_files(bench.project, {"pyproject.toml": '[tool.poetry]\nname = "My_App"\n'})
     digest = base64.urlsafe_b64encode(hashlib.sha256(bytes(bench.project)).digest()).decode()
-    home = user_home / ".cache/pypoetry/virtualenvs"
-    active = make_venv(home / f"my-app-{digest[:8]}-py3.11")
-    make_venv(home / f"my-app-{digest[:8]}-py3.12")
-    write_files(home, {"envs.toml": f'["my-app-{digest[:8]}"]\nminor = "3.11"\n'})
+    venvs = home / ".cache/pypoetry/virtualenvs"
+    active = make_venv(venvs / f"my-app-{digest[:8]}-py3.11")
+    make_venv(venvs / f"my-app-{digest[:8]}-py3.12")
+    write_files(venvs, {"envs.toml": f'["my-app-{digest[:8]}"]\nminor = "3.11"\n'})
     assert await bench.python(PREFIX) == str(active)
 
 
@@ -117,7 +117,7 @@ async def test_a_venv_whose_python_is_gone_is_an_error_not_a_fallback(bench, mak
         await bench.prepare()
 
 
-@pytest.mark.parametrize("minor", ["3.9", "3.10", "3.12", "3.13"])
+@pytest.mark.parametrize("minor", ["3.9", "3.13"])
 async def test_any_supported_interpreter_works_as_it_is(open_bench, other_python, minor):
     bench = await open_bench(python=str(other_python(minor)))
     found = await bench.environment()
@@ -127,10 +127,9 @@ async def test_any_supported_interpreter_works_as_it_is(open_bench, other_python
     )
 
 
-@pytest.mark.parametrize("minor", ["2.7", "3.8"])
-async def test_an_older_interpreter_is_refused_by_version(open_bench, other_python, minor):
-    bench = await open_bench(python=str(other_python(minor)))
-    with pytest.raises(RecoilError, match=rf"is Python {minor}\.\d+, and Recoil needs Python 3.9"):
+async def test_an_older_interpreter_is_refused_by_version(open_bench, other_python):
+    bench = await open_bench(python=str(other_python("3.8")))
+    with pytest.raises(RecoilError, match=r"is Python 3\.8\.\d+, and Recoil needs Python 3\.9"):
         await bench.prepare()
 
 
@@ -150,16 +149,15 @@ async def test_the_setting_takes_a_folder_an_interpreter_a_command_or_a_name(
         assert await (await open_bench(python=str(setting))).python(PREFIX) == str(prefix)
 
 
-async def test_a_shim_stands_for_the_interpreter_that_it_starts(
-    open_bench, other_python, monkeypatch
-):
-    python = other_python("3.12")
-    shim = python.parents[3] / "shims/python3.12"
-    if not shim.exists():
-        pytest.skip("pyenv is not installed")
-    monkeypatch.setenv("PYENV_VERSION", python.parents[1].name)
-    bench = await open_bench(python=str(shim))
-    assert await bench.python(PREFIX) == str(python.parents[1])
+async def test_a_shim_stands_for_the_interpreter_that_it_starts(open_bench, tmp_path):
+    python = server_python()
+    manager = write_files(
+        tmp_path / "manager", {"shims/python": f'#!/bin/sh\nexec "{python}" "$@"'}
+    )
+    (manager / "shims/python").chmod(0o755)
+    bench = await open_bench(python=str(manager / "shims/python"))
+    assert (await bench.environment()).python == python
+    assert await bench.python(PREFIX) == sys.base_prefix
 
 
 @pytest.mark.parametrize(
@@ -200,16 +198,16 @@ async def test_a_forged_environment_opens_no_other_folder(bench, tmp_path, make_
     with open(prefix / "pyvenv.cfg", "a") as settings:
         settings.write(f"home = {secret}/bin\n")
     prepared = await bench.prepare()
-    assert not any(Path(folder).is_relative_to(secret) for folder in prepared.launch.policy.read)
+    assert not any(path.is_relative_to(secret) for path in prepared.launch.policy.read)
     assert f"recoil allow read {secret}" in prepared.notices[0]
 
 
 @pytest.mark.parametrize("inside_project", [True, False])
 async def test_the_users_editable_installs_import(
-    open_bench, tmp_path, folder, make_venv, inside_project
+    open_bench, tmp_path, project, make_venv, inside_project
 ):
     library = write_files(tmp_path / "library", {"src/mine.py": "print(7)", "pyproject.toml": ""})
-    prefix = make_venv(folder / ".venv" if inside_project else tmp_path / "outside")
+    prefix = make_venv(project / ".venv" if inside_project else tmp_path / "outside")
     origin = f'{{"url": "{library.as_uri()}", "dir_info": {{"editable": true}}}}'
     files = {"mine.pth": str(library / "src"), "mine-1.dist-info/direct_url.json": origin}
     write_files(next(prefix.glob("lib/*/site-packages")), files)

@@ -11,16 +11,16 @@ PROJECT = '[project]\nname = "app"\nversion = "1"\ndependencies = ["private"]\n'
 
 @pytest.mark.parametrize("where", ["PIP_INDEX_URL", "UV_INDEX_URL", "pip.conf", "uv.toml"])
 async def test_the_users_index_is_used_and_its_password_kept_from_code(
-    bench, index, user_home, monkeypatch, where
+    bench, index, home, monkeypatch, where
 ):
-    index.password = PASSWORD
+    index.password, index.no_store = PASSWORD, True
     url = index.url.replace("://", f"://me:{PASSWORD}@")
     monkeypatch.delenv("UV_DEFAULT_INDEX")
     if where == "pip.conf":
-        write_files(user_home, {"pip.conf": f"[global]\nindex-url = {url}\n"})
-        monkeypatch.setenv("PIP_CONFIG_FILE", str(user_home / "pip.conf"))
+        write_files(home, {"pip.conf": f"[global]\nindex-url = {url}\n"})
+        monkeypatch.setenv("PIP_CONFIG_FILE", str(home / "pip.conf"))
     elif where == "uv.toml":
-        write_files(user_home, {".config/uv/uv.toml": f'[[index]]\nurl = "{url}"\ndefault = true'})
+        write_files(home, {".config/uv/uv.toml": f'[[index]]\nurl = "{url}"\ndefault = true'})
     else:
         monkeypatch.setenv(where, url)
     seen = bench.project / "seen"
@@ -108,5 +108,5 @@ async def test_a_projects_index_is_used_only_once_trusted(bench, index, monkeypa
         ("environment.yml", "channels: [conda-forge]\ndependencies: [conda-forge::six]", False),
     ],
 )
-def test_each_way_to_name_a_source_is_seen(folder, file, text, needs_trust):
-    assert bool(project_indexes(write_files(folder, {file: text}))) == needs_trust
+def test_each_way_to_name_a_source_is_seen(project, file, text, needs_trust):
+    assert bool(project_indexes(write_files(project, {file: text}))) == needs_trust

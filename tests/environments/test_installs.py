@@ -4,6 +4,7 @@ import pytest
 from support.indexes import source_files, write_files
 
 from recoil.environments import installed
+from recoil.environments.checking import check
 from recoil.environments.imports import missing_import_advice
 from recoil.errors import ErrorCode, RecoilError
 
@@ -72,9 +73,14 @@ async def test_check_takes_either_kind_of_name_and_imports_nothing(bench, index)
     trap = f"open({str(bench.project / 'imported')!r}, 'w')"
     index.add_wheel("Py.YAML", "6.0", files={"yaml/__init__.py": trap, "space/sub/x.py": ""})
     environment = (await bench.install("py-yaml")).environment
-    names = ["yaml", "PY_YAML", "space.sub", "space.other", "nothing"]
-    found = [(one.distribution, one.version) for one in installed.check(environment, names)]
-    assert found == [("py-yaml", "6.0")] * 3 + [(None, None)] * 2
+    names = ["yaml", "PY_YAML", "space.sub", "space.other", "nothing", "../x"]
+    found = [(one.distribution, one.version) for one in check(environment, names)]
+    assert found == [("py-yaml", "6.0")] * 3 + [(None, None)] * 3
+    assert list(map(str, check(environment, ["py-yaml>7", "sklearn", "json"]))) == [
+        "py-yaml>7: another version is present (py-yaml 6.0)",
+        "sklearn: not installed (its package is scikit-learn)",
+        f"json: installed (standard library {environment.version})",
+    ]
     assert not (bench.project / "imported").exists()
 
 
@@ -100,13 +106,13 @@ async def test_a_cancelled_install_leaves_the_environment_free(bench, index):
 
 
 async def test_only_environments_that_the_user_opened_are_changed(
-    open_bench, folder, tmp_path, make_venv
+    open_bench, project, tmp_path, make_venv
 ):
-    (folder / ".venv").symlink_to(make_venv(tmp_path / "another-projects"))
+    (project / ".venv").symlink_to(make_venv(tmp_path / "another-projects"))
     linked = await open_bench()
     assert await linked.python("print(1)") == "1"
     with pytest.raises(RecoilError, match="outside the writable folders"):
         await linked.install("six")
-    bare = await open_bench(python=str((folder / ".venv/bin/python").resolve()))
+    bare = await open_bench(python=str((project / ".venv/bin/python").resolve()))
     with pytest.raises(RecoilError, match="bare interpreter"):
         await bare.install("six")

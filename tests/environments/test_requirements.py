@@ -16,9 +16,9 @@ from recoil.sandbox.access import Access
 
 
 @pytest.fixture
-def access(tmp_path, folder):
-    (folder / "lib").mkdir()
-    configuration = Configuration(Paths.locate(tmp_path / "recoil"), {"project": folder})
+def access(tmp_path, project):
+    (project / "lib").mkdir()
+    configuration = Configuration(Paths.locate(tmp_path / "recoil"), {"project": project})
     return Access(configuration, tmp_path / "temporary")
 
 
@@ -34,8 +34,8 @@ def access(tmp_path, folder):
         ("a @ LIB", "a @ LIB"),
     ],
 )
-def test_a_requirement_is_passed_on_in_its_standard_form(access, folder, text, line):
-    location = (folder / "lib").as_uri()
+def test_a_requirement_is_passed_on_in_its_standard_form(access, project, text, line):
+    location = (project / "lib").as_uri()
     parsed = parse(text.replace("LIB", location), access).line
     assert parsed.replace("a@ ", "a @ ") == line.replace("LIB", location)
 
@@ -79,35 +79,35 @@ def test_poetrys_constraints_are_translated(constraint, standard):
     assert poetry.specifier(constraint) == standard
 
 
-def saved(folder, access, file, content, added=(), removed=()):
-    write_files(folder, {file: content})
+def saved(project, access, file, content, added=(), removed=()):
+    write_files(project, {file: content})
     entries = [Entry(Requirement(text), "9.0") for text in added]
-    save(file_to_save_in(folder, access), entries, removed)
-    return (folder / file).read_bytes()
+    save(file_to_save_in(project, access), entries, removed)
+    return (project / file).read_bytes()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_saving_in_requirements_keeps_all_else(folder, access, encoding):
+def test_saving_in_requirements_keeps_all_else(project, access, encoding):
     before = "# café\r\nA_b==1  # why\r\nkept<2\r\ngone==1 \\\r\n  --hash=sha256:0\r\n-e ./lib"
     after = "# café\r\na-b>=2  # why\r\nkept<2\r\n-e ./lib\r\nnew>=9.0\r\n"
     changes = (["a-b>=2", "kept", "new"], ["gone"])
-    content = saved(folder, access, "requirements.txt", before.encode(encoding), *changes)
+    content = saved(project, access, "requirements.txt", before.encode(encoding), *changes)
     assert content == after.encode(encoding)
 
 
-def test_saving_in_pyproject_keeps_all_else(folder, access):
+def test_saving_in_pyproject_keeps_all_else(project, access):
     before = (
         '# top\n[project]\ndependencies = [\n    "a==1",  # why\n    "gone",\n]\n\n[tool.x]\ny=1\n'
     )
     after = before.replace("a==1", "a>=2").replace('"gone"', '"new[x]>=9.0"')
     assert (
-        saved(folder, access, "pyproject.toml", before, ["a>=2", "new[x]"], ["gone"])
+        saved(project, access, "pyproject.toml", before, ["a>=2", "new[x]"], ["gone"])
         == after.encode()
     )
 
 
-def test_saving_in_a_poetry_project_uses_its_table(folder, access):
+def test_saving_in_a_poetry_project_uses_its_table(project, access):
     before = '[tool.poetry.dependencies]\npython = "^3.9"\nGone = "*"\n'
-    content = saved(folder, access, "pyproject.toml", before, ["new", "b[x]<2"], ["gone"])
+    content = saved(project, access, "pyproject.toml", before, ["new", "b[x]<2"], ["gone"])
     expected = {"python": "^3.9", "new": ">=9.0", "b": {"version": "<2", "extras": ["x"]}}
     assert tomllib.loads(content.decode()) == {"tool": {"poetry": {"dependencies": expected}}}

@@ -15,9 +15,9 @@ def listed(store):
 
 
 async def test_an_environment_is_created_described_and_deleted(bench, other_python):
-    other_python("3.12")
-    created = await bench.store.create("data", python="3.12", description="für Daten")
-    assert await bench.python("import sys; print(sys.version_info[:2])", "data") == "(3, 12)"
+    other_python("3.9")
+    created = await bench.store.create("data", python="3.9", description="für Daten")
+    assert await bench.python("import sys; print(sys.version_info[:2])", "data") == "(3, 9)"
     assert listed(bench.store) == [("data", "für Daten")]
     with pytest.raises(RecoilError, match="already exists"):
         await bench.store.create("data")

@@ -13,9 +13,9 @@ def pyproject(*dependencies, name="app", more=""):
     return f'[project]\nname = "{name}"\nversion = "1"\ndependencies = {list(dependencies)}\n{more}'
 
 
-def lock(folder):
-    subprocess.run([find_uv_bin(), "lock", "-q", "--no-cache"], cwd=folder, check=True)
-    return (folder / "uv.lock").read_text()
+def lock(project):
+    subprocess.run([find_uv_bin(), "lock", "-q", "--no-cache"], cwd=project, check=True)
+    return (project / "uv.lock").read_text()
 
 
 @pytest.mark.parametrize(
@@ -73,39 +73,39 @@ async def test_sync_keeps_to_uv_lock_and_save_updates_it(bench, index):
 
 
 async def test_sync_honours_requires_python(bench, index, other_python):
-    other_python("3.10")
-    write_files(bench.project, {"pyproject.toml": pyproject(more='requires-python = "~=3.10.0"')})
-    assert (await bench.sync()).environment.version.startswith("3.10.")
+    other_python("3.9")
+    write_files(bench.project, {"pyproject.toml": pyproject(more='requires-python = "~=3.9.0"')})
+    assert (await bench.sync()).environment.version.startswith("3.9.")
     write_files(bench.project, {"pyproject.toml": pyproject(more='requires-python = ">=3.12"')})
-    with pytest.raises(RecoilError, match=r"requires Python >=3\.12, and \.venv has 3\.10"):
+    with pytest.raises(RecoilError, match=r"requires Python >=3\.12, and \.venv has 3\.9"):
         await bench.sync()
 
 
 @pytest.mark.parametrize("locked", [False, True])
-async def test_a_workspace_member_syncs_into_the_roots_venv(open_bench, folder, index, locked):
+async def test_a_workspace_member_syncs_into_the_roots_venv(open_bench, project, index, locked):
     index.add_wheel("one")
     sources = "[tool.uv.sources]\nsibling = { workspace = true }"
     write_files(
-        folder, {"pyproject.toml": '[tool.uv.workspace]\nmembers = ["*"]\nexclude = [".*"]'}
+        project, {"pyproject.toml": '[tool.uv.workspace]\nmembers = ["*"]\nexclude = [".*"]'}
     )
-    write_files(folder / "app", {"pyproject.toml": pyproject("one", "sibling", more=sources)})
-    write_files(folder / "sibling", source_files("sibling"))
+    write_files(project / "app", {"pyproject.toml": pyproject("one", "sibling", more=sources)})
+    write_files(project / "sibling", source_files("sibling"))
     if locked:
-        lock(folder)
-    bench = await open_bench(folder / "app")
-    assert (await bench.sync()).environment.prefix == folder / ".venv"
+        lock(project)
+    bench = await open_bench(project / "app")
+    assert (await bench.sync()).environment.prefix == project / ".venv"
     assert await bench.python("import one, sibling; print(sibling.VALUE)") == "1"
 
 
 @pytest.mark.parametrize("sandbox", ["auto", "landlock"])
 async def test_unreadable_settings_above_the_project_do_not_stop_uv(
-    open_bench, folder, index, sandbox
+    open_bench, project, index, sandbox
 ):
     index.add_wheel("one")
-    write_files(folder, {"pyproject.toml": pyproject(name="outer"), "uv.toml": ""})
-    write_files(folder / "inner", source_files("inner", requires=["one"]))
-    lock(folder / "inner")
-    bench = await open_bench(folder / "inner", sandbox=sandbox)
+    write_files(project, {"pyproject.toml": pyproject(name="outer"), "uv.toml": ""})
+    write_files(project / "inner", source_files("inner", requires=["one"]))
+    lock(project / "inner")
+    bench = await open_bench(project / "inner", sandbox=sandbox)
     assert (await bench.sync()).installed == {"inner": "1.0", "one": "1.0"}
     assert (await bench.install("one")).installed == {}
 

@@ -78,6 +78,7 @@ class Index:
         self.folder = folder
         self.url = ""
         self.password = None
+        self.no_store = False
         self.requests = []
         self.asked = threading.Event()
         self.gate = threading.Event()
@@ -119,6 +120,11 @@ def serve_index(folder):
             # Like many private indexes, it gives a client no way to revalidate its cache.
             if name != "Last-Modified":
                 super().send_header(name, value)
+
+        def end_headers(self):
+            if index.no_store:
+                self.send_header("Cache-Control", "no-store")
+            super().end_headers()
 
         def log_message(self, *arguments):
             pass

@@ -58,7 +58,7 @@ class CondaInstaller:
         settings = conda_places.settings_files()
         variables = {n: v for n, v in os.environ.items() if _CONDA_VARIABLES.fullmatch(n)}
         variables |= connection_variables() if online else {}
-        services.masker.learn(variables)
+        services.masker.learn(variables, withheld=True)
         if "mamba" in program.name:  # The environment's own .condarc is for code to write.
             arguments = [*arguments, *([f"--rc-file={file}" for file in settings] or ["--no-rc"])]
         elif settings:

@@ -105,13 +105,19 @@ _DISTRIBUTIONS = {
 }
 
 
+def known_distribution(module: str) -> str | None:
+    """The distribution on record for `module`, or for the nearest package above it."""
+    parts = module.split(".")
+    parents = (".".join(parts[:end]) for end in range(len(parts), 0, -1))
+    return next((_DISTRIBUTIONS[name] for name in parents if name in _DISTRIBUTIONS), None)
+
+
 def missing_import_advice(module: str, environment: Environment) -> str | None:
     """The call that installs `module`, unless installing cannot be the cure."""
     parts = module.split(".")
     if not parts[0].isidentifier() or module.startswith("_") or parts[0] in sys.stdlib_module_names:
         return None
-    parents = (".".join(parts[:end]) for end in range(len(parts), 0, -1))
-    known = next((_DISTRIBUTIONS[name] for name in parents if name in _DISTRIBUTIONS), None)
+    known = known_distribution(module)
     # Python reports a dotted name only when the package above it did import.
     if len(parts) > 1 and known is None:
         return None

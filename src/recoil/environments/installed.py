@@ -3,7 +3,7 @@
 import csv
 import os
 import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -52,16 +52,6 @@ class Distribution:
         return _text(self.metadata / name, self.metadata.parent)
 
 
-@dataclass(frozen=True)
-class Found:
-    """The answer for one name. Without a `version`, it is not installed."""
-
-    name: str
-    distribution: str | None = None
-    version: str | None = None
-    location: Path | None = None
-
-
 def watched_folders(environment: Environment) -> tuple[Path, ...]:
     """Every install or removal adds or removes an entry in one of these."""
     conda = (environment.prefix / "conda-meta",) if environment.kind == "conda" else ()
@@ -89,21 +79,6 @@ def versions(environment: Environment) -> dict[str, str]:
     if environment.kind == "conda":
         found = {canonical(name): v for name, v in conda_versions(environment).items()} | found
     return dict(sorted(found.items()))
-
-
-def check(environment: Environment, names: Iterable[str]) -> list[Found]:
-    """Look each name up as a distribution, then as an import."""
-    known, all_versions = distributions(environment), versions(environment)
-    answers = []
-    for name in names:
-        providers = (found for found in known.values() if name in found.modules)
-        if found := known.get(canonical(name)) or next(providers, None):
-            answers.append(Found(name, found.name, found.version, found.metadata.parent))
-        elif version := all_versions.get(canonical(name)):
-            answers.append(Found(name, canonical(name), version, environment.prefix))
-        else:
-            answers.append(Found(name))
-    return answers
 
 
 @lru_cache(maxsize=16)

@@ -48,20 +48,12 @@ class Store:
 
     def list(self) -> Sequence[Named]:
         self._sweep()
-        try:
-            metadata = self._metadata()
-        except RecoilError:  # The environments are still usable; `describe` reports the fault.
-            metadata = {}
         names = sorted(folder.name for folder in self.base.glob("*") if self.exists(folder.name))
-        return [
-            Named(
-                name,
-                self.base / name,
-                str(table(metadata, name).get("description") or ""),
-                name == self.default_name,
-            )
-            for name in names
-        ]
+        return self._named(names)
+
+    def get(self, name: str) -> Named:
+        self._require(name)
+        return self._named([name])[0]
 
     def place(self, name: str, reason: str = "a named environment") -> Place:
         prefix = self._prefix(name)
@@ -104,6 +96,8 @@ class Store:
 
     async def describe(self, name: str, description: str) -> None:
         _check_description(description)
+        if name == self.default_name:  # It exists as far as the user can tell.
+            await self.create(name, exist_ok=True)
         self._require(name)
         async with changing(self._services.paths, self._metadata_file):
             metadata = self._metadata()
@@ -123,11 +117,23 @@ class Store:
             if not confirm:
                 self._require_dispensable(name, in_use(prefix))
             self._require(name)
+            self._metadata()  # A fault in it must stop the deletion before it starts.
             await asyncio.to_thread(discard, prefix)
             async with changing(self._services.paths, self._metadata_file):
                 metadata = self._metadata()
                 if metadata.pop(name, None) is not None:
                     self._write_metadata(metadata)
+
+    def _named(self, names: Sequence[str]) -> Sequence[Named]:
+        try:
+            metadata = self._metadata()
+        except RecoilError:  # The environments are still usable; `describe` reports the fault.
+            metadata = {}
+        descriptions = (str(table(metadata, name).get("description") or "") for name in names)
+        return [
+            Named(name, self.base / name, description, name == self.default_name)
+            for name, description in zip(names, descriptions, strict=True)
+        ]
 
     def _require_dispensable(self, name: str, sessions: Sequence[str]) -> None:
         if name == self.default_name:

@@ -13,7 +13,15 @@ import platformdirs
 import tomlkit
 
 from recoil.environments.editables import path_of_url
-from recoil.environments.reading import Table, items, read_text, read_toml, table, unreadable
+from recoil.environments.reading import (
+    Table,
+    items,
+    read_text,
+    read_toml,
+    strings,
+    table,
+    unreadable,
+)
 
 _CONNECTION_VARIABLES = re.compile(
     r"(?i:(https?|all|no)_proxy)|SSL_(CERT_FILE|CERT_DIR|CLIENT_CERT)|GIT_SSL_CAINFO"
@@ -26,6 +34,10 @@ _UV_VARIABLES = re.compile(
 )
 _PRIVATE_VARIABLES = re.compile(r"(?i:\w+_proxy)|SSL_CLIENT_CERT|NETRC|\w+_(USERNAME|PASSWORD)")
 _USER_INFO = re.compile(r"(?<=://)[^/\s\"']*@")
+_INDEX_VARIABLES = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL")
+_NAMED_INDEX = re.compile(r"(?:(?P<name>[\w.-]+)=)?(?P<url>.+)")
+_UNIQUE_KEYS = ("name", "default")
+_CACHE_CONTROL = {"api": "max-age=0", "files": "max-age=31536000, immutable"}
 _PIP_VARIABLES = {
     "cert": ("SSL_CERT_FILE",),
     "client-cert": ("SSL_CLIENT_CERT",),
@@ -65,6 +77,8 @@ def read_user_indexes(*, project_has_index: bool) -> UserIndexes:
         # pip takes the best version from any index. A project's own index keeps its precedence.
         if "extra-index-url" in pip and not project_has_index:
             settings.setdefault("index-strategy", "unsafe-best-match")
+    settings = _with_cacheable_indexes(settings, variables)
+    variables = {name: value for name, value in variables.items() if name not in _INDEX_VARIABLES}
     locations = [*variables.values(), *_locations(settings), *_locations(table(settings, "pip"))]
     return UserIndexes(variables, settings, tuple(local_files(locations)))
 
@@ -148,6 +162,30 @@ def _translated(pip: dict[str, str]) -> Table:
         "no-index": pip.get("no-index", "").lower() in ("1", "true", "yes", "on"),
     }
     return {key: value for key, value in settings.items() if value}
+
+
+def _with_cacheable_indexes(settings: Table, variables: dict[str, str]) -> Table:
+    """Every index as an `[[index]]` table, strongest first, that uv caches whatever it is told.
+
+    The last step of an install runs offline, and some indexes answer with `no-store`.
+    """
+
+    def tables(texts: list[str], **more: bool) -> list[Table]:
+        found = filter(None, map(_NAMED_INDEX.fullmatch, texts))
+        return [{k: v for k, v in index.groupdict().items() if v} | more for index in found]
+
+    default = variables.get("UV_DEFAULT_INDEX") or variables.get("UV_INDEX_URL")
+    extra = f"{variables.get('UV_INDEX', '')} {variables.get('UV_EXTRA_INDEX_URL', '')}"
+    indexes = tables(extra.split()) + tables([default or ""], default=True)
+    indexes += map(table, items(settings.get("index")))
+    indexes += tables(strings(settings.get("extra-index-url")))
+    indexes += tables(strings([settings.get("index-url")]), default=True)
+    kept: list[Table] = []
+    for index in indexes:  # In one file, uv refuses a second default or a repeated name.
+        if not any(index.get(k) and index[k] == old.get(k) for old in kept for k in _UNIQUE_KEYS):
+            kept.append({"cache-control": _CACHE_CONTROL} | index)
+    rest = {k: v for k, v in settings.items() if k not in ("index-url", "extra-index-url")}
+    return rest | {"index": kept}
 
 
 def _locations(settings: Table) -> Iterator[str]:

@@ -13,7 +13,7 @@ import tomlkit
 from uv import find_uv_bin
 
 from recoil.environments.project_indexes import project_indexes
-from recoil.environments.reading import Table, read_toml, table
+from recoil.environments.reading import read_toml, table
 from recoil.environments.services import Progress, Services
 from recoil.environments.user_indexes import UserIndexes, read_user_indexes
 from recoil.environments.watch import Watch
@@ -69,7 +69,8 @@ class Uv:
         indexes = read_user_indexes(
             project_has_index=bool(self._project and project_indexes(self._project))
         )
-        self._services.masker.learn({**indexes.variables, "UV_CONFIG": str(indexes.uv_settings)})
+        secrets = {**indexes.variables, "UV_CONFIG": str(indexes.uv_settings)}
+        self._services.masker.learn(secrets, withheld=True)
         return indexes
 
     async def run(
@@ -81,7 +82,7 @@ class Uv:
         read: Iterable[Path] = (),
         write: Iterable[Path] = (),
         variables: Mapping[str, str] = {},
-        settings: Table = {},
+        settings: Mapping[str, object] = {},
         on_output: Progress = None,
     ) -> Completed:
         """`online` turns the network on and brings the user's credentials.
@@ -94,7 +95,7 @@ class Uv:
         cache = services.installer_folder("uv")
         with scratch_folder(services) as scratch:
             file = private_folder(scratch / "uv") / "uv.toml"
-            file.write_bytes(tomlkit.dumps(user.uv_settings | settings).encode())
+            file.write_bytes(tomlkit.dumps({**user.uv_settings, **settings}).encode())
             policy = services.access.policy(
                 read=(program, *user.files, *read), write=(cache, scratch, *write)
             )

@@ -134,8 +134,8 @@ class UvInstaller:
     def _failure(self, done: Completed) -> InstallerFailed:
         if stopped_at_build(done) or re.search("network.* (is|was) disabled", done.stderr, re.I):
             advice = (
-                "uv could not keep this download apart from its build. The user can install it, "
-                "or start Recoil with --network on."
+                "Builds run offline, and uv did not cache this download. The user can set "
+                "cache-control for the index, or start Recoil with --network on."
             )
         elif "build backend" in done.stderr:
             advice = self.services.access.explain(done.stderr) or (

@@ -1,0 +1,100 @@
+"""The `environments` tool."""
+
+from functools import partial
+from typing import Literal
+
+from pydantic import Field
+
+from recoil.environments import conda_places, installed
+from recoil.environments.environment import Environment
+from recoil.environments.store import Named
+from recoil.environments.watch import Watch
+from recoil.errors import RecoilError
+from recoil.output.transcript import Transcript
+from recoil.runtime import Runtime
+from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Tool, required
+from recoil.server.tools.packages import INSTALL_TIMEOUT_SECONDS
+from recoil.sessions.jobs import Outcome
+from recoil.sessions.results import Result
+
+
+class EnvironmentsArguments(Arguments):
+    action: Literal["list", "create", "delete", "describe"]
+    name: str | None = None
+    python: str | None = Field(None, description="Version, such as 3.12")
+    kind: Literal["venv", "conda"] = "venv"
+    description: str | None = None
+    confirm: bool = Field(False, description="To delete the default or one in use")
+
+
+async def _handle(call: Call, arguments: EnvironmentsArguments) -> Result:
+    return await call.runtime.run_job(
+        "environments",
+        partial(_work, call.runtime, arguments),
+        wait=DEFAULT_WAIT_SECONDS,
+        timeout=INSTALL_TIMEOUT_SECONDS,
+        on_progress=call.progress,
+    )
+
+
+async def _work(
+    runtime: Runtime, arguments: EnvironmentsArguments, _job: str, transcript: Transcript
+) -> Outcome:
+    if arguments.action == "list":
+        return Outcome(text="\n".join(await _listing(runtime)))
+    store, name = runtime.launches.store, required(arguments.name, "name", arguments.action)
+    if arguments.action == "delete":
+        await store.delete(name, confirm=arguments.confirm, in_use=runtime.sessions_using)
+        return Outcome(text=f"Deleted {name}.")
+    if arguments.action == "create":
+        await store.create(
+            name,
+            python=arguments.python,
+            kind=arguments.kind,
+            description=arguments.description,
+            on_output=transcript.write_text,
+        )
+    elif arguments.description is not None:
+        await store.describe(name, arguments.description)
+    line = await _line(runtime, store.get(name))
+    return Outcome(text=f"Created {line}" if arguments.action == "create" else line)
+
+
+async def _listing(runtime: Runtime) -> list[str]:
+    try:
+        own = (await runtime.launches.prepare(runtime.settings.project)).environment
+        last = f"The project uses {own.name} ({own.reason})"
+        last += "." if own.managed else f": {_details(runtime, own)}"
+    except RecoilError as error:
+        last = f"The project's environment cannot be used. {error}"
+    lines = [await _line(runtime, named) for named in runtime.launches.store.list()]
+    conda = conda_places.environments(Watch())
+    lines += [f"{name}: the user's conda environment at {prefix}" for name, prefix in conda]
+    return [*(lines or ["There are no named environments."]), last]
+
+
+async def _line(runtime: Runtime, named: Named) -> str:
+    try:
+        details = _details(runtime, await runtime.launches.store.open(named.name))
+    except RecoilError as error:
+        details = f"unusable. {error}"
+    description = " ".join(named.description.split())
+    return f"{named.name}: {details}" + (f" - {description}" if description else "")
+
+
+def _details(runtime: Runtime, environment: Environment) -> str:
+    count = len(installed.versions(environment))
+    facts = [environment.kind, f"Python {environment.version}"]
+    facts += [f"{count} package{'' if count == 1 else 's'}", f"at {environment.prefix}"]
+    if sessions := runtime.sessions_using(environment.prefix):
+        facts.append(f"in use by session {', '.join(sessions)}")
+    return ", ".join(facts)
+
+
+TOOL = Tool(
+    "environments",
+    "Manage named environments, which other tools take as `environment`. describe sets the "
+    "description.",
+    EnvironmentsArguments,
+    _handle,
+)

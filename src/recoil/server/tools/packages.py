@@ -1,0 +1,115 @@
+"""The `packages` tool."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import Field
+
+from recoil.environments import installed
+from recoil.environments.environment import Environment
+from recoil.errors import ErrorCode, RecoilError
+from recoil.output.transcript import Transcript
+from recoil.runtime import DEFAULT_SESSION, Runtime
+from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Seconds, Tool, required
+from recoil.sessions.jobs import Outcome
+from recoil.sessions.results import Result
+
+if TYPE_CHECKING:
+    from recoil.environments.changes import Changes
+
+# Gigabytes of wheels on a slow line, or a long build, outlast a cell's usual timeout.
+INSTALL_TIMEOUT_SECONDS = 3600
+
+
+class PackagesArguments(Arguments):
+    action: Literal["install", "uninstall", "list", "check", "sync"]
+    packages: list[str] | None = Field(None, description="As in pandas>=2, ./lib or -e ./lib")
+    environment: str | None = Field(None, description="Default: the project's")
+    save: bool = Field(False, description="Record in pyproject.toml or requirements.txt")
+    project: str | None = None
+    wait: Seconds = DEFAULT_WAIT_SECONDS
+
+
+async def _handle(call: Call, arguments: PackagesArguments) -> Result:
+    if arguments.action in ("install", "uninstall", "check"):
+        required(arguments.packages or None, "packages", arguments.action)
+    return await call.runtime.run_job(
+        arguments.action,
+        partial(_work, call.runtime, arguments),
+        wait=arguments.wait,
+        timeout=INSTALL_TIMEOUT_SECONDS,
+        on_progress=call.progress,
+    )
+
+
+async def _work(
+    runtime: Runtime, arguments: PackagesArguments, _name: str, transcript: Transcript
+) -> Outcome:
+    project, names = _folder(runtime, arguments.project), arguments.packages or []
+    wanted, on_output = arguments.environment or None, transcript.write_text
+    if arguments.action == "sync":
+        changes = await runtime.packages.sync(project, wanted, on_output=on_output)
+        return Outcome(text=_summary(changes), notices=changes.notices)
+    prepared = await runtime.launches.prepare(project, wanted)
+    environment = prepared.environment
+    if arguments.action == "list":
+        return Outcome(text=_listing(environment), notices=prepared.notices)
+    if arguments.action == "check":
+        from recoil.environments.checking import check
+
+        return Outcome(text="\n".join(map(str, check(environment, names))))
+    packages = runtime.packages
+    change = packages.install if arguments.action == "install" else packages.uninstall
+    changes = await change(
+        environment, names, project=project, save=arguments.save, on_output=on_output
+    )
+    notices = [*changes.notices]
+    if not (wanted or arguments.project):
+        notices += [*prepared.notices, *_elsewhere_notice(runtime, environment)]
+    return Outcome(text=_summary(changes), notices=tuple(notices))
+
+
+def _folder(runtime: Runtime, given: str | None) -> Path:
+    folder = runtime.access.resolve(given, write=True) if given else runtime.settings.project
+    if not folder.is_dir():
+        raise RecoilError(ErrorCode.FILE_ERROR, f"{folder} is not a folder.", "Name a project's.")
+    return folder
+
+
+def _elsewhere_notice(runtime: Runtime, environment: Environment) -> list[str]:
+    """A session keeps its interpreter when the project gains an environment."""
+    if DEFAULT_SESSION not in runtime.registry:
+        return []
+    prefix = runtime.session().environment_prefix
+    if prefix in (None, environment.prefix):
+        return []
+    return [f'The default session still runs in {prefix}; session(action="restart") moves it here.']
+
+
+def _listing(environment: Environment) -> str:
+    versions = installed.versions(environment)
+    heading = f"Packages in {environment.name} (Python {environment.version}): {len(versions)}"
+    return "\n".join([heading, *(f"{name}=={version}" for name, version in versions.items())])
+
+
+def _summary(changes: "Changes") -> str:
+    name = changes.environment.name
+    lines = [f"Installed in {name}: {_pins(changes.installed)}"] if changes.installed else []
+    lines += [f"Removed from {name}: {_pins(changes.removed)}"] if changes.removed else []
+    return "\n".join(lines) or f"No version changed: {name} was already as asked."
+
+
+def _pins(versions: Mapping[str, str]) -> str:
+    return ", ".join(f"{name}=={version}" for name, version in versions.items())
+
+
+TOOL = Tool(
+    "packages",
+    "Manage packages; live sessions can import them at once. check: are these import or package "
+    "names installed? sync: install what the project declares, creating its environment. Past "
+    "`wait`, poll the session it names with `python`.",
+    PackagesArguments,
+    _handle,
+)
