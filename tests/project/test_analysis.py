@@ -77,9 +77,9 @@ HEADINGS = st.sampled_from(["def f():", "async def f(\n):", "class A:", "if x:"]
 BLOCKS = st.recursive(LEAVES, lambda b: st.builds(nest, HEADINGS, st.lists(b, min_size=1)))
 
 
-@given(BLOCKS)
-def test_definitions_end_where_pythons_parser_says(lines):
-    source = "\n".join(lines)
+@given(BLOCKS, st.sampled_from(["\n", "\r\n", "\r"]))
+def test_definitions_end_where_pythons_parser_says(lines, line_end):
+    source = line_end.join(lines)
     kinds = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
     nodes = [node for node in ast.walk(ast.parse(source)) if isinstance(node, kinds)]
     ends = {line: found.endline for line, found in outline(source.encode()).items()}

@@ -43,8 +43,9 @@ def _statements(source: bytes) -> Iterator[tuple[int, list[str], int, int]]:
     """The depth, first two words, first line and last line of each logical line."""
     depth = 0
     opening: list[tokenize.TokenInfo] = []
+    lines = io.BytesIO(b"\n".join(source.splitlines()))  # For Python, a lone CR ends a line too.
     with suppress(tokenize.TokenError, SyntaxError, UnicodeError):
-        for token in tokenize.tokenize(io.BytesIO(source).readline):
+        for token in tokenize.tokenize(lines.readline):
             if token.type in _DEPTH:
                 depth += _DEPTH[token.type]
             elif token.type == tokenize.NEWLINE and opening:

@@ -37,8 +37,8 @@ class Tidier:
         )
         self.linter = _installed(python, "ruff") if "ruff" in installed else own_ruff()
         # Many projects lint with ruff and format with black.
-        self._prefers_black = "black" in tools or "format" not in self._ruff
-        self._uses_black = self._prefers_black and "black" in installed
+        prefers_black = "black" in tools or "format" not in self._ruff
+        self._uses_black = prefers_black and "black" in installed
         self.formatter = _installed(python, "black") if self._uses_black else self.linter
 
     async def lint(self, bench: Workbench) -> Outcome:
