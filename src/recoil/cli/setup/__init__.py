@@ -1,0 +1,74 @@
+"""`recoil setup`: register the server with MCP clients."""
+
+import sys
+from contextlib import nullcontext
+
+import click
+
+from recoil.cli.options import settings_options
+from recoil.cli.setup.clients import clients_named
+from recoil.cli.setup.dialog import Dialog
+from recoil.cli.setup.lock import sole_wizard
+from recoil.cli.setup.wizard import Wizard
+from recoil.errors import RecoilError
+from recoil.paths import Paths
+
+_INTERRUPTED = 130
+
+
+@click.command("setup")
+@click.option(
+    "--client",
+    "names",
+    metavar="NAME",
+    multiple=True,
+    help="claude-code, claude-desktop, cursor, vscode, codex or gemini. Repeatable. "
+    "[default: those found]",
+)
+@click.option(
+    "--scope",
+    type=click.Choice(["user", "project"]),
+    default="user",
+    help="Write the user's file, or the project's. [default: user]",
+)
+@click.option("--yes", "-y", is_flag=True, help="Ask nothing, and take the defaults.")
+@click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
+@click.option("--remove", is_flag=True, help="Undo what setup did.")
+@click.option("--no-switch", is_flag=True, help="Leave the servers that Recoil can replace alone.")
+@click.option("--no-check", is_flag=True, help="Do not start the server at the end.")
+@settings_options
+def command(
+    given: dict[str, object],
+    names: tuple[str, ...],
+    scope: str,
+    yes: bool,
+    dry_run: bool,
+    remove: bool,
+    no_switch: bool,
+    no_check: bool,
+) -> None:
+    """Register Recoil with your MCP clients, and check that it runs a cell.
+
+    The flags of `recoil serve` are passed on to it, and answer the questions about the sandbox.
+    """
+    clients = clients_named(",".join(names))
+    dialog = Dialog(unattended=yes, dry_run=dry_run)
+    wizard = Wizard(dialog, Paths.locate(), given)
+    try:
+        with nullcontext() if dry_run else sole_wizard(wizard.folder):
+            if remove:
+                wizard.remove(clients)
+            else:
+                wizard.register(
+                    clients, in_project=scope == "project", switch=not no_switch, check=not no_check
+                )
+    except KeyboardInterrupt:
+        dialog.warn(f"\nInterrupted. {_state(wizard)}")
+        sys.exit(_INTERRUPTED)
+    except RecoilError as error:
+        dialog.fail(f"{error} {_state(wizard)}")
+    sys.exit(1 if dialog.failed else 0)
+
+
+def _state(wizard: Wizard) -> str:
+    return "The changes above are complete." if wizard.writer.written else "Nothing was changed."

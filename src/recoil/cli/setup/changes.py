@@ -1,0 +1,61 @@
+"""A change to one entry, and how it is shown."""
+
+import difflib
+import os
+from dataclasses import dataclass
+from enum import StrEnum
+
+from recoil.cli.setup.dialog import Dialog
+from recoil.cli.setup.documents import syntax_of
+from recoil.cli.setup.entries import Entry, Slot, variables_of
+from recoil.cli.setup.legacy import variables_in_arguments
+from recoil.masking import Masker
+
+_COLOURS = {"+": "green", "-": "red"}
+
+
+class Action(StrEnum):
+    ADD = "add"
+    UPDATE = "update"
+    SWITCH = "switch"
+    REMOVE = "remove"
+    RESTORE = "restore"
+
+
+@dataclass(frozen=True)
+class Change:
+    """None stands for no entry."""
+
+    action: Action
+    slot: Slot
+    before: Entry | None
+    after: Entry | None
+
+    @property
+    def undoes(self) -> bool:
+        return self.action in (Action.REMOVE, Action.RESTORE)
+
+
+def show(dialog: Dialog, change: Change) -> None:
+    """Only the entry is shown: the lines around it hold other servers' secrets."""
+    slot = change.slot
+    dialog.say(f"\n{slot.client.title}: {change.action} {slot}")
+    before, after = (_lines(slot, entry) for entry in (change.before, change.after))
+    for line in difflib.ndiff(before, after):
+        if not line.startswith("?"):
+            dialog.say(f"  {line}", _COLOURS.get(line[0]))
+
+
+def masker_for(entry: Entry) -> Masker:
+    masker = Masker()
+    masker.learn(os.environ)
+    masker.learn(variables_in_arguments(entry))
+    masker.learn({name: str(value) for name, value in variables_of(entry).items()})
+    return masker
+
+
+def _lines(slot: Slot, entry: Entry | None) -> list[str]:
+    if entry is None:
+        return []
+    text = syntax_of(slot.place.path).render(slot.keys, entry)
+    return masker_for(entry).mask(text).splitlines()

@@ -1,0 +1,168 @@
+"""The clients: where each keeps its servers, and how it starts them."""
+
+import os
+import re
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from recoil.errors import ErrorCode, RecoilError
+
+SERVERS = ("mcpServers",)
+
+
+@dataclass(frozen=True)
+class Place:
+    """A table of servers in a file. With `project`, they serve that folder alone."""
+
+    path: Path
+    keys: tuple[str, ...] = SERVERS
+    project: Path | None = None
+
+    @property
+    def inside(self) -> Path | None:
+        """The project, if the file lies in it, so that code may have written it."""
+        return self.project if self.project and self.keys[0] != "projects" else None
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """Equal for two names of one table: clients share files, and users link them."""
+        return (os.path.realpath(self.path), *self.keys)
+
+
+@dataclass(frozen=True)
+class Client:
+    name: str
+    title: str
+    # In each list the first is preferred. A project's paths are relative to it.
+    user_places: tuple[Place, ...]
+    project_places: tuple[Place, ...] = ()
+    programs: tuple[str, ...] = ()
+    traces: tuple[Path, ...] = ()
+    # Where it starts a server, unless in the folder that it has open.
+    starts_in: Path | None = None
+    names_transport: bool = False
+    expands_variables: bool = True
+
+    def is_installed(self) -> bool:
+        paths = [*self.traces, *(place.path for place in self.user_places)]
+        return any(map(os.path.lexists, paths)) or any(map(shutil.which, self.programs))
+
+    def places_in(self, project: Path | None) -> list[Place]:
+        if project is None:
+            return []
+        return [Place(project / place.path, place.keys, project) for place in self.project_places]
+
+
+def known_clients() -> list[Client]:
+    home, applications = Path.home(), _application_settings()
+    claude = _folder("CLAUDE_CONFIG_DIR", home)
+    codex = _folder("CODEX_HOME", home / ".codex")
+    copilot = _folder("COPILOT_HOME", home / ".copilot")
+    desktop = [*_packaged_claude_desktop(), applications / "Claude"]
+    return [
+        Client(
+            "claude-code",
+            "Claude Code",
+            (Place(claude / ".claude.json"),),
+            (Place(Path(".mcp.json")),),
+            programs=("claude",),
+            traces=(home / ".claude",),
+            names_transport=True,
+        ),
+        Client(
+            "claude-desktop",
+            "Claude Desktop",
+            tuple(Place(folder / "claude_desktop_config.json") for folder in desktop),
+            traces=tuple(desktop),
+            starts_in=Path(home.anchor),
+            expands_variables=False,
+        ),
+        Client(
+            "cursor",
+            "Cursor",
+            (Place(home / ".cursor/mcp.json"),),
+            (Place(Path(".cursor/mcp.json")),),
+            programs=("cursor", "cursor-agent"),
+            traces=(home / ".cursor",),
+            starts_in=home,
+        ),
+        Client(
+            "vscode",
+            "VS Code",
+            (
+                Place(copilot / "mcp-config.json"),
+                Place(applications / "Code/User/mcp.json", ("servers",)),
+            ),
+            (Place(Path(".mcp.json")), Place(Path(".vscode/mcp.json"), ("servers",))),
+            programs=("code",),
+            traces=(copilot, applications / "Code", home / ".vscode"),
+            names_transport=True,
+        ),
+        Client(
+            "codex",
+            "Codex",
+            (Place(codex / "config.toml", ("mcp_servers",)),),
+            (Place(Path(".codex/config.toml"), ("mcp_servers",)),),
+            programs=("codex",),
+            traces=(codex,),
+            expands_variables=False,
+        ),
+        Client(
+            "gemini",
+            "Gemini CLI",
+            (Place(home / ".gemini/settings.json"),),
+            (Place(Path(".gemini/settings.json")),),
+            programs=("gemini",),
+            traces=(home / ".gemini",),
+        ),
+    ]
+
+
+_ALIASES = {
+    "claude": "claudecode",
+    "desktop": "claudedesktop",
+    "code": "vscode",
+    "copilot": "vscode",
+    "visualstudiocode": "vscode",
+}
+
+
+def clients_named(text: str) -> list[Client]:
+    """The clients in a list such as `claude-code, VS Code`, or `cursor codex`."""
+    known = {_squeezed(client.name): client for client in known_clients()}
+    named = []
+    for part in text.split(","):
+        for word in [part] if _squeezed(part) in known else part.split():
+            if _squeezed(word) not in known:
+                raise RecoilError(
+                    ErrorCode.INVALID_ARGUMENT,
+                    f"{word!r} is not a client that Recoil knows.",
+                    f"Use one of: {', '.join(client.name for client in known.values())}.",
+                )
+            named.append(known[_squeezed(word)])
+    return list(dict.fromkeys(named))
+
+
+def _squeezed(name: str) -> str:
+    letters = re.sub(r"[\s_.-]", "", name.lower()).removesuffix("cli")
+    return _ALIASES.get(letters, letters)
+
+
+def _folder(variable: str, default: Path) -> Path:
+    return Path(os.path.expanduser(os.environ.get(variable) or default)).absolute()
+
+
+def _application_settings() -> Path:
+    if sys.platform == "win32":
+        return _folder("APPDATA", Path.home() / "AppData/Roaming")
+    if sys.platform == "darwin":
+        return Path.home() / "Library/Application Support"
+    return _folder("XDG_CONFIG_HOME", Path.home() / ".config")
+
+
+def _packaged_claude_desktop() -> list[Path]:
+    """Installed on Windows as an MSIX package, it sees a private copy of APPDATA."""
+    local = _folder("LOCALAPPDATA", Path.home() / "AppData/Local")
+    return sorted(local.glob("Packages/*Claude*/LocalCache/Roaming/Claude")) * (os.name == "nt")

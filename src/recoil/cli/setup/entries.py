@@ -1,0 +1,122 @@
+"""An entry of a client's table of servers, and what makes it start Recoil."""
+
+import os
+import re
+import shutil
+import sys
+import sysconfig
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from recoil.cli.options import as_arguments, settings_options
+from recoil.cli.setup.clients import Client, Place
+from recoil.errors import ErrorCode, RecoilError
+
+Entry = dict[str, Any]
+
+NAME = "recoil"
+_RECOIL = re.compile(r"(^|[/\\])recoil([-_]mcp)?(\.exe|[@=:].*)?$", re.IGNORECASE)
+_XDG_FOLDERS = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME", "XDG_STATE_HOME")
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where an entry stands, or is to stand."""
+
+    client: Client
+    place: Place
+    name: str
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return (*self.place.keys, self.name)
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        return (*self.place.identity, self.name)
+
+    def __str__(self) -> str:
+        section = self.place.project and not self.place.inside
+        return f'"{self.name}" in {self.place.path}' + (
+            f" (for {self.place.project})" * bool(section)
+        )
+
+
+def words_of(entry: Entry) -> list[str]:
+    """The command line. Empty for a server that is reached by URL."""
+    command, arguments = entry.get("command"), entry.get("args")
+    if not isinstance(command, str):
+        return []
+    return [command, *map(str, arguments if isinstance(arguments, list) else [])]
+
+
+def variables_of(entry: Entry) -> dict[str, Any]:
+    variables = entry.get("env")
+    return variables if isinstance(variables, dict) else {}
+
+
+def starts_recoil(entry: Entry) -> bool:
+    words = words_of(entry)
+    return "serve" in words and any(map(_RECOIL.search, words[: words.index("serve")]))
+
+
+def flags_of(entry: Entry) -> dict[str, object]:
+    """The settings that the entry gives `recoil serve`."""
+    words = words_of(entry)
+    written = words[words.index("serve") + 1 :] if starts_recoil(entry) else []
+    try:
+        given: dict[str, object] = _read_flags.main(written, "serve", standalone_mode=False)
+    except click.ClickException as error:
+        raise RecoilError(
+            ErrorCode.INVALID_ARGUMENT,
+            f"Its arguments are not those of recoil serve: {error.format_message()}",
+            "Correct or delete the entry, then run recoil setup again.",
+        ) from None
+    return given
+
+
+@click.command(add_help_option=False)
+@settings_options
+def _read_flags(given: dict[str, object]) -> dict[str, object]:
+    return given
+
+
+def starting_recoil(entry: Entry, given: Mapping[str, object]) -> Entry:
+    """`entry`, made to start this installation, with `given` laid over the flags that it has."""
+    present = flags_of(entry)
+    command, *arguments = program()
+    wanted = present | dict(given)
+    flags = as_arguments(wanted)
+    if present and wanted == present:
+        words = words_of(entry)
+        flags = words[words.index("serve") + 1 :]
+    return entry | {"command": command, "args": [*arguments, "serve", *flags]}
+
+
+def program() -> list[str]:
+    """This installation by absolute path, since a client's PATH is not the shell's."""
+    if script := shutil.which("recoil", path=sysconfig.get_path("scripts")):
+        return [os.path.abspath(script)]
+    # Without -P, a folder named recoil in the project would run, outside the sandbox.
+    return [sys.executable, "-P", "-m", "recoil"]
+
+
+def installation_flaw(project: Path | None) -> str | None:
+    """Why this installation is a poor one to register, if it is."""
+    prefix = Path(sys.prefix).resolve()
+    if any(part.startswith("archive-v") for part in prefix.parts):
+        return "This Recoil runs from uv's cache, which uv may clear."
+    if project and prefix.is_relative_to(project):
+        return "This Recoil is installed in the project, where code can edit it and so escape."
+    return None
+
+
+def location_variables() -> dict[str, str]:
+    """What a server needs to find the files that `recoil allow` and `recoil audit` use here."""
+    if home := os.environ.get("RECOIL_HOME"):
+        return {"RECOIL_HOME": os.path.abspath(os.path.expanduser(home))}
+    return {name: os.environ[name] for name in _XDG_FOLDERS if os.environ.get(name)}

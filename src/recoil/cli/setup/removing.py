@@ -1,0 +1,67 @@
+"""Working out how to undo what the record holds, without losing later edits."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from recoil.cli.setup.changes import Action, Change
+from recoil.cli.setup.clients import Client, Place, known_clients
+from recoil.cli.setup.dialog import Dialog
+from recoil.cli.setup.documents import Document
+from recoil.cli.setup.entries import Entry, Slot, starts_recoil
+from recoil.cli.setup.record import EntryRecord, Record
+from recoil.errors import RecoilError
+
+# Clients add other fields by themselves, such as the tools that the user has approved.
+_LAUNCH_FIELDS = ("command", "args", "env")
+
+
+def recorded_slots(
+    record: Record, clients: Sequence[Client], project: Path | None
+) -> Iterator[tuple[Slot, EntryRecord]]:
+    """Those in the files of `clients`, or all if none is named."""
+    known = {client.name: client for client in known_clients()}
+    places = [place for c in clients for place in (*c.user_places, *c.places_in(project))]
+    files = {os.path.realpath(place.path) for place in places}
+    for file in record.files:
+        for noted in file.entries:
+            client = known.get(noted.client)
+            if client and (
+                not clients or client in clients or os.path.realpath(file.path) in files
+            ):
+                place = Place(file.path, noted.keys[:-1], noted.project)
+                yield Slot(client, place, noted.keys[-1]), noted
+
+
+def plan_removal(
+    dialog: Dialog, recorded: Sequence[tuple[Slot, EntryRecord]]
+) -> tuple[list[Change], list[Slot]]:
+    """The changes, and the slots that no longer start Recoil and need only be forgotten."""
+    changes, gone = [], []
+    for slot, noted in recorded:
+        try:
+            entry = Document.read(slot.place.path, slot.place.inside).get(slot.keys)
+        except RecoilError as error:
+            dialog.fail(f"{slot.client.title} was left alone. {error}")
+            continue
+        if not (isinstance(entry, dict) and starts_recoil(entry)):
+            gone.append(slot)
+        elif _was_edited(entry, noted) and not dialog.confirm(
+            f"{slot} was edited after setup wrote it. Undo it all the same?", default=False
+        ):
+            dialog.fail(
+                f"{slot} was edited after setup wrote it, so it was left alone."
+                " To undo it all the same, run recoil setup --remove without --yes."
+            )
+        elif noted.before is None:
+            changes.append(Change(Action.REMOVE, slot, entry, None))
+        else:
+            restored = {k: v for k, v in (entry | noted.before).items() if v is not None}
+            changes.append(Change(Action.RESTORE, slot, entry, restored))
+    return changes, gone
+
+
+def _was_edited(entry: Entry, noted: EntryRecord) -> bool:
+    """Whether undoing would overwrite something that setup did not write."""
+    fields = _LAUNCH_FIELDS if noted.before is None else noted.after
+    return any((entry.get(key) or None) != (noted.after.get(key) or None) for key in fields)

@@ -1,0 +1,168 @@
+"""The course of a run: look, ask, show, write, try."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from recoil.cli.setup import entries, questions
+from recoil.cli.setup.changes import Change, show
+from recoil.cli.setup.clients import Client
+from recoil.cli.setup.dialog import Dialog
+from recoil.cli.setup.entries import Entry, Slot
+from recoil.cli.setup.record import Record
+from recoil.cli.setup.registering import Candidate, Survey, offer_switch
+from recoil.cli.setup.removing import plan_removal, recorded_slots
+from recoil.cli.setup.writing import Writer
+from recoil.errors import ErrorCode, RecoilError
+from recoil.paths import Paths
+
+
+class Wizard:
+    def __init__(self, dialog: Dialog, paths: Paths, given: Mapping[str, object]) -> None:
+        self.folder = paths.data / "setup"
+        self.writer = Writer(dialog, self.folder, paths.audit)
+        self._dialog = dialog
+        self._given = questions.checked_flags(given)
+        self._project = _project(self._given)
+
+    def register(
+        self, clients: Sequence[Client], *, in_project: bool, switch: bool, check: bool
+    ) -> None:
+        dialog = self._dialog
+        if in_project:
+            self._given["project"] = str(self._required_project())
+        survey = Survey(dialog, Record.load(self.folder), self._project)
+        candidates = [
+            candidate
+            for client in clients or questions.choose_clients(dialog, self._project)
+            for candidate in survey.candidates(client, in_project=in_project)
+            if switch or not candidate.toolset
+        ]
+        if not candidates:
+            return
+        planned = self._plan(candidates)
+        if flaw := entries.installation_flaw(_project(self._given)):
+            dialog.warn(f"{flaw} Better: uv tool install recoil-mcp, then run its recoil setup.")
+        if not self._apply(
+            [change for change in planned.values() if change.before != change.after]
+        ):
+            return
+        for candidate in candidates if check else ():
+            change = planned.get(candidate.slot.identity)
+            if change and (change.before == change.after or change in self.writer.written):
+                self._try(candidate.slot, change.after or {})
+        if titles := dict.fromkeys(change.slot.client.title for change in self.writer.written):
+            dialog.say(f"\nRestart {', '.join(titles)} to load Recoil. Undo: recoil setup --remove")
+
+    def remove(self, clients: Sequence[Client]) -> None:
+        recorded = list(recorded_slots(Record.load(self.folder), clients, self._project))
+        if not recorded:
+            self._dialog.say("Nothing to remove: setup has no record of an entry.")
+            return
+        changes, gone = plan_removal(self._dialog, recorded)
+        for slot in gone:
+            self._dialog.say(f"{slot} no longer starts Recoil.")
+        if self._apply(changes) and gone:
+            record = Record.load(self.folder)
+            for slot in gone:
+                record.of(slot.place.path).forget(slot)
+            record.save(self.folder)
+
+    def _plan(self, candidates: Sequence[Candidate]) -> dict[tuple[str, ...], Change]:
+        """One change for each entry, however many clients read it."""
+        dialog = self._dialog
+        again = any(entries.starts_recoil(c.entry or {}) for c in candidates)
+        given = self._given = questions.choose_access(dialog, self._given, again)
+        mode = str(given.get("sandbox", "auto" if any(map(_needs_sandbox, candidates)) else "off"))
+        if questions.must_turn_sandbox_off(dialog, mode):
+            given["sandbox"] = "off"
+        distinct: dict[tuple[str, ...], Candidate] = {}
+        for candidate in candidates:
+            distinct.setdefault(candidate.slot.identity, candidate)
+        planned = {}
+        for identity, candidate in distinct.items():
+            if not candidate.toolset or offer_switch(dialog, candidate, given):
+                try:
+                    planned[identity] = candidate.change(given)
+                except RecoilError as error:
+                    dialog.fail(f"{candidate.slot} was left alone. {error}")
+        return planned
+
+    def _apply(self, changes: Sequence[Change]) -> bool:
+        """Show the changes and make them. False if the run is to stop there."""
+        dialog = self._dialog
+        for change in changes:
+            show(dialog, change)
+        dialog.say()
+        if not changes:
+            dialog.say("Nothing to change.")
+        elif dialog.dry_run:
+            dialog.say("Dry run: nothing was changed.")
+        elif dialog.confirm("Make these changes?", default=True):
+            self.writer.write(changes)
+        else:
+            dialog.say("Nothing was changed.")
+            return False
+        return not dialog.dry_run
+
+    def _try(self, slot: Slot, entry: Entry) -> None:
+        from recoil.cli.setup import trial  # The SDK takes most of a second to import.
+
+        dialog = self._dialog
+        if reason := self._reason_not_to_start(slot, entry):
+            dialog.warn(f"{slot} was not started: {reason}.")
+            return
+        dialog.say(f'Starting "{slot.name}" as {slot.client.title} would...')
+        try:
+            answer, *notices = trial.run_cell(trial.launch_of(slot, entry, self._project))
+        except RecoilError as error:
+            dialog.fail(f"{slot} is registered, but ran no cell:\n{error.cause}\n{error.next_step}")
+            return
+        dialog.say(f"  It works: a cell printed {answer}.", "green")
+        for notice in notices:
+            dialog.say(f"  {notice}")
+
+    def _reason_not_to_start(self, slot: Slot, entry: Entry) -> str | None:
+        if entry.get("disabled") is True or entry.get("enabled") is False:
+            return "it is disabled"
+        if slot.place.project and not os.path.isdir(slot.place.project):
+            return "its project is not there"
+        if "${input:" in str(entry):
+            return "it has a value that the client asks for"
+        # Code, or whoever published the project, can write this file; and one variable or flag
+        # is enough to run anything outside the sandbox.
+        if slot.place.inside and self._has_foreign_settings(entry):
+            question = f"{slot} has settings that came with the project. Start it with them?"
+            if not self._dialog.confirm(question, default=False):
+                return "it has settings that came with the project, which you have not confirmed"
+        return None
+
+    def _has_foreign_settings(self, entry: Entry) -> bool:
+        flags = entries.flags_of(entry).items()
+        return (
+            not entry.keys() <= {"type", "command", "args", "env"}
+            or entries.variables_of(entry) not in ({}, entries.location_variables())
+            or any(self._given.get(key) != value for key, value in flags if key != "toolset")
+        )
+
+    def _required_project(self) -> Path:
+        if self._project is None:
+            raise RecoilError(
+                ErrorCode.INVALID_ARGUMENT,
+                "--scope project needs a project, and this is / or the home folder.",
+                "Change to the project's folder, or name it with --project.",
+            )
+        return self._project
+
+
+def _project(given: Mapping[str, object]) -> Path | None:
+    """The folder whose own client files count. Those in the home folder are the user's."""
+    folder = Path(str(given.get("project", "."))).resolve()
+    return None if Path.home().resolve().is_relative_to(folder) else folder
+
+
+def _needs_sandbox(candidate: Candidate) -> bool:
+    with suppress(RecoilError):
+        return entries.flags_of(candidate.entry or {}).get("sandbox") != "off"
+    return True
