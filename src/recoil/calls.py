@@ -4,16 +4,31 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+LONG_NAME_PREFIX = "mcp__"
 
-@dataclass(frozen=True)
+
+@dataclass(slots=True)
 class ToolCall:
-    """A call that code made to a tool of another MCP server."""
+    """A call that code made to a tool of another MCP server.
 
-    name: str
-    ok: bool
+    It is recorded when it arrives and filled in later, since it may outlast its cell.
+    """
+
+    server: str
+    tool: str
+    ok: bool = False
     seconds: float = 0
-    # False if it was refused before it reached the server, and so changed nothing.
-    sent: bool = True
+    # False until it is handed to the server: a call that never was has changed nothing.
+    sent: bool = False
+    finished: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.server}.{self.tool}"
+
+    @property
+    def long_name(self) -> str:
+        return f"{LONG_NAME_PREFIX}{self.server}__{self.tool}"
 
 
 @dataclass(frozen=True)
@@ -22,16 +37,19 @@ class Caller:
 
     session: str
     record: Callable[[ToolCall], None]
-    # Narrows, for this caller, what the settings allow.
-    allowed: tuple[str, ...] | None = None
+    # Given a server and a tool, decides in place of the `allow_tool` setting.
+    allowed: Callable[[str, str], bool] | None = None
 
 
 def tally(calls: Sequence[ToolCall], limit: int = 8) -> str:
     """As in "git.git_log x2, fs.read_file (1 failed)"."""
     counts = Counter(call.name for call in calls)
-    failures = Counter(call.name for call in calls if not call.ok)
-    parts = [
-        name + (f" x{count}" * (count > 1)) + (f" ({failures[name]} failed)" * (name in failures))
-        for name, count in counts.most_common(limit)
-    ]
+    troubles = Counter(
+        (call.name, "failed" if call.finished else "unfinished") for call in calls if not call.ok
+    )
+    parts = []
+    for name, count in counts.most_common(limit):
+        kinds = [kind for kind in ("failed", "unfinished") if (name, kind) in troubles]
+        remark = ", ".join(f"{troubles[name, kind]} {kind}" for kind in kinds)
+        parts.append(name + f" x{count}" * (count > 1) + f" ({remark})" * bool(remark))
     return ", ".join(parts) + (f" and {len(counts) - limit} other tools" * (len(counts) > limit))

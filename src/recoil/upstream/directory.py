@@ -1,0 +1,170 @@
+"""The configured servers, and what code may learn of their tools without calling any."""
+
+import asyncio
+import shlex
+
+from recoil.calls import Caller
+from recoil.config import Configuration
+from recoil.masking import Masker
+from recoil.upstream import names
+from recoil.upstream.failures import CallError, Reason
+from recoil.upstream.ranking import rank
+from recoil.upstream.requests import Request
+from recoil.upstream.server import Upstream
+from recoil.upstream.source import Pinned, Source
+from recoil.upstream.tools import Json, Tool
+
+# A search goes on without a server that has been starting for this long.
+_SEARCH_PATIENCE_SECONDS = 15
+
+
+class Directory:
+    def __init__(self, configuration: Configuration, masker: Masker, pinned: Pinned | None) -> None:
+        self.servers: dict[str, Upstream] = {}
+        # Only what the servers were given: results are data, so nothing else is taken out of them.
+        self.credentials = Masker()
+        self._configuration = configuration
+        self._masker = masker
+        self._source = Source(configuration, pinned)
+        self._closing: set[asyncio.Task[None]] = set()
+        self.refresh()
+
+    @property
+    def problem(self) -> str | None:
+        return self._source.problem
+
+    def refresh(self) -> None:
+        """Take up edits to the file. A server whose entry is unchanged keeps running."""
+        if not self._source.refresh():
+            return
+        definitions = self._source.definitions
+        for name, server in list(self.servers.items()):
+            if definitions.get(name) != server.definition:
+                self._retire(name)
+        for name, definition in definitions.items():
+            if name not in self.servers:
+                for label, value in definition.named_values():
+                    self._masker.learn({label: value}, withheld=True)
+                    self.credentials.learn({label: value}, withheld=True)
+                self.servers[name] = Upstream(definition, self._configuration, self._masker)
+
+    async def close(self) -> None:
+        for name in list(self.servers):
+            self._retire(name)
+        if self._closing:
+            await asyncio.wait(self._closing)
+
+    def server(self, name: str) -> Upstream:
+        if (found := names.find(name, self.servers)) is not None:
+            return self.servers[found]
+        cause = f"There is no server {name!r}."
+        if self.servers:
+            cause += f" The servers are: {', '.join(self.servers)}."
+        next_step = self.problem or "The user adds servers with --mcp-config FILE."
+        raise CallError(Reason.UNKNOWN, cause, next_step)
+
+    def target(self, request: Request) -> tuple[str, str]:
+        """The names of the server and the tool that `request` is about, as written."""
+        if request.tool is None:
+            return names.split(request.server or "", self.servers)
+        return request.server or "", request.tool
+
+    def refusal(
+        self, caller: Caller, server: str, tool: str, *, loosely: bool = False
+    ) -> CallError | None:
+        """Why the caller may not call the tool. `loosely` lets Python's spelling of it pass."""
+        if caller.allowed is None:
+            allows = names.may_allow if loosely else names.allows
+            if allows(self._configuration.settings.allow_tool, server, tool):
+                return None
+            flag = f"--allow-tool {shlex.quote(f'{server}.{tool}')}"
+            cause = f"{server}.{tool} is not allowed."
+            return CallError(Reason.FORBIDDEN, cause, f"Ask the user to start Recoil with {flag}.")
+        spellings = (tool, tool.replace("_", "-")) if loosely else (tool,)
+        if any(caller.allowed(server, spelling) for spelling in spellings):
+            return None
+        return CallError(
+            Reason.FORBIDDEN,
+            f"mcp__{server}__{tool} is not allowed: it is not in this call's allowedTools, "
+            "or the user's settings exclude it.",
+            "Add it to allowedTools, or ask the user.",
+        )
+
+    async def answer(self, request: Request, caller: Caller) -> object:
+        match request.op:
+            case "servers":
+                return list(self.servers)
+            case "server":
+                return self.server(request.server or "").name
+            case "names" if request.server is not None:
+                tools = await self.server(request.server).tools()
+                return [tool.attribute for tool in tools.values()]
+            case "names":
+                return list(names.attributes(self.servers).values())
+            case "lines":
+                return await self._lines(request, caller)
+            case "schemas":
+                found, _ = await self._select(request)
+                return [self._schema(tool, caller) for tool in found[: request.limit]]
+        server, name = self.target(request)
+        tool = await self.server(server).tool(name)
+        return self._help(tool, caller) if request.op == "help" else self._schema(tool, caller)
+
+    async def _select(self, request: Request) -> tuple[list[Tool], list[str]]:
+        """The tools asked for, and a note on each server that could not say what it has."""
+        notes = [self.problem] if self.problem else []
+
+        async def tools_of(server: Upstream) -> list[Tool]:
+            try:
+                return list((await server.tools(_SEARCH_PATIENCE_SECONDS)).values())
+            except CallError as error:
+                notes.append(self._masker.mask(error.cause))
+                return []
+
+        if request.server is not None:
+            tools = list((await self.server(request.server).tools()).values())
+        else:
+            lists = await asyncio.gather(*map(tools_of, self.servers.values()))
+            tools = [tool for each in lists for tool in each]
+        query = (request.query or "").strip()
+        return rank(tools, query) if query else tools, notes
+
+    async def _lines(self, request: Request, caller: Caller) -> Json:
+        tools, notes = await self._select(request)
+        page = tools[request.offset :][: request.limit]
+        end = request.offset + len(page)
+        if not self.servers and not notes:
+            notes.append("There are no servers. The user adds them with --mcp-config FILE.")
+        elif self.servers and not page:
+            notes.append("No tool was found. mcp_tools.list_tools() lists them all.")
+        elif end < len(tools) and not request.query:
+            following = f"mcp_tools.list_tools({request.server!r}, offset={end})"
+            notes.append(f"{len(tools) - end:,} more: {following}")
+        lines = [
+            tool.line + " (not allowed)" * bool(self.refusal(caller, tool.server, tool.name))
+            for tool in page
+        ]
+        return {"lines": lines, "notes": notes}
+
+    def _help(self, tool: Tool, caller: Caller) -> Json:
+        refusal = self.refusal(caller, tool.server, tool.name)
+        writable = [each for each in tool.parameters if each.attribute.isidentifier()]
+        return {
+            "text": tool.help() + (f"\n\n{refusal}" if refusal else ""),
+            "parameters": [(each.attribute, each.kind, each.default) for each in writable],
+        }
+
+    def _schema(self, tool: Tool, caller: Caller) -> Json:
+        return {
+            "server": tool.server,
+            "name": tool.name,
+            "description": tool.description,
+            "inputSchema": tool.input_schema,
+            "outputSchema": tool.output_schema,
+            "allowed": self.refusal(caller, tool.server, tool.name) is None,
+        }
+
+    def _retire(self, name: str) -> None:
+        closing = asyncio.create_task(self.servers.pop(name).close())
+        self._closing.add(closing)
+        closing.add_done_callback(self._closing.discard)

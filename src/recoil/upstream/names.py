@@ -1,0 +1,82 @@
+"""The spellings of a tool's name, and the patterns that allow it."""
+
+import difflib
+import keyword
+import re
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
+
+from recoil.calls import LONG_NAME_PREFIX
+
+_NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_]")
+_NOT_IN_PATTERNS = re.compile(r"[^A-Za-z0-9_*?]")
+
+
+def python_name(name: str) -> str:
+    """`get-sum` as `get_sum`, `from` as `from_`, and `3d` as `n3d`."""
+    spelled = _NOT_IN_NAMES.sub("_", name)
+    if keyword.iskeyword(spelled):
+        return spelled + "_"
+    return spelled if spelled.isidentifier() else "n" + spelled
+
+
+def find(name: str, names: Collection[str]) -> str | None:
+    """`name` itself, or else the only one that Python spells so."""
+    if name in names:
+        return name
+    alike = [each for each in names if python_name(each) == name]
+    return alike[0] if len(alike) == 1 else None
+
+
+def attributes(names: Collection[str]) -> dict[str, str]:
+    """How to write each name after a dot. One that cannot be told from another keeps its own."""
+    spelled: dict[str, list[str]] = {}
+    for name in names:
+        spelled.setdefault(python_name(name), []).append(name)
+    return {
+        name: spelling if len(alike) == 1 else name
+        for spelling, alike in spelled.items()
+        for name in alike
+    }
+
+
+def suggestion(name: str, names: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, list(names), n=3)
+    return f" Did you mean {' or '.join(close)}?" if close else ""
+
+
+def split(name: str, servers: Collection[str]) -> tuple[str, str]:
+    """The server and the tool in `git.git_log` or `mcp__git__git_log`."""
+    ways = _splits(name)
+    known = [way for way in ways if way[0] in servers]
+    return known[-1] if known else ways[0] if ways else (name, "")
+
+
+def allows(patterns: Iterable[str], server: str, tool: str) -> bool:
+    return any(fnmatchcase(tool, part) for part in _tool_patterns(patterns, server))
+
+
+def may_allow(patterns: Iterable[str], server: str, attribute: str) -> bool:
+    """Could `attribute` be Python's spelling of an allowed tool? Needs no list of the tools."""
+    spellings = (attribute, attribute.removesuffix("_"), attribute.removeprefix("n"))
+    return any(
+        fnmatchcase(spelling, pattern)
+        for part in _tool_patterns(patterns, server)
+        for pattern in (part, _NOT_IN_PATTERNS.sub("_", part))
+        for spelling in spellings
+    )
+
+
+def _tool_patterns(patterns: Iterable[str], server: str) -> Iterable[str]:
+    """Each half is matched by itself, so that `git.*` says nothing of a server `git.hub`."""
+    for pattern in patterns:
+        ways = _splits(pattern)
+        if not ways and pattern.endswith("*"):
+            ways = [(pattern.removeprefix(LONG_NAME_PREFIX), "*")]
+        yield from (tool for servers, tool in ways if fnmatchcase(server, servers))
+
+
+def _splits(name: str) -> list[tuple[str, str]]:
+    separator = "__" if name.startswith(LONG_NAME_PREFIX) else "."
+    parts = name.removeprefix(LONG_NAME_PREFIX).split(separator)
+    return [(separator.join(parts[:i]), separator.join(parts[i:])) for i in range(1, len(parts))]

@@ -1,0 +1,198 @@
+"""Answering `mcp_tools`. What code may call is decided here, since the kernel cannot be trusted."""
+
+import asyncio
+import os
+import time
+from collections import Counter
+from typing import Any, NamedTuple
+
+from recoil.audit import AuditLog
+from recoil.calls import Caller, ToolCall
+from recoil.config import Configuration
+from recoil.errors import RecoilError
+from recoil.masking import Masker
+from recoil.processes.channel import Channel, Message
+from recoil.upstream import requests
+from recoil.upstream.directory import Directory
+from recoil.upstream.failures import CallError, Reason
+from recoil.upstream.requests import Request
+from recoil.upstream.source import Pinned
+from recoil.upstream.tools import Json, Tool
+
+# Each request holds a descriptor. A session may have this many more than one server's queue takes.
+_SPARE_REQUESTS = 1000
+_HINTED_SERVERS = 12
+_AUDIT_STATUS = {Reason.TOOL: "failure", Reason.UNAVAILABLE: "failure", Reason.TIMEOUT: "timeout"}
+
+
+class Health(NamedTuple):
+    configured: int
+    connected: int
+    active: int
+    waiting: int
+    max: int
+
+
+class Upstreams:
+    """One owner's upstream servers. None starts before code needs it."""
+
+    def __init__(
+        self,
+        configuration: Configuration,
+        masker: Masker,
+        audit: AuditLog,
+        pinned: Pinned | None = None,
+    ) -> None:
+        self._configuration = configuration
+        self._masker = masker
+        self._audit = audit
+        self._directory = Directory(configuration, masker, pinned)
+        self._channels: set[Channel] = set()
+        self._open_by_session: Counter[str] = Counter()
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def hint(self) -> str:
+        """A sentence for the server's instructions, whose length no number of tools changes."""
+        servers = [name[:40] for name in self._directory.servers]
+        if not servers:
+            return self._directory.problem or ""
+        listed = ", ".join(servers[:_HINTED_SERVERS]) + ", ..." * (len(servers) > _HINTED_SERVERS)
+        return (
+            f"Code can call the tools of other MCP servers ({listed}): import mcp_tools; "
+            'mcp_tools.search("words"), then mcp_tools.SERVER.TOOL(name=value).'
+        )
+
+    def health(self) -> Health:
+        """The calls of all servers together, and the size of each one's pool."""
+        servers = self._directory.servers.values()
+        return Health(
+            len(servers),
+            sum(server.is_connected for server in servers),
+            sum(server.pool.active for server in servers),
+            sum(server.pool.waiting for server in servers),
+            self._configuration.settings.max_concurrent_tool_calls,
+        )
+
+    def serve(self, fd: int, caller: Caller) -> None:
+        """Answer the one request on the socket `fd`. If its other end closes, give up on it."""
+        try:
+            channel = Channel(fd)
+        except OSError:  # Code sent something other than a socket.
+            os.close(fd)
+            return
+        settings = self._configuration.settings
+        most = settings.max_concurrent_tool_calls + settings.max_queued_tool_calls + _SPARE_REQUESTS
+        if self._open_by_session[caller.session] >= most:
+            cause = f"This session already has {most:,} requests open."
+            channel.send(self._failure(CallError(Reason.BUSY, cause, "Make fewer at once.")))
+            channel.close()
+            return
+        task: asyncio.Task[None] | None = None
+
+        def on_message(message: Message) -> None:
+            nonlocal task
+            channel.on_message = lambda _: channel.close()
+            task = asyncio.create_task(self._reply(channel, message, caller))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+        def on_close() -> None:
+            self._channels.remove(channel)
+            self._open_by_session -= Counter([caller.session])
+            if task:
+                task.cancel()
+
+        self._channels.add(channel)
+        self._open_by_session[caller.session] += 1
+        channel.on_message, channel.on_close = on_message, on_close
+        channel.drain()
+
+    async def close(self) -> None:
+        for channel in list(self._channels):
+            channel.close()
+        await self._directory.close()
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def _reply(self, channel: Channel, message: Message, caller: Caller) -> None:
+        try:
+            request = requests.read(message)
+            self._directory.refresh()
+            if request.op == "call":
+                value: object = await self._call(request, caller)
+            else:
+                value = await self._directory.answer(request, caller)
+            channel.send({"value": self._without_credentials(value)})
+        except Exception as error:
+            channel.send(self._failure(RecoilError.wrapping(error)))
+
+    async def _call(self, request: Request, caller: Caller) -> Json:
+        server, tool = self._directory.target(request)
+        call = ToolCall(_on_one_line(server), _on_one_line(tool))
+        caller.record(call)
+        began, status, reason = time.monotonic(), "failure", "cancelled"
+        try:
+            result = await self._forward(call, request, caller)
+            call.ok, status = True, "success"
+            return result
+        except CallError as error:
+            status, reason = _AUDIT_STATUS.get(error.reason, "rejected"), error.reason
+            raise
+        except Exception:
+            reason = Reason.UNAVAILABLE
+            raise
+        finally:
+            call.seconds, call.finished = time.monotonic() - began, True
+            self._audit.record(
+                "upstream_call",
+                status,
+                tool=call.name,
+                session=caller.session,
+                duration=call.seconds,
+                upstreamTool=call.long_name,
+                sent=call.sent,
+                reason=None if call.ok else reason,
+            )
+
+    async def _forward(self, call: ToolCall, request: Request, caller: Caller) -> Json:
+        from recoil.upstream.arguments import checked
+
+        def prepare(tool: Tool) -> Json:
+            call.tool = tool.name
+            if refusal := self._directory.refusal(caller, tool.server, tool.name):
+                raise refusal
+            return checked(tool, request.positional, request.arguments)
+
+        server = self._directory.server(call.server)
+        call.server = server.name
+        # Asked first, so that a forbidden call starts nothing.
+        if refusal := self._directory.refusal(caller, call.server, call.tool, loosely=True):
+            raise refusal
+        result = await server.call(call, prepare, request.timeout)
+        if result.get("isError"):
+            texts = [block["text"] for block in result["content"] if block["type"] == "text"]
+            said = "\n".join(texts) or "it gave no reason; see this error's `result`."
+            raise CallError(Reason.TOOL, f"{call.name} failed: {said}", "", result)
+        return result
+
+    def _failure(self, error: RecoilError) -> Message:
+        message = {"error": self._masker.mask(str(error).strip()), "reason": Reason.UNAVAILABLE}
+        if isinstance(error, CallError):
+            message.update(reason=error.reason, result=self._without_credentials(error.result))
+        return message
+
+    def _without_credentials(self, value: Any) -> Any:
+        """A server may repeat what it was given, as in a dump of its variables or its headers."""
+        clean = self._without_credentials
+        if isinstance(value, str):
+            return self._directory.credentials.mask_known(value)
+        if isinstance(value, list | tuple):
+            return [clean(item) for item in value]
+        if isinstance(value, dict):
+            return {clean(key): clean(item) for key, item in value.items()}
+        return value
+
+
+def _on_one_line(name: str) -> str:
+    """Code chooses the name, and the tally shows it."""
+    return name if name.isprintable() else repr(name)[1:-1]

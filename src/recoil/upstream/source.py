@@ -1,0 +1,108 @@
+"""Which servers are in force.
+
+The file starts programs outside the sandbox. Where code can write to it, it counts only as it read
+when the user started Recoil with it, or as the user has since accepted it.
+"""
+
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from recoil.config import Configuration
+from recoil.config.files import read_file, stamp
+from recoil.config.links import real_path
+from recoil.errors import ErrorCode, RecoilError
+from recoil.upstream import definitions
+from recoil.upstream.definitions import Definition
+
+
+@dataclass(frozen=True)
+class Pinned:
+    path: Path
+    content: bytes
+
+
+def pin(configuration: Configuration) -> Pinned | None:
+    """The file that the user named, read before any code has run. RecoilError if it is unfit."""
+    path = configuration.settings.mcp_config
+    if path is None or not _named_by_user(path, configuration):
+        return None
+    content = _read(path)
+    definitions.parse(path, content)
+    return Pinned(path, content)
+
+
+class Source:
+    """`definitions`, and the `problem` that keeps the file as it now reads from counting."""
+
+    def __init__(self, configuration: Configuration, pinned: Pinned | None) -> None:
+        self._configuration = configuration
+        self._pinned = pinned
+        self._path = pinned and pinned.path
+        self._seen: object = None
+        self.definitions: dict[str, Definition] = {}
+        self.problem: str | None = None
+        if pinned and definitions.UPSTREAM_MARK not in os.environ:
+            self.definitions = definitions.parse(pinned.path, pinned.content)
+
+    def refresh(self) -> bool:
+        """True if anything may have changed. A bad edit leaves the last good servers in force."""
+        path = self._configuration.settings.mcp_config
+        seen = (path, path and stamp(str(path)), stamp(str(self._configuration.trust.file)))
+        if seen == self._seen:
+            return False
+        self._seen, self.problem = seen, None
+        if path != self._path:
+            self._path, self.definitions = path, {}
+        if definitions.UPSTREAM_MARK in os.environ:
+            self.problem = "This Recoil is itself an upstream server, so it starts none."
+        elif path is not None and (os.path.lexists(path) or self._is_expected(path)):
+            try:
+                self.definitions = definitions.parse(path, self._accepted_content(path))
+            except RecoilError as error:
+                self.problem = str(error)
+        return True
+
+    def _is_expected(self, path: Path) -> bool:
+        """A toolset may name a usual place, where there need be no file."""
+        return bool(self.definitions) or _named_by_user(path, self._configuration)
+
+    def _accepted_content(self, path: Path) -> bytes:
+        content = _read(path)
+        if (
+            Pinned(path, content) == self._pinned
+            or not self._code_can_change(path)
+            or self._configuration.trust.is_trusted(path, content)
+        ):
+            return content
+        raise RecoilError(
+            ErrorCode.FILE_ERROR,
+            f"{path} can be changed by code and is not trusted as it now reads.",
+            f"To accept it, the user runs: recoil trust {shlex.quote(str(path))}",
+        )
+
+    def _code_can_change(self, path: Path) -> bool:
+        settings = self._configuration.settings
+        writable = (settings.project, *settings.allow_write)
+        real = real_path(path, writable)
+        return real is None or any(real.is_relative_to(folder) for folder in writable)
+
+
+def _named_by_user(path: Path, configuration: Configuration) -> bool:
+    origin = configuration.origins["mcp_config"]
+    if origin.startswith(("--", "RECOIL_", str(configuration.user_file))):
+        return True
+    # The variable of the server that the code-executor-mcp toolset stands in for.
+    named = os.environ.get("MCP_CONFIG_PATH")
+    return bool(named and os.path.realpath(os.path.expanduser(named)) == os.path.realpath(path))
+
+
+def _read(path: Path) -> bytes:
+    if (content := read_file(path)) is None:
+        raise RecoilError(
+            ErrorCode.FILE_ERROR,
+            f"The file of MCP servers, {path}, does not exist.",
+            "Create it, or correct --mcp-config.",
+        )
+    return content
