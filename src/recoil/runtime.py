@@ -14,7 +14,6 @@ import anyio
 from recoil import scratch
 from recoil.admission import Admission
 from recoil.audit import AuditLog
-from recoil.calls import Caller
 from recoil.config import Configuration, Settings
 from recoil.environments.launches import Launches, Prepared
 from recoil.errors import ErrorCode, RecoilError
@@ -33,11 +32,13 @@ from recoil.sessions.results import Progress, Result, SessionInfo
 from recoil.sessions.scripts import Program, Scripts
 from recoil.sessions.services import Services
 from recoil.sessions.session import Session
+from recoil.upstream.source import Pinned, pin
 
 if TYPE_CHECKING:
     from recoil.environments.packages import Packages
     from recoil.projects.files import Files
     from recoil.projects.service import Projects
+    from recoil.upstream.service import Upstreams
 
 DEFAULT_SESSION = "default"
 _EXPIRY_CHECK_SECONDS = 1.0
@@ -51,6 +52,7 @@ class Shared:
     admission: Admission
     monitor: Monitor
     audit: AuditLog
+    pinned: Pinned | None
 
 
 class Runtime:
@@ -74,11 +76,13 @@ class Runtime:
             shared.admission,
             shared.monitor,
             spill_folder=private_folder(configuration.paths.cache / "output"),
-            serve_tool_call=self._serve_tool_call,
+            serve_tool_call=lambda fd, caller: self.upstreams.serve(fd, caller),
             write_file=lambda path, content: self.files.write_bytes(path, content),
         )
         self.registry = Registry(self.services)
         self.scripts = Scripts(self.services, lambda path: self.files.open(path), self._inline)
+        if self.settings.mcp_config:
+            _ = self.upstreams  # It teaches the masker their credentials.
 
     @property
     def settings(self) -> Settings:
@@ -91,10 +95,11 @@ class Runtime:
         project: str | Path | None = None,
         environment: str | None = None,
         env: Mapping[str, str] | None = None,
+        on_stderr: Callable[[bytes], None] | None = None,
     ) -> Session:
         """A new session with its interpreter started. Without `name` it gets a unique one."""
         name = self.registry.unique_name() if name is None else name
-        session = self._new_session(name, project, environment, env or {})
+        session = self._new_session(name, project, environment, env or {}, on_stderr)
         try:
             await session.start()
         except BaseException:
@@ -194,27 +199,39 @@ class Runtime:
 
         return Packages(self.launches)
 
+    @cached_property
+    def upstreams(self) -> "Upstreams":
+        from recoil.upstream.service import Upstreams
+
+        return Upstreams(self.configuration, self.masker, self.shared.audit, self.shared.pinned)
+
     async def close(self) -> None:
         await self.registry.close()
         await self.launcher.close()
+        if "upstreams" in vars(self):
+            await self.upstreams.close()
 
     def _new_session(
-        self, name: str, project: str | Path | None, environment: str | None, env: Mapping[str, str]
+        self,
+        name: str,
+        project: str | Path | None,
+        environment: str | None,
+        env: Mapping[str, str],
+        on_stderr: Callable[[bytes], None] | None = None,
     ) -> Session:
         folder = self.settings.project if project is None else self.access.resolve(project)
         if not folder.is_dir():
             raise RecoilError(
                 ErrorCode.FILE_ERROR, f"{folder} is not a folder.", "Create it, or name another."
             )
-        return Session(self.services, name, folder, environment, env, self.registry.add)
+        return Session(
+            self.services, name, folder, environment, env, self.registry.add, None, on_stderr
+        )
 
     async def _inline(
         self, source: str, project: Path, on_output: Callable[[str], None]
     ) -> Prepared | None:
         return await self.packages.prepare_script(source, project, on_output=on_output)
-
-    def _serve_tool_call(self, fd: int, caller: Caller) -> None:
-        os.close(fd)
 
     async def _expire_idle_sessions(self) -> None:
         while True:
@@ -246,7 +263,7 @@ async def open_configured(
     configuration: Configuration, shared: Shared | None = None
 ) -> AsyncIterator[Runtime]:
     masker = Masker()
-    masker.learn(os.environ)
+    masker.learn(os.environ, withheld=True)
     masker.learn(configuration.settings.env)
     _allow_many_descriptors()
     async with AsyncExitStack() as stack:
@@ -275,6 +292,7 @@ async def _share(configuration: Configuration, access: Access, masker: Masker) -
         ),
         Monitor(lambda: configuration.settings),
         AuditLog(configuration.paths.audit, masker, settings.audit_retention_days),
+        pin(configuration),
     )
 
 

@@ -52,6 +52,10 @@ _FLAGS = {
     "audit_retention_days": _Flag("N", "Days of audit log kept. [default: 30]", type=int),
     "mcp_config": _Flag("FILE", "An mcpServers file: the servers that code may call."),
     "allow_tool": _Flag("PATTERN", "Tools of those servers, such as 'git.*'.", repeatable=True),
+    "max_concurrent_tool_calls": _Flag("N", "Calls to each at once. [default: 100]", type=int),
+    "max_queued_tool_calls": _Flag("N", "Calls waiting for each. [default: 1000]", type=int),
+    "tool_queue_timeout_seconds": _Flag("SECONDS", "Longest such wait. [default: 30]", type=float),
+    "tool_timeout_seconds": _Flag("SECONDS", "Longest tool call. [default: 60]", type=float),
     "http": _Flag("HOST:PORT", "Serve Streamable HTTP at /mcp instead of stdio."),
     "ray": _Flag("ADDRESS|local", "Place sessions on a Ray cluster."),
 }

@@ -23,6 +23,10 @@ _CEILINGS = (
     "max_concurrent_cells",
     "max_queued_cells",
     "queue_timeout_seconds",
+    "max_concurrent_tool_calls",
+    "max_queued_tool_calls",
+    "tool_queue_timeout_seconds",
+    "tool_timeout_seconds",
 )
 _SHARES_OF_MEMORY = {"memory_mb": 1 / 2, "total_memory_mb": 3 / 4}
 

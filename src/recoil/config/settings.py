@@ -140,6 +140,10 @@ class Settings(BaseModel):
     allow_tool: Annotated[tuple[_Word, ...], _LIST, _DISTINCT] = Field(
         (), description="a list of patterns, such as git.*"
     )
+    max_concurrent_tool_calls: _Whole = _whole(100, 1, 1000)
+    max_queued_tool_calls: _Whole = _whole(1000, 0, 10_000)
+    tool_queue_timeout_seconds: _Seconds = _seconds(30, 3600)
+    tool_timeout_seconds: _Seconds = _seconds(60, 24 * 3600)
     http: Annotated[str, AfterValidator(_listen_address)] | None = Field(
         None, description="HOST:PORT, such as 127.0.0.1:8000"
     )

@@ -30,6 +30,9 @@ _NEED_RESTART = (
     "max_concurrent_cells",
     "max_queued_cells",
     "queue_timeout_seconds",
+    "max_concurrent_tool_calls",
+    "max_queued_tool_calls",
+    "tool_queue_timeout_seconds",
     "audit_retention_days",
 )
 

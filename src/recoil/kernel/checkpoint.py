@@ -104,23 +104,27 @@ class Unnoticed:
     """Fork a child and reap it, unseen by `os.wait` and by a SIGCHLD handler."""
 
     def __enter__(self) -> int:
-        self._mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD])
+        self._pid = 0
+        self._handler = _signal.getsignal(_signal.SIGCHLD)
+        if callable(self._handler):
+            _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
         try:
             self._pid = quiet_fork()
         except BaseException:
-            _signal.pthread_sigmask(_signal.SIG_SETMASK, self._mask)
+            self.__exit__()
             raise
         return self._pid
 
     def __exit__(self, *_: object) -> None:
-        if self._pid:
-            try:
+        try:
+            if self._pid:
                 os.waitpid(self._pid, 0)
-            except ChildProcessError:  # The user's code ignores SIGCHLD.
-                pass
-            if _signal.SIGCHLD in _signal.sigpending() and not _has_ended_child():
-                _signal.sigwait([_signal.SIGCHLD])
-        _signal.pthread_sigmask(_signal.SIG_SETMASK, self._mask)
+        except ChildProcessError:  # The user's code ignores SIGCHLD.
+            pass
+        if callable(self._handler):
+            _signal.signal(_signal.SIGCHLD, self._handler)
+            if _has_ended_child():  # one of the user's, meanwhile
+                _signal.raise_signal(_signal.SIGCHLD)
 
 
 def _has_ended_child() -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _io
-import _weakref
 import sys
 
 from . import imports
@@ -17,7 +16,19 @@ if TYPE_CHECKING:
 _JPEG_QUALITY = 80
 
 _count = 0
-_sent_figures: dict[int, Any] = {}
+
+
+class _ChangeWatcher:
+    """A figure's own `stale` flag is no use, since saving the figure clears it."""
+
+    def __init__(self, callback: Any) -> None:
+        self.is_sent = True
+        self._callback = callback
+
+    def __call__(self, figure: Any, stale: bool) -> None:
+        self.is_sent = False
+        if self._callback:
+            self._callback(figure, stale)
 
 
 def begin() -> None:
@@ -49,7 +60,7 @@ def send_changed_figures() -> None:
     helpers = sys.modules.get("matplotlib._pylab_helpers")
     for manager in sorted(helpers.Gcf.figs.values(), key=lambda m: m.num) if helpers else ():
         figure = manager.canvas.figure
-        if figure.stale or id(figure) not in _sent_figures:
+        if not getattr(figure.stale_callback, "is_sent", False):
             _send_figure(figure)
 
 
@@ -85,8 +96,6 @@ def _has_room() -> bool:
 
 
 def _send_figure(figure: Any) -> None:
-    key = id(figure)
-    _sent_figures[key] = _weakref.ref(figure, lambda _: _sent_figures.pop(key, None))
     try:
         if _has_room():
             dpi = min(figure.dpi, MAX_SIDE_PIXELS / max(figure.get_size_inches()))
@@ -94,7 +103,9 @@ def _send_figure(figure: Any) -> None:
             figure.savefig(png, format="png", dpi=dpi, bbox_inches="tight")
             _send_png(png.getvalue())
     finally:
-        figure.stale = False
+        if type(figure.stale_callback) is not _ChangeWatcher:
+            figure.stale_callback = _ChangeWatcher(figure.stale_callback)
+        figure.stale_callback.is_sent = True
 
 
 def _send_picture(picture: Any) -> None:

@@ -43,6 +43,7 @@ class Kernel:
         self._packages = freshness.Packages()
         self._project_modules = freshness.ProjectModules()
         self._checkpoint_due = False
+        self._preamble = ""
         self._interrupted = False
         self._in_background = False
         self._users_interrupt_handler = _signal.default_int_handler
@@ -132,6 +133,12 @@ class Kernel:
         text, failure = "", None
         try:
             try:
+                if request["preamble"] not in ("", self._preamble):
+                    scope = {"__name__": "recoil_preamble", "__builtins__": sys.modules["builtins"]}
+                    exec(
+                        compile(request["preamble"], "<preamble>", "exec", dont_inherit=True), scope
+                    )
+                    self._preamble = request["preamble"]
                 value = self._cells.run(request["cell"], request["code"])
             finally:
                 prompts.leave_debugger()
@@ -206,8 +213,8 @@ class Kernel:
 
     def _wake(self, awakening: checkpoint.Awakening) -> None:
         try:
-            channel, output, door = awakening.request["fds"]
-            link.attach(Wire(channel), output, output, door)
+            channel, stdout, *stderr, door = awakening.request["fds"]
+            link.attach(Wire(channel), stdout, stderr[0] if stderr else stdout, door)
             link.wire.send({"op": "woken", "pid": os.getpid()})
             lost = awakening.released.restore(link.output)
             awakening.restore_random()

@@ -6,6 +6,7 @@ Also runs as a plain file in the workers that `multiprocessing` spawns, so it ha
 from __future__ import annotations
 
 import io
+import marshal
 import pickle
 import sys
 import types
@@ -42,7 +43,10 @@ class Call:
 def pickler_class(cloudpickle: Any, rename: Callable[[str], str] = str) -> Any:
     """`rename` gives the file name that a cell's code has once it is loaded."""
     namespace = vars(sys.modules["__main__"])
-    reduce_code = cloudpickle.Pickler.dispatch_table[types.CodeType]
+
+    def renamed(code: types.CodeType) -> types.CodeType:
+        constants = [renamed(c) if type(c) is types.CodeType else c for c in code.co_consts]
+        return code.replace(co_filename=rename(code.co_filename), co_consts=tuple(constants))
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def __init__(self, file: Any, **options: Any) -> None:
@@ -52,8 +56,8 @@ def pickler_class(cloudpickle: Any, rename: Callable[[str], str] = str) -> Any:
 
         def reducer_override(self, value: Any) -> Any:
             kind = type(value)
-            if kind is types.CodeType:
-                return reduce_code(value.replace(co_filename=rename(value.co_filename)))
+            if kind is types.CodeType:  # cloudpickle would drop its file name
+                return marshal.loads, (marshal.dumps(renamed(value)),)
             if kind in _FILES and value not in (sys.stdout, sys.stderr):
                 raise pickle.PicklingError("it is, or holds, an open file")
             reduced = super().reducer_override(value)

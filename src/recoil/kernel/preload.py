@@ -19,23 +19,49 @@ _names: set[str] = set()
 _files: dict[str, tuple[int, int] | None] = {}
 
 
+class _Watch:
+    """Notices imports that read what differs from one program to the next."""
+
+    def __init__(self, server_fd: int) -> None:
+        self.noticed = False
+        self._fd = server_fd
+        self._flags = fcntl.fcntl(server_fd, fcntl.F_GETFL)
+
+    def __enter__(self) -> _Watch:
+        # An import may take for ever; SIGIO ends this process if the server goes meanwhile.
+        fcntl.fcntl(self._fd, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(self._fd, fcntl.F_SETFL, self._flags | os.O_ASYNC)
+        readers = ("__getitem__", "__iter__", "__len__", "__contains__")
+        sys.argv = type("list", (list,), {n: self._noting(getattr(list, n)) for n in readers})([""])
+        vars(sys.modules["os"])["getpid"] = self._noting(os.getpid)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.noticed |= sys.getrefcount(sys.argv) > 2  # Somebody has kept the list.
+        sys.argv = [""]
+        vars(sys.modules["os"])["getpid"] = os.getpid
+        fcntl.fcntl(self._fd, fcntl.F_SETFL, self._flags)
+
+    def _noting(self, function: Any) -> Any:
+        def noted(*arguments: Any) -> Any:
+            self.noticed |= "-packages" in sys._getframe(1).f_code.co_filename
+            return function(*arguments)
+
+        return noted
+
+
 def run(statements: list[str], server_fd: int) -> str | None:
     """Run import statements. Returns why a fork would differ from a fresh process, if it would."""
     modules, opened = set(sys.modules), set(descriptors.listed())
     random_states: list[object] = []
     imports.when_imported("random", lambda random: random_states.append(random.getstate()))
-    # An import may take for ever; SIGIO ends this process if the server goes meanwhile.
-    flags = fcntl.fcntl(server_fd, fcntl.F_GETFL)
-    fcntl.fcntl(server_fd, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(server_fd, fcntl.F_SETFL, flags | os.O_ASYNC)
     try:
-        exec(
-            "\n".join(statements), {"__name__": "__main__", "__builtins__": sys.modules["builtins"]}
-        )
+        with _Watch(server_fd) as watch:
+            exec("\n".join(statements), {"__builtins__": sys.modules["builtins"]})
     except BaseException as error:
         return f"importing raised {type(error).__name__}"
-    finally:
-        fcntl.fcntl(server_fd, fcntl.F_SETFL, flags)
+    if watch.noticed:
+        return "importing reads the program's arguments or process id"
     for name in set(sys.modules) - modules:
         _names.add(name.partition(".")[0])
         path = getattr(sys.modules[name], "__dict__", {}).get("__file__")

@@ -42,7 +42,9 @@ def run(awakening: Awakening, namespace: dict[str, Any]) -> list[str]:
         broken = released.still_broken()
         casualties.update({id(thread): "its thread" for thread in awakening.threads})
         named = _name_holders(namespace, casualties, broken)
-    return named + lost + sorted(set(broken.values()))
+    # The pipes of a process pool that was started again are no loss.
+    had_pool = any(map(_belongs_to_a_pool, awakening.threads)) and "multiprocessing" in sys.modules
+    return named + lost + sorted(set(broken.values()) - ({"a pipe"} if had_pool else set()))
 
 
 def _may_have_children() -> bool:

@@ -86,8 +86,15 @@ def _adapt_libraries() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     images.capture_shown()
+    imports.provide("mcp_tools", _build_mcp_tools)
     if os.environ.get("RECOIL_NO_UNIX_SOCKETS"):
         imports.when_imported("multiprocessing.context", _avoid_forkserver)
+
+
+def _build_mcp_tools() -> Any:
+    from . import mcp_tools
+
+    return mcp_tools.build()
 
 
 def _avoid_forkserver(context: Any) -> None:

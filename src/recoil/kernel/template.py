@@ -49,6 +49,6 @@ def _bury(children: family.Children, keepers: set[int]) -> None:
     """Reap, and end what a killed keeper left behind."""
     exits = children.reap()
     killed = any(code for pid, code in exits.items() if pid in keepers)
-    keepers -= exits.keys()
+    keepers.difference_update(exits)
     if killed:
         family.end_branches(lambda child: child.pid not in keepers)

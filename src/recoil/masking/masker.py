@@ -40,6 +40,10 @@ class Masker:
     def mask(self, text: str) -> str:
         return self._mask_passwords(self._known.mask(text))
 
+    def mask_known(self, text: str) -> str:
+        """Mask only what was learned, leaving the passwords of other URLs."""
+        return self._known.mask(text)
+
     def mask_start(self, text: str) -> str:
         """Mask text that was cut short, dropping an end that may be the start of a secret."""
         stream = self.stream()

@@ -69,7 +69,7 @@ class Transcript:
 
     def flush(self) -> None:
         """Put the text so far in the log, but for what may be the start of a secret."""
-        self.log.append(self._masked.feed(self._cleaner.flush()))
+        self.log.append(self._masked.feed(self._cleaner.flush()) + self._masked.flush())
 
     def finish(self) -> None:
         self.log.append(self._masked.feed(self._cleaner.finish()) + self._masked.finish())
@@ -80,9 +80,7 @@ class Transcript:
 
     @property
     def last_line(self) -> str:
-        return self._masker.stream().feed(self._cleaner.last_line or self._progress)[
-            -_PROGRESS_CHARS:
-        ]
+        return self._masker.mask_start(self._cleaner.last_line or self._progress)[-_PROGRESS_CHARS:]
 
     def tail(self, chars: int) -> str:
         return self.log.read(max(0, self.log.length - chars), self.log.length)

@@ -135,6 +135,8 @@ class Launcher:
             if template is None:
                 return await self._start_unforked(launch, start, streams)
             process = template.take_runner()
+            if launch.bare and not self._templates.was_asked_for(template.key):
+                self._templates.discard(template)  # Installers have a new policy each time.
             descriptors = self._descriptors(process, streams)
             reply = await self._begin(process, start, descriptors, template)
             if "pid" in reply:

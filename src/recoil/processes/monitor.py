@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -11,7 +10,7 @@ from recoil.config import Settings
 from recoil.config.settings import machine_memory_mb
 from recoil.processes.keeper import Holder
 from recoil.processes.process import Process
-from recoil.processes.table import Table
+from recoil.processes.table import Table, proportional_bytes, resident_bytes
 
 # At a gigabyte a second, a hog gets about 100 MB past its limit.
 _BUSY_SECONDS = 0.1
@@ -32,6 +31,8 @@ class _Usage:
     # Counts shared pages once per process until `exact`.
     size: int = 0
     live_size: int = 0
+    # The most that one live process holds. A share would miss a copy that is being made just now.
+    largest: int = 0
     exact: bool = False
 
 
@@ -92,7 +93,7 @@ class Monitor:
             if len(usage.live) > settings.max_processes:
                 limit = f"its limit of {settings.max_processes} processes (max_processes)"
                 await _end(usage.process, f"it passed {limit}")
-            elif not await self._fit([usage], limit_mb * _MB):
+            elif usage.largest > limit_mb * _MB or not await self._fit([usage], limit_mb * _MB):
                 await _end(
                     usage.process, f"it passed its memory limit of {limit_mb} MB (memory_mb)"
                 )
@@ -150,7 +151,9 @@ class Monitor:
             for process in processes
         ]
         for usage in usages:
-            usage.size = sum(map(_resident_bytes, (*usage.live, *usage.copies)))
+            sizes = [resident_bytes(pid) for pid in (*usage.live, *usage.copies)]
+            usage.size = sum(anonymous + shared for anonymous, shared in sizes)
+            usage.largest = max((anonymous for anonymous, _ in sizes[: len(usage.live)]), default=0)
         return usages
 
     def _locate(self, root: int, holders: list[Holder], found: dict[Holder, list[int]]) -> None:
@@ -180,26 +183,8 @@ def _rest(since: float) -> float:
     return _REST_FACTOR * (time.monotonic() - since)
 
 
-def _resident_bytes(pid: int) -> int:
-    import psutil
-
-    with suppress(psutil.Error):
-        return int(psutil.Process(pid).memory_info().rss)
-    return 0
-
-
-def _proportional_bytes(pid: int) -> int:
-    """Each shared page is divided among the processes that share it."""
-    import psutil
-
-    with suppress(psutil.Error):
-        memory = psutil.Process(pid).memory_full_info()
-        return int(getattr(memory, "pss", memory.uss))
-    return _resident_bytes(pid)
-
-
 def _measure_exactly(usages: list[_Usage]) -> None:
     for usage in usages:
-        usage.live_size = sum(map(_proportional_bytes, usage.live))
-        usage.size = usage.live_size + sum(map(_proportional_bytes, usage.copies))
+        usage.live_size = sum(map(proportional_bytes, usage.live))
+        usage.size = usage.live_size + sum(map(proportional_bytes, usage.copies))
         usage.exact = True

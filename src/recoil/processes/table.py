@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 
 
@@ -17,17 +18,43 @@ def identify(pid: int) -> Identity | None:
     """None if the process has gone."""
     if sys.platform != "linux":
         return _identify_portably(pid)
+    numbers = _read_numbers(f"/proc/{pid}/status", b"PPid", b"NSpid", b"NSsid")
+    return Identity(*numbers) if numbers else None
+
+
+def resident_bytes(pid: int) -> tuple[int, int]:
+    """Its own memory, and its shared memory. Mapped files do not count: they can be read again."""
+    if sys.platform != "linux":
+        import psutil
+
+        with suppress(psutil.Error):
+            return psutil.Process(pid).memory_info().rss, 0
+    own, shared = _read_numbers(f"/proc/{pid}/status", b"RssAnon", b"RssShmem") or (0, 0)
+    return own << 10, shared << 10
+
+
+def proportional_bytes(pid: int) -> int:
+    """Each page is divided among the processes that share it. Slow: it walks the page tables."""
+    if sys.platform != "linux":
+        import psutil
+
+        with suppress(psutil.Error):
+            return int(psutil.Process(pid).memory_full_info().uss)
+    numbers = _read_numbers(f"/proc/{pid}/smaps_rollup", b"Pss_Anon", b"Pss_Shmem")
+    return sum(numbers) << 10 if numbers else sum(resident_bytes(pid))
+
+
+def _read_numbers(path: str, *keys: bytes) -> list[int] | None:
+    """The last number on the line of each key."""
     try:
-        with open(f"/proc/{pid}/status", "rb", buffering=0) as file:
-            status = file.read()
-        return Identity(*(_last_number(status, key) for key in (b"PPid", b"NSpid", b"NSsid")))
+        with open(path, "rb", buffering=0) as file:
+            text = file.read(8192)
+        starts = [text.index(b"\n" + key + b":") + 1 for key in keys]
+        return [
+            int(text[n : text.index(b"\n", n)].removesuffix(b" kB").split()[-1]) for n in starts
+        ]
     except (OSError, ValueError):
         return None
-
-
-def _last_number(status: bytes, key: bytes) -> int:
-    start = status.index(b"\n" + key + b":") + 1
-    return int(status[start : status.index(b"\n", start)].split()[-1])
 
 
 def _identify_portably(pid: int) -> Identity | None:

@@ -84,7 +84,7 @@ class Templates:
 
     def was_asked_for(self, key: Key) -> bool:
         """True from the second time on, when a template starts to pay for itself."""
-        before = key in self._asked_for or key in self._templates
+        before = key in self._asked_for or (key in self._templates and not key[0].bare)
         _remember(self._asked_for, key)
         return before and key not in self._unusable
 

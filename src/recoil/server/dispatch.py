@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from recoil.audit.log import new_correlation_id
 from recoil.errors import ErrorCode, RecoilError
 from recoil.runtime import Runtime
 from recoil.server import toolsets
 from recoil.server.tool import Call, Reply, Tool, refusal
-from recoil.sessions.results import Progress, Result
+from recoil.sessions.cell import current_correlation_id
+from recoil.sessions.results import Progress, Result, Status
 
 
 class Dispatcher:
@@ -33,6 +35,8 @@ class Dispatcher:
         tool = self.tools.get(name)
         status, result, refused = "cancelled", Result(), None
         self.open_calls += 1
+        correlation_id = new_correlation_id()
+        current_correlation_id.set(correlation_id)
         try:
             try:
                 answer = await self._carry_out(name, tool, arguments, progress)
@@ -44,7 +48,8 @@ class Dispatcher:
                     answer = replace(answer, notices=(*answer.notices, *news))
                 answer = Reply([answer.text], answer)
             result = answer.result
-            status = "rejected" if refused else result.status.value
+            at_a_limit = result.status is Status.ERROR and result.code is ErrorCode.LIMIT_ERROR
+            status = "rejected" if refused or at_a_limit else result.status.value
             return answer
         finally:
             self.open_calls -= 1
@@ -56,6 +61,7 @@ class Dispatcher:
                 session=result.session,
                 duration=time.monotonic() - began,
                 code=code if isinstance(code, str) else None,
+                correlation_id=correlation_id,
                 owner=self._owner,
                 action=arguments.get("action"),
                 cell=result.cell,

@@ -1,7 +1,6 @@
 """The MCP server object, for any transport and both protocol eras."""
 
 from collections.abc import Awaitable, Callable
-from functools import cache
 from typing import Any
 
 import mcp_types as types
@@ -10,7 +9,7 @@ from mcp.shared.exceptions import MCPError
 
 from recoil import __version__
 from recoil.server.dispatch import Dispatcher
-from recoil.server.tool import Prompt, Reply
+from recoil.server.tool import Prompt, Reply, Tool
 
 Context = ServerRequestContext[Any]
 
@@ -20,16 +19,9 @@ def build_server(
 ) -> Server[Any]:
     """`listing` says what there is, and also carries calls out unless `dispatcher_for` is given."""
 
-    @cache
-    def tools() -> list[types.Tool]:
-        return [
-            types.Tool(name=tool.name, description=tool.description, input_schema=tool.schema)
-            for tool in listing.tools.values()
-            if tool.listed
-        ]
-
     async def list_tools(context: Context, _: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=tools())
+        listed = (tool for tool in listing.tools.values() if tool.listed)
+        return types.ListToolsResult(tools=[_describe_tool(tool) for tool in listed])
 
     async def call_tool(
         context: Context, params: types.CallToolRequestParams
@@ -46,7 +38,7 @@ def build_server(
 
     async def list_prompts(context: Context, _: object) -> types.ListPromptsResult:
         return types.ListPromptsResult(
-            prompts=[_describe(each) for each in listing.prompts.values()]
+            prompts=[_describe_prompt(each) for each in listing.prompts.values()]
         )
 
     async def get_prompt(
@@ -95,7 +87,12 @@ def _sendable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
-def _describe(prompt: Prompt) -> types.Prompt:
+def _describe_tool(tool: Tool[Any]) -> types.Tool:
+    description = tool.description() if callable(tool.description) else tool.description
+    return types.Tool(name=tool.name, description=description, input_schema=tool.schema)
+
+
+def _describe_prompt(prompt: Prompt) -> types.Prompt:
     arguments = [
         types.PromptArgument(name=name, description=description, required=is_required)
         for name, (description, is_required) in prompt.arguments.items()

@@ -2,12 +2,13 @@
 
 import asyncio
 import gc
+import logging
 import signal
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
 
-from recoil.config import Configuration
+from recoil.masking.logs import MaskingFormatter
 from recoil.paths import Paths
 from recoil.runtime import Runtime, open_configured
 from recoil.server import toolsets
@@ -21,7 +22,10 @@ _LAST_REPLIES_SECONDS = 0.5
 async def serve(given: Mapping[str, object]) -> None:
     """Serve until stdin closes, or until SIGTERM, SIGINT or SIGHUP."""
     stop = _stop_signal()
-    async with open_configured(Configuration(Paths.locate(), given, toolsets.defaults)) as runtime:
+    async with open_configured(toolsets.configure(Paths.locate(), given)) as runtime:
+        handler = logging.StreamHandler()
+        handler.setFormatter(MaskingFormatter(runtime.masker))
+        logging.basicConfig(handlers=[handler])
         audit = runtime.shared.audit
         audit.record("startup", "success", sandbox=runtime.shared.sandbox.name)
         try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -51,14 +52,14 @@ _Value = TypeVar("_Value")
 @dataclass(frozen=True)
 class Tool(Generic[_Arguments]):
     name: str
-    description: str
+    description: str | Callable[[], str]
     arguments: type[_Arguments]
     handle: Callable[[Call, _Arguments], Awaitable[Result | Reply]]
     # Words a RecoilError, given the arguments as they came.
     refuse: Callable[[RecoilError, Mapping[str, Any]], Result | Reply] = refusal
     listed: bool = True
 
-    @property
+    @cached_property
     def schema(self) -> dict[str, Any]:
         """Flat, with one type per property: the form that every client accepts."""
         full = self.arguments.model_json_schema()

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
+from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 
 from recoil.calls import tally
@@ -18,6 +19,9 @@ _MIN_OUTPUT_CHARS = 500
 # Gives a waiting prompt its text, or end of file.
 Answer = Callable[[str | None], None]
 
+# Ties what a cell does to the audit entry of the call that started it.
+current_correlation_id: ContextVar[str | None] = ContextVar("correlation_id", default=None)
+
 
 class Cell:
     def __init__(
@@ -26,7 +30,12 @@ class Cell:
         self.session = session
         self.number = number
         self.code = code
+        self.correlation_id = current_correlation_id.get()
         self.transcript = transcript
+        # False gives every prompt end of file, for callers that cannot answer one.
+        self.interactive = True
+        # Code that each new interpreter runs once, unseen, before a cell that has it.
+        self.preamble = ""
         self.status = Status.RUNNING
         self.error_code: ErrorCode | None = None
         self.started = False
@@ -56,7 +65,7 @@ class Cell:
 
     def ask(self, answer: Answer) -> None:
         """The code wants input."""
-        if self.stop_reason:
+        if self.stop_reason or not self.interactive:
             answer(None)
         elif self._stdin:
             answer(self._stdin.popleft())
@@ -122,6 +131,8 @@ class Cell:
         notices = (*transcript.notices[self._seen_notices :], *self._next_step(), *extra)
         room = limit - sum(len(NOTICE_PREFIX) + len(notice) + 1 for notice in notices)
         output = transcript.log.excerpt(self._seen_chars, max(room, _MIN_OUTPUT_CHARS), self._gap)
+        if transcript.result_start == self._seen_chars + 1 and self._seen_chars:
+            output = output.removeprefix("\n")  # It only ended a prompt that was already shown.
         result = Result(
             self.status,
             output.removesuffix("\n"),

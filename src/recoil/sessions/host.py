@@ -107,10 +107,13 @@ class CellHost:
             offset = log.dropped.stop
         end = min(offset + self._limit - _NOTICE_ROOM * (1 + len(notices)), log.length)
         end = min(end, log.dropped.start) if log.dropped and offset < log.dropped.start else end
+        page = log.read(offset, end)
+        if end < log.length and (line_end := page.rfind("\n", len(page) // 2) + 1):
+            page, end = page[:line_end], offset + line_end
         if end < log.length:
             call = call_text("session", action="output", session=self.name, cell=number, offset=end)
             notices.append(f"{log.length - end:,} more characters. Go on with {call}.")
-        return Result(Status.OK, log.read(offset, end), tuple(notices), (), self.name, number)
+        return Result(Status.OK, page, tuple(notices), (), self.name, number)
 
     async def close(self) -> None:
         if self.closed:
@@ -191,9 +194,10 @@ class CellHost:
         ):
             logs.pop(next(iter(logs))).close()
 
-    async def _first_report(
+    async def first_report(
         self, cell: Cell, wait: float | None, on_progress: Progress | None
     ) -> Result:
+        """Wait for a cell that was just sent. Cancelling interrupts it."""
         try:
             return await self._await_report(cell, wait, on_progress)
         except asyncio.CancelledError:

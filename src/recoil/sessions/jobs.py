@@ -42,8 +42,8 @@ class Job(CellHost):
         """Is there anything that its first report did not show?"""
         return not self._cell.reported or self._cell.was_cut
 
-    async def first_report(self, wait: float | None, on_progress: Progress | None) -> Result:
-        return await self._first_report(self._cell, wait, on_progress)
+    async def report(self, wait: float | None, on_progress: Progress | None) -> Result:
+        return await self.first_report(self._cell, wait, on_progress)
 
     async def info(self) -> SessionInfo:
         return SessionInfo(self.name, self._cell.status.value, 1)

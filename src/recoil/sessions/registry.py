@@ -87,7 +87,7 @@ class Registry:
         names = (f"{kind}-{number}" for number in self._job_numbers)
         job = Job(self._services, next(name for name in names if name not in self), work, timeout)
         self._hosts[job.name] = job
-        result = await job.first_report(wait, on_progress)
+        result = await job.report(wait, on_progress)
         if job.has_more:
             finished = [host for host in self if isinstance(host, Job) and host.finished]
             for old in finished[:-MAX_FINISHED_JOBS]:

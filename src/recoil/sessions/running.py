@@ -9,6 +9,7 @@ from typing import TypeVar
 from recoil.calls import Caller
 from recoil.errors import ErrorCode, RecoilError
 from recoil.processes.channel import ChannelClosed, Message
+from recoil.processes.pipes import Sink
 from recoil.processes.process import INTERRUPT_GRACE_SECONDS, Streams
 from recoil.sessions.advice import advise
 from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS, Cell
@@ -40,16 +41,20 @@ class CellRunner(CellHost):
         environment: str | None,
         env: Mapping[str, str],
         journal: Journal | None = None,
+        on_stderr: Sink | None = None,
     ) -> None:
+        """With `on_stderr`, that gets the error stream, which is otherwise part of the output."""
         super().__init__(services, name, journal)
         services.masker.learn(env)
-        # Narrows, for the cells to come, the upstream tools that the settings allow.
-        self.allowed_tools: tuple[str, ...] | None = None
+        # Decides which upstream tools the cells to come may call, in place of the settings.
+        self.allowed_tools: Callable[[str, str], bool] | None = None
         # That of the running cell; between cells, it gathers output and notices for the next.
         self._transcript = services.new_transcript()
         self._running: Cell | None = None
         self._turn = asyncio.Lock()
-        streams = Streams(self._on_output, on_message=self._on_message, on_tool_call=self._on_call)
+        streams = Streams(
+            self._on_output, on_stderr, on_message=self._on_message, on_tool_call=self._on_call
+        )
         self._timeline = Timeline(services, project, environment, env, streams, self._on_notice)
 
     async def run(
@@ -62,9 +67,10 @@ class CellRunner(CellHost):
         on_progress: Progress | None = None,
     ) -> Result:
         """Run a cell. Returns when it ends or prompts, or after `wait`; cancelling interrupts it."""
-        return await self._first_report(self._submit(code, timeout, stdin), wait, on_progress)
+        return await self.first_report(self.submit(code, timeout, stdin), wait, on_progress)
 
-    def _submit(self, code: str, timeout: float, stdin: str | None = None) -> Cell:
+    def submit(self, code: str, timeout: float, stdin: str | None = None) -> Cell:
+        """Queue a cell without waiting for it."""
         self._touch()
         check_sizes(code, stdin)
         if len(self._active) > MAX_QUEUED_CELLS:
@@ -98,7 +104,7 @@ class CellRunner(CellHost):
     ) -> tuple[Status, ErrorCode | None]:
         timeline, channel = self._timeline, kernel.process.channel
         after = State(timeline.state, cell.number, timeline.state.env)
-        request = {"op": "run", "cell": cell.number, "code": cell.code}
+        request = {"op": "run", "cell": cell.number, "code": cell.code, "preamble": cell.preamble}
         stopping: list[asyncio.Task[bool]] = []
         cell.on_stop = lambda: stopping.append(self._spawn(self._stop(cell, kernel)))
         if cell.stop_reason:
@@ -112,6 +118,9 @@ class CellRunner(CellHost):
         # A cell can pass a limit and end between two of the monitor's looks.
         if reply and time.monotonic() - began > _CHECKED_CELL_SECONDS:
             await self._services.monitor.check(kernel.process)
+        if reply is not None and not reply.keys() >= {"ok", "text", "notices"}:
+            channel.close()
+            reply = None
         if kernel.process.exceeded or timeline.kernel is not kernel:
             reply = None
         # No signal may be on its way when the next cell starts.
@@ -230,8 +239,9 @@ class CellRunner(CellHost):
     def _on_output(self, data: bytes) -> None:
         self._transcript.write(data)
 
-    def _on_notice(self, text: str) -> None:
-        self._transcript.notice(text)
+    def _on_notice(self, *notices: str) -> None:
+        for notice in notices:
+            self._transcript.notice(notice)
 
     def _on_call(self, fd: int) -> None:
         caller = Caller(self.name, self._transcript.calls.append, self.allowed_tools)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from recoil.calls import tally
 from recoil.errors import ErrorCode, RecoilError
+from recoil.processes.pipes import Sink
 from recoil.sessions import transfers
 from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS
 from recoil.sessions.checkpoints import Checkpoint, State
@@ -33,10 +34,11 @@ class Session(CellRunner):
         env: Mapping[str, str],
         register: Callable[["Session"], None],
         journal: Journal | None = None,
+        on_stderr: Sink | None = None,
     ) -> None:
         check_name(name, "session")
         check_variables(env)
-        super().__init__(services, name, project, environment, env, journal)
+        super().__init__(services, name, project, environment, env, journal, on_stderr)
         self._register = register
         register(self)
 
@@ -239,10 +241,10 @@ class Session(CellRunner):
         return self._say(*notices, *self._take_notices())
 
     def _mask_preview(self, text: str) -> str:
-        """A preview may cut a secret short; a stream holds back what could be the start of one."""
+        """A preview may cut a secret short, and its start must not show."""
         masker = self._services.masker
         *cut, last = text.split("...")
-        return "...".join([*(masker.stream().feed(piece) for piece in cut), masker.mask(last)])
+        return "...".join([*map(masker.mask_start, cut), masker.mask(last)])
 
     def _interpreter(self) -> str:
         origin = self._timeline.origin
@@ -265,7 +267,7 @@ class Session(CellRunner):
         timeline.state = state
 
     async def _replay(self, restarted: Result, sources: list[str], wait: float | None) -> Result:
-        cells = [self._submit(source, DEFAULT_TIMEOUT_SECONDS) for source in sources]
+        cells = [self.submit(source, DEFAULT_TIMEOUT_SECONDS) for source in sources]
         await cells[-1].wait(wait)
         share = max(self._limit // len(cells) - 100, 0)
         results = [cell.report(share) for cell in cells]
@@ -284,6 +286,9 @@ class Session(CellRunner):
         by_state = {each.state: each for each in timeline.checkpoints.along(timeline.state)}
         before_cells = [state.parent for state in timeline.state.lineage() if state.cell]
         reachable = {n: by_state[s] for n, s in enumerate(before_cells, 1) if s and s in by_state}
+        # The oldest copy lingers until the newest has arrived, but that must not show.
+        named, kept = timeline.checkpoints.named.values(), self._services.settings.checkpoints
+        reachable = {n: each for n, each in reachable.items() if n <= kept or each in named}
         if steps in reachable:
             return reachable[steps]
         if not reachable:

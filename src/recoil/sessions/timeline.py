@@ -20,6 +20,10 @@ from recoil.sessions.transfers import name_losses
 
 _FREEZE_SECONDS = 30
 _LOST = "Did not survive, so make again if needed"
+_TRANSPLANTED = (
+    "A library's native threads cannot be copied, so the variables moved into a fresh interpreter. "
+    "Settings made inside modules are back to their defaults."
+)
 
 
 class Timeline:
@@ -30,7 +34,7 @@ class Timeline:
         environment: str | None,
         env: Mapping[str, str],
         streams: Streams,
-        say: Callable[[str], None],
+        say: Callable[..., None],
     ) -> None:
         self.project = project
         self.environment = environment
@@ -70,8 +74,9 @@ class Timeline:
         before = self.state
         is_first = self.origin is None
         await self.abandon()
+        losses: list[str] | None = None
         for checkpoint in self.checkpoints.along(before):
-            if await self._become(checkpoint, fork=False):
+            if (losses := await self._become(checkpoint, fork=False)) is not None:
                 break
         else:
             await self._start_empty()
@@ -87,23 +92,26 @@ class Timeline:
         if lost:
             cells = ", ".join(map(str, reversed(lost[:50])))
             self._say(f"No checkpoint could be taken after cell {cells}: run that again.")
+        self._say(*losses or ())
 
     async def go_to(self, checkpoint: Checkpoint) -> None:
         await self.abandon()
-        if not await self._become(checkpoint, fork=False):
+        if (losses := await self._become(checkpoint, fork=False)) is None:
             await self.recover()
             raise RecoilError(
                 ErrorCode.SESSION_ERROR,
                 "That checkpoint could not be woken: its process has ended, or hangs.",
                 f"The session is as it was {self.state.describe()}.",
             )
+        self._say(*losses)
 
     async def branch_from(self, other: "Timeline", checkpoint: Checkpoint) -> None:
         self.checkpoints = other.checkpoints.copy()
-        if not await self._become(checkpoint, fork=True):
+        if (losses := await self._become(checkpoint, fork=True)) is None:
             raise RecoilError(
                 ErrorCode.SESSION_ERROR, "The copy did not wake.", "Use save and resume instead."
             )
+        self._say(*losses)
 
     async def freeze(self) -> Checkpoint:
         """A checkpoint of this moment, which the caller must drop."""
@@ -158,8 +166,7 @@ class Timeline:
         prepared = await self._services.launches.prepare(self.project, self.environment)
         state = self.state if self.state.parent is None else State(None, None, self.state.env)
         self._adopt(await Kernel.start(self._services, prepared, self._streams, state), freeze=True)
-        for notice in prepared.notices:
-            self._say(notice)
+        self._say(*prepared.notices)
 
     def _adopt(self, kernel: Kernel, *, freeze: bool) -> None:
         self.kernel, self.state, self.origin = kernel, kernel.state, kernel.origin
@@ -184,7 +191,8 @@ class Timeline:
             self._say(f"Checkpoint {name!r} was dropped to stay within the memory limit.")
         return name is not None
 
-    async def _become(self, checkpoint: Checkpoint, *, fork: bool) -> bool:
+    async def _become(self, checkpoint: Checkpoint, *, fork: bool) -> list[str] | None:
+        """Returns notices about what did not survive, or None if the copy cannot be woken."""
         checkpoint.share()
         try:
             kernel, lost = await Kernel.wake(self._services, checkpoint, self._streams, fork=fork)
@@ -195,22 +203,16 @@ class Timeline:
                 finally:
                     await asyncio.shield(donor.kill())
                 lost = more + lost
-                self._say(
-                    "A library's native threads cannot be copied, so the variables moved into a "
-                    "fresh interpreter. Settings made inside modules are back to their defaults."
-                )
             else:
                 self.checkpoints.keep_only_before(checkpoint.state)
                 self.checkpoints.add(checkpoint.share(), self._services.settings.checkpoints)
             self._adopt(kernel, freeze=checkpoint.fragile)
         except ChannelClosed:
             self.checkpoints.forget(checkpoint)
-            return False
+            return None
         finally:
             checkpoint.drop()
-        for notice in name_losses(_LOST, lost):
-            self._say(notice)
-        return True
+        return [_TRANSPLANTED] * checkpoint.fragile + name_losses(_LOST, lost)
 
     async def _prepare_again(self, kernel: Kernel) -> Prepared:
         environment = kernel.origin.prepared.environment
@@ -245,8 +247,7 @@ class Timeline:
         self._adopt(kernel, freeze=True)
         await old.exit(finalize=False)
         self._say("The settings changed, so the session moved to a new sandbox with its variables.")
-        for notice in name_losses(_LOST, lost):
-            self._say(notice)
+        self._say(*name_losses(_LOST, lost))
 
     async def _use_template(self, empty: Kernel, first_cell: str) -> None:
         """Swap a kernel that has run nothing for one that has made the cell's leading imports."""

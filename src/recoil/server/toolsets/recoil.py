@@ -2,7 +2,7 @@
 
 from recoil.runtime import Runtime
 from recoil.server.tool import Toolset
-from recoil.server.tools import python, script, session
+from recoil.server.tools import environments, files, packages, project, python, script, session
 
 _INSTRUCTIONS = (
     "Recoil runs Python in the project's own environment, inside a sandbox. Use `python` to "
@@ -12,4 +12,7 @@ _INSTRUCTIONS = (
 
 
 def build(runtime: Runtime) -> Toolset:
-    return Toolset([python.TOOL, script.TOOL, session.TOOL], instructions=_INSTRUCTIONS)
+    modules = (python, script, session, packages, environments, project, files)
+    tools = [module.TOOL for module in modules]
+    hint = runtime.upstreams.hint() if runtime.settings.mcp_config else ""
+    return Toolset(tools, instructions=f"{_INSTRUCTIONS} {hint}".strip())

@@ -1,0 +1,106 @@
+import asyncio
+import subprocess
+import sys
+
+import nbformat
+import pytest
+
+import recoil
+
+
+async def test_the_library_runs_a_cell(project):
+    async with recoil.open_runtime(project=project, python=sys.executable) as runtime:
+        session = await runtime.create_session("work")
+        result = await session.run("6 * 7")
+    assert (result.status, result.text, result.images) == ("ok", "42", ())
+    with pytest.raises(recoil.RecoilError, match="closed"):
+        await session.run("1")
+
+
+async def test_sessions_are_separate_until_closed(client, project):
+    (project / "sub").mkdir()
+    await client.do("create", name="a", project="sub", env=["WHO=a=b"])
+    unnamed = (await client.session("create")).session
+    assert (await client.session("create", name="a")).code == "SESSION_ERROR"
+    where = "import os; os.path.basename(os.getcwd()), os.environ.get('WHO')"
+    assert await client.ok(where, session="a") == "('sub', 'a=b')"
+    assert await client.ok(where, session=unnamed) == f"({project.name!r}, None)"
+    await client.python("import time; time.sleep(100)", session="a", wait=0.1)
+    await client.do("close", name="a")
+    assert (await client.python("1", session="a")).code == "SESSION_ERROR"
+    assert (await client.do("list")).startswith(f"{unnamed}: idle; 1 cell;")
+
+
+async def test_parallel_first_calls_share_the_default_session_in_order(client):
+    await asyncio.gather(client.ok("seen = []"), *(client.ok(f"seen += [{n}]") for n in range(20)))
+    assert await client.ok("seen == list(range(20))") == "True"
+
+
+async def test_restart_keeps_set_env_and_replays_cells(client):
+    await client.ok("a = 1; print('one')")
+    await client.ok("b = 2")
+    await client.do("set_env", env=["MODE=fast"])
+    await client.python("sum(range(10**13))", wait=0.1)
+    assert (await client.do("restart", replay=[1])).startswith("one\n[recoil] Restarted")
+    assert await client.ok("import os; a, 'b' in dir(), os.environ['MODE']") == "(1, False, 'fast')"
+    assert "a: int = 1" in await client.do("variables")
+
+
+async def test_history_and_export_hold_the_cells_that_led_here(client, project):
+    await client.ok("total = 40")
+    await client.ok("total = -1")
+    await client.do("undo")
+    await client.python("total += 2; 1 / 0")
+    await client.python("import os; os._exit(1)")
+    await client.ok("import PIL.Image; print(total); PIL.Image.new('L', (2, 2))")
+    history = await client.do("history")
+    assert history.startswith(
+        "# cell 1\ntotal = 40\n# cell 3 (error)\ntotal += 2; 1 / 0\n# cell 5\n"
+    )
+
+    await client.do("export", path="out/work.ipynb")
+    notebook = nbformat.read(project / "out/work.ipynb", 4)
+    nbformat.validate(notebook)
+    assert len(notebook.cells) == 3
+    assert any("image/png" in each.get("data", {}) for each in notebook.cells[-1].outputs)
+    await client.do("export", path="work.py")
+    done = subprocess.run([sys.executable, project / "work.py"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "42\n")
+
+
+async def test_an_action_on_a_busy_session_says_so(session):
+    await session.run("import time; time.sleep(100)", wait=0.1)
+    with pytest.raises(recoil.RecoilError, match="busy with cell 1"):
+        await session.undo()
+    await session.interrupt()
+    assert (await session.run("1")).text == "1"
+
+
+async def test_an_edited_module_is_pointed_out_once(session, project):
+    (project / "helper.py").write_text("N = 1")
+    await session.run("import helper, importlib")
+    (project / "helper.py").write_text("N = 22")
+    assert "importlib.reload(helper)" in (await session.run("helper.N")).text
+    assert (await session.run("helper.N")).text == "1"
+    (project / "helper.py").write_text("N = 333")
+    assert (await session.run("importlib.reload(helper).N")).text == "333"
+
+
+async def test_without_fork_sessions_still_run_save_and_resume(project):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", project / ".venv"], check=True)
+    site = next((project / ".venv/lib").glob("*/site-packages"))
+    (site / "no_fork.pth").write_text("import os; del os.fork")
+    async with recoil.open_runtime(project) as runtime:
+        session = await runtime.create_session()
+        assert (await session.run("x = input()\nx", stdin="hi")).text == "'hi'"
+        assert (await session.run("while True: pass", timeout=0.2)).status == "timeout"
+        assert (await session.variables()).listed[0].preview == "'hi'"
+        await session.save("kept")
+        for action in (session.undo(), session.fork("f"), session.checkpoint("c")):
+            with pytest.raises(recoil.RecoilError, match="need fork"):
+                await action
+        crash = await session.run("import os; os._exit(5)")
+        assert (crash.status, "code 5" in crash.text, "empty" in crash.text) == ("crashed", 1, 1)
+        await session.resume("kept")
+        assert (await session.run("x")).text == "'hi'"
+        assert (await runtime.run_script(code="print(input())", stdin="in")).text == "in"

@@ -1,0 +1,93 @@
+"""A restored session works after real use of libraries that keep threads."""
+
+import pytest
+
+# The cell that uses the library, an expression that uses it again, and that expression's value.
+USES = {
+    "numpy": ("import numpy; a = numpy.ones((400, 400)); a @ a", "int((a @ a)[0, 0])", "400"),
+    "pandas": (
+        "import pandas; df = pandas.DataFrame({'k': ['a', 'b'] * 50_000, 'v': 1})\n"
+        "df.to_parquet('t.parquet'); pandas.read_parquet('t.parquet')",
+        "int(pandas.read_parquet('t.parquet').groupby('k').v.sum()['a'])",
+        "50000",
+    ),
+    "scikit-learn": (
+        "import numpy; from sklearn.cluster import KMeans\n"
+        "X = numpy.random.rand(5000, 4); KMeans(3, n_init=1).fit(X)",
+        "len(KMeans(3, n_init=1).fit(X).cluster_centers_)",
+        "3",
+    ),
+    "polars": (
+        "import polars as pl; df = pl.DataFrame({'k': [1, 2] * 50_000}); lazy = df.lazy()\n"
+        "def groups(): return lazy.group_by('k').len().collect().height\ngroups()",
+        "groups() + df.sort('k').height",
+        "100002",
+    ),
+    "duckdb": (
+        "import duckdb; con = duckdb.connect(); n = con.sql('select count(*) from range(9999999)').fetchall()[0][0]",
+        "c = duckdb.connect(); m = c.sql('select 1').fetchall()[0][0]; c.close(); n + m",
+        "10000000",
+    ),
+    "thread pool": (
+        "import concurrent.futures as cf; pool = cf.ThreadPoolExecutor(2); list(pool.map(abs, range(9)))",
+        "pool.submit(abs, -4).result()",
+        "4",
+    ),
+    "process pools": (
+        "import concurrent.futures as cf, multiprocessing as mp\n"
+        "pool, other = cf.ProcessPoolExecutor(1), mp.Pool(1)\npool.submit(abs, 1).result(), other.map(abs, [1])",
+        "pool.submit(abs, -4).result() + other.apply(abs, [-1])",
+        "5",
+    ),
+    "asyncio": (
+        "import asyncio; await asyncio.to_thread(abs, 1); go = asyncio.Event()\n"
+        "async def wait(): await go.wait(); return 1\ntask = asyncio.create_task(wait())",
+        "go.set(); await task + await asyncio.to_thread(abs, -2)",
+        "3",
+    ),
+}
+TRANSPLANTED = ("polars", "duckdb")
+
+
+@pytest.mark.parametrize("library", USES)
+async def test_a_restored_session_works(session, library):
+    use, again, value = USES[library]
+    assert (await session.run(f"numbers = (n for n in range(3))\n{use}")).status == "ok"
+    crash = await session.run("import os; os._exit(1)")
+    assert "as it was after cell 1" in crash.text
+    if library in TRANSPLANTED:
+        assert "`numbers` (TypeError: cannot pickle 'generator'" in crash.text
+        assert ("`con`" in crash.text) == (library == "duckdb")
+    else:
+        assert "survive" not in crash.text
+        assert (await session.run("next(numbers)")).text == "0"
+    assert (await session.run(again, timeout=60)).text == value
+    fork = await session.fork("fork")
+    await session.undo()
+    for each in (session, fork):
+        assert (await each.run(again, timeout=60)).output == value
+
+
+async def test_what_did_not_survive_is_named_and_does_not_hang(session):
+    await session.run("""
+import concurrent.futures, socket, subprocess, threading, time
+worker = threading.Thread(target=time.sleep, args=(999,), name="napper"); worker.start()
+child = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+future = concurrent.futures.ThreadPoolExecutor().submit(time.sleep, 999)
+class Client: pass
+client = Client(); client.connection, _peer = socket.socketpair()
+""")
+    await session.run("pass")
+    lost = (await session.undo()).text
+    for name in (
+        "`worker`",
+        "thread 'napper'",
+        "`child`",
+        "`future`",
+        "`client` (a local connection)",
+    ):
+        assert name in lost
+    code = (
+        "worker.join(), child.wait(), type(future.exception()).__name__, client.connection.recv(1)"
+    )
+    assert (await session.run(code, timeout=30)).text == "(None, -9, 'RuntimeError', b'')"

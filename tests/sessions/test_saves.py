@@ -1,0 +1,119 @@
+import shutil
+import stat
+from pathlib import Path
+
+import pytest
+
+import recoil
+from recoil.paths import Paths
+from recoil.sessions.saves import Saves
+from support.client import until
+from support.pythons import find_python
+from support.raw import raw_server
+
+STATE = """
+import dataclasses, random, sqlite3, threading, xml.dom.minidom
+RATE = 2
+@dataclasses.dataclass
+class Item:
+    price: int
+    def total(self): return self.price * RATE
+def fail(): raise ValueError(RATE)
+def locked():
+    with lock: pass
+shared = [Item(5)]; holder = {"same": shared}
+db = sqlite3.connect(":memory:"); db.execute("create table t as select 7")
+numbers, lock, file = (n for n in [1]), threading.Lock(), open("f", "w")
+random.seed(3)
+"""
+LOOK = """RATE = 3
+(holder["same"] is shared, isinstance(shared[0], Item), shared[0].total(), callable(locked),
+ db.execute("select * from t").fetchone(), random.random() == random.Random(3).random(),
+ xml.dom.minidom.__name__)"""
+
+
+def file_of(name, project):
+    return Saves(Paths.locate(), project).path(name)
+
+
+@pytest.mark.parametrize("version", ["3.9", "3.14"])
+async def test_variables_outlast_the_server(serve, project, version):
+    async with serve(python=find_python(version)) as client:
+        await client.ok(STATE)
+        unsaved = (await client.do("save", name="work")).partition("Not saved")[2]
+        assert [name for name in ("`numbers`", "`lock`", "`file`") if name not in unsaved] == []
+    assert stat.S_IMODE(file_of("work", project).stat().st_mode) == 0o600
+    async with serve(python=find_python(version)) as client:
+        assert await client.ok("'shared' in dir()") == "False"
+        await client.do("resume", name="work")
+        assert await client.ok(LOOK) == "(True, True, 15, True, (7,), True, 'xml.dom.minidom')"
+        assert "def fail(): raise ValueError(RATE)" in (await client.python("fail()")).text
+        await client.do("undo", steps=3)
+        assert await client.ok("'shared' in dir()") == "False"
+        await client.do("resume", name="work", session="later")
+        assert await client.ok("RATE", session="later") == "2"
+
+
+async def test_a_variable_that_crashes_or_fails_to_load_costs_only_itself(
+    runtime, session, project
+):
+    (project / "gone.py").write_text("class Thing: pass")
+    await session.run("""
+import gone, os
+class Bomb:
+    def __reduce__(self): os._exit(1)
+before, bomb, thing, after = 1, Bomb(), gone.Thing(), [2]
+""")
+    assert "`bomb` (pickling it hangs or crashes)" in (await session.save("work")).text
+    (project / "gone.py").unlink()
+    other = await runtime.create_session()
+    assert "`thing` (ModuleNotFoundError" in (await other.resume("work")).text
+    assert (await other.run("before, after")).text == "(1, [2])"
+
+
+async def test_a_damaged_or_foreign_save_loads_nothing(session, project):
+    await session.run("n = 1")
+    await session.save("work")
+    await session.run("n = 2")
+    path = file_of("work", project)
+    good = path.read_bytes()
+    flipped = good[:-50] + bytes([good[-50] ^ 1]) + good[-49:]
+    newer = good.replace(b'"format": 1', b'"format": 9')
+    for content, words in [
+        (b"", "damaged"),
+        (good[:-9], "damaged"),
+        (flipped, "damaged"),
+        (newer, "Upgrade"),
+    ]:
+        path.write_bytes(content)
+        with pytest.raises(recoil.RecoilError, match=words):
+            await session.resume("work")
+    path.write_bytes(good)
+    async with recoil.open_runtime(project, python=str(find_python("3.9"))) as old:
+        with pytest.raises(recoil.RecoilError, match=r"this session has 3\.9"):
+            await (await old.create_session()).resume("work")
+    assert (await session.run("n")).text == "2"
+
+
+async def test_a_kill_during_a_save_keeps_the_previous_one(session, project):
+    await session.run("n = 1")
+    await session.save("work")
+    with raw_server(project) as server:
+        server.python("n, ballast = 2, bytes(400_000_000)")
+        server.send("tools/call", name="session", arguments={"action": "save", "name": "work"})
+        await until(lambda: list(file_of("work", project).parent.glob(".*.tmp")))
+        server.kill()
+    await session.resume("work")
+    assert (await session.run("n")).text == "1"
+
+
+async def test_a_save_of_format_1_still_opens(project):
+    path = file_of("old", project)
+    path.parent.mkdir(parents=True)
+    shutil.copy(Path(__file__).parent / "format_1_python_3.9.recoil", path)
+    async with recoil.open_runtime(project, python=str(find_python("3.9"))) as runtime:
+        session = await runtime.create_session()
+        await session.resume("old")
+        assert (
+            await session.run("shared[0].total(), holder['same'] is shared")
+        ).text == "(10, True)"
