@@ -1,0 +1,73 @@
+"""Warm cells, launch, and pure computation."""
+
+import time
+from contextlib import ExitStack
+from functools import partial
+
+from benchmarks.harness import Recoil, Row, interleave
+from benchmarks.peers import Console, Jupyter, plain_python
+
+CELL = "print(1+1)"
+BUSY = "def work():\n    return sum(n * n % 7 for n in range(12_000_000))\nprint(work())"
+
+
+def run(scratch):
+    yield from warm(scratch)
+    yield from cold(scratch)
+    with Recoil(scratch) as recoil:
+        (scratch / "project/busy.py").write_text(BUSY)
+        contenders = {
+            "recoil": partial(recoil.python, BUSY),
+            "plain": partial(plain_python, scratch, "busy.py"),
+        }
+        ms = interleave(contenders, rounds=15)
+    yield Row("CPU-bound cell", ms["recoil"], "ms", "python FILE", ms["plain"], 1.03)
+
+
+def warm(scratch):
+    with ExitStack() as stack:
+        servers = {
+            "on": Recoil(scratch),
+            "off": Recoil(scratch, "--checkpoints", 0),
+            "unconfined": Recoil(scratch, "--sandbox", "off"),
+            "pandas": Recoil(scratch),
+            "console": Console(scratch),
+            "console with pandas": Console(scratch),
+            "jupyter": Jupyter(scratch),
+        }
+        for name, server in servers.items():
+            stack.enter_context(server).python("import pandas" if "pandas" in name else CELL)
+        calls = {name: partial(server.python, CELL) for name, server in servers.items()}
+        ms = interleave(calls, rounds=20, batch=50)
+        some = {name: calls[name] for name in ("on", "pandas", "console", "console with pandas")}
+        paused = interleave(some, rounds=40, pause=0.1)
+    work = "Warm cell, back to back"
+    yield Row(work, ms["on"], "ms", "mcp-console", ms["console"], 0.75)
+    yield Row(f"{work}, `--checkpoints 0`", ms["off"], "ms", "mcp-console", ms["console"], 0.3)
+    yield Row(work, ms["on"], "ms", "ipykernel", ms["jupyter"])
+    yield Row(work, ms["on"], "ms", "`--sandbox off`", ms["unconfined"], 1.1)
+    loaded = "console with pandas"
+    yield Row(f"{work}, pandas loaded", ms["pandas"], "ms", "mcp-console", ms[loaded])
+    work = "Warm cell after a 100 ms pause"
+    yield Row(work, paused["on"], "ms", "mcp-console", paused["console"], 0.8)
+    yield Row(f"{work}, pandas loaded", paused["pandas"], "ms", "mcp-console", paused[loaded])
+
+
+def cold(scratch):
+    def first_result(kind, pause):
+        began = time.perf_counter()
+        with kind(scratch) as server:
+            if pause:
+                time.sleep(pause)
+                began = time.perf_counter()
+            server.python(CELL, expect="2")
+            return time.perf_counter() - began
+
+    for work, pause, rounds, target in [
+        ("First cell, 2 s after the handshake", 2, 5, 0.05),
+        ("Launch to first result", 0, 9, 1.4),
+    ]:
+        ms = interleave(
+            {k.__name__: partial(first_result, k, pause) for k in (Recoil, Console)}, rounds
+        )
+        yield Row(work, ms["Recoil"], "ms", "mcp-console", ms["Console"], target)

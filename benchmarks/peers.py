@@ -1,0 +1,47 @@
+"""The peers that Recoil is measured beside, in the same environment."""
+
+import subprocess
+import sys
+
+from jupyter_client.manager import KernelManager
+
+from benchmarks.harness import BIN, StdioServer, variables
+
+
+class Console(StdioServer):
+    def __init__(self, scratch):
+        options = ["--no-config", "-c", f"python={sys.prefix}"]
+        super().__init__([BIN / "mcp-console", "serve", *options], scratch)
+
+    def python(self, code, expect=None):
+        return self.call("send", expect, python=code)
+
+
+class Jupyter:
+    """ipykernel through its own client, with no MCP server in front of it."""
+
+    def __init__(self, scratch):
+        self._manager = KernelManager(transport="ipc", ip=str(scratch / f"kernel-{id(self)}"))
+        self._manager.start_kernel(env=variables(scratch), stderr=subprocess.DEVNULL)
+        self._client = self._manager.blocking_client()
+        self._client.start_channels()
+        self._client.wait_for_ready(60)
+        self.pid = self._manager.provisioner.pid
+
+    def python(self, code):
+        reply = self._client.execute_interactive(code, output_hook=lambda message: None)
+        if reply["content"]["status"] != "ok":
+            raise RuntimeError(reply["content"])
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._client.stop_channels()
+        self._manager.shutdown_kernel(now=True)
+
+
+def plain_python(scratch, file):
+    command = [sys.executable, file]
+    options = {"cwd": scratch / "project", "env": variables(scratch)}
+    subprocess.run(command, capture_output=True, check=True, **options)
