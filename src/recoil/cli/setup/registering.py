@@ -70,7 +70,8 @@ class Survey:
         except RecoilError as error:
             self._reported.add(str(error))
             self._dialog.fail(f"{client.title} was left alone. {error}")
-        for place in (*client.user_places, *client.places_in(self._project)):
+        user_places = () if in_project else client.user_places
+        for place in (*user_places, *client.places_in(self._project)):
             try:
                 for table in (place, *self._project_sections(place)):
                     found += self._other_entries(client, table)
