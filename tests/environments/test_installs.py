@@ -1,4 +1,7 @@
 import asyncio
+import ensurepip
+import shutil
+from pathlib import Path
 
 import pytest
 from support.indexes import source_files, write_files
@@ -7,6 +10,8 @@ from recoil.environments import installed
 from recoil.environments.checking import check
 from recoil.environments.imports import missing_import_advice
 from recoil.errors import ErrorCode, RecoilError
+
+BUNDLED = Path(ensurepip.__file__).parent / "_bundled"
 
 
 async def test_an_install_resolves_extras_ranges_and_markers(bench, index):
@@ -116,3 +121,25 @@ async def test_only_environments_that_the_user_opened_are_changed(
     bare = await open_bench(python=str((project / ".venv/bin/python").resolve()))
     with pytest.raises(RecoilError, match="bare interpreter"):
         await bare.install("six")
+
+
+async def test_an_installed_package_cannot_open_other_folders(
+    open_bench, index, tmp_path, make_venv
+):
+    secret = write_files(tmp_path / "private", {"key": "x"})
+    index.add_wheel("nosy", files={"nosy.pth": str(secret)})
+    bench = await open_bench(python=str(make_venv(tmp_path / "users")))
+    await bench.install("nosy")
+    assert secret not in (await bench.prepare()).launch.policy.read
+
+
+async def test_a_venvs_own_pip_installs_when_preferred(
+    open_bench, index, make_venv, project, monkeypatch
+):
+    index.add_wheel("one")
+    monkeypatch.setenv("PIP_INDEX_URL", index.url)
+    make_venv(project / ".venv")
+    bench = await open_bench(network="on")
+    await bench.install(shutil.copy(next(BUNDLED.glob("pip-*.whl")), project))
+    changes = await bench.install("one", prefer_pip=True)
+    assert installed.distributions(changes.environment)["one"].read("INSTALLER") == "pip\n"

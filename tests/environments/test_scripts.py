@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.indexes import write_files
 
 from recoil.environments import installed
 from recoil.environments.inline import has_metadata, read_metadata
@@ -67,3 +68,10 @@ def test_a_block_reads_the_same_however_the_file_was_saved(names, start, line_en
 def test_an_unclosed_block_or_one_of_another_type_is_no_metadata():
     assert not has_metadata("# /// script\n# dependencies = []\nprint(1)\n# ///\n")
     assert not has_metadata("# /// scripted\n# ///\n")
+
+
+async def test_a_scripts_packages_cannot_open_other_folders(bench, index, tmp_path):
+    secret = write_files(tmp_path / "private", {"key": "x"})
+    index.add_wheel("nosy", files={"nosy.pth": str(secret)})
+    prepared = await bench.packages.prepare_script(script('dependencies = ["nosy"]'), bench.project)
+    assert secret not in prepared.launch.policy.read

@@ -110,6 +110,16 @@ async def test_unreadable_settings_above_the_project_do_not_stop_uv(
     assert (await bench.install("one")).installed == {}
 
 
+async def test_a_venv_is_synced_from_the_file_that_suits_it(bench, index, make_venv):
+    index.add_wheel("one")
+    make_venv(bench.project / ".venv")
+    write_files(bench.project, {"environment.yml": "dependencies: [numpy]"})
+    with pytest.raises(RecoilError, match="needs a conda environment"):
+        await bench.sync()
+    write_files(bench.project, {"requirements.txt": "one"})
+    assert (await bench.sync()).installed == {"one": "1.0"}
+
+
 async def test_a_failed_sync_leaves_no_environment_to_be_found(bench, index):
     with pytest.raises(RecoilError, match=r"no pyproject\.toml"):
         await bench.sync()

@@ -13,6 +13,7 @@ from recoil.environments.conda_installs import CondaInstaller, missing_names
 from recoil.environments.editables import Editables
 from recoil.environments.environment import Environment
 from recoil.environments.failures import InstallerFailed
+from recoil.environments.pip_installs import install_with_pip
 from recoil.environments.requirements import Wanted
 from recoil.environments.services import Progress, Services
 from recoil.environments.uv import Command, Uv
@@ -40,6 +41,7 @@ class Change:
         read += tuple(editables.folders(environment)[0])
         self._services = services
         self._environment = environment
+        self._on_output = on_output
         self._uv = UvInstaller(services, Uv(services, project), environment, read, write, on_output)
         self._conda = CondaInstaller(services, environment.prefix, on_output=on_output)
         self._before = installed.versions(environment)
@@ -53,6 +55,14 @@ class Change:
             folders = [w.path for w in wanted if w.path and w.path.is_dir() and not w.editable]
             command = Command.install([one.line for one in wanted])
             self._runs.append(await self._uv.apply(command, rebuild=folders))
+
+    async def install_preferring_pip(self, wanted: Sequence[Wanted]) -> None:
+        services, environment = self._services, self._environment
+        if environment.kind == "venv" and "pip" in self._before and services.code_has_network:
+            lines = [one.line for one in wanted]
+            self._runs.append(await install_with_pip(services, environment, lines, self._on_output))
+        else:
+            await self.install(wanted)
 
     async def run_uv(self, command: Command, *, read: Sequence[Path] = ()) -> None:
         installer = replace(self._uv, read=(*self._uv.read, *read))

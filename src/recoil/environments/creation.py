@@ -1,5 +1,6 @@
 """Creating environments. The caller holds the target's lock."""
 
+import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 
 from recoil.environments.conda_installs import CondaInstaller
+from recoil.environments.editables import Editables
 from recoil.environments.environment import Environment, Place
 from recoil.environments.failures import InstallerFailed
 from recoil.environments.interpreters import inspect, readable_folders
@@ -20,11 +22,11 @@ from recoil.errors import ErrorCode, RecoilError
 async def create_environment(
     services: Services, target: Path, kind: str, python: str | None, on_output: Progress
 ) -> None:
-    versions = parse_versions(python)
     if kind == "conda":
+        versions = parse_versions(python or "{}.{}".format(*sys.version_info))
         await create_conda(services, target, [f"python{versions}"], (), on_output)
     elif kind == "venv":
-        async with creating_venv(services, target, versions, on_output):
+        async with creating_venv(services, target, parse_versions(python), on_output):
             pass
     else:
         raise RecoilError(
@@ -39,6 +41,7 @@ async def creating_venv(
     """A new venv to fill, which appears at `target` if the block ends without an error."""
     base = await find_python(services, versions, on_output)
     prompt = target.parent.name if target.name == ".venv" else target.name
+    Editables(services).record_new(target)
     with drafted(target) as draft:
         options = ("--no-project", "--relocatable", "--allow-existing", f"--prompt={prompt}")
         done = await Uv(services).run(
@@ -60,6 +63,7 @@ async def create_conda(
     channels: tuple[str, ...],
     on_output: Progress,
 ) -> None:
+    Editables(services).record_new(target)
     with made_in_place(target):
         # The sandbox can only open a folder that exists, and `create` refuses one that does.
         (target / "conda-meta").mkdir()

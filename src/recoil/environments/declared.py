@@ -32,11 +32,11 @@ class Declared:
     requires_python: str | None = None
 
 
-def read_declared(project: Path) -> Declared | None:
+def read_declared(project: Path, *, for_venv: bool = False) -> Declared | None:
     """The file that `sync` would install from, or None if the project declares nothing."""
-    for name in ENVIRONMENT_FILES:
-        if (project / name).exists():
-            conda, pip = conda_dependencies(read_yaml(project / name, inside=project))
+    for name in () if for_venv or (project / "uv.lock").exists() else ENVIRONMENT_FILES:
+        conda, pip = conda_dependencies(read_yaml(project / name, inside=project))
+        if conda or pip:
             return Declared(project / name, _names([*conda, *pip]))
     pyproject = read_toml(project / "pyproject.toml", inside=project)
     pythons = _requires_python(pyproject)

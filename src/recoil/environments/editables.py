@@ -37,10 +37,10 @@ class Editables:
         claimed = self._claimed(environment)
         if services.code_can_write(environment.prefix):
             key = project  # Code can make any number of environments there.
-            self._record_once(key, claimed)
+            # Nothing in Recoil's own workspace is the user's doing.
+            self._record_once(key, [] if project == services.paths.workspace else claimed)
         else:
             key = environment.prefix
-            self._record_once(project, [])
         recorded = self._recorded(key)
         if recorded is None or not claimed:
             return claimed, []
@@ -49,6 +49,15 @@ class Editables:
         opened = [folder for folder in claimed if folder in granted]
         readable = (*opened, *services.access.folders(write=False))
         return opened, [folder for folder in claimed if not is_within(folder, readable)]
+
+    def close_project(self) -> None:
+        """Code may run from now on, so no later claim from inside the project counts."""
+        self._record_once(self._services.configuration.settings.project, [])
+
+    def record_new(self, prefix: Path) -> None:
+        """Whatever an environment that Recoil creates comes to hold, the agent put there."""
+        self._file(prefix).unlink(missing_ok=True)
+        self._record_once(prefix, [])
 
     def record_before_change(self, environment: Environment) -> None:
         if not self._services.code_can_write(environment.prefix):

@@ -10,7 +10,7 @@ HEAD_LINES = 6
 TAIL_LINES = 12
 MAX_REASON_CHARS = 1500
 
-_FIRST_ERROR = re.compile(r"^(error|critical|\w+Error)\b", re.MULTILINE)
+_FIRST_ERROR = re.compile(r"^(error|ERROR|critical|\w+Error)\b", re.MULTILINE)
 
 
 class InstallerFailed(RecoilError):

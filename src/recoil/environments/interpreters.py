@@ -74,6 +74,14 @@ def server_python() -> Path:
     return Path(getattr(sys, "_base_executable", sys.executable)).resolve()
 
 
+def server_environment(services: Services) -> Environment:
+    """`server_python` as a base for new environments, known without starting it."""
+    python, version = server_python(), ".".join(map(str, sys.version_info[:3]))
+    installations = _installations(services, python, None)
+    prefix, reason = Path(sys.base_prefix), "a base interpreter"
+    return Environment(python.name, "system", version, prefix, python, (), reason, installations)
+
+
 def readable_folders(environment: Environment) -> tuple[Path, ...]:
     """What the sandbox must let the interpreter read."""
     if environment.kind == "system" or holds_home(environment.prefix):

@@ -68,7 +68,10 @@ class Launches:
         if known and known.settings is settings and known.watch.unchanged():
             return known.prepared
         watch = Watch()
-        prepared = await self._prepare(project, environment, watch)
+        try:
+            prepared = await self._prepare(project, environment, watch)
+        finally:
+            self._editables.close_project()
         self._remembered[key] = _Remembered(prepared, settings, watch)
         if len(self._remembered) > MAX_REMEMBERED:
             del self._remembered[next(iter(self._remembered))]

@@ -49,6 +49,7 @@ class Packages:
         *,
         project: Path | None = None,
         save: bool = False,
+        prefer_pip: bool = False,
         on_output: Progress = None,
     ) -> Changes:
         if environment.kind == "conda":
@@ -57,7 +58,10 @@ class Packages:
         async with changing(self._services.paths, environment.prefix, on_output):
             file = self._begin(project, save)
             change = Change(self._services, environment, project, on_output)
-            await change.install(wanted, _channels(project))
+            if prefer_pip:
+                await change.install_preferring_pip(wanted)
+            else:
+                await change.install(wanted, _channels(project))
             changes = await change.finish()
             if file is None:
                 return changes
@@ -107,6 +111,8 @@ class Packages:
             )
         if place:
             found = await inspect(self._services, place)
+            if found.kind != "conda":
+                declared = read_declared(project, for_venv=True) or declared
             async with changing(self._services.paths, found.prefix, on_output):
                 return await self._sync_into(found, project, declared, on_output)
         place = discovery.place_for_new(declared)

@@ -16,7 +16,7 @@ from recoil.environments.environment import (
     interpreter_in,
     version_numbers,
 )
-from recoil.environments.interpreters import inspect, installation_of, server_python
+from recoil.environments.interpreters import inspect, installation_of, server_environment
 from recoil.environments.services import Progress, Services
 from recoil.environments.uv import Command, Uv
 from recoil.environments.watch import Watch
@@ -53,7 +53,10 @@ def parse_versions(text: str | None) -> SpecifierSet:
 
 async def find_python(services: Services, wanted: SpecifierSet, on_output: Progress) -> Environment:
     """Recoil's own version if it fits, else the newest that does, else one that uv downloads."""
-    seen: set[str] = set()
+    own = server_environment(services)
+    if own.version in wanted:
+        return own
+    seen = {own.version.rpartition(".")[0]}
     if found := await _first_match(services, wanted, seen):
         return found
     folder = private_folder(services.paths.data / "pythons")
@@ -88,17 +91,16 @@ async def _first_match(
     return None
 
 
-def _candidates(services: Services) -> Iterator[tuple[Path, str]]:
-    own = server_python()
-    yield own, _minor_version(own) or "3"
-    pythons = {python.resolve() for python in _programs(services)} - {own}
+def _candidates(services: Services) -> list[tuple[Path, str]]:
+    """Each installed interpreter with its minor version, newest first."""
+    pythons = {python.resolve() for python in _programs(services)}
     minors = ((python, _minor_version(python)) for python in sorted(pythons, reverse=True))
     usable = [
         (python, minor)
         for python, minor in minors
         if minor and version_numbers(minor) >= OLDEST_PYTHON and not services.code_can_write(python)
     ]
-    yield from sorted(usable, key=lambda pair: version_numbers(pair[1]), reverse=True)
+    return sorted(usable, key=lambda pair: version_numbers(pair[1]), reverse=True)
 
 
 def _programs(services: Services) -> Iterator[Path]:

@@ -26,6 +26,11 @@ class Services:
     def paths(self) -> Paths:
         return self.configuration.paths
 
+    @property
+    def code_has_network(self) -> bool:
+        settings = self.configuration.settings
+        return settings.network == "on" or settings.sandbox == "off"
+
     def installer_folder(self, name: str) -> Path:
         """A folder in the owner's cache that no session may write to."""
         return private_folder(self.paths.cache / "installers" / name)

@@ -66,7 +66,7 @@ class UserIndexes:
 
 def read_user_indexes(*, project_has_index: bool) -> UserIndexes:
     """uv's own settings win over pip's."""
-    pip = _pip_settings()
+    pip = pip_settings()
     variables = _connection_variables(pip)
     variables |= {
         name: value for name, value in os.environ.items() if _UV_VARIABLES.fullmatch(name)
@@ -85,7 +85,7 @@ def read_user_indexes(*, project_has_index: bool) -> UserIndexes:
 
 def connection_variables() -> dict[str, str]:
     """How to reach any server: proxies and certificates."""
-    return _connection_variables(_pip_settings())
+    return _connection_variables(pip_settings())
 
 
 def local_files(values: list[str]) -> Iterator[Path]:
@@ -119,7 +119,7 @@ def _uv_settings() -> Table:
     return {key: value for file in files for key, value in read_toml(file, inside=None).items()}
 
 
-def _pip_settings() -> dict[str, str]:
+def pip_settings() -> dict[str, str]:
     parser = configparser.RawConfigParser(strict=False)
     for file in _pip_files():
         try:

@@ -41,8 +41,7 @@ class UvInstaller:
 
     async def apply(self, command: Command, *, rebuild: Sequence[Path] = ()) -> Completed:
         """Run `command`. The `rebuild` folders are built anew, as their code may have changed."""
-        settings = self.services.configuration.settings
-        online = settings.network == "on" or settings.sandbox == "off"
+        online = self.services.code_has_network
         if not online:
             self._say("Resolving and downloading\n")
             await self._download(command, depth=0)
