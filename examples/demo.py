@@ -28,7 +28,7 @@ STEPS = [
     ("Plot, and save the plot", {"code": PLOT}, "ok"),
     ("Crash the interpreter", {"code": CRASH}, "crashed"),
     ("Nothing was lost", {"code": "wine.shape"}, "ok"),
-    ("Destroy the data", {"code": "wine.drop(wine.index, inplace=True)\nwine.shape"}, "ok"),
+    ("Destroy the data", {"code": "wine = wine.head(0)\nwine.shape"}, "ok"),
     ("Take that back", {"action": "undo"}, "ok"),
     ("It is all there again", {"code": "wine.shape"}, "ok"),
     ("Keep the work as a notebook", {"action": "export", "path": "wine.ipynb"}, "ok"),

@@ -5,9 +5,9 @@ from functools import partial
 
 import pytest
 from hypothesis import settings
+from support.client import open_client
 
 import recoil
-from support.client import open_client
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -7,7 +7,6 @@ import tomllib
 from pathlib import Path
 
 import pytest
-
 from support.client import open_client
 from support.pythons import find_python
 

@@ -1,7 +1,6 @@
 import asyncio
 
 import pytest
-
 from support.client import until
 from support.pythons import find_python
 
@@ -125,7 +124,7 @@ async def test_a_breakpoint_can_be_answered(serve, version):
 
 
 async def test_a_thread_left_at_a_prompt_gets_end_of_file(session):
-    code = "import sys, threading, time\ngot = []\nreader = threading.Thread(target=lambda: got.append(sys.stdin.readline()))"
-    await session.run(code)
+    await session.run("import sys, threading, time; got = []")
+    await session.run("reader = threading.Thread(target=lambda: got.append(sys.stdin.readline()))")
     await session.run("reader.start(); time.sleep(0.2)")
     assert (await session.run("reader.join(); got")).text == "['']"

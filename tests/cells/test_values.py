@@ -5,7 +5,9 @@ import io
 import PIL.Image
 import pytest
 
-NOISE = "import os, PIL.Image\nnoise = PIL.Image.frombytes('RGB', (2500, 2000), os.urandom(15_000_000))\n"
+NOISE = """import os, PIL.Image
+noise = PIL.Image.frombytes('RGB', (2500, 2000), os.urandom(15_000_000))
+"""
 
 
 def size_of(image):
@@ -45,8 +47,8 @@ async def test_pictures_are_bounded(session):
 
 @pytest.mark.parametrize("library", ["pandas", "polars"])
 async def test_a_wide_frame_shows_its_shape_and_columns(session, library):
-    code = f"import {library}\n{library}.DataFrame({{f'col{{n}}': ['x' * 90] * 5000 for n in range(60)}})"
-    text = (await session.run(code)).text
+    columns = "{f'col{n}': ['x' * 90] * 5000 for n in range(60)}"
+    text = (await session.run(f"import {library}\n{library}.DataFrame({columns})")).text
     assert "[5000 rows x 60 columns]" in text or "(5_000, 60)" in text
     assert "col30 (" in text
     assert "left out" not in text

@@ -3,9 +3,9 @@ import re
 import psutil
 from hypothesis import given
 from hypothesis import strategies as st
+from support.raw import raw_server
 
 from recoil.output.log import OutputLog
-from support.raw import raw_server
 
 
 @given(

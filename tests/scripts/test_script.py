@@ -2,7 +2,6 @@ import subprocess
 import sys
 
 import pytest
-
 from support.client import until
 
 PROGRAMS = {
@@ -69,7 +68,10 @@ async def test_plots_come_back_as_images(runtime):
 
 @pytest.mark.parametrize("ending", ["finish", "interrupt", "timeout"])
 async def test_a_long_script_is_polled_like_a_cell(client, project, ending):
-    code = "import os, time\nopen('started', 'w')\nwhile not os.path.exists('go'): time.sleep(0.01)\nprint('end')"
+    code = """import os, time
+open('started', 'w')
+while not os.path.exists('go'): time.sleep(0.01)
+print('end')"""
     first = await client.call("script", code=code, wait=0)
     assert first.status == "running"
     await until((project / "started").exists)

@@ -7,11 +7,11 @@ import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.client import until
 
 import recoil
 from recoil.processes.leading_imports import leading_imports
 from recoil.processes.templates import MAX_TEMPLATES
-from support.client import until
 
 # Each real import of it leaves a mark, which tells a template's fork from a fresh process.
 COUNTED = "import os\nwith open('imports', 'a') as _f: _f.write('x')\n"
@@ -78,7 +78,7 @@ async def test_installs_edits_and_shadowing_are_seen_at_once(own, site, project)
 
 UNSAFE = {
     "thread": (
-        "import concurrent.futures as cf\npool = cf.ThreadPoolExecutor(); pool.submit(abs, 1).result()",
+        "import concurrent.futures as cf\npool = cf.ThreadPoolExecutor(); pool.submit(abs, 1)",
         "print(lib.pool.submit(abs, -1).result())",
         "1",
     ),

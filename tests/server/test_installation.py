@@ -7,9 +7,8 @@ from pathlib import Path
 
 import mcp
 import pytest
-from uv import find_uv_bin
-
 from support.client import Client, server_variables
+from uv import find_uv_bin
 
 ROOT = Path(__file__).parents[2]
 
@@ -50,5 +49,6 @@ async def test_an_installed_copy_runs_a_cell(source, tmp_path, project, cache, m
 
 def test_the_demo_runs(project):
     output = run(sys.executable, ROOT / "examples/demo.py", project)
+    assert "as it was after cell 4" in output
     assert output.count("(178, 14)") == 3
     assert (project / "wine.png").read_bytes().startswith(b"\x89PNG")

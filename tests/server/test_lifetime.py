@@ -3,7 +3,6 @@ import subprocess
 
 import psutil
 import pytest
-
 from support.client import serve_command, server_variables, until
 from support.raw import raw_server
 

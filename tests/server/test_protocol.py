@@ -2,7 +2,6 @@ import json
 
 import jsonschema
 import pytest
-
 from support.client import open_client
 from support.raw import raw_server
 

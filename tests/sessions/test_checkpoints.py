@@ -7,20 +7,22 @@ import sys
 
 import psutil
 import pytest
-
-import recoil
 from support.client import until
 from support.raw import raw_server
+
+import recoil
 
 UNPICKLABLE = """
 import os, random, sqlite3
 numbers = (n for n in range(100)); next(numbers)
-db = sqlite3.connect(":memory:"); db.execute("create table t (n)"); db.execute("insert into t values (1)")
+db = sqlite3.connect(":memory:"); db.execute("create table t as select 1 as n")
 random.seed(5); os.mkdir("sub"); os.chdir("sub"); os.environ["STAGE"] = "one"
 """
-CHANGE = "next(numbers); db.execute('delete from t'); random.random(); os.chdir('..'); os.environ['STAGE'] = 'two'; import decimal"
+CHANGE = """next(numbers); db.execute('delete from t'); random.random()
+os.chdir('..'); os.environ['STAGE'] = 'two'; import decimal"""
 LOOK = """import sys
-(next(numbers), db.execute("select n from t").fetchall(), random.random() == random.Random(5).random(),
+(next(numbers), db.execute("select n from t").fetchall(),
+ random.random() == random.Random(5).random(),
  os.path.basename(os.getcwd()), os.environ["STAGE"], "decimal" in sys.modules)"""
 AS_IT_WAS = "(1, [(1,)], True, 'sub', 'one', False)"
 

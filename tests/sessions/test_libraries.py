@@ -11,6 +11,11 @@ USES = {
         "int(pandas.read_parquet('t.parquet').groupby('k').v.sum()['a'])",
         "50000",
     ),
+    "matplotlib": (
+        "import pandas, matplotlib.pyplot as plt; plt.title('fonts'); plt.savefig('a.png')",
+        "plt.savefig('b.png'); plt.gca().get_title()",
+        "'fonts'",
+    ),
     "scikit-learn": (
         "import numpy; from sklearn.cluster import KMeans\n"
         "X = numpy.random.rand(5000, 4); KMeans(3, n_init=1).fit(X)",
@@ -24,18 +29,21 @@ USES = {
         "100002",
     ),
     "duckdb": (
-        "import duckdb; con = duckdb.connect(); n = con.sql('select count(*) from range(9999999)').fetchall()[0][0]",
+        "import duckdb; con = duckdb.connect()\n"
+        "n = con.sql('select count(*) from range(9999999)').fetchall()[0][0]",
         "c = duckdb.connect(); m = c.sql('select 1').fetchall()[0][0]; c.close(); n + m",
         "10000000",
     ),
     "thread pool": (
-        "import concurrent.futures as cf; pool = cf.ThreadPoolExecutor(2); list(pool.map(abs, range(9)))",
+        "import concurrent.futures as cf; pool = cf.ThreadPoolExecutor(2)\n"
+        "list(pool.map(abs, range(9)))",
         "pool.submit(abs, -4).result()",
         "4",
     ),
     "process pools": (
         "import concurrent.futures as cf, multiprocessing as mp\n"
-        "pool, other = cf.ProcessPoolExecutor(1), mp.Pool(1)\npool.submit(abs, 1).result(), other.map(abs, [1])",
+        "pool, other = cf.ProcessPoolExecutor(1), mp.Pool(1)\n"
+        "pool.submit(abs, 1).result(), other.map(abs, [1])",
         "pool.submit(abs, -4).result() + other.apply(abs, [-1])",
         "5",
     ),

@@ -3,9 +3,9 @@ import sys
 from functools import partial
 
 import pytest
+from support.client import until
 
 import recoil
-from support.client import until
 
 
 @pytest.fixture
@@ -63,8 +63,8 @@ async def test_a_runaway_spawner_costs_its_own_cell(limited):
     async with limited(max_processes=20) as runtime:
         session = await runtime.create_session()
         await session.run("import subprocess, time; kept = 7")
-        code = "for _ in range(300): subprocess.run(['setsid', '--fork', 'sleep', '60'])\ntime.sleep(60)"
-        result = await session.run(code)
+        code = "for _ in range(300): subprocess.run(['setsid', '--fork', 'sleep', '60'])"
+        result = await session.run(code + "\ntime.sleep(60)")
         assert (result.status, result.code) == ("crashed", "LIMIT_ERROR")
         assert (await session.run("time.sleep(0.3); kept")).text == "7"
 
@@ -77,7 +77,7 @@ async def test_sessions_are_limited_and_expire_only_when_idle(limited):
         with pytest.raises(recoil.RecoilError, match="max_sessions"):
             await runtime.create_session()
         await until(lambda: idle.closed)
-        with pytest.raises(recoil.RecoilError, match="after being idle. Sessions: busy"):
+        with pytest.raises(recoil.RecoilError, match=r"after being idle\. Sessions: busy"):
             runtime.session("idle")
 
 

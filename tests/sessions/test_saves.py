@@ -3,13 +3,13 @@ import stat
 from pathlib import Path
 
 import pytest
+from support.client import until
+from support.pythons import find_python
+from support.raw import raw_server
 
 import recoil
 from recoil.paths import Paths
 from recoil.sessions.saves import Saves
-from support.client import until
-from support.pythons import find_python
-from support.raw import raw_server
 
 STATE = """
 import dataclasses, random, sqlite3, threading, xml.dom.minidom

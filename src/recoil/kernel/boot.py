@@ -20,7 +20,7 @@ _SourceFileLoader: Any = sys.modules["_frozen_importlib_external"].SourceFileLoa
 _FOLDER = os.path.dirname(os.path.abspath(__file__)) + os.sep
 _BUILTINS = dict(vars(builtins))
 # The functions below need unbreakable builtins too.
-__builtins__ = dict(_BUILTINS)
+globals()["__builtins__"] = dict(_BUILTINS)
 _own: dict[str, Any] = {}
 _copies: dict[str, Any] = {"sys": sys, "builtins": builtins}
 

@@ -1,7 +1,6 @@
 """Running a cell as a script would, plus the final expression's value and top-level `await`."""
 
 from __future__ import annotations
-
 import __future__
 
 import _ast

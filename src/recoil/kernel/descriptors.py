@@ -62,7 +62,10 @@ class Released:
         self._dead_end: os.stat_result | None = None
         output_status = os.fstat(output)
         for fd in fds:
-            status = os.fstat(fd)
+            try:
+                status = os.fstat(fd)
+            except OSError:  # A fork handler has closed it, as matplotlib's does with fonts.
+                continue
             if os.path.samestat(status, output_status):
                 self.outputs.append(fd)
             elif not _is_stateless(status):

@@ -111,11 +111,10 @@ class ProjectModules:
         ]
 
     def _note_new_modules(self) -> None:
-        installed = (*imports.STANDARD_PATH, imports.KERNEL_FOLDER)
         names = set(sys.modules)
         for name in names - self._seen:
             path = _attribute(name, "__file__")
-            if isinstance(path, str) and "-packages" not in path and not path.startswith(installed):
+            if isinstance(path, str) and imports.is_projects(path):
                 self._loaded[name] = (path, _attribute(name, "__spec__"), signature(path))
         self._seen, self._count = names, len(names)
 

@@ -16,12 +16,23 @@ _STANDARD_FOLDER = os.path.dirname(os.__file__)
 START_PATH = list(sys.path)
 START_VARIABLES = dict(os.environ)
 START_FOLDER = os.getcwd()
+# The folders that the server puts ahead of those.
+project_path: list[str] = []
 STANDARD_PATH = [
     entry
     for entry in START_PATH
-    if entry.startswith(_STANDARD_FOLDER) and not entry.endswith("-packages")
+    if entry.startswith(_STANDARD_FOLDER) and not entry.endswith(("site-packages", "dist-packages"))
 ]
 KERNEL_FOLDER = os.path.dirname(__file__) + os.sep
+
+
+def is_installed(path: str) -> bool:
+    return "site-packages" in path or "dist-packages" in path
+
+
+def is_projects(path: str) -> bool:
+    """Is this module file neither a package's, nor Python's, nor the kernel's?"""
+    return not is_installed(path) and not path.startswith((*STANDARD_PATH, KERNEL_FOLDER))
 
 
 def module_names(folder: str) -> set[str]:
@@ -137,7 +148,7 @@ class _Finder:
         if name not in _adapters:
             return None
         for finder in sys.meta_path:
-            spec = None if finder is _finder else finder.find_spec(name, path, target)
+            spec: Any = None if finder is _finder else finder.find_spec(name, path, target)
             if spec is not None:
                 if spec.loader is not None and not _is_the_users(spec.origin):
                     spec.loader = _NotifyingLoader(spec.loader)

@@ -1,6 +1,6 @@
 """Pickling what cells defined, so that it belongs to `__main__` wherever it is loaded.
 
-Also runs as a plain file in the workers that `multiprocessing` spawns, so it has no relative import.
+Also runs as a plain file in the workers that `multiprocessing` spawns: no relative imports.
 """
 
 from __future__ import annotations

@@ -44,7 +44,7 @@ class _Watch:
 
     def _noting(self, function: Any) -> Any:
         def noted(*arguments: Any) -> Any:
-            self.noticed |= "-packages" in sys._getframe(1).f_code.co_filename
+            self.noticed |= imports.is_installed(sys._getframe(1).f_code.co_filename)
             return function(*arguments)
 
         return noted
@@ -65,10 +65,9 @@ def run(statements: list[str], server_fd: int) -> str | None:
     for name in set(sys.modules) - modules:
         _names.add(name.partition(".")[0])
         path = getattr(sys.modules[name], "__dict__", {}).get("__file__")
-        if isinstance(path, str) and not path.startswith(imports.KERNEL_FOLDER):
-            if not path.startswith(tuple(imports.STANDARD_PATH)) or "-packages" in path:
-                _files[path] = signature(path)
-    if any("-packages" not in path for path in _files):
+        if isinstance(path, str) and (imports.is_installed(path) or imports.is_projects(path)):
+            _files[path] = signature(path)
+    if any(map(imports.is_projects, _files)):
         return "it imports a module of the project"
     if set(descriptors.listed()) - opened:
         return "importing opens a file or a connection"

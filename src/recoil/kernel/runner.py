@@ -116,7 +116,7 @@ def _prepare_python(start: Message) -> None:
             _refuse({"shadowed": True})
         if preload.is_edited():
             _refuse({})
-    sys.path[:0] = start["path"]
+    sys.path[:0] = imports.project_path[:] = start["path"]
     module = type(sys)("__main__")
     vars(module).update(__builtins__=sys.modules["builtins"])
     if sys.version_info < (3, 14):

@@ -69,11 +69,9 @@ def _compile(path: str, namespace: dict[str, Any]) -> Any:
 
 
 def _project_namespaces(names: set[str]) -> list[dict[str, Any]]:
-    installed = (*imports.STANDARD_PATH, imports.KERNEL_FOLDER)
     namespaces = [vars(sys.modules[name]) for name in names if type(sys.modules[name]) is type(sys)]
-    paths = [str(namespace.get("__file__") or imports.KERNEL_FOLDER) for namespace in namespaces]
     return [
         namespace
-        for namespace, path in zip(namespaces, paths)
-        if "-packages" not in path and not path.startswith(installed)
+        for namespace in namespaces
+        if isinstance(path := namespace.get("__file__"), str) and imports.is_projects(path)
     ]

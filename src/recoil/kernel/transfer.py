@@ -78,7 +78,7 @@ def _portable(value: Any) -> Any:
     sqlite = sys.modules.get("sqlite3")
     if not sqlite or type(value) is not sqlite.Connection:
         return value
-    if id(value) not in _databases and not tuple(value.execute("pragma database_list"))[0][2]:
+    if id(value) not in _databases and not next(value.execute("pragma database_list"))[2]:
         factory, value.row_factory = value.row_factory, None
         script = "\n".join(value.iterdump())
         value.row_factory = factory
@@ -155,7 +155,9 @@ def _context(cells: Cells, rename: Callable[[str], str]) -> dict[str, Any]:
         "numpy_random": numpy_state and pickle.dumps(numpy_state),
         "submodules": _submodules(cells.namespace),
         "cwd": _changed_folder(),
-        "path": [entry for entry in sys.path if entry not in imports.START_PATH],
+        "path": [
+            entry for entry in sys.path if entry not in imports.START_PATH + imports.project_path
+        ],
         "variables": {
             n: os.environ.get(n)
             for n in names

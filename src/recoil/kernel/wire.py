@@ -53,9 +53,9 @@ def attach(descriptors: Sequence[int]) -> list[tuple[int, int, bytes]]:
 def read_with_descriptors(connection: Any, size: int, descriptors: list[int]) -> bytes:
     """Read from a socket, adding the descriptors that arrive to `descriptors`."""
     room = _socket.CMSG_SPACE(MAX_DESCRIPTORS * _DESCRIPTOR_BYTES)
-    data: bytes
-    data, attached, _, _ = connection.recvmsg(size, room)
-    for _, kind, packed in attached:
+    received = connection.recvmsg(size, room)
+    data: bytes = received[0]
+    for _, kind, packed in received[1]:
         if kind == _socket.SCM_RIGHTS:
             for fd in memoryview(packed).cast("i"):
                 os.set_inheritable(fd, False)

@@ -19,7 +19,7 @@ class Image:
 
 
 def decode_image(encoded: str) -> Image | None:
-    """None unless it is a PNG or a JPEG within the size limit: a bad one fails a model's request."""
+    """None unless it is a PNG or JPEG within the size limit: a bad one fails a model's request."""
     data = base64.b64decode(encoded)
     for signature, mime in _SIGNATURES.items():
         if data.startswith(signature) and len(data) <= MAX_IMAGE_BYTES:

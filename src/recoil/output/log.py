@@ -51,7 +51,7 @@ class OutputLog:
         return self._read_file(start, end) + tail[max(0, start - tail_start) : end - tail_start]
 
     def excerpt(self, start: int, limit: int, describe_gap: Callable[[int, int], str]) -> str:
-        """The text from `start` on or, past `limit`, its head and tail around a line about the gap."""
+        """The text from `start` on or, past `limit`, its head and tail around a note of the gap."""
         if self.length - start <= limit and (not self.dropped or start >= self.dropped.stop):
             return self.read(start, self.length)
         room = max(0, limit - len(describe_gap(self.length, self.length)) - 2)

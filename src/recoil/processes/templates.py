@@ -1,4 +1,4 @@
-"""Templates: waiting interpreters that new processes are forked from. Bounded in number and size."""
+"""Templates: waiting interpreters that new processes fork from. Bounded in number and size."""
 
 import asyncio
 import os

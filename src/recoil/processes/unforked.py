@@ -1,4 +1,4 @@
-"""Where there is no fork, each runner is an interpreter of its own, and the server is its keeper."""
+"""Without fork, each runner is an interpreter of its own, and the server is its keeper."""
 
 import asyncio
 import os

@@ -118,7 +118,9 @@ def parse_variables(pairs: Sequence[str]) -> dict[str, str]:
 
 
 def _portable(schema: Mapping[str, Any], definitions: Mapping[str, Any]) -> dict[str, Any]:
-    first = next((each for each in schema.get("anyOf", ()) if each.get("type") != "null"), {})
+    first: Mapping[str, Any] = next(
+        (each for each in schema.get("anyOf", ()) if each.get("type") != "null"), {}
+    )
     reference = (first.get("$ref") or schema.get("$ref") or "").rpartition("/")[2]
     merged = {**definitions.get(reference, {}), **first, **schema}
     kept = {key: merged[key] for key in _SCHEMA_KEYS if merged.get(key) is not None}

@@ -1,4 +1,4 @@
-"""The record of finished cells. It lives on disk, so that a long session does not grow the server."""
+"""The record of finished cells. It is on disk, so a long session does not grow the server."""
 
 import base64
 import json

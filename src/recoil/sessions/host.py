@@ -1,4 +1,4 @@
-"""What sessions and jobs have in common: cells that can be polled, interrupted and paged through."""
+"""What sessions and jobs share: cells that can be polled, interrupted and paged through."""
 
 import asyncio
 import time

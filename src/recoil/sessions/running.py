@@ -66,7 +66,7 @@ class CellRunner(CellHost):
         stdin: str | None = None,
         on_progress: Progress | None = None,
     ) -> Result:
-        """Run a cell. Returns when it ends or prompts, or after `wait`; cancelling interrupts it."""
+        """Run a cell until it ends or prompts, or `wait` passes. Cancelling interrupts it."""
         return await self.first_report(self.submit(code, timeout, stdin), wait, on_progress)
 
     def submit(self, code: str, timeout: float, stdin: str | None = None) -> Cell:

@@ -104,7 +104,7 @@ class Scripts:
         caller = Caller(name, stdout.calls.append)
         streams = Streams(
             stdout.write,
-            stderr and stderr.write,
+            stderr.write if stderr else None,
             (program.stdin or "").encode(errors="replace"),
             stdout.record,
             lambda fd: services.serve_tool_call(fd, caller),

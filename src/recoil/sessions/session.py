@@ -60,8 +60,8 @@ class Session(CellRunner):
             current.status.value if current else "idle",
             self._last_number,
             str(timeline.project),
-            origin and str(origin.prepared.launch.python),
-            origin and origin.version,
+            str(origin.prepared.launch.python) if origin else None,
+            origin.version if origin else None,
             tuple(timeline.checkpoints.named),
         )
 
@@ -104,7 +104,7 @@ class Session(CellRunner):
         return await self._in_turn(action)
 
     async def restart(self, replay: Sequence[int] = (), *, wait: float | None = None) -> Result:
-        """Start empty in the interpreter that is found now, then run the cells of `replay` again."""
+        """Start empty in the interpreter found now, then run the cells of `replay` again."""
         self._touch()
         sources = [self._entry(number).code for number in replay]
         await self._halt()

@@ -56,7 +56,7 @@ class Timeline:
         )
 
     async def ready(self, first_cell: str | None = None) -> Kernel:
-        """A live kernel that holds the present state, in the sandbox that the settings now ask for."""
+        """A live kernel with the present state, in the sandbox that the settings now ask for."""
         self._services.configuration.refresh()
         if self.kernel and not self.kernel.alive:
             self._say(f"Since the last call, the interpreter {await self.kernel.cause_of_end()}.")
@@ -254,8 +254,10 @@ class Timeline:
         prepared = await self._prepare_again(empty)
         launch = with_variables(prepared.launch, self.state)
         if imports := await self._services.launcher.shared_imports(launch, first_cell):
+            if self.automatic and not self.checkpoints.along(self.state):
+                (await self.freeze()).drop()  # for an undo of the first cell
             kernel = await Kernel.start(
                 self._services, prepared, self._streams, self.state, imports
             )
             self._adopt(kernel, freeze=False)
-            await empty.kill()
+            empty.process.close()
