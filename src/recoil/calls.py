@@ -39,6 +39,8 @@ class Caller:
     record: Callable[[ToolCall], None]
     # Given a server and a tool, decides in place of the `allow_tool` setting.
     allowed: Callable[[str, str], bool] | None = None
+    # Of the request that started the code, for the audit log.
+    correlation_id: str | None = None
 
 
 def tally(calls: Sequence[ToolCall], limit: int = 8) -> str:

@@ -97,7 +97,6 @@ def build() -> Any:
 def _module(name: str, *, awaited: bool) -> Any:
     module = type(sys)(name, _HELP)
     public = {plan.__name__: _function(plan, name, awaited=awaited) for plan in _PLANS}
-    public["ToolError"] = ToolError
 
     def find_server(attribute: str) -> Server:
         if attribute.startswith("_"):
@@ -114,9 +113,10 @@ def _module(name: str, *, awaited: bool) -> Any:
             servers = ask({"op": "names"})
         except ToolError:
             servers = []
-        return [*public, *(() if awaited else ("aio",)), *servers]
+        return [*public, "ToolError", *(() if awaited else ("aio",)), *servers]
 
     vars(module).update(public, __all__=list(public), __getattr__=find_server, __dir__=attributes)
+    module.ToolError = ToolError  # In `__all__`, it would fill `help` with inherited methods.
     return module
 
 

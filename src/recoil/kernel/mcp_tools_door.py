@@ -9,6 +9,7 @@ import _json
 import _socket
 import os
 import select
+import sys
 
 from .link import link
 from .mcp_tools_results import parse
@@ -63,13 +64,8 @@ async def ask_async(request: Message) -> Any:
 
 
 def _running_loop() -> Any:
-    global _get_running_loop
-    if _get_running_loop is None:  # Importing costs the kernel more than a whole call does.
-        from asyncio import get_running_loop as _get_running_loop
-    return _get_running_loop()
-
-
-_get_running_loop: Any = None
+    # It is loaded if a loop is running, and an import costs the kernel more than a whole call.
+    return sys.modules["asyncio.events"].get_running_loop()
 
 
 async def _until_ready(loop: Any, fd: int, *, reading: bool) -> None:

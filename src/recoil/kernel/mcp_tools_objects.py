@@ -39,7 +39,7 @@ class Server:
         return Tool(self._name, tool, self._awaited)
 
     def __iter__(self) -> Any:
-        return map(self.__getitem__, self.__dir__())
+        return iter(self.__dir__())
 
     def __dir__(self) -> Any:
         return ask({"op": "names", "server": self._name})

@@ -91,4 +91,4 @@ def _from_text(text: str) -> Any:
     except ValueError:
         return text
     # A number that would read differently afterwards, such as version 1.10, stays text.
-    return value if isinstance(value, (dict, list)) or repr(value) == text else text
+    return value if isinstance(value, (dict, list, str)) or repr(value) == text else text

@@ -244,7 +244,8 @@ class CellRunner(CellHost):
             self._transcript.notice(notice)
 
     def _on_call(self, fd: int) -> None:
-        caller = Caller(self.name, self._transcript.calls.append, self.allowed_tools)
+        request = self._running.correlation_id if self._running else None
+        caller = Caller(self.name, self._transcript.calls.append, self.allowed_tools, request)
         self._services.serve_tool_call(fd, caller)
 
     def _on_message(self, message: Message) -> None:

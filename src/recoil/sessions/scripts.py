@@ -16,6 +16,7 @@ from recoil.output.transcript import Transcript
 from recoil.processes.launch import Script
 from recoil.processes.process import Process, Streams, describe_exit
 from recoil.sessions.advice import advise
+from recoil.sessions.cell import current_correlation_id
 from recoil.sessions.jobs import Outcome
 from recoil.sessions.results import Status
 from recoil.sessions.services import Services
@@ -101,7 +102,7 @@ class Scripts:
             launch = replace(
                 launch, variables=tuple({**dict(launch.variables), **program.env}.items())
             )
-        caller = Caller(name, stdout.calls.append)
+        caller = Caller(name, stdout.calls.append, correlation_id=current_correlation_id.get())
         streams = Streams(
             stdout.write,
             stderr.write if stderr else None,

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,6 @@ from mcp.client.subscriptions import SubscriptionLost, listen
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from pydantic import ValidationError
 
-import recoil
 from recoil.upstream.definitions import Definition
 from recoil.upstream.failures import MAY_HAVE_RUN, CallError, NotDelivered, Reason
 from recoil.upstream.http import never_connected, open_http
@@ -108,7 +108,7 @@ class Connection:
         return CallError(Reason.TOOL, f"{name} failed, because {words}.", "")
 
     async def _live(self, project: Path) -> None:
-        client = types.Implementation(name="recoil", version=recoil.__version__)
+        client = types.Implementation(name="recoil", version=version("recoil-mcp"))
         try:
             async with self._transport(project) as (incoming, outgoing):
                 with self._scope:
@@ -148,6 +148,7 @@ class Connection:
                 await self._wanted.wait()
                 self._wanted.clear()
                 if self._stale:
+                    self._settled.clear()
                     await self._list_again()
 
     async def _greet(self) -> bool:

@@ -7,6 +7,7 @@ from recoil.calls import Caller
 from recoil.config import Configuration
 from recoil.masking import Masker
 from recoil.upstream import names
+from recoil.upstream.credentials import Credentials
 from recoil.upstream.failures import CallError, Reason
 from recoil.upstream.ranking import rank
 from recoil.upstream.requests import Request
@@ -21,8 +22,7 @@ _SEARCH_PATIENCE_SECONDS = 15
 class Directory:
     def __init__(self, configuration: Configuration, masker: Masker, pinned: Pinned | None) -> None:
         self.servers: dict[str, Upstream] = {}
-        # Only what the servers were given: results are data, so nothing else is taken out of them.
-        self.credentials = Masker()
+        self.credentials = Credentials(masker)
         self._configuration = configuration
         self._masker = masker
         self._source = Source(configuration, pinned)
@@ -43,9 +43,7 @@ class Directory:
                 self._retire(name)
         for name, definition in definitions.items():
             if name not in self.servers:
-                for label, value in definition.named_values():
-                    self._masker.learn({label: value}, withheld=True)
-                    self.credentials.learn({label: value}, withheld=True)
+                self.credentials.learn(definition)
                 self.servers[name] = Upstream(definition, self._configuration, self._masker)
 
     async def close(self) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from recoil.admission import Admission
 from recoil.calls import ToolCall
@@ -28,6 +28,8 @@ _SHORT_PAUSE_SECONDS = 0.5
 _LIST_AGE_SECONDS = 30
 # A call that does not fit the list has it fetched again too, but no more often than this.
 _RECHECK_SECONDS = 1
+# How long a server that has failed before may hold up a search of them all.
+_SECOND_CHANCE_SECONDS = 2
 
 
 class Upstream:
@@ -69,11 +71,14 @@ class Upstream:
         if connection and connection.is_open:
             if time.monotonic() - self._listed_at > _LIST_AGE_SECONDS:
                 connection.doubt_tools()
-        elif patience and connection and not connection.failure:
-            patience -= time.monotonic() - connection.began
+        elif patience and connection:
+            if connection.failure or self._failures:
+                patience = min(patience, _SECOND_CHANCE_SECONDS)
+            if not connection.failure:
+                patience -= time.monotonic() - connection.began
         with suppress(TimeoutError):
             async with asyncio.timeout(patience):
-                await self._connect()
+                await self.connect()
         if self._tools is None:
             raise self._unavailable("it is still starting", "Try again in a moment.")
         return self._tools
@@ -107,6 +112,24 @@ class Upstream:
                 + " For more time: mcp_tools.call(server, tool, arguments, timeout=SECONDS).",
             ) from None
 
+    async def connect(self) -> "Connection":
+        """An open connection whose list of tools is up to date."""
+        if problem := self.definition.problem:
+            cause = f"The entry of {self.name!r} in {self._configuration.settings.mcp_config} "
+            raise CallError(
+                Reason.UNAVAILABLE, f"{cause}is unusable. {problem}", "Ask the user to correct it."
+            )
+        connection = self._connection
+        if connection and connection.is_open:
+            await connection.settle()
+        if connection is None or connection.failure:
+            connection = await self._restart(connection)
+        if not connection.is_open:
+            await connection.settle()
+        if connection.failure:
+            raise self._unavailable(connection.failure, "Ask the user to check its entry.")
+        return connection
+
     async def close(self) -> None:
         self._closed = True
         if self._connection:
@@ -128,7 +151,7 @@ class Upstream:
         self, call: ToolCall, prepare: Callable[[Tool], Json], deadline: asyncio.Timeout
     ) -> Json:
         for _ in range(2):
-            connection = await self._connect()
+            connection = await self.connect()
             try:
                 arguments = prepare(self._find(call.tool))
             except CallError as error:
@@ -158,25 +181,7 @@ class Upstream:
         if self._connection and time.monotonic() - self._rechecked_at > _RECHECK_SECONDS:
             self._rechecked_at = time.monotonic()
             self._connection.doubt_tools()
-        return await self._connect()
-
-    async def _connect(self) -> "Connection":
-        """An open connection whose list of tools is up to date."""
-        if problem := self.definition.problem:
-            cause = f"The entry of {self.name!r} in {self._configuration.settings.mcp_config} "
-            raise CallError(
-                Reason.UNAVAILABLE, f"{cause}is unusable. {problem}", "Ask the user to correct it."
-            )
-        connection = self._connection
-        if connection and connection.is_open:
-            await connection.settle()
-        if connection is None or connection.failure:
-            connection = await self._restart(connection)
-        if not connection.is_open:
-            await connection.settle()
-        if connection.failure:
-            raise self._unavailable(connection.failure, "Ask the user to check its entry.")
-        return connection
+        return await self.connect()
 
     async def _restart(self, last: "Connection | None") -> "Connection":
         from recoil.upstream.connection import Connection
@@ -197,7 +202,7 @@ class Upstream:
             self._connection.task.add_done_callback(self._lives.discard)
         return self._connection
 
-    def _adopt(self, listed: list[Any]) -> None:
+    def _adopt(self, listed: list[Json]) -> None:
         self._listed_at = time.monotonic()
         if listed != self._listed:
             self._listed, self._tools = listed, catalogue(self.name, listed)

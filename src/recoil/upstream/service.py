@@ -4,7 +4,8 @@ import asyncio
 import os
 import time
 from collections import Counter
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import NamedTuple
 
 from recoil.audit import AuditLog
 from recoil.calls import Caller, ToolCall
@@ -62,6 +63,19 @@ class Upstreams:
             'mcp_tools.search("words"), then mcp_tools.SERVER.TOOL(name=value).'
         )
 
+    @property
+    def problem(self) -> str | None:
+        """What keeps the file of servers, as it now reads, from counting."""
+        return self._directory.problem
+
+    async def connect(self, patience: float) -> None:
+        """Start every server now. One that takes longer than `patience` goes on starting."""
+        self._directory.refresh()
+        starts = [server.connect() for server in self._directory.servers.values()]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience):
+                await asyncio.gather(*starts, return_exceptions=True)
+
     def health(self) -> Health:
         """The calls of all servers together, and the size of each one's pool."""
         servers = self._directory.servers.values()
@@ -82,17 +96,16 @@ class Upstreams:
             return
         settings = self._configuration.settings
         most = settings.max_concurrent_tool_calls + settings.max_queued_tool_calls + _SPARE_REQUESTS
+        refusal = None
         if self._open_by_session[caller.session] >= most:
             cause = f"This session already has {most:,} requests open."
-            channel.send(self._failure(CallError(Reason.BUSY, cause, "Make fewer at once.")))
-            channel.close()
-            return
+            refusal = CallError(Reason.BUSY, cause, "Nothing was sent. Make fewer at once.")
         task: asyncio.Task[None] | None = None
 
         def on_message(message: Message) -> None:
             nonlocal task
             channel.on_message = lambda _: channel.close()
-            task = asyncio.create_task(self._reply(channel, message, caller))
+            task = asyncio.create_task(self._reply(channel, message, caller, refusal))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
@@ -106,6 +119,11 @@ class Upstreams:
         self._open_by_session[caller.session] += 1
         channel.on_message, channel.on_close = on_message, on_close
         channel.drain()
+        if refusal and task:  # It is still tallied and audited.
+            task.add_done_callback(lambda _: channel.close())
+        elif refusal:
+            channel.send(self._failure(refusal))
+            channel.close()
 
     async def close(self) -> None:
         for channel in list(self._channels):
@@ -114,24 +132,30 @@ class Upstreams:
         if self._tasks:
             await asyncio.wait(self._tasks)
 
-    async def _reply(self, channel: Channel, message: Message, caller: Caller) -> None:
+    async def _reply(
+        self, channel: Channel, message: Message, caller: Caller, refusal: CallError | None
+    ) -> None:
         try:
             request = requests.read(message)
             self._directory.refresh()
             if request.op == "call":
-                value: object = await self._call(request, caller)
+                value: object = await self._call(request, caller, refusal)
+            elif refusal:
+                raise refusal
             else:
                 value = await self._directory.answer(request, caller)
-            channel.send({"value": self._without_credentials(value)})
+            channel.send({"value": self._directory.credentials.remove(value)})
         except Exception as error:
             channel.send(self._failure(RecoilError.wrapping(error)))
 
-    async def _call(self, request: Request, caller: Caller) -> Json:
+    async def _call(self, request: Request, caller: Caller, refusal: CallError | None) -> Json:
         server, tool = self._directory.target(request)
         call = ToolCall(_on_one_line(server), _on_one_line(tool))
         caller.record(call)
         began, status, reason = time.monotonic(), "failure", "cancelled"
         try:
+            if refusal:
+                raise refusal
             result = await self._forward(call, request, caller)
             call.ok, status = True, "success"
             return result
@@ -149,6 +173,7 @@ class Upstreams:
                 tool=call.name,
                 session=caller.session,
                 duration=call.seconds,
+                correlation_id=caller.correlation_id,
                 upstreamTool=call.long_name,
                 sent=call.sent,
                 reason=None if call.ok else reason,
@@ -178,19 +203,10 @@ class Upstreams:
     def _failure(self, error: RecoilError) -> Message:
         message = {"error": self._masker.mask(str(error).strip()), "reason": Reason.UNAVAILABLE}
         if isinstance(error, CallError):
-            message.update(reason=error.reason, result=self._without_credentials(error.result))
+            message.update(
+                reason=error.reason, result=self._directory.credentials.remove(error.result)
+            )
         return message
-
-    def _without_credentials(self, value: Any) -> Any:
-        """A server may repeat what it was given, as in a dump of its variables or its headers."""
-        clean = self._without_credentials
-        if isinstance(value, str):
-            return self._directory.credentials.mask_known(value)
-        if isinstance(value, list | tuple):
-            return [clean(item) for item in value]
-        if isinstance(value, dict):
-            return {clean(key): clean(item) for key, item in value.items()}
-        return value
 
 
 def _on_one_line(name: str) -> str:

@@ -20,6 +20,7 @@ from mcp import types
 from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 
+from recoil.sandbox.variables import CERTIFICATES
 from recoil.upstream import guard
 from recoil.upstream.definitions import UPSTREAM_MARK, Definition
 
@@ -31,6 +32,11 @@ _BATCH_SECONDS = 0.001
 _REST_FACTOR = 9
 _EXIT_SECONDS = 2 * guard.GRACE_SECONDS + 5
 _WANTED_NOTIFICATIONS = ("notifications/tools/", "notifications/subscriptions/")
+# What a server needs to write text, and to fetch its own package on a company's network.
+_ALSO_INHERITED = (
+    *("LANG", "LC_ALL", "TZ", "TMPDIR", "NODE_EXTRA_CA_CERTS", *CERTIFICATES),
+    *("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
+)
 # These prefer packages and settings that they find in the working folder.
 _PACKAGE_RUNNERS = ("npx", "pnpx", "bunx")
 
@@ -73,7 +79,8 @@ async def open_stdio(
 def _command(definition: Definition, project: Path) -> tuple[list[str], Path, dict[str, str]]:
     """Unless the entry names its own `cwd`, what code plants in the project is not loaded."""
     argv, cwd = list(definition.argv), project / (definition.cwd or "")
-    variables = get_default_environment()
+    inherited = {name: os.environ[name] for name in _ALSO_INHERITED if name in os.environ}
+    variables = get_default_environment() | inherited
     if definition.cwd is None and not {"-m", "-c"}.isdisjoint(argv):
         variables["PYTHONSAFEPATH"] = "1"
     if definition.cwd is None and os.path.basename(argv[0]) in _PACKAGE_RUNNERS:
@@ -94,10 +101,13 @@ class _Pipes:
 
     async def send(self, outgoing: SessionMessage) -> None:
         message = outgoing.message
-        if isinstance(message, types.JSONRPCRequest):
-            self._awaited.add(str(message.id))
-        elif self.stdin.transport.get_write_buffer_size() > MAX_MESSAGE_BYTES:
-            return  # It asks for more than it reads.
+        match message:
+            case types.JSONRPCRequest():
+                self._awaited.add(str(message.id))
+            case types.JSONRPCNotification(params={"requestId": cancelled}):
+                self._awaited.discard(str(cancelled))
+            case _ if self.stdin.transport.get_write_buffer_size() > MAX_MESSAGE_BYTES:
+                return  # It asks for more than it reads.
         if self.stdin.is_closing():
             raise anyio.BrokenResourceError
         self.stdin.write(
@@ -157,7 +167,7 @@ class _Pipes:
             if noise > _BATCH_SECONDS:
                 await asyncio.sleep(min(noise, 0.1) * _REST_FACTOR)
                 noise = 0
-        if len(lines) > 1 and noise:
+        if noise:
             await asyncio.sleep(noise * _REST_FACTOR)
 
     def _parse(self, line: bytes) -> types.JSONRPCMessage | None:
