@@ -68,6 +68,9 @@ def test_every_flag_is_a_key_and_a_variable(user, monkeypatch):
         "mcp_config": "/servers.json",
         "allow_tool": "git.*",
         "http": "127.0.0.1:0",
+        "allow_host": "recoil.example.com",
+        "allow_origin": "https://app.example.com",
+        "max_request_bytes": 2000,
         "ray": "local",
         "max_output_chars": 2000,
     }

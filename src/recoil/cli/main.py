@@ -8,7 +8,7 @@ import click
 from recoil import __version__
 from recoil.errors import RecoilError
 
-_COMMANDS = ("serve", "setup", "doctor", "allow", "trust", "audit")
+_COMMANDS = ("serve", "setup", "doctor", "allow", "trust", "audit", "token")
 
 
 class _Commands(click.Group):

@@ -44,7 +44,9 @@ _FLAGS = {
     ),
     "max_processes": _Flag("N", "Processes per session. [default: 256]", type=int),
     "max_sessions": _Flag("N", "Open sessions. [default: 256]", type=int),
-    "idle_seconds": _Flag("SECONDS", "Close a session that is idle this long.", type=float),
+    "idle_seconds": _Flag(
+        "SECONDS", "Close a session that is idle this long. [default: 3600 over HTTP]", type=float
+    ),
     "max_concurrent_cells": _Flag("N", "Cells running at once. [default: 100]", type=int),
     "max_queued_cells": _Flag("N", "Cells waiting for a place. [default: 200]", type=int),
     "queue_timeout_seconds": _Flag("SECONDS", "Longest such wait. [default: 30]", type=float),
@@ -57,7 +59,15 @@ _FLAGS = {
     "tool_queue_timeout_seconds": _Flag("SECONDS", "Longest such wait. [default: 30]", type=float),
     "tool_timeout_seconds": _Flag("SECONDS", "Longest tool call. [default: 60]", type=float),
     "http": _Flag("HOST:PORT", "Serve Streamable HTTP at /mcp instead of stdio."),
+    "allow_host": _Flag(
+        "HOST[:PORT]", "A name that clients reach this server by.", repeatable=True
+    ),
+    "allow_origin": _Flag("ORIGIN", "A web page that may call this server.", repeatable=True),
+    "max_request_bytes": _Flag("N", "Body of one HTTP request. [default: 4194304]", type=int),
+    "max_requests_per_second": _Flag("N", "HTTP requests per token. [default: 200]", type=int),
     "ray": _Flag("ADDRESS|local", "Place sessions on a Ray cluster."),
+    "session_cpus": _Flag("N", "CPUs that Ray reserves per session. [default: 0.1]", type=float),
+    "session_gpus": _Flag("N", "GPUs likewise. [default: 1 with --gpu, else 0]", type=float),
 }
 
 

@@ -15,7 +15,7 @@ from recoil.config.settings import Settings
 from recoil.errors import ErrorCode, RecoilError
 
 PATH_LISTS = ("allow_read", "allow_write", "allow_socket")
-_NAME_LISTS = ("toolset", "pass_env", "allow_tool")
+_NAME_LISTS = ("toolset", "pass_env", "allow_tool", "allow_host", "allow_origin")
 _REFERENCE = "env:"
 # No setting is nested more deeply, and a hostile file must not exhaust the stack.
 _MAX_DEPTH = 16

@@ -9,6 +9,8 @@ _HOST_AND_PORT = re.compile(
 )
 _NAME = re.compile(r"(\*\.)?[a-z0-9_][a-z0-9_-]*(\.[a-z0-9_][a-z0-9_-]*)*")
 _MAX_NAME_CHARS = 253
+_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*")
+_USUAL_PORTS = {"http": 80, "https": 443}
 
 
 class Host(NamedTuple):
@@ -40,6 +42,23 @@ def parse_host(text: str, *, lowest_port: int = 1) -> Host:
     if len(name) > _MAX_NAME_CHARS or not _NAME.fullmatch(name) or name in ("on", "off"):
         raise ValueError(f"not a host name: {name}")
     return Host(name, port)
+
+
+class Origin(NamedTuple):
+    scheme: str
+    host: Host
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.host}"
+
+
+def parse_origin(text: str) -> Origin:
+    """As a browser spells it. ValueError unless `text` is SCHEME://HOST or SCHEME://HOST:PORT."""
+    scheme, _, rest = text.strip().lower().partition("://")
+    host = parse_host(rest.removesuffix("/"))
+    if not _SCHEME.fullmatch(scheme) or "*" in host.name:
+        raise ValueError(f"not an origin: {text}")
+    return Origin(scheme, Host(host.name) if host.port == _USUAL_PORTS.get(scheme) else host)
 
 
 def parse_hosts(network: str) -> tuple[Host, ...]:

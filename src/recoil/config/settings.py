@@ -60,6 +60,14 @@ def _listen_address(value: str) -> str:
     return str(host)
 
 
+def _host(value: str) -> str:
+    return str(network.parse_host(value))
+
+
+def _origin(value: str) -> str:
+    return str(network.parse_origin(value))
+
+
 def _listed(value: object) -> object:
     return [value] if isinstance(value, str | os.PathLike) else value
 
@@ -87,7 +95,7 @@ def _seconds(default: float | None, highest: int) -> Any:
 _LIST = BeforeValidator(_listed)
 _DISTINCT = AfterValidator(_distinct)
 _Whole = Annotated[int, BeforeValidator(_not_boolean)]
-_Seconds = Annotated[float, BeforeValidator(_not_boolean)]
+_Number = Annotated[float, BeforeValidator(_not_boolean)]
 _Path = Annotated[Path, BeforeValidator(_anchored)]
 _Paths = Annotated[tuple[_Path, ...], _LIST, _DISTINCT]
 _Word = Annotated[str, StringConstraints(min_length=1, pattern=r"^[^\x00]*$")]
@@ -130,10 +138,10 @@ class Settings(BaseModel):
     total_memory_mb: _Whole | None = _whole(None, 32, _MOST_MEMORY_MB)
     max_processes: _Whole = _whole(256, 1, 100_000)
     max_sessions: _Whole = _whole(256, 1, 100_000)
-    idle_seconds: _Seconds | None = _seconds(None, _YEAR_SECONDS)
+    idle_seconds: _Number | None = _seconds(None, _YEAR_SECONDS)
     max_concurrent_cells: _Whole = _whole(100, 1, 100_000)
     max_queued_cells: _Whole = _whole(200, 0, 100_000)
-    queue_timeout_seconds: _Seconds = _seconds(30, 3600)
+    queue_timeout_seconds: _Number = _seconds(30, 3600)
     max_output_chars: _Whole = _whole(10_000, 1_000, 500_000)
     audit_retention_days: _Whole = _whole(30, 1, 365)
     mcp_config: _Path | None = Field(None, description="the path of an mcpServers file")
@@ -142,9 +150,19 @@ class Settings(BaseModel):
     )
     max_concurrent_tool_calls: _Whole = _whole(100, 1, 1000)
     max_queued_tool_calls: _Whole = _whole(1000, 0, 10_000)
-    tool_queue_timeout_seconds: _Seconds = _seconds(30, 3600)
-    tool_timeout_seconds: _Seconds = _seconds(60, 24 * 3600)
+    tool_queue_timeout_seconds: _Number = _seconds(30, 3600)
+    tool_timeout_seconds: _Number = _seconds(60, 24 * 3600)
     http: Annotated[str, AfterValidator(_listen_address)] | None = Field(
         None, description="HOST:PORT, such as 127.0.0.1:8000"
     )
+    allow_host: Annotated[tuple[Annotated[str, AfterValidator(_host)], ...], _LIST] = Field(
+        (), description="a list of hosts with no scheme, such as recoil.example.com"
+    )
+    allow_origin: Annotated[tuple[Annotated[str, AfterValidator(_origin)], ...], _LIST] = Field(
+        (), description="a list of origins with no path, such as https://app.example.com"
+    )
+    max_request_bytes: _Whole = _whole(4 << 20, 1024, 1 << 30)
+    max_requests_per_second: _Whole = _whole(200, 1, 1_000_000)
     ray: _Word | None = Field(None, description="a Ray address, or local")
+    session_cpus: _Number = Field(0.1, ge=0.001, le=1024, description="a number from 0.001 to 1024")
+    session_gpus: _Number | None = Field(None, ge=0, le=64, description="a number from 0 to 64")

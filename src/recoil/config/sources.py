@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from recoil.config import layers, location
+from recoil.config import hosting, layers, location
 from recoil.config.files import FILE_NAME, stamp
 from recoil.config.layers import PATH_LISTS, Layer
 from recoil.config.links import resolve_safely
@@ -26,7 +26,13 @@ _NEED_RESTART = (
     "toolset",
     "sandbox",
     "http",
+    "allow_host",
+    "allow_origin",
+    "max_request_bytes",
+    "max_requests_per_second",
     "ray",
+    "session_cpus",
+    "session_gpus",
     "max_concurrent_cells",
     "max_queued_cells",
     "queue_timeout_seconds",
@@ -61,6 +67,8 @@ class Configuration:
         self, paths: Paths, given: Mapping[str, object], defaults: Defaults | None = None
     ) -> None:
         self.paths = paths
+        self.owner: str | None = None
+        self._foreign_project: Path | None = None
         self.user_file = paths.config / FILE_NAME
         self.trust = TrustStore(paths)
         self._defaults = defaults or {}
@@ -70,12 +78,24 @@ class Configuration:
         self._start(location.locate_project(paths, given), outer=[])
 
     def for_owner(self, owner: str) -> Self:
-        """These settings with the owner's own folders, and the owner's workspace as the project."""
+        """These settings with the owner's own folders.
+
+        The project is the owner's workspace, unless the token store gives them the server's.
+        """
+        from recoil.config.tokens import TokenStore
+
+        project = self.settings.project
+        holder = TokenStore(self.paths).owner_of(project)
         other = copy.copy(self)
-        other.paths = self.paths.for_owner(owner)
-        place = Layer(lambda _: "the owner's workspace", location.workspace(other.paths).values)
+        other.owner, other.paths = owner, self.paths.for_owner(owner)
+        if holder == owner:
+            place = Layer(lambda _: "the owner's project", {"project": project})
+        else:
+            place = Layer(lambda _: "the owner's workspace", location.workspace(other.paths).values)
+            other._foreign_project = project if holder else None
         other._overrides = [*self._overrides, place]
-        other._start(place, outer=self._folders)
+        own = place.values["project"]
+        other._start(place, outer=[folder for folder in self._folders if folder != own])
         return other
 
     def refresh(self) -> bool:
@@ -106,7 +126,9 @@ class Configuration:
         self._place = place
         self._project: Path | None = None
         self._folders = [*outer, place.values["project"]]
-        self._last_project_files: dict[Path, ProjectFile] = {}
+        self._last_project_files = {
+            folder: ProjectFile(folder / FILE_NAME) for folder in self._folders
+        }
         self._taken = []
         files = [self.user_file, self.trust.file, *(folder / FILE_NAME for folder in self._folders)]
         self._watched = [str(file) for file in files]
@@ -123,25 +145,39 @@ class Configuration:
         project = self._project or merge([self._place, *above])[0].project
         general, section, grants = self._read_user_file(project)
         below = [general, self._place, section]
-        defaults = self._defaults_for(merge([*below, *above])[0].toolset)
+        stated = merge([*below, *above])[0]
+        defaults = self._defaults_for(stated.toolset)
         added = [defaults.only(PATH_LISTS), grants]
         written = merge([*below, *above], added)[0].allow_write
         writable = (project, *(Path(os.path.realpath(path)) for path in written))
 
         stack = [defaults.without(PATH_LISTS), *(self._real(layer, writable) for layer in below)]
-        overridden = {key for layer in self._overrides for key in layer.values}
-        for file, layer, trusted in sources:
-            if not trusted:
-                layer = tightening(layer, merge(stack)[0])
-                self.notices += file.distrust_notices({*layer.values, *overridden})
+        if stated.http:
+            stack.insert(0, hosting.DEFAULTS)
+        for source in sources:
+            layer = source.layer if source.trusted else self._untrusted(source, stack, stated)
             stack.append(self._real(layer, writable))
         added = [self._real(layer, writable) for layer in added]
         self.settings, self.origins = merge([*stack, *self._overrides], added)
-        if self.origins["project"] == location.WORKSPACE_ORIGIN:
+        if self.owner:
+            self.settings, notices = hosting.kept_apart(self.settings, self._foreign_project)
+            self.notices += notices
+        if self.origins["project"] == location.WORKSPACE_ORIGIN and not stated.http:
             self.notices.append(
                 f"Recoil was started in / or the home folder, so the project is its workspace, "
                 f"{project}. To work elsewhere, start it with --project DIR."
             )
+
+    def _untrusted(self, source: _ProjectSource, below: list[Layer], stated: Settings) -> Layer:
+        """What applies of it. Over HTTP, what one owner's code can write binds nobody else."""
+        layer = tightening(source.layer, merge(below)[0])
+        is_own = self.owner and source.file.path.parent == self._folders[-1]
+        if stated.http and not is_own:
+            layer = layer.only(())
+        if source.file.path.parent != self._foreign_project:
+            overridden = {key for each in self._overrides for key in each.values}
+            self.notices += source.file.distrust_notices({*layer.values, *overridden})
+        return layer
 
     def _read_project_file(self, folder: Path) -> _ProjectSource:
         try:
@@ -150,7 +186,8 @@ class Configuration:
             layer = file.layer(trusted=trusted)
             self._last_project_files[folder] = file
         except RecoilError as error:
-            self._survive(error)
+            if folder != self._foreign_project:
+                self._survive(error)
             # Like any other edit, a broken one withdraws the trust.
             file = self._last_project_files[folder]
             layer, trusted = file.layer(trusted=False), False
@@ -165,8 +202,11 @@ class Configuration:
         return self._user_layers
 
     def _survive(self, error: RecoilError) -> None:
-        """A broken file stops a server from starting, but not one that is running."""
-        if self._project is None:
+        """A broken file stops a server from starting, but not one that is running.
+
+        So it locks no owner out, who could then not mend it.
+        """
+        if self._project is None and self.owner is None:
             raise error
         self.notices.append(f"{error} Until then, the last good version of the file applies.")
 

@@ -1,0 +1,163 @@
+"""The bearer tokens of a hosted server, and the owners that they stand for.
+
+A token is 256 random bits, so its SHA-256 cannot be reversed and needs no salt. A name outlives
+its token, because the owner's files do.
+"""
+
+import hashlib
+import re
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ValidationError
+
+from recoil import atomic
+from recoil.config.files import editing, read_file
+from recoil.errors import ErrorCode, RecoilError
+from recoil.paths import Paths
+
+# Lets secret scanners recognise a leaked token.
+_PREFIX = "recoil_"
+_MAX_FILE_BYTES = 16 << 20
+# A name is a folder's, on any system: Windows keeps some for devices, and drops a final dot.
+_NAME = re.compile(
+    r"(?!(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$))\w[\w.@-]{0,63}(?<!\.)", re.ASCII | re.IGNORECASE
+)
+
+
+def digest_of(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
+def _folder_name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise ValueError("not usable as a folder's name")
+    return name
+
+
+class Token(BaseModel):
+    """`sha256` is None once it is revoked. `projects` are those that this owner alone is given."""
+
+    name: Annotated[str, AfterValidator(_folder_name)]
+    sha256: str | None
+    created: datetime
+    metrics_only: bool = False
+    projects: list[Path] = []
+
+    @property
+    def runs_code(self) -> bool:
+        return self.sha256 is not None and not self.metrics_only
+
+
+class _Stored(BaseModel):
+    version: Literal[1]
+    tokens: list[Token]
+
+
+class TokenStore:
+    def __init__(self, paths: Paths) -> None:
+        self.file = paths.config / "tokens.json"
+        self._paths = paths
+
+    def read(self) -> list[Token]:
+        """Oldest first, the revoked ones included."""
+        content = read_file(self.file, limit=_MAX_FILE_BYTES)
+        try:
+            return [] if content is None else _Stored.model_validate_json(content).tokens
+        except ValidationError:
+            raise RecoilError(
+                ErrorCode.FILE_ERROR,
+                f"Cannot read {self.file}: it is not in a format that this Recoil knows.",
+                "Upgrade Recoil, or delete the file and add the tokens again.",
+            ) from None
+
+    def add(self, name: str, *, metrics_only: bool = False) -> str:
+        """A new token, which is not stored. A revoked name gets back what it had."""
+        if not _NAME.fullmatch(name):
+            raise _refusal(
+                f"{name[:80]!r} cannot name an owner, since it also names their folder.",
+                "Use up to 64 of A-Z, a-z, 0-9 and _ . @ -, such as ada or ada@example.com.",
+            )
+        secret = _PREFIX + secrets.token_urlsafe(32)
+        now = datetime.now(UTC).replace(microsecond=0)
+        token = Token(name=name, sha256=digest_of(secret), created=now, metrics_only=metrics_only)
+        with self._changing() as tokens:
+            if former := next((each for each in tokens if each.name.lower() == name.lower()), None):
+                _require_reusable(former, name)
+                token.projects = former.projects
+                tokens.remove(former)
+            tokens.append(token)
+        return secret
+
+    def revoke(self, name: str) -> bool:
+        """False if it was revoked already."""
+        with self._changing() as tokens:
+            token = _named(tokens, name)
+            before, token.sha256 = token.sha256, None
+        return before is not None
+
+    def purge(self, name: str) -> None:
+        """Delete a revoked owner's folders, and free their name and projects for others."""
+        with self._changing() as tokens:
+            token = _named(tokens, name)
+            if token.sha256:
+                raise _refusal(f"{name} still has a token.", f"Run: recoil token revoke {name}")
+            own = self._paths.for_owner(name)
+            for folder in filter(Path.exists, (own.data, own.cache)):
+                shutil.rmtree(folder)
+            tokens.remove(token)
+
+    def owner_of(self, project: Path) -> str | None:
+        """Who has been given `project`, or a folder above or below it."""
+        return next((token.name for token in self.read() if _overlaps(token, project)), None)
+
+    def offer_project(self, name: str, project: Path) -> None:
+        """Give `project` to `name` for good, if they are the only owner and nothing would move."""
+        workspace = self._paths.for_owner(name).workspace
+        if self._may_take(self.read(), name, project) and not any(workspace.glob("*")):
+            with self._changing() as tokens:
+                if self._may_take(tokens, name, project):
+                    _named(tokens, name).projects.append(project)
+
+    def _may_take(self, tokens: list[Token], name: str, project: Path) -> bool:
+        return (
+            [token.name for token in tokens if token.runs_code] == [name]
+            and not any(_overlaps(token, project) for token in tokens)
+            and not project.is_relative_to(self._paths.data)
+        )
+
+    @contextmanager
+    def _changing(self) -> Iterator[list[Token]]:
+        with editing(self.file):
+            tokens = self.read()
+            yield tokens
+            text = _Stored(version=1, tokens=tokens).model_dump_json(indent=2)
+            atomic.write_text(self.file, text + "\n", private=True)
+
+
+def _overlaps(token: Token, project: Path) -> bool:
+    return any(project.is_relative_to(own) or own.is_relative_to(project) for own in token.projects)
+
+
+def _require_reusable(former: Token, name: str) -> None:
+    if former.name != name:
+        cause = f"{name} differs from the owner {former.name} only in case."
+        raise _refusal(cause, f"Write {former.name}, or choose another name.")
+    if former.sha256:
+        advice = f"To replace it, first run: recoil token revoke {name}"
+        raise _refusal(f"{name} already has a token.", advice)
+
+
+def _named(tokens: list[Token], name: str) -> Token:
+    if found := next((token for token in tokens if token.name == name), None):
+        return found
+    raise _refusal(f"There is no token named {name[:80]!r}.", "See: recoil token list --all")
+
+
+def _refusal(cause: str, next_step: str) -> RecoilError:
+    return RecoilError(ErrorCode.INVALID_ARGUMENT, cause, next_step)
