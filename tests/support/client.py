@@ -11,7 +11,7 @@ import mcp
 
 SERVE = [sys.executable, "-m", "recoil", "serve"]
 # What a server needs of the machine: certificates and indexes for installs, and BLAS settings.
-PASSED_PREFIXES = ("RECOIL_", "SSL_CERT_", "UV_", "PIP_", "OPENBLAS_", "CONDA_", "MAMBA_")
+PASSED_PREFIXES = ("RECOIL_", "SSL_CERT_", "UV_", "PIP_", "OPENBLAS_", "RAY_", "CONDA_", "MAMBA_")
 
 
 @dataclass

@@ -36,36 +36,39 @@ class Awakening:
             self._random.setstate(self._random_state)
 
 
-def freeze() -> Awakening | None:
+def freeze(*, may_clone: bool = libc.can_clone_sibling) -> Awakening | None:
     """Hand the server a checkpoint. Returns None here, and again in each kernel woken from it."""
     awakening = Awakening()
-    users = [fd for fd in descriptors.listed() if fd not in link.own_descriptors()]
-    single = libc.can_clone_sibling and threads.is_single()
+    users = descriptors.listed(without=link.own_descriptors())
+    dormancy = threads.dormancy() if may_clone else None
     servers_end, copys_end = Wire.pair()
     # A collection in the copy would run finalizers, and so remove the kernel's temporary files.
     collecting = gc.isenabled()
     gc.disable()
     try:
-        if not single:
+        if dormancy is None:
             link.wire.send({"op": "freezing"})
             threads.pause_openmp()
-        if not libc.clone_sibling() if single else _fork_orphan():
+        if _fork_orphan() if dormancy is None else not libc.clone_sibling():
             servers_end.close()
             _sleep(copys_end, users, awakening)
             return awakening
         copys_end.close()
+        disturbed = bool(dormancy) and threads.dormancy() != dormancy
         # The next cell must not start while the copy still holds the user's descriptors.
         ready = servers_end.receive()
         if ready is None:
             raise OSError("the copy ended at once")
-        fragile = not single and threads.unsafe_native_threads()
-        link.wire.send({"op": "frozen", "pid": ready["pid"], "fragile": fragile}, [servers_end.fd])
-        return None
+        if not disturbed:
+            fragile = dormancy is None and threads.unsafe_native_threads()
+            message = {"op": "frozen", "pid": ready["pid"], "fragile": fragile}
+            link.wire.send(message, [servers_end.fd])
     finally:
         servers_end.close()
         copys_end.close()
         if collecting:
             gc.enable()
+    return freeze(may_clone=False) if disturbed else None
 
 
 def _sleep(wire: Wire, users: list[int], awakening: Awakening) -> None:

@@ -14,6 +14,10 @@ import sys
 
 from .family import read_small
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Container
+
 _LISTING = "/proc/self/fd" if sys.platform == "linux" else "/dev/fd"
 # The major number of /dev/null, /dev/zero and /dev/urandom on Linux.
 _MEMORY_DEVICES = 1
@@ -105,15 +109,16 @@ class Released:
         }
 
 
-def listed() -> list[int]:
+def listed(without: Container[int] = ()) -> list[int]:
     """The open descriptors."""
     found = []
-    for name in os.listdir(_LISTING):
+    for fd in map(int, os.listdir(_LISTING)):
         try:
-            os.get_inheritable(int(name))
+            if fd not in without:
+                os.get_inheritable(fd)
+                found.append(fd)
         except OSError:  # the listing's own
-            continue
-        found.append(int(name))
+            pass
     return found
 
 

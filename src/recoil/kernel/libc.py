@@ -52,7 +52,7 @@ def flush_streams() -> None:
 
 
 def clone_sibling() -> int:
-    """Fork a child of this process's parent, running no fork handler. Needs a single thread."""
+    """Fork a child of this process's parent. No fork handler runs, so no thread may be at work."""
     pid: int = _syscall(*_clone_arguments)
     if pid < 0:
         raise OSError("the system refused another process")

@@ -22,11 +22,22 @@ _openmp_pauses: list[Any] = []
 _modules_when_searched = 0
 
 
-def is_single() -> bool:
+def dormancy() -> bytes | None:
+    """None unless this thread is alone, but for an allocator's thread that is asleep.
+
+    Two equal answers mean that the other thread did not run, or take a lock, in between.
+    """
     try:
-        return os.stat(_TASKS).st_nlink == 3  # ".", ".." and one thread
+        count = os.stat(_TASKS).st_nlink - 2  # "." and ".."
     except OSError:
-        return False
+        return None
+    if count != 2:
+        return b"" if count == 1 else None
+    other = set(os.listdir(_TASKS)) - {str(os.getpid())}
+    status = read_small(f"{_TASKS}/{other.pop()}/status") if len(other) == 1 else b""
+    if not status.startswith(b"Name:\tjemalloc") or b"State:\tS" not in status:
+        return None
+    return status[status.find(b"\nvoluntary_ctxt_switches") :]
 
 
 def python_threads() -> list[Any]:

@@ -103,12 +103,10 @@ class Launcher:
         }
         return await self._start(launch, imports, start, streams)
 
-    async def shared_imports(self, launch: Launch, first_cell: str) -> tuple[str, ...]:
-        """The leading imports of a session's first cell, if a template has made them."""
-        imports = leading_imports(first_cell, (launch.cwd, *launch.import_paths))
+    async def shares(self, launch: Launch, imports: tuple[str, ...]) -> bool:
+        """Is there a template with these imports? One is made when they are asked for again."""
         key = (launch, imports)
-        worthwhile = imports and self._templates.was_asked_for(key)
-        return imports if worthwhile and await self._templates.get(key) else ()
+        return self._templates.was_asked_for(key) and bool(await self._templates.get(key))
 
     async def warm(self, launch: Launch) -> None:
         """Have a process ready for `launch`."""

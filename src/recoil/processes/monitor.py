@@ -159,12 +159,14 @@ class Monitor:
     def _locate(self, root: int, holders: list[Holder], found: dict[Holder, list[int]]) -> None:
         """Find each holder's processes by the host's ids. Daemons count for a live holder."""
         table = self._table
-        by_own_pid = {table.identities[pid].own_pid: pid for pid in reversed(table.tree(root))}
+        by_own_pid = {table.identities[pid].own_pid: pid for pid in table.tree(root)}
         for keeper in {holder.keeper for holder in holders}:
             by_pid = {holder.pid: holder for holder in keeper.holders}
             live = [holder for holder in keeper.holders if not holder.frozen]
             branches = (
-                table.children.get(by_own_pid.get(keeper.pid, -1), []) if keeper.pid else [root]
+                table.children.get(by_own_pid.get(keeper.pid, -1), [])
+                if keeper.can_fork
+                else [root]
             )
             for branch in branches:
                 identity = table.identities[branch]

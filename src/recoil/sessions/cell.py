@@ -14,7 +14,8 @@ from recoil.sessions.results import NOTICE_PREFIX, Progress, Result, Status, cal
 
 DEFAULT_TIMEOUT_SECONDS = 600
 _PROGRESS_SECONDS = 1.0
-_MIN_OUTPUT_CHARS = 500
+_MIN_OUTPUT_CHARS = 300
+_MIN_NOTICE_CHARS = 200
 
 # Gives a waiting prompt its text, or end of file.
 Answer = Callable[[str | None], None]
@@ -128,7 +129,10 @@ class Cell:
         transcript = self.transcript
         if not self.finished:
             transcript.flush()
-        notices = (*transcript.notices[self._seen_notices :], *self._next_step(), *extra)
+        news = transcript.notices[self._seen_notices :]
+        if sum(map(len, news)) > limit // 2:
+            news = [notice[: max(limit // 2 // len(news), _MIN_NOTICE_CHARS)] for notice in news]
+        notices = (*news, *self._next_step(), *extra)
         room = limit - sum(len(NOTICE_PREFIX) + len(notice) + 1 for notice in notices)
         output = transcript.log.excerpt(self._seen_chars, max(room, _MIN_OUTPUT_CHARS), self._gap)
         if transcript.result_start == self._seen_chars + 1 and self._seen_chars:

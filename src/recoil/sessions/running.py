@@ -154,6 +154,7 @@ class CellRunner(CellHost):
     async def _survive(
         self, cell: Cell, kernel: Kernel, *, killed: bool
     ) -> tuple[Status, ErrorCode | None]:
+        status = cell.stop_reason or Status.CRASHED
         cause = "ignored the interrupt and was killed" if killed else await kernel.cause_of_end()
         cell.transcript.notice(f"During cell {cell.number}, the interpreter {cause}.")
         try:
@@ -163,7 +164,7 @@ class CellRunner(CellHost):
             cell.transcript.notice(str(error))
         if kernel.process.exceeded:
             return Status.CRASHED, ErrorCode.LIMIT_ERROR
-        return cell.stop_reason or Status.CRASHED, None
+        return status, None
 
     async def _stop(self, cell: Cell, kernel: Kernel) -> bool:
         """Interrupt, then kill. True if it came to that."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from recoil.environments.launches import Prepared
 from recoil.errors import ErrorCode, RecoilError
 from recoil.processes.channel import ChannelClosed
+from recoil.processes.leading_imports import leading_imports
 from recoil.processes.process import Streams
 from recoil.sessions import transfers
 from recoil.sessions.checkpoints import Checkpoint, Checkpoints, Origin, State
@@ -251,9 +252,13 @@ class Timeline:
 
     async def _use_template(self, empty: Kernel, first_cell: str) -> None:
         """Swap a kernel that has run nothing for one that has made the cell's leading imports."""
+        launch = empty.origin.prepared.launch
+        imports = leading_imports(first_cell, (launch.cwd, *launch.import_paths))
+        if not imports:
+            return
         prepared = await self._prepare_again(empty)
         launch = with_variables(prepared.launch, self.state)
-        if imports := await self._services.launcher.shared_imports(launch, first_cell):
+        if await self._services.launcher.shares(launch, imports):
             if self.automatic and not self.checkpoints.along(self.state):
                 (await self.freeze()).drop()  # for an undo of the first cell
             kernel = await Kernel.start(

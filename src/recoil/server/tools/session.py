@@ -16,9 +16,9 @@ from recoil.server.tool import (
     required,
 )
 from recoil.sessions.history import Entry
+from recoil.sessions.interface import Session
 from recoil.sessions.results import Result, SessionInfo, call_text
 from recoil.sessions.running import NOT_ROLLED_BACK
-from recoil.sessions.session import Session
 
 _NOTICE_ROOM = 200
 _HISTORY_CELL_CHARS = 4000
