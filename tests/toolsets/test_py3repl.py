@@ -1,0 +1,149 @@
+import re
+import sys
+
+import psutil
+import pytest
+from support.blog import API_KEY, TEST_COUNT, copy_blog
+from support.client import open_client, until
+from support.indexes import write_files
+
+USE_THE_BLOG = """\
+import os
+from alembic.config import main
+from fastapi.testclient import TestClient
+from blog.app import create_app
+
+main(["-q", "upgrade", "head"])
+api = TestClient(create_app(), headers={"X-API-Key": os.environ["BLOG_API_KEY"]})
+user = api.post("/users", json={"name": "Writer", "email": "writer@example.com"}).json()
+draft = api.post("/posts", json={"title": "First", "author_id": user["id"]}).json()
+api.post(f"/posts/{draft['id']}/publish");
+"""
+
+
+@pytest.fixture(scope="module")
+async def server(root):
+    async with open_client(root / "project", "--toolset", "py3repl", python=None) as opened:
+        yield opened
+
+
+async def create(server, **arguments):
+    reply = await server.call("session_create", **arguments)
+    assert reply.status == "ok", reply.text
+    return reply.raw.content[0].text
+
+
+async def printed(server, session_id, code):
+    reply = await server.call("python_execute", session_id=session_id, code=code)
+    assert reply.status == "ok", reply.text
+    return reply.raw.content[0].text
+
+
+async def test_it_lists_its_two_tools_and_four_of_recoils(server):
+    tools = (await server.sdk.list_tools()).tools
+    names = ["session_create", "python_execute", "session", "packages", "project", "files"]
+    assert [tool.name for tool in tools] == names
+    assert not any("`python`" in tool.description for tool in tools)
+
+
+async def test_sessions_keep_their_state_apart_even_under_one_name(server):
+    ids = [await create(server, session_name=name) for name in ("work", "work", None)]
+    assert ids[0] == "work" and len(set(ids)) == 3
+    for number, session_id in enumerate([*ids, None]):
+        assert await printed(server, session_id, f"assert 'x' not in dir(); x = {number}") == ""
+    assert [await printed(server, each, "print(x)") for each in [*ids, None]] == list("0123")
+
+
+@pytest.mark.parametrize("module", ["thing.py", "src/thing/__init__.py", "thing/__init__.py"])
+async def test_a_session_uses_the_venv_dotenv_and_modules_of_its_folder(
+    server, root, make_venv, module
+):
+    folder = root / "project" / module.replace("/", " ")
+    write_files(folder, {module: "NAME = 'own'", ".env": "COLOUR=blue\r\n"})
+    make_venv(folder / ".venv")
+    session_id = await create(server, working_directory=str(folder))
+    code = "import os, sys, thing; print(os.getcwd(), sys.prefix, os.environ['COLOUR'], thing.NAME)"
+    assert await printed(server, session_id, code) == f"{folder} {folder / '.venv'} blue own"
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "code", "cause"),
+    [
+        ("python_execute", {"code": "1 / 0"}, "EXECUTION_ERROR", "ZeroDivisionError"),
+        ("python_execute", {"code": "input()"}, "EXECUTION_ERROR", "EOFError"),
+        ("python_execute", {"code": "1", "session_id": "nope"}, "SESSION_ERROR", "'nope'"),
+        ("python_execute", {}, "INVALID_ARGUMENT", "code"),
+        ("session_create", {"working_directory": ".."}, "FILE_ERROR", "recoil allow"),
+        ("session_create", {"working_directory": "missing"}, "FILE_ERROR", "not a folder"),
+    ],
+)
+async def test_errors_come_with_their_codes(server, tool, arguments, code, cause):
+    reply = await server.call(tool, **arguments)
+    assert reply.raw.is_error and reply.code == code
+    assert code in reply.text and cause in reply.text
+
+
+async def test_output_outlives_a_timeout_and_has_the_first_block_to_itself(server):
+    reply = await server.call("python_execute", code="print('so far')\nwhile 1: pass", timeout=1)
+    output, notices = (block.text for block in reply.raw.content)
+    assert reply.status == "timeout" and output.startswith("so far\n")
+    assert "[recoil]" not in output and "timeout of 1 s" in notices
+
+
+async def test_code_has_the_network(server, index):
+    code = f"import urllib.request as r; print(r.urlopen({index.url!r}).status)"
+    assert await printed(server, None, code) == "200"
+
+
+async def test_a_job_that_is_still_running_is_polled_with_python_execute(server):
+    reply = await server.call("project", action="lint", code="x = 1\n", wait=0)
+    (name,) = re.findall(r'python_execute\(code="", session_id="(.+?)"', reply.text)
+    assert (await server.call("python_execute", code="", session_id=name)).status == "ok"
+
+
+async def test_sessions_end_with_the_server(serve, project):
+    async with serve("--toolset", "py3repl") as server:
+        await printed(server, await create(server), "1")
+        children = psutil.Process().children(recursive=True)
+        kernels = [child for child in children if working_folder(child) == str(project)]
+        assert kernels
+    await until(lambda: not any(map(working_folder, kernels)))
+
+
+def working_folder(process):
+    try:
+        return process.cwd()
+    except psutil.Error:
+        return None
+
+
+@pytest.mark.timeout(400)
+async def test_the_blog_is_operated_from_end_to_end(server, root):
+    blog = copy_blog(root / "project" / "blog")
+
+    async def call(tool, status="ok", **arguments):
+        reply = await server.call(tool, project=str(blog), wait=300, **arguments)
+        assert reply.status == status, reply.text
+        return reply.text
+
+    await call("packages", action="sync")
+    session_id = await create(server, session_name="blog", working_directory=str(blog))
+    prefix = await printed(server, session_id, "import sys; print(sys.prefix)")
+    assert prefix == str(blog / ".venv") != sys.prefix
+    await printed(server, session_id, USE_THE_BLOG)
+    titles = "print(api.app.title, [post['title'] for post in api.get('/posts').json()])"
+    assert await printed(server, session_id, titles) == "Café notes ['First']"
+    assert "draft" in await server.do("variables", session=session_id)
+    assert API_KEY not in await printed(server, session_id, "print(os.environ['BLOG_API_KEY'])")
+
+    path = "blog/src/blog/routes/users.py"
+    source = await call("files", action="read", path=path)
+    broken = source.replace("409_CONFLICT", "400_BAD_REQUEST") + "import os\n"
+    await call("files", action="write", path=path, content=broken)
+    failure = await call("project", "error", action="test")
+    assert failure.startswith(f"1 failed, {TEST_COUNT - 1} passed")
+    assert "F401" in await call("project", "error", action="lint")
+    await call("files", action="write", path=path, content=source)
+    assert (await call("project", action="test")).startswith(f"{TEST_COUNT} passed")
+    await call("project", action="format", fix=False)
+    await server.do("close", session=session_id)
