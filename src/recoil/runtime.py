@@ -1,10 +1,10 @@
-"""The library's entry point: assembles the parts into one runtime."""
+"""Assembling the parts into one runtime."""
 
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,20 +18,20 @@ from recoil.config import Configuration, Settings
 from recoil.environments.launches import Launches, Prepared
 from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import Masker
-from recoil.paths import Paths, private_folder
+from recoil.paths import private_folder
 from recoil.processes.launcher import Launcher
 from recoil.processes.monitor import Monitor
 from recoil.sandbox.access import Access
 from recoil.sandbox.choice import choose_sandbox
 from recoil.sandbox.policy import Sandbox
 from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS
-from recoil.sessions.host import CellHost
-from recoil.sessions.jobs import Work
+from recoil.sessions.interface import Blueprint, Host, Placement, Session
+from recoil.sessions.jobs import Job, Work
 from recoil.sessions.registry import Registry
 from recoil.sessions.results import Progress, Result, SessionInfo
 from recoil.sessions.scripts import Program, Scripts
 from recoil.sessions.services import Services
-from recoil.sessions.session import Session
+from recoil.sessions.session import Session as LocalSession
 from recoil.upstream.source import Pinned, pin
 
 if TYPE_CHECKING:
@@ -44,6 +44,26 @@ DEFAULT_SESSION = "default"
 _EXPIRY_CHECK_SECONDS = 1.0
 
 
+class LocalPlacement:
+    def __init__(self, runtime: "Runtime") -> None:
+        self._runtime = runtime
+
+    def add_session(self, blueprint: Blueprint) -> Session:
+        services, register = self._runtime.services, self._runtime.registry.add
+        return LocalSession(services, register=register, **vars(blueprint))
+
+    async def close(self) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class Delegation:
+    """What a runtime on a cluster's node takes from its server instead of making its own."""
+
+    audit: AuditLog
+    pinned: Pinned | None
+
+
 @dataclass(frozen=True)
 class Shared:
     """What the runtimes of all owners on one server have in common."""
@@ -53,6 +73,7 @@ class Shared:
     monitor: Monitor
     audit: AuditLog
     pinned: Pinned | None
+    placement: Callable[["Runtime"], Placement]
 
 
 class Runtime:
@@ -80,6 +101,7 @@ class Runtime:
             write_file=lambda path, content: self.files.write_bytes(path, content),
         )
         self.registry = Registry(self.services)
+        self.placement = shared.placement(self)
         self.scripts = Scripts(self.services, lambda path: self.files.open(path), self._inline)
         if self.settings.mcp_config:
             _ = self.upstreams  # It teaches the masker their credentials.
@@ -99,7 +121,7 @@ class Runtime:
     ) -> Session:
         """A new session with its interpreter started. Without `name` it gets a unique one."""
         name = self.registry.unique_name() if name is None else name
-        session = self._new_session(name, project, environment, env or {}, on_stderr)
+        session = self._add_session(name, project, environment, env or {}, on_stderr)
         try:
             await session.start()
         except BaseException:
@@ -110,8 +132,8 @@ class Runtime:
 
     def session(self, name: str = DEFAULT_SESSION) -> Session:
         """The session called `name`. The default one is created on first use."""
-        host = self.host(name)
-        if not isinstance(host, Session):
+        host = self._find(name)
+        if isinstance(host, Job):
             raise RecoilError(
                 ErrorCode.SESSION_ERROR,
                 f"{name!r} is a job, which can only be polled, paged through or interrupted.",
@@ -119,18 +141,15 @@ class Runtime:
             )
         return host
 
-    def host(self, name: str = DEFAULT_SESSION) -> CellHost:
+    def host(self, name: str = DEFAULT_SESSION) -> Host:
         """The session, or the script or other job, called `name`."""
-        if name == DEFAULT_SESSION and name not in self.registry and not self.settings.http:
-            self.registry.explain_expiry(name)
-            return self._new_session(name, None, None, {})
-        return self.registry.get(name)
+        return self._find(name)
 
     async def list_sessions(self) -> list[SessionInfo]:
-        return [await host.info() for host in self.registry]
+        return await asyncio.gather(*(host.info() for host in self.registry))
 
     def sessions_using(self, prefix: Path) -> list[str]:
-        sessions = (host for host in self.registry if isinstance(host, Session))
+        sessions = self.registry.sessions()
         return [session.name for session in sessions if session.environment_prefix == prefix]
 
     async def run_script(
@@ -175,9 +194,12 @@ class Runtime:
             await self.launcher.warm((await self.launches.prepare(self.settings.project)).launch)
 
     @asynccontextmanager
-    async def open_for_owner(self, owner: str) -> AsyncIterator["Runtime"]:
+    async def open_for_owner(
+        self, owner: str, admission: Admission | None = None
+    ) -> AsyncIterator["Runtime"]:
         """A runtime with the owner's own workspace, environments, caches, saves and templates."""
-        async with open_configured(self.configuration.for_owner(owner), self.shared) as runtime:
+        shared = replace(self.shared, admission=admission or self.shared.admission)
+        async with open_configured(self.configuration.for_owner(owner), shared) as runtime:
             yield runtime
 
     @cached_property
@@ -207,26 +229,31 @@ class Runtime:
 
     async def close(self) -> None:
         await self.registry.close()
+        await self.placement.close()
         await self.launcher.close()
         if "upstreams" in vars(self):
             await self.upstreams.close()
 
-    def _new_session(
+    def _find(self, name: str) -> Session | Job:
+        if name == DEFAULT_SESSION and name not in self.registry and not self.settings.http:
+            self.registry.explain_expiry(name)
+            return self._add_session(name, None, None, {}, None)
+        return self.registry.get(name)
+
+    def _add_session(
         self,
         name: str,
         project: str | Path | None,
         environment: str | None,
         env: Mapping[str, str],
-        on_stderr: Callable[[bytes], None] | None = None,
+        on_stderr: Callable[[bytes], None] | None,
     ) -> Session:
         folder = self.settings.project if project is None else self.access.resolve(project)
         if not folder.is_dir():
             raise RecoilError(
                 ErrorCode.FILE_ERROR, f"{folder} is not a folder.", "Create it, or name another."
             )
-        return Session(
-            self.services, name, folder, environment, env, self.registry.add, None, on_stderr
-        )
+        return self.placement.add_session(Blueprint(name, folder, environment, env, on_stderr))
 
     async def _inline(
         self, source: str, project: Path, on_output: Callable[[str], None]
@@ -241,26 +268,12 @@ class Runtime:
 
 
 @asynccontextmanager
-async def open_runtime(
-    project: str | os.PathLike[str] | None = None,
-    *,
-    home: str | os.PathLike[str] | None = None,
-    **settings: object,
-) -> AsyncIterator[Runtime]:
-    """Open a runtime; leaving the block ends all its processes.
-
-    `settings` are the flags of `recoil serve`, as in `network="on"`. `home` is as `RECOIL_HOME`.
-    """
-    given = {
-        key: value for key, value in {"project": project, **settings}.items() if value is not None
-    }
-    async with open_configured(Configuration(Paths.locate(home), given)) as runtime:
-        yield runtime
-
-
-@asynccontextmanager
 async def open_configured(
-    configuration: Configuration, shared: Shared | None = None
+    configuration: Configuration,
+    shared: Shared | None = None,
+    *,
+    placement: Callable[[Runtime], Placement] = LocalPlacement,
+    delegation: Delegation | None = None,
 ) -> AsyncIterator[Runtime]:
     masker = Masker()
     masker.learn(os.environ, withheld=True)
@@ -269,7 +282,7 @@ async def open_configured(
     async with AsyncExitStack() as stack:
         access = Access(configuration, stack.enter_context(scratch.temporary_folder()))
         if shared is None:
-            shared = await _share(configuration, access, masker)
+            shared = await _share(configuration, access, masker, placement, delegation)
             stack.callback(asyncio.create_task(shared.monitor.watch()).cancel)
             asyncio.get_running_loop().run_in_executor(None, scratch.remove_abandoned)
         runtime = Runtime(configuration, access, masker, shared)
@@ -283,16 +296,28 @@ async def open_configured(
                 await runtime.close()
 
 
-async def _share(configuration: Configuration, access: Access, masker: Masker) -> Shared:
+async def _share(
+    configuration: Configuration,
+    access: Access,
+    masker: Masker,
+    placement: Callable[[Runtime], Placement],
+    delegation: Delegation | None,
+) -> Shared:
     settings = configuration.settings
+    if delegation:
+        audit, pinned = delegation.audit, delegation.pinned
+    else:
+        audit = AuditLog(configuration.paths.audit, masker, settings.audit_retention_days)
+        pinned = pin(configuration)
     return Shared(
         await choose_sandbox(settings.sandbox, writable=access.folders(write=True)),
         Admission(
             settings.max_concurrent_cells, settings.max_queued_cells, settings.queue_timeout_seconds
         ),
         Monitor(lambda: configuration.settings),
-        AuditLog(configuration.paths.audit, masker, settings.audit_retention_days),
-        pin(configuration),
+        audit,
+        pinned,
+        placement,
     )
 
 

@@ -22,12 +22,15 @@ class Masker:
         self._known = _KnownSecrets({}, set())
         self._password_markers: dict[str, str] = {}
         self._learned: dict[bool, set[tuple[str, str]]] = {False: set(), True: set()}
+        # All that was learned, in order, for passing on to the masker of another process.
+        self.lessons: list[tuple[str, str, bool]] = []
 
     def learn(self, variables: Mapping[str, str], *, withheld: bool = False) -> None:
         """Remember the secrets among `variables`. `withheld` says that code does not get them."""
         markers: dict[str, str] = {}
         for name, value in sorted(variables.items() - self._learned[withheld]):
             self._learned[withheld].add((name, value))
+            self.lessons.append((name, value, withheld))
             marker = "[masked:" + re.sub(r"[^\w.-]", "_", name)[:100] + "]"
             for secret in [*recognition.secrets_in(name, value), *self._passwords(value, marker)]:
                 for spelling in recognition.spellings(secret):

@@ -4,10 +4,10 @@ import asyncio
 import itertools
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from recoil.errors import ErrorCode, RecoilError
-from recoil.sessions.host import CellHost
+from recoil.sessions.interface import Host, Session
 from recoil.sessions.jobs import Job, Work
 from recoil.sessions.results import Progress, Result
 from recoil.sessions.services import Services
@@ -19,23 +19,28 @@ _REMEMBERED_EXPIRIES = 1000
 
 class Registry:
     def __init__(self, services: Services) -> None:
+        # Gets the name of each session that is closed for being idle.
+        self.on_expiry: Callable[[str], None] = lambda name: None
         self._services = services
-        self._hosts: dict[str, CellHost] = {}
+        self._hosts: dict[str, Session | Job] = {}
         self._expired: dict[str, None] = {}
         self._job_numbers = itertools.count(1)
         self._closing: set[asyncio.Task[None]] = set()
 
-    def __iter__(self) -> Iterator[CellHost]:
+    def __iter__(self) -> Iterator[Session | Job]:
         self._hosts = {name: host for name, host in self._hosts.items() if not host.closed}
         return iter(list(self._hosts.values()))
 
     def __contains__(self, name: str) -> bool:
         return name in self._hosts and not self._hosts[name].closed
 
+    def sessions(self) -> list[Session]:
+        return [host for host in self if not isinstance(host, Job)]
+
     def unique_name(self) -> str:
         return f"session-{secrets.token_hex(4)}"
 
-    def add(self, session: CellHost) -> None:
+    def add(self, session: Session) -> None:
         if session.name in self:
             raise RecoilError(
                 ErrorCode.SESSION_ERROR,
@@ -43,7 +48,7 @@ class Registry:
                 "Use it, close it first, or choose another name.",
             )
         limit = self._services.settings.max_sessions
-        if len(self._hosts) >= limit and sum(not isinstance(host, Job) for host in self) >= limit:
+        if len(self._hosts) >= limit and len(self.sessions()) >= limit:
             raise RecoilError(
                 ErrorCode.LIMIT_ERROR,
                 f"There are already {limit} sessions, which is the limit (max_sessions).",
@@ -62,7 +67,7 @@ class Registry:
                 "Send the call again to start afresh.",
             )
 
-    def get(self, name: str) -> CellHost:
+    def get(self, name: str) -> Session | Job:
         if name in self:
             return self._hosts[name]
         names = [host.name for host in self]
@@ -99,15 +104,19 @@ class Registry:
     def expire_idle(self, seconds: float) -> None:
         for host in self:
             if not host.busy and time.monotonic() - host.last_used > seconds:
-                self._discard(host)
-                self._expired[host.name] = None
-        while len(self._expired) > _REMEMBERED_EXPIRIES:
+                self.expire(host)
+
+    def expire(self, host: Host) -> None:
+        self._discard(host)
+        self._expired[host.name] = None
+        if len(self._expired) > _REMEMBERED_EXPIRIES:
             del self._expired[next(iter(self._expired))]
+        self.on_expiry(host.name)
 
     async def close(self) -> None:
         await asyncio.gather(*(host.close() for host in self), *self._closing)
 
-    def _discard(self, host: CellHost) -> None:
+    def _discard(self, host: Host) -> None:
         self._hosts.pop(host.name, None)
         task = asyncio.create_task(host.close())
         self._closing.add(task)

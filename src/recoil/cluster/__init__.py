@@ -1,0 +1,1 @@
+"""Sessions on a Ray cluster. Imported only when the `ray` setting is given."""

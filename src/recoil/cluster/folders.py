@@ -1,0 +1,65 @@
+"""Proving that a node sees the server's folders, and not others at the same paths."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from recoil.config import Configuration
+from recoil.errors import ErrorCode, RecoilError
+from recoil.paths import private_folder
+
+
+@dataclass(frozen=True)
+class Proof:
+    """A node shares `folder` if it finds `witness`."""
+
+    role: str
+    folder: Path
+    witness: Path
+
+
+@contextmanager
+def proofs(configuration: Configuration) -> Iterator[list[Proof]]:
+    """Folders that code or Recoil writes to get a file with a new name, while the block lasts."""
+    settings, paths = configuration.settings, configuration.paths
+    written = [
+        ("The project", settings.project),
+        ("Recoil's data folder", private_folder(paths.data)),
+        ("Recoil's settings folder", private_folder(paths.config)),
+        *(("The allowed folder", path) for path in settings.allow_write if path.exists()),
+    ]
+    read = [Proof("The allowed path", path, path) for path in settings.allow_read if path.exists()]
+    with ExitStack() as stack:
+        marked = [Proof(role, path, stack.enter_context(_marker(path))) for role, path in written]
+        yield marked + read
+
+
+def check(node: str, expected: list[Proof]) -> None:
+    for proof in expected:
+        if not os.path.exists(proof.witness):
+            fault = "is another folder" if os.path.exists(proof.folder) else "does not exist"
+            raise RecoilError(
+                ErrorCode.FILE_ERROR,
+                f"{proof.role} {proof.folder} is not on a shared file system: "
+                f"on node {node} it {fault}.",
+                "Nothing ran. Ask the user to mount it at that path on every node.",
+            )
+
+
+@contextmanager
+def _marker(folder: Path) -> Iterator[Path]:
+    """Where nothing can be written, the folder has to stand witness for itself."""
+    marker = folder / f".recoil-shared-{secrets.token_hex(8)}"
+    try:
+        marker.touch(exist_ok=False)
+    except OSError:
+        yield folder
+        return
+    try:
+        yield marker
+    finally:
+        with suppress(OSError):
+            marker.unlink()

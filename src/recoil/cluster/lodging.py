@@ -1,0 +1,163 @@
+"""A session's stay on a node: getting there, calls in order, losing it, and leaving."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from recoil.cluster.link import Link, NodeLost
+from recoil.cluster.messages import SessionEvent, Started, Stderr
+from recoil.cluster.reservations import Reservation, reserve_beside
+from recoil.errors import ErrorCode, RecoilError
+from recoil.runtime import Runtime
+from recoil.sessions.interface import Blueprint
+from recoil.sessions.results import Progress, Result
+
+FindRoom = Callable[[], Awaitable[tuple[Reservation, Link]]]
+
+
+class Lodging:
+    """The first call finds a node. So does the first one after a loss has been reported."""
+
+    def __init__(self, runtime: Runtime, find_room: FindRoom, blueprint: Blueprint) -> None:
+        self.name = blueprint.name
+        self.closed = False
+        self.environment_prefix: Path | None = None
+        self._runtime = runtime
+        self._find_room = find_room
+        self._blueprint = blueprint
+        self._link: Link | None = None
+        self._reservation: Reservation | None = None
+        self._lost_node: str | None = None
+        self._allowed_tools: Callable[[str, str], bool] | None = None
+        self._open_calls = 0
+        self._last_call = time.monotonic()
+        # Held while a node is found, so that the calls which wait for it keep their order.
+        self._sending = asyncio.Lock()
+
+    @property
+    def busy(self) -> bool:
+        return self._open_calls > 0
+
+    @property
+    def last_used(self) -> float:
+        """Only a live node knows whether a cell still runs, so expiry is left to it."""
+        return time.monotonic() if self._link and not self._link.ended else self._last_call
+
+    @property
+    def allowed_tools(self) -> Callable[[str, str], bool] | None:
+        return self._allowed_tools
+
+    @allowed_tools.setter
+    def allowed_tools(self, allowed: Callable[[str, str], bool] | None) -> None:
+        self._allowed_tools = allowed
+        if self._link:
+            self._link.post(self.name, "allow", allowed=allowed)
+
+    async def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        link, reservation = self._link, self._reservation
+        if link is None or reservation is None:
+            return
+        del link.tenants[self.name]
+        try:
+            with suppress(NodeLost, RecoilError):  # It may have ended there already.
+                await link.reply(link.send(self.name, "close", {}))
+        finally:
+            reservation.release()
+
+    def on_event(self, event: SessionEvent) -> None:
+        if isinstance(event, Started):
+            self.environment_prefix = event.environment_prefix
+        elif not isinstance(event, Stderr):
+            self._runtime.registry.expire(self._runtime.registry.get(self.name))
+        elif self._blueprint.on_stderr:
+            self._blueprint.on_stderr(event.data)
+
+    def on_loss(self) -> None:
+        self.environment_prefix, self._last_call = None, time.monotonic()
+        if self._reservation:
+            self._reservation.release()  # Or Ray would move it to another node.
+
+    async def _request(
+        self, operation: str, arguments: Mapping[str, Any], on_progress: Progress | None = None
+    ) -> Any:
+        self._open_calls += 1
+        try:
+            async with self._sending:
+                link = await self._arrive()
+                number = link.send(self.name, operation, arguments, progress=bool(on_progress))
+            return await link.reply(number, on_progress)
+        except NodeLost as lost:
+            self._acknowledge(lost)
+            raise
+        finally:
+            self._open_calls -= 1
+            self._last_call = time.monotonic()
+
+    async def _fork_into(self, fork: "Lodging") -> None:
+        try:
+            async with fork._sending:
+                async with self._sending:
+                    link = await self._arrive()
+                    if link.ended:
+                        raise NodeLost(link, sent=False)
+                    reservation = await reserve_beside(self._runtime.settings, link.place)
+                    fork._move_in(reservation, link)
+                    number = link.send(self.name, "fork", {"fork": fork.name})
+                await link.reply(number)
+            if fork.closed:  # Its own request to close may have come before it existed there.
+                link.post(fork.name, "close")
+        except BaseException as error:
+            if isinstance(error, NodeLost):
+                self._acknowledge(error)
+            await fork.close()
+            raise
+
+    def _with_news(self, result: Result) -> Result:
+        if self._lost_node is None or self._link is None:
+            return result
+        news = f"Its node was lost, so the session started afresh on node {self._link.node}."
+        self._lost_node = None
+        return replace(result, notices=(news, *result.notices))
+
+    async def _arrive(self) -> Link:
+        self._check_open()
+        if self._link:
+            return self._link
+        reservation, link = await self._find_room()
+        self._move_in(reservation, link)
+        blueprint = self._blueprint
+        link.post(
+            self.name,
+            "add",
+            project=blueprint.project,
+            environment=blueprint.environment,
+            env=dict(blueprint.env),
+            stderr_apart=blueprint.on_stderr is not None,
+        )
+        if self._allowed_tools:
+            link.post(self.name, "allow", allowed=self._allowed_tools)
+        return link
+
+    def _move_in(self, reservation: Reservation, link: Link) -> None:
+        if self.closed or link.ended:
+            reservation.release()
+        self._check_open()
+        self._link, self._reservation = link, reservation
+        link.tenants[self.name] = self
+
+    def _acknowledge(self, lost: NodeLost) -> None:
+        if self._link is lost.link:
+            self._link, self._reservation, self._lost_node = None, None, lost.link.node
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise RecoilError(
+                ErrorCode.SESSION_ERROR, f"Session {self.name!r} is closed.", "Create another."
+            )

@@ -1,0 +1,93 @@
+"""What a server and its actors say to each other. Both are trusted, so it is pickled."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from recoil.cluster.folders import Proof
+from recoil.config import Configuration
+from recoil.errors import RecoilError
+from recoil.masking import Masker
+from recoil.upstream.source import Pinned
+
+Lesson = tuple[str, str, bool]
+
+
+@dataclass(frozen=True)
+class Setup:
+    node: str
+    configuration: Configuration
+    pinned: Pinned | None
+    sandbox: str
+    variables: Mapping[str, str]
+    proofs: list[Proof]
+
+
+class Request(NamedTuple):
+    # Ray may deliver calls to an async actor in any order.
+    number: int
+    session: str
+    operation: str
+    arguments: Mapping[str, Any]
+    wants_progress: bool
+    correlation_id: str | None
+    lessons: list[Lesson]
+
+
+class Reply(NamedTuple):
+    value: Any
+    error: RecoilError | None
+    # How many events the actor had sent; the reply is held until they have all arrived.
+    events: int
+
+
+class Progressed(NamedTuple):
+    request: int
+    seconds: float
+    line: str
+
+
+class Learned(NamedTuple):
+    lessons: list[Lesson]
+
+
+class Audited(NamedTuple):
+    event_type: str
+    status: str
+    details: Mapping[str, Any]
+
+
+class Stderr(NamedTuple):
+    session: str
+    data: bytes
+
+
+class Started(NamedTuple):
+    session: str
+    environment_prefix: Path | None
+
+
+class Expired(NamedTuple):
+    session: str
+
+
+SessionEvent = Stderr | Started | Expired
+Event = Progressed | Learned | Audited | SessionEvent
+
+
+class Secrets:
+    """Keeps a masker in step with the one at the other end."""
+
+    def __init__(self, masker: Masker) -> None:
+        self._masker = masker
+        self._told = 0
+
+    def untold(self) -> list[Lesson]:
+        lessons = self._masker.lessons[self._told :]
+        self._told += len(lessons)
+        return lessons
+
+    def learn(self, lessons: list[Lesson]) -> None:
+        for name, value, withheld in lessons:
+            self._masker.learn({name: value}, withheld=withheld)
