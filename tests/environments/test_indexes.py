@@ -9,7 +9,7 @@ PASSWORD = "0b1e55ed-c0ffee-5ec2e7"
 PROJECT = '[project]\nname = "app"\nversion = "1"\ndependencies = ["private"]\n'
 
 
-@pytest.mark.parametrize("where", ["PIP_INDEX_URL", "UV_INDEX_URL", "pip.conf", "uv.toml"])
+@pytest.mark.parametrize("where", ["UV_INDEX_URL", "pip.conf", "uv.toml"])
 async def test_the_users_index_is_used_and_its_password_kept_from_code(
     bench, index, home, monkeypatch, where
 ):

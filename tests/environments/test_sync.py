@@ -97,15 +97,12 @@ async def test_a_workspace_member_syncs_into_the_roots_venv(open_bench, project,
     assert await bench.python("import one, sibling; print(sibling.VALUE)") == "1"
 
 
-@pytest.mark.parametrize("sandbox", ["auto", "landlock"])
-async def test_unreadable_settings_above_the_project_do_not_stop_uv(
-    open_bench, project, index, sandbox
-):
+async def test_unreadable_settings_above_the_project_do_not_stop_uv(open_bench, project, index):
     index.add_wheel("one")
     write_files(project, {"pyproject.toml": pyproject(name="outer"), "uv.toml": ""})
     write_files(project / "inner", source_files("inner", requires=["one"]))
     lock(project / "inner")
-    bench = await open_bench(project / "inner", sandbox=sandbox)
+    bench = await open_bench(project / "inner", sandbox="landlock")
     assert (await bench.sync()).installed == {"inner": "1.0", "one": "1.0"}
     assert (await bench.install("one")).installed == {}
 

@@ -31,14 +31,14 @@ async def test_a_live_session_keeps_up_with_installs(server, index, project):
         assert 'packages=["pyyaml"]' in (await client.python("import yaml")).text
         assert index.requests == []
 
-        progress = []
+        index.gate.clear()
 
         async def note(_done, _total, message):
-            progress.append(message)
+            if "Resolving" in message:  # The install cannot end before it has reported progress.
+                index.gate.set()
 
         text = await packages(action="install", packages=["pyyaml", "-e ./lib"], progress=note)
         assert text == "Installed in default: local==1.0, pyyaml==5.0"
-        assert any("Resolving" in message for message in progress)
         assert await client.ok("import yaml, local; yaml.VERSION, local.VALUE") == "(5, 1)"
 
         index.add_wheel("pyyaml", "6.0", files={"yaml.py": "VERSION = 6"})

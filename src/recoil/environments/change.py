@@ -22,6 +22,7 @@ from recoil.environments.watch import Watch
 from recoil.environments.workspaces import workspace_root
 from recoil.errors import ErrorCode, RecoilError
 from recoil.processes.launch import Completed
+from recoil.sandbox.layout import is_within
 
 
 class Change:
@@ -34,7 +35,7 @@ class Change:
         project: Path | None,
         on_output: Progress,
     ) -> None:
-        _require_modifiable(environment)
+        _require_modifiable(services, environment)
         editables = Editables(services)
         editables.record_before_change(environment)
         read, write = _around(project) if project else ((), ())
@@ -128,12 +129,21 @@ def _around(project: Path) -> tuple[tuple[Path, ...], tuple[Path, ...]]:
     return tuple(file for file in above if os.path.isfile(file))[:1], ()
 
 
-def _require_modifiable(environment: Environment) -> None:
+def _require_modifiable(services: Services, environment: Environment) -> None:
     if environment.kind == "system":
         raise RecoilError(
             ErrorCode.ENV_ERROR,
             f"{environment.python} is a bare interpreter, which Recoil does not change.",
             "Create an environment with the environments tool, and install there.",
+        )
+    prefix, own = environment.prefix, (services.paths.data, services.paths.cache)
+    if services.configuration.owner and not (
+        is_within(prefix, own) or services.code_can_write(prefix)
+    ):
+        raise RecoilError(
+            ErrorCode.ENV_ERROR,
+            f"The environment {prefix} is shared by everyone on this server, so it is read-only.",
+            "Create your own with the environments tool, and name it as `environment`.",
         )
     if not environment.modifiable:
         raise RecoilError(

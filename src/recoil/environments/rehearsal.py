@@ -1,12 +1,14 @@
 """Running a uv command with the network on, in such a way that none of the agent's code can run.
 
 uv starts the interpreter that it installs for, and so the .pth files of its environment. It is
-therefore given a twin of the environment: the same package versions, and none of their code.
+therefore given a twin of the environment: the same package versions, and none of their code. The
+twin is read-only, since uv has no option to download without installing.
 """
 
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.metadata import parse_email
@@ -50,16 +52,18 @@ async def rehearse(
         twin = scratch / "twin"
         site_packages = _make_venv(twin, python)
         _describe_packages(environment, site_packages)
-        places = {"UV_PROJECT_ENVIRONMENT": str(twin), "UV_LINK_MODE": "symlink"}
-        return await uv.run(
+        # Only the environments of builds are filled, and those builds never start.
+        places = {"UV_PROJECT_ENVIRONMENT": str(twin), "UV_LINK_MODE": "hardlink"}
+        done = await uv.run(
             command.adding("--python", twin / "bin" / "python"),
             online=True,
-            read=read,
-            write=(scratch,),
+            read=(*read, twin),
             variables=_NO_BUILDS | places,
             settings={"dependency-metadata": list(metadata)},
             on_output=on_output,
         )
+    reached_twin = f"{scratch.name}/twin/lib" in _errors(done)
+    return replace(done, exit_code=0) if reached_twin and not stopped_at_build(done) else done
 
 
 def stopped_at_build(done: Completed) -> bool:
@@ -82,6 +86,11 @@ def metadata_in(target: Path) -> list[Table]:
         {key.replace("_", "-"): value for key, value in fields.items() if key in _METADATA_KEYS}
         for fields, _ in map(parse_email, filter(None, texts))
     ]
+
+
+def _errors(done: Completed) -> str:
+    """Without the warnings, one of which is that the twin cannot be locked."""
+    return f"\n{done.stderr}".partition("\nerror")[2]
 
 
 def _untouched_python(services: Services, environment: Environment) -> Path | None:
