@@ -219,7 +219,7 @@ async def test_audit_lines_have_the_four_statuses(server, root):
     assert statuses == ["success", "failure", "timeout", "rejected"]
 
 
-@pytest.mark.parametrize("minor", ["3.9", "3.13"])
+@pytest.mark.parametrize("minor", ["3.9", "3.14"])
 async def test_the_helpers_work_in_other_pythons(serve, minor):
     code = "[get_tool_schema('mcp__a__b'), await get_tool_schema('a.b'), await search_tools('x')]"
     async with serve("--toolset", "code-executor-mcp", python=find_python(minor)) as server:
