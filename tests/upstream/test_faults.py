@@ -99,10 +99,11 @@ async def test_a_flood_of_calls_is_refused_and_still_audited(start, lab, audited
     monkeypatch.setattr(service, "_SPARE_REQUESTS", 0)
     cell = await start(max_concurrent_tool_calls=1, max_queued_tool_calls=1)
     await cell(
+        "echo = mcp_tools.lab.echo\n"
         "held = [asyncio.create_task(mcp_tools.aio.lab.hold()) for _ in range(2)]\n"
         "await asyncio.sleep(0)"
     )
-    assert "already has 2 requests open" in await cell("failure(mcp_tools.lab.echo)")
+    assert "already has 2 requests open" in await cell("failure(echo)")
     assert [(entry["tool"], entry["status"]) for entry in audited()] == [("lab.echo", "rejected")]
 
 
@@ -115,7 +116,10 @@ async def test_noise_on_stdout_and_stderr_is_passed_over(start, lab, other, capl
     assert not caplog.records
 
 
-async def test_a_malformed_answer_fails_its_own_call_only(cell, lab):
+async def test_a_protocol_error_or_a_malformed_answer_fails_its_own_call_only(cell, lab):
+    assert "it answered error -32602: answer() missing" in await cell(
+        "failure(mcp_tools.lab.answer)"
+    )
     for result in ("7", '{"content": [{"type": "smell"}]}'):
         assert "lab.answer failed" in await cell(
             f"failure(mcp_tools.lab.answer, result={result!r})"

@@ -95,7 +95,7 @@ def build() -> Any:
 
 
 def _module(name: str, *, awaited: bool) -> Any:
-    module = type(sys)(name, _HELP)
+    module: Any = type(sys)(name, _HELP)
     public = {plan.__name__: _function(plan, name, awaited=awaited) for plan in _PLANS}
 
     def find_server(attribute: str) -> Server:

@@ -61,7 +61,9 @@ def parse(text: str) -> Any:
 def value_of(result: Message) -> Any:
     """The structured content; else the one block's value; else a list of them."""
     blocks = result["content"]
-    values = [_from_text(block["text"]) if block["type"] == "text" else block for block in blocks]
+    values = [
+        _from_text(block["text"]) if block.get("type") == "text" else block for block in blocks
+    ]
     structured = result.get("structuredContent")
     if structured is None:
         return values if len(values) > 1 else next(iter(values), None)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import anyio
 from mcp import ClientSession, types
@@ -17,6 +17,7 @@ from pydantic import ValidationError
 from recoil.upstream.definitions import Definition
 from recoil.upstream.failures import MAY_HAVE_RUN, CallError, NotDelivered, Reason
 from recoil.upstream.http import never_connected, open_http
+from recoil.upstream.pipes import Pipes
 from recoil.upstream.stdio import open_stdio
 
 Json = dict[str, Any]
@@ -49,6 +50,7 @@ class Connection:
         self._definition = definition
         self._on_tools = on_tools
         self._mask = mask
+        self._direct: Pipes | None = None
         self._calls = 0
         self._refusal = ""
         self._session_lost = False
@@ -82,17 +84,31 @@ class Connection:
 
     async def call(self, tool: str, arguments: Json) -> Json:
         name = f"{self._definition.name}.{tool}"
+        if self._direct and self._direct.is_clogged:
+            self.end("it stopped reading")
+            raise NotDelivered
         self._calls += 1
         try:
-            result = await self._session.call_tool(tool, arguments, allow_input_required=True)
+            result = await self._send(tool, arguments)
         except (MCPError, ValidationError) as error:
             raise self._call_failure(name, error) from None
         finally:
             self._calls -= 1
         self.has_answered = True
-        if not isinstance(result, types.CallToolResult):
+        if result is None:
             cause = f"{name} asked for input from the user, which code cannot give."
             raise CallError(Reason.TOOL, cause, "Call it from your MCP client instead.")
+        return result
+
+    async def _send(self, tool: str, arguments: Json) -> Json | None:
+        if self._direct:
+            raw = await self._direct.request("tools/call", {"name": tool, "arguments": arguments})
+            whole = {"content": [], **raw} if isinstance(raw, dict) else raw
+            types.CallToolResult.model_validate(whole, by_name=False)
+            return cast(Json, whole)
+        result = await self._session.call_tool(tool, arguments, allow_input_required=True)
+        if not isinstance(result, types.CallToolResult):
+            return None
         return result.model_dump(by_alias=True, exclude_unset=True, warnings=False)
 
     def _call_failure(self, name: str, error: Exception) -> Exception:
@@ -119,7 +135,7 @@ class Connection:
                         client_info=client,
                         validate_tool_results=False,
                     ) as self._session:
-                        await self._serve()
+                        await self._serve(outgoing)
         except Exception as error:
             self.end(self._describe(error))
         finally:
@@ -130,13 +146,15 @@ class Connection:
             return open_stdio(self._definition, project, self.end)
         return open_http(self._definition, self._on_refusal)
 
-    async def _serve(self) -> None:
+    async def _serve(self, outgoing: object) -> None:
         seconds = max(START_SECONDS, self._definition.timeout or 0)
         async with anyio.create_task_group() as background:
             try:
                 with anyio.fail_after(seconds):
                     if await self._greet():
                         background.start_soon(self._listen)
+                    elif isinstance(outgoing, Pipes):
+                        self._direct = outgoing
                     await self._list_tools()
             except TimeoutError:
                 return self.end(f"it did not answer within {seconds:g} s of its start")

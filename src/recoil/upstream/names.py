@@ -5,11 +5,13 @@ import keyword
 import re
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from recoil.calls import LONG_NAME_PREFIX
 
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_]")
 _NOT_IN_PATTERNS = re.compile(r"[^A-Za-z0-9_*?]")
+_REMEMBERED = 1024
 
 
 def python_name(name: str) -> str:
@@ -53,10 +55,11 @@ def split(name: str, servers: Collection[str]) -> tuple[str, str]:
 
 
 def allows(patterns: Iterable[str], server: str, tool: str) -> bool:
-    return any(fnmatchcase(tool, part) for part in _tool_patterns(patterns, server))
+    return any(fnmatchcase(tool, part) for part in _tool_patterns(tuple(patterns), server))
 
 
-def may_allow(patterns: Iterable[str], server: str, attribute: str) -> bool:
+@lru_cache(_REMEMBERED)
+def may_allow(patterns: tuple[str, ...], server: str, attribute: str) -> bool:
     """Could `attribute` be Python's spelling of an allowed tool? Needs no list of the tools."""
     spellings = (attribute, attribute.removesuffix("_"), attribute.removeprefix("n"))
     return any(
@@ -67,13 +70,16 @@ def may_allow(patterns: Iterable[str], server: str, attribute: str) -> bool:
     )
 
 
-def _tool_patterns(patterns: Iterable[str], server: str) -> Iterable[str]:
+@lru_cache(_REMEMBERED)
+def _tool_patterns(patterns: tuple[str, ...], server: str) -> list[str]:
     """Each half is matched by itself, so that `git.*` says nothing of a server `git.hub`."""
+    found: list[str] = []
     for pattern in patterns:
         ways = _splits(pattern)
         if not ways and pattern.endswith("*"):
             ways = [(pattern.removeprefix(LONG_NAME_PREFIX), "*")]
-        yield from (tool for servers, tool in ways if fnmatchcase(server, servers))
+        found += [tool for servers, tool in ways if fnmatchcase(server, servers)]
+    return found
 
 
 def _splits(name: str) -> list[tuple[str, str]]:

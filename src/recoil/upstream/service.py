@@ -195,7 +195,7 @@ class Upstreams:
             raise refusal
         result = await server.call(call, prepare, request.timeout)
         if result.get("isError"):
-            texts = [block["text"] for block in result["content"] if block["type"] == "text"]
+            texts = [block["text"] for block in result["content"] if block.get("type") == "text"]
             said = "\n".join(texts) or "it gave no reason; see this error's `result`."
             raise CallError(Reason.TOOL, f"{call.name} failed: {said}", "", result)
         return result

@@ -120,7 +120,10 @@ def list_tools(start):
 
 
 def call(number, name, arguments):
-    send(id=number, result=TOOLS.get(name, echo)(**arguments))
+    try:
+        send(id=number, result=TOOLS.get(name, echo)(**arguments))
+    except TypeError as error:
+        send(id=number, error={"code": -32602, "message": str(error)})
 
 
 def serve():
