@@ -10,7 +10,8 @@ from importlib import import_module
 
 from recoil.masking.logs import MaskingFormatter
 from recoil.paths import Paths
-from recoil.runtime import Runtime, open_configured
+from recoil.placement import open_placed
+from recoil.runtime import Runtime
 from recoil.server import toolsets
 from recoil.server.dispatch import Dispatcher
 
@@ -20,19 +21,28 @@ _LAST_REPLIES_SECONDS = 0.5
 
 
 async def serve(given: Mapping[str, object]) -> None:
-    """Serve until stdin closes, or until SIGTERM, SIGINT or SIGHUP."""
+    """Serve until SIGTERM, SIGINT or SIGHUP or, on stdio, until stdin closes."""
     stop = _stop_signal()
-    async with open_configured(toolsets.configure(Paths.locate(), given)) as runtime:
+    async with open_placed(toolsets.configure(Paths.locate(), given)) as runtime:
         handler = logging.StreamHandler()
         handler.setFormatter(MaskingFormatter(runtime.masker))
         logging.basicConfig(handlers=[handler])
         audit = runtime.shared.audit
         audit.record("startup", "success", sandbox=runtime.shared.sandbox.name)
         try:
-            await _serve_stdio(runtime, stop)
-        finally:
-            reason = stop.result() if stop.done() else "stdin closed"
-            audit.record("shutdown", "success", reason=reason)
+            await (_serve_http if runtime.settings.http else _serve_stdio)(runtime, stop)
+        except Exception as error:
+            audit.record("shutdown", "failure", reason=str(error))
+            raise
+        audit.record("shutdown", "success", reason=stop.result() if stop.done() else "stdin closed")
+
+
+async def _serve_http(runtime: Runtime, stop: asyncio.Future[str]) -> None:
+    from recoil.server.http.listening import serve_http
+
+    gc.freeze()
+    gc.enable()
+    await serve_http(runtime, stop, DRAIN_SECONDS)
 
 
 async def _serve_stdio(runtime: Runtime, stop: asyncio.Future[str]) -> None:

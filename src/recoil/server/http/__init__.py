@@ -1,0 +1,1 @@
+"""Streamable HTTP for a team: tokens, one runtime per owner, limits, health and metrics."""

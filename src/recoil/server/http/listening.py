@@ -1,0 +1,85 @@
+"""The HTTP server's life: bind, serve, drain."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from recoil.config.network import Host, parse_host
+from recoil.errors import ErrorCode, RecoilError
+from recoil.runtime import Runtime
+from recoil.server.http.app import App
+
+# Longer than clients and proxies keep an idle connection, or a request could meet its closing.
+_KEEP_ALIVE_SECONDS = 120
+# For connections that are still open after every call has been answered.
+_LINGER_SECONDS = 1
+
+_logger = logging.getLogger(__name__)
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """They are Recoil's to handle: calls are drained while the port is still open."""
+        yield
+
+
+async def serve_http(runtime: Runtime, stop: asyncio.Future[str], drain_seconds: float) -> None:
+    wanted = parse_host(str(runtime.settings.http), lowest_port=0)
+    app = App(runtime, wanted)
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_LINGER_SECONDS,
+    )
+    server = _Server(config)
+    with _listen(wanted) as listener:
+        _announce(runtime, Host(wanted.name, listener.getsockname()[1]), len(app.team.owners))
+        serving = asyncio.create_task(server.serve([listener]))
+        watching = asyncio.create_task(app.team.watch())
+        try:
+            await asyncio.wait([serving, stop], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            watching.cancel()
+            await app.team.close(drain_seconds)
+            server.should_exit = True
+            await serving
+
+
+def _listen(address: Host) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.name else socket.AF_INET
+    try:
+        listener = socket.create_server(address, family=family, backlog=socket.SOMAXCONN)
+    except OSError as error:
+        raise RecoilError(
+            ErrorCode.INVALID_ARGUMENT,
+            f"Cannot listen on {address}: {error.strerror}.",
+            "Give --http an address of this machine and a free port; port 0 picks one.",
+        ) from error
+    # Connections inherit it. Without it a reply's body waits 40 ms for its headers' ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _announce(runtime: Runtime, address: Host, owners: int) -> None:
+    settings = runtime.settings
+    _logger.setLevel(logging.INFO)
+    _logger.info("Serving MCP at http://%s/mcp", address)
+    warnings = runtime.configuration.take_notices()
+    if not owners:
+        warnings.append("Nobody can connect until you run: recoil token add NAME")
+    if owners > 1 and settings.network == "on":
+        warnings.append("With the network on, code can reach any port that another owner's opens.")
+    if owners > 1:
+        warnings += [f"Every owner can write to {folder}." for folder in settings.allow_write]
+    for warning in warnings:
+        _logger.warning("%s", warning)

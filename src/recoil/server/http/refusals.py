@@ -1,0 +1,28 @@
+"""Turning a request away before it reaches MCP."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+
+from starlette.responses import JSONResponse
+
+# The start of JSON-RPC's range for a server's own errors.
+_SERVER_ERROR = -32000
+
+
+class Refusal(Exception):
+    """Its body is a JSON-RPC error, since MCP clients show the message of one."""
+
+    def __init__(
+        self,
+        status: HTTPStatus,
+        cause: str,
+        next_step: str,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(cause, next_step)
+        self.status = status
+        self.cause = cause
+        error = {"code": _SERVER_ERROR, "message": f"{cause} {next_step}"}
+        self.response = JSONResponse(
+            {"jsonrpc": "2.0", "id": None, "error": error}, status, headers
+        )

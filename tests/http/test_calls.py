@@ -1,0 +1,117 @@
+"""MCP over HTTP, in both protocol eras."""
+
+import asyncio
+import base64
+import json
+import re
+from pathlib import Path
+
+import pytest
+from support.client import until
+from support.hosted import ERAS, hosting, tool_call
+
+# Random pixels do not compress, so in base64 this passes 1 MiB.
+NOISE = """
+import os, time, PIL.Image
+noise = PIL.Image.frombytes("RGB", (560, 560), os.urandom(560 * 560 * 3))
+"""
+STUCK = """
+with open({file!r}, "a") as file: file.write("ran")
+import time; time.sleep(100)
+"""
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with hosting(tmp_path_factory.mktemp("server"), "--max-output-chars", 500_000) as opened:
+        yield opened
+
+
+@pytest.fixture(params=ERAS)
+async def client(server, request):
+    async with server.client("ada", request.param) as opened:
+        await opened.do("create", name="work")
+        yield opened
+        await opened.do("close", name="work")
+
+
+async def stuck_cell(client, name):
+    """Code that never ends, and the file that shows how often it began."""
+    folder = await client.ok("import tempfile; print(tempfile.mkdtemp())", session="work")
+    file = Path(folder.strip(), name)
+    return STUCK.format(file=str(file)), file
+
+
+async def test_a_session_survives_a_reconnect_in_either_era(server):
+    async with server.client("ada", "legacy") as first:
+        assert first.sdk.protocol_version == "2025-11-25"
+        name = (await first.session("create")).session
+        await first.ok("total = 41", session=name)
+    async with server.client("ada") as second:
+        assert second.sdk.protocol_version == "2026-07-28"
+        assert await second.ok("total + 1", session=name) == "42"
+
+
+async def test_there_is_no_default_session_and_the_agent_is_told_so(client):
+    reply = await client.python("1")
+    assert (reply.code, 'session(action="create"' in reply.text) == ("SESSION_ERROR", True)
+    listing = await client.sdk.list_tools()
+    assert "no default session" in listing.tools[0].description
+    assert "3600 idle seconds" in client.sdk.instructions
+    wire = listing.model_dump(mode="json", by_alias=True, exclude_none=True)
+    assert len(json.dumps(wire, separators=(",", ":"))) <= 7000
+
+
+async def test_progress_arrives_and_cancelling_interrupts_the_cell(client):
+    lines = []
+
+    async def progress(_seconds, _total, line):
+        lines.append(line)
+
+    code = "import time; print('step 1'); time.sleep(100)"
+    call = asyncio.create_task(client.python(code, session="work", progress=progress))
+    await until(lambda: "step 1" in lines)
+    call.cancel()
+    assert (await client.python(session="work", cell=1)).status == "interrupted"
+
+
+async def test_a_reply_over_a_mebibyte_arrives_whole(client):
+    await client.ok(NOISE, session="work")
+    [image] = (await client.python("noise", session="work")).images
+    assert len(image.data) > 1 << 20
+
+
+async def test_what_is_too_large_to_follow_progress_is_set_aside(client):
+    async def progress(*_):
+        pass
+
+    code = f"{NOISE}\ntime.sleep(1.3); print('\\U0001f40d' * 400_000); noise"
+    reply = await client.python(code, session="work", progress=progress)
+    assert (reply.status, "characters are left out" in reply.text) == ("ok", True)
+    path = re.search(r'path="(.+?)"', reply.text)[1]
+    [image] = (await client.call("files", action="read", path=path)).images
+    assert base64.b64decode(image.data) == Path(path).read_bytes()
+
+
+async def test_a_call_sent_again_after_its_connection_broke_does_not_run_twice(server):
+    async with server.client("ada") as client:
+        await client.do("create", name="work")
+        code, file = await stuck_cell(client, "count")
+        request = tool_call("python", code=code, session="work")
+        broken = asyncio.create_task(server.post("ada", request))
+        await until(lambda: file.exists() and file.read_text())
+        broken.cancel()
+        while "work: running" in await client.do("list"):
+            await asyncio.sleep(0.02)
+        assert "not run a second time" in (await client.python(code, session="work")).text
+        assert file.read_text() == "ran"
+        on_purpose = asyncio.create_task(client.python(code, session="work"))
+        await until(lambda: file.read_text() == "ranran")
+        await client.do("close", name="work")
+        await on_purpose
+
+
+async def test_the_same_call_after_a_reply_runs_again(client):
+    await client.ok("count = 0", session="work")
+    for expected in range(1, 21):
+        assert await client.ok("count += 1; count", session="work") == str(expected)
