@@ -1,9 +1,12 @@
 """Scripts and new sessions, which fork from templates."""
 
 import itertools
+import os
+import sys
 import time
 from contextlib import ExitStack
 from functools import partial
+from unittest import mock
 
 import psutil
 
@@ -23,6 +26,7 @@ def run(scratch):
         work = "A `script` that imports pandas and groups a frame"
         yield script(scratch, recoil, work, GROUP, rounds=5, target=1 / 15)
         yield new_session(scratch, recoil)
+    yield from toolsets(scratch)
     yield memory(scratch)
 
 
@@ -35,6 +39,25 @@ def script(scratch, recoil, work, source, rounds, target):
     contenders["recoil"]()
     ms = interleave(contenders, rounds, batch=3)
     return Row(work, ms["recoil"], "ms", "python FILE", ms["plain"], target)
+
+
+def toolsets(scratch):
+    """The older servers' tools for a fresh process, with the project as their storage."""
+    program = scratch / "project/program.py"
+    program.write_text(GROUP)
+    old = {"CODE_STORAGE_DIR": str(program.parent), "ENV_TYPE": "venv", "VENV_PATH": sys.prefix}
+    with (
+        mock.patch.dict(os.environ, old),
+        Recoil(scratch, "--toolset", "mcp-code-executor") as recoil,
+    ):
+        contenders = {
+            "recoil": partial(recoil.call, "execute_code", "success", code=GROUP),
+            "plain": partial(plain_python, scratch, "program.py"),
+        }
+        contenders["recoil"]()
+        ms = interleave(contenders, rounds=5, batch=3)
+    work = "The pandas script through `execute_code`"
+    yield Row(work, ms["recoil"], "ms", "python FILE", ms["plain"], 1 / 15)
 
 
 def new_session(scratch, recoil):

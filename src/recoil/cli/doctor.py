@@ -27,6 +27,7 @@ from recoil.sandbox.choice import choose_sandbox
 from recoil.sandbox.layout import is_within
 from recoil.sandbox.policy import Sandbox
 from recoil.sandbox.survey import survey
+from recoil.server import toolsets
 
 # Long enough for a cold disk; an interpreter that hangs must not hang the diagnosis.
 START_TIMEOUT_SECONDS = 60
@@ -80,7 +81,7 @@ def command(given: dict[str, object]) -> None:
     report = Report()
     configuration = None
     with report.section("Settings"):
-        configuration = Configuration(Paths.locate(), given)
+        configuration = toolsets.configure(Paths.locate(), given)
         _show_settings(report, configuration)
     if configuration:
         with tempfile.TemporaryDirectory(prefix="recoil-") as temporary:

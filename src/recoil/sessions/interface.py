@@ -15,12 +15,10 @@ class Host(Protocol):
 
     name: str
     closed: bool
+    last_used: float
 
     @property
     def busy(self) -> bool: ...
-
-    @property
-    def last_used(self) -> float: ...
 
     async def info(self) -> SessionInfo: ...
 
