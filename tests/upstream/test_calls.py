@@ -2,10 +2,15 @@
 
 import asyncio
 import json
+from contextlib import nullcontext
 
 import pytest
 from support.client import until
 from support.pythons import find_python
+
+from recoil.upstream.arguments import checked
+from recoil.upstream.failures import CallError
+from recoil.upstream.tools import catalogue
 
 IMAGE = {"type": "image", "data": "aGk=", "mimeType": "image/png"}
 BOOK = {
@@ -106,6 +111,25 @@ async def test_bad_arguments_are_not_sent_and_the_error_shows_the_signature(cell
     for value in ("object()", "float('nan')", "chr(0xd800)"):
         assert "cannot be sent as JSON" in await cell(f"failure(mcp_tools.lab.book_room, {value})")
     assert lab.count("call book-room") == 0
+
+
+@pytest.mark.parametrize(
+    ("rules", "arguments", "fits"),
+    [
+        ({}, {"n": 1}, True),
+        ({}, {"n": True}, False),
+        ({}, {"n": 1.5}, False),
+        ({"required": ["n"]}, {}, False),
+        ({"additionalProperties": False}, {"m": 1}, False),
+        ({"allOf": [{"properties": {"n": {"maximum": 0}}}]}, {"n": 1}, False),
+        ({"properties": {"n": {"type": "integer", "enum": [2]}}}, {"n": 1}, False),
+    ],
+)
+def test_plain_values_are_held_to_every_rule(rules, arguments, fits):
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}, **rules}
+    tool = catalogue("lab", [{"name": "count", "inputSchema": schema}])["count"]
+    with nullcontext() if fits else pytest.raises(CallError):
+        assert checked(tool, [], arguments) == arguments
 
 
 async def test_a_remote_reference_is_not_fetched_and_the_rest_is_still_checked(cell, lab):

@@ -120,7 +120,7 @@ async def test_a_protocol_error_or_a_malformed_answer_fails_its_own_call_only(ce
     assert "it answered error -32602: answer() missing" in await cell(
         "failure(mcp_tools.lab.answer)"
     )
-    for result in ("7", '{"content": [{"type": "smell"}]}'):
+    for result in ("7", '{"content": [{"type": "text"}]}'):
         assert "lab.answer failed" in await cell(
             f"failure(mcp_tools.lab.answer, result={result!r})"
         )

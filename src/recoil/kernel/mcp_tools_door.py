@@ -91,7 +91,7 @@ class _Exchange:
                 "unavailable",
             )
         try:
-            self._open(link.door.fd)
+            self._open(link.door)
         except OSError as error:
             raise ToolError(
                 f"Cannot reach Recoil from this process: {error.strerror}. Nothing was sent. "
@@ -99,18 +99,13 @@ class _Exchange:
                 "unavailable",
             ) from None
 
-    def _open(self, door_fd: int) -> None:
+    def _open(self, door: Wire) -> None:
         self._socket, far = _socket.socketpair()
         self.fd = self._socket.fileno()
         try:
             self._socket.setblocking(False)
             self._write()  # First, so that the server finds the request as soon as the socket.
-            # A copy has its own lock: a fork may have inherited the door's while it was held.
-            door = Wire(os.dup(door_fd))
-            try:
-                door.send({"op": "call"}, [far.fileno()])
-            finally:
-                door.close()
+            _hand_over(far.fileno(), door)
         except BaseException:
             self._socket.close()
             raise
@@ -164,6 +159,16 @@ class _Exchange:
     def _is_complete(self) -> bool:
         size = int.from_bytes(self._received[:HEADER_BYTES], "big")
         return len(self._received) >= HEADER_BYTES + size
+
+
+def _hand_over(fd: int, door: Wire) -> None:
+    # A fork may have inherited the door's lock while it was held, so it uses a copy with its own.
+    own = Wire(os.dup(door.fd)) if link.in_fork else door
+    try:
+        own.send({"op": "call"}, [fd])
+    finally:
+        if own is not door:
+            own.close()
 
 
 def _encode(request: Message) -> bytes:

@@ -28,6 +28,9 @@ _PROBLEM_CHARS = 300
 # Telling whether objects are unique takes time that grows with the square of their number.
 _MAX_UNIQUE_ITEMS = 200
 
+_REMARKS = {"$schema", "title", "description", "default", "examples"}
+_PLAIN_TYPES = {"string": (str,), "integer": (int,), "number": (int, float), "boolean": (bool,)}
+
 _deadline: ContextVar[float] = ContextVar("deadline")
 
 
@@ -59,6 +62,8 @@ def _unfit_for_json(arguments: Json) -> list[str]:
 
 
 def _problems(tool: Tool, arguments: Json) -> list[str]:
+    if _plainly_fit(tool, arguments):
+        return []
     _deadline.set(time.thread_time() + _CHECK_SECONDS)
     problems = []
     # A broken schema can make the library raise nearly anything.
@@ -71,6 +76,31 @@ def _problems(tool: Tool, arguments: Json) -> list[str]:
             place = ".".join(map(str, error.absolute_path))[:_PROBLEM_CHARS]
             problems.append(f"{place}: {message}" if place else message)
     return problems
+
+
+def _plainly_fit(tool: Tool, arguments: Json) -> bool:
+    """Most calls pass only text and numbers, which takes a tenth of the time to see directly."""
+    plain = _plain_parameters(tool)
+    return (
+        plain is not None
+        and all(type(value) in plain.get(name, ()) for name, value in arguments.items())
+        and all(str(name) in arguments for name in tool.input_schema.get("required", ()))
+    )
+
+
+@lru_cache(1024)
+def _plain_parameters(tool: Tool) -> dict[str, tuple[type, ...]] | None:
+    """The types of those that have no other rule. None if there are rules between parameters."""
+    rules = {key: rule for key, rule in tool.input_schema.items() if key not in _REMARKS}
+    match rules | {"required": rules.get("required", [])}:
+        case {"type": "object", "properties": dict(properties), "required": list(), **others}:
+            if others.keys() <= {"additionalProperties", "$defs"}:
+                return {
+                    name: _PLAIN_TYPES.get(str(own.get("type")), ())
+                    for name, own in properties.items()
+                    if isinstance(own, dict) and own.keys() - _REMARKS == {"type"}
+                }
+    return None
 
 
 @lru_cache(1024)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import anyio
 from mcp import ClientSession, types
@@ -90,7 +90,7 @@ class Connection:
         self._calls += 1
         try:
             result = await self._send(tool, arguments)
-        except (MCPError, ValidationError) as error:
+        except (MCPError, ValueError) as error:
             raise self._call_failure(name, error) from None
         finally:
             self._calls -= 1
@@ -102,10 +102,8 @@ class Connection:
 
     async def _send(self, tool: str, arguments: Json) -> Json | None:
         if self._direct:
-            raw = await self._direct.request("tools/call", {"name": tool, "arguments": arguments})
-            whole = {"content": [], **raw} if isinstance(raw, dict) else raw
-            types.CallToolResult.model_validate(whole, by_name=False)
-            return cast(Json, whole)
+            params = {"name": tool, "arguments": arguments}
+            return _as_result(await self._direct.request("tools/call", params))
         result = await self._session.call_tool(tool, arguments, allow_input_required=True)
         if not isinstance(result, types.CallToolResult):
             return None
@@ -237,3 +235,18 @@ class Connection:
         if isinstance(error, MCPError):
             return f"it answered {status or f'error {error.code}'}: {error}".removesuffix(".")
         return str(error) or type(error).__name__
+
+
+def _as_result(raw: object) -> Json:
+    """Checks only what Recoil reads, so that kinds of content it does not know are kept."""
+    if isinstance(raw, dict):
+        blocks = raw.setdefault("content", [])
+        if isinstance(blocks, list) and all(map(_is_block, blocks)):
+            return raw
+    raise ValueError("its answer is not a tool's result")
+
+
+def _is_block(block: object) -> bool:
+    return isinstance(block, dict) and (
+        block.get("type") != "text" or type(block.get("text")) is str
+    )

@@ -167,17 +167,21 @@ class Upstreams:
             raise
         finally:
             call.seconds, call.finished = time.monotonic() - began, True
-            self._audit.record(
-                "upstream_call",
-                status,
-                tool=call.name,
-                session=caller.session,
-                duration=call.seconds,
-                correlation_id=caller.correlation_id,
-                upstreamTool=call.long_name,
-                sent=call.sent,
-                reason=None if call.ok else reason,
-            )
+            # Written just after the answer, while the code is already at work on it.
+            asyncio.get_running_loop().call_soon(self._record, call, caller, status, reason)
+
+    def _record(self, call: ToolCall, caller: Caller, status: str, reason: str) -> None:
+        self._audit.record(
+            "upstream_call",
+            status,
+            tool=call.name,
+            session=caller.session,
+            duration=call.seconds,
+            correlation_id=caller.correlation_id,
+            upstreamTool=call.long_name,
+            sent=call.sent,
+            reason=None if call.ok else reason,
+        )
 
     async def _forward(self, call: ToolCall, request: Request, caller: Caller) -> Json:
         from recoil.upstream.arguments import checked
