@@ -114,14 +114,16 @@ class Load:
     async def work(self, client, sessions, end):
         while time.monotonic() < end:
             session, nonce = self._chance.choice(sessions), next(self._nonces)
-            code = CELL.format(pause=self._chance.choice((0, 0, 0.01)), nonce=nonce)
+            # Some cells last, so that kills meet running ones too.
+            [pause] = self._chance.choices((0, 0.5), weights=(19, 1))
+            code = CELL.format(pause=pause, nonce=nonce)
             began = time.perf_counter()
             try:
                 text, meta = await client.call("python", code=code, session=session.name)
             except httpx2.HTTPError:
                 self.tally["lost"] += 1
                 continue
-            self.seconds.append(time.perf_counter() - began)
+            self.seconds.append(time.perf_counter() - began - pause)
             verdict = judge(session, nonce, text, meta)
             self.tally[verdict] += 1
             if verdict in ("wrong", "mixed"):
@@ -251,7 +253,7 @@ def run(scratch):
     tally, cuts = load.tally, statistics.quantiles(load.seconds, n=100)
     size = f"{SESSIONS} sessions, {CLIENTS} clients, {SECONDS:g} s"
     yield Row(f"Load ({size}): throughput", len(load.seconds) / SECONDS, "calls/s")
-    yield Row("Load: median call", cuts[49] * 1000)
+    yield Row("Load: median call, less its sleep", cuts[49] * 1000)
     yield Row("Load: 99th percentile", cuts[98] * 1000)
     yield Row("Load: kernels killed", tally["killed"], "kernels")
     yield Row("Load: cells that a kill hit", tally["crashed"], "cells")

@@ -111,6 +111,24 @@ async def test_a_call_sent_again_after_its_connection_broke_does_not_run_twice(s
         await on_purpose
 
 
+async def test_in_the_handshake_era_a_cell_outlasts_its_connection_and_is_not_repeated(server):
+    async with server.client("ada") as client:
+        await client.do("create", name="work")
+        code, file = await stuck_cell(client, "count")
+        params = {"name": "python", "arguments": {"code": code, "session": "work"}}
+        request = {
+            "headers": await server.handshake("ada"),
+            "json": {"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": params},
+        }
+        broken = asyncio.create_task(server.post("ada", request))
+        await until(file.exists)
+        broken.cancel()
+        await asyncio.wait([broken])
+        assert "work: running" in await client.do("list")
+        assert "not run a second time" in (await server.post("ada", request)).text
+        await client.do("close", name="work")
+
+
 async def test_the_same_call_after_a_reply_runs_again(client):
     await client.ok("count = 0", session="work")
     for expected in range(1, 21):

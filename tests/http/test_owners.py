@@ -77,12 +77,8 @@ async def test_an_environment_that_all_share_cannot_be_changed(ada):
 
 
 async def test_an_mcp_session_id_is_useless_with_another_token(team):
-    client = {"name": "test", "version": "1"}
-    params = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}
-    opening = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params}
-    opened = await team.post("ada", {"json": opening})
     ping = {
-        "headers": {"Mcp-Session-Id": opened.headers["mcp-session-id"]},
+        "headers": await team.handshake("ada"),
         "json": {"jsonrpc": "2.0", "id": 2, "method": "ping"},
     }
     assert [(await team.post(name, ping)).status_code for name in ("bo", "ada")] == [404, 200]

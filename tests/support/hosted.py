@@ -54,6 +54,14 @@ class Hosted:
         async with self.http(name) as http:
             return await http.post("/mcp", **request)
 
+    async def handshake(self, name):
+        """The header that carries on with it."""
+        client = {"name": "test", "version": "1"}
+        params = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}
+        opening = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params}
+        opened = await self.post(name, {"json": opening})
+        return {"Mcp-Session-Id": opened.headers["mcp-session-id"]}
+
     @asynccontextmanager
     async def client(self, name, mode="auto"):
         async with (

@@ -7,6 +7,7 @@ import signal
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
+from typing import Any
 
 from recoil.masking.logs import MaskingFormatter
 from recoil.paths import Paths
@@ -56,8 +57,9 @@ async def _serve_stdio(runtime: Runtime, stop: asyncio.Future[str]) -> None:
     serving = asyncio.create_task(serve_stdio(build_server(dispatcher)))
     gc.freeze()
     gc.enable()
+    either: list[asyncio.Future[Any]] = [serving, stop]
     try:
-        await asyncio.wait([serving, stop], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if serving.done():
             return serving.result()
         await dispatcher.drain(DRAIN_SECONDS)

@@ -5,6 +5,7 @@ import logging
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import uvicorn
 
@@ -46,8 +47,9 @@ async def serve_http(runtime: Runtime, stop: asyncio.Future[str], drain_seconds:
         _announce(runtime, Host(wanted.name, listener.getsockname()[1]), len(app.team.owners))
         serving = asyncio.create_task(server.serve([listener]))
         watching = asyncio.create_task(app.team.watch())
+        either: list[asyncio.Future[Any]] = [serving, stop]
         try:
-            await asyncio.wait([serving, stop], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         finally:
             watching.cancel()
             await app.team.close(drain_seconds)
@@ -71,15 +73,10 @@ def _listen(address: Host) -> socket.socket:
 
 
 def _announce(runtime: Runtime, address: Host, owners: int) -> None:
-    settings = runtime.settings
-    _logger.setLevel(logging.INFO)
+    logging.getLogger(__package__).setLevel(logging.INFO)
     _logger.info("Serving MCP at http://%s/mcp", address)
     warnings = runtime.configuration.take_notices()
     if not owners:
         warnings.append("Nobody can connect until you run: recoil token add NAME")
-    if owners > 1 and settings.network == "on":
-        warnings.append("With the network on, code can reach any port that another owner's opens.")
-    if owners > 1:
-        warnings += [f"Every owner can write to {folder}." for folder in settings.allow_write]
     for warning in warnings:
         _logger.warning("%s", warning)

@@ -1,8 +1,10 @@
 """All that one token has on a running server."""
 
 import asyncio
+import logging
 from dataclasses import dataclass
 from http import HTTPStatus
+from typing import Any
 
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
@@ -22,7 +24,9 @@ from recoil.server.protocol import build_server
 _LAST_REPLIES_SECONDS = 0.5
 _FLUSH_SECONDS = 0.05
 # An Mcp-Session-Id holds no state of value, but few clients cope with losing one.
-_CONNECTION_IDLE_SECONDS = 8 * 3600
+_CONNECTION_IDLE_SECONDS = 4 * 3600
+
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,8 @@ class Owner:
                 raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, cause, "Try again later.")
             ready: asyncio.Future[_Opened] = asyncio.get_running_loop().create_future()
             self._living = asyncio.create_task(self._live(ready))
-            await asyncio.wait([ready, self._living], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [ready, self._living]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if ready.done():
                 return ready.result()
             error = RecoilError.wrapping(self._living.exception() or RuntimeError("it ended"))
@@ -87,6 +92,7 @@ class Owner:
         if not holds_temporary_folders(settings.project):
             TokenStore(self._server.configuration.paths).offer_project(name, settings.project)
         async with self._server.open_for_owner(name, self.share) as runtime:
+            _logger.info("%s has connected, and works in %s", name, runtime.settings.project)
             dispatcher = HostedDispatcher(runtime, name, self._metrics)
             server = build_server(dispatcher)
             # No tool mirrors an argument in a header; the SDK would list them all to find that out.

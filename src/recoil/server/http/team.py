@@ -104,17 +104,25 @@ class Team:
             self._is_damaged = False
 
     def _load(self) -> None:
-        tokens, before = self._store.read(), self._by_digest
+        tokens, before, was_team = self._store.read(), self._by_digest, len(self.owners) > 1
         self._by_digest = {
-            token.sha256: before.pop(token.sha256, None)
-            or Owner(token, self._runtime, self._metrics)
+            token.sha256: before.get(token.sha256) or Owner(token, self._runtime, self._metrics)
             for token in tokens
             if token.sha256
         }
-        for revoked in before.values():
-            task = asyncio.create_task(revoked.close())
+        for revoked in before.keys() - self._by_digest.keys():
+            task = asyncio.create_task(before[revoked].close())
             self._leaving.add(task)
             task.add_done_callback(self._leaving.discard)
         owners = self.owners
         for owner in owners:
             owner.share.divide_among(len(owners) if self._can_keep_apart else 1)
+        if len(owners) > 1 and not was_team:
+            self._warn_of_sharing()
+
+    def _warn_of_sharing(self) -> None:
+        settings = self._runtime.settings
+        if settings.network == "on":
+            _logger.warning("With the network on, code can reach ports that other owners open.")
+        for folder in settings.allow_write:
+            _logger.warning("Every owner can write to %s.", folder)
