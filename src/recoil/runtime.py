@@ -60,6 +60,7 @@ class LocalPlacement:
 class Delegation:
     """What a runtime on a cluster's node takes from its server instead of making its own."""
 
+    admission: Admission
     audit: AuditLog
     pinned: Pinned | None
 
@@ -288,7 +289,8 @@ async def open_configured(
         runtime = Runtime(configuration, access, masker, shared)
         shared.monitor.sources.append(runtime.launcher.processes)
         stack.callback(shared.monitor.forget, runtime.launcher.processes)
-        stack.callback(asyncio.create_task(runtime._expire_idle_sessions()).cancel)
+        if delegation is None:  # Else the server does it.
+            stack.callback(asyncio.create_task(runtime._expire_idle_sessions()).cancel)
         try:
             yield runtime
         finally:
@@ -305,15 +307,16 @@ async def _share(
 ) -> Shared:
     settings = configuration.settings
     if delegation:
-        audit, pinned = delegation.audit, delegation.pinned
+        admission, audit, pinned = delegation.admission, delegation.audit, delegation.pinned
     else:
+        admission = Admission(
+            settings.max_concurrent_cells, settings.max_queued_cells, settings.queue_timeout_seconds
+        )
         audit = AuditLog(configuration.paths.audit, masker, settings.audit_retention_days)
         pinned = pin(configuration)
     return Shared(
         await choose_sandbox(settings.sandbox, writable=access.folders(write=True)),
-        Admission(
-            settings.max_concurrent_cells, settings.max_queued_cells, settings.queue_timeout_seconds
-        ),
+        admission,
         Monitor(lambda: configuration.settings),
         audit,
         pinned,

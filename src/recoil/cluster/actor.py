@@ -12,23 +12,25 @@ from typing import Any
 
 from recoil.cluster import folders
 from recoil.cluster.messages import (
-    Expired,
     Learned,
     Progressed,
     Reply,
     Request,
     Secrets,
     Setup,
-    Started,
+    Standing,
     Stderr,
 )
 from recoil.cluster.mirror import Mirror
 from recoil.cluster.outbox import Outbox, RelayedAudit
+from recoil.cluster.slots import RelayedAdmission, Verdict, awaited_verdict
 from recoil.errors import ErrorCode, RecoilError
 from recoil.runtime import Delegation, open_configured
 from recoil.sessions.cell import current_correlation_id
 from recoil.sessions.interface import Blueprint, Session
 from recoil.sessions.results import Progress, Result
+
+_WATCH_SECONDS = 0.1
 
 
 class RecoilNode:
@@ -40,14 +42,15 @@ class RecoilNode:
         self._next_number = 0
         self._early: dict[int, asyncio.Future[None]] = {}
         self._open: dict[int, asyncio.Task[Any] | None] = {}
-        self._prefixes: dict[str, Path | None] = {}
+        self._verdicts: dict[int, Verdict] = {}
+        self._standings: dict[str, Standing] = {}
 
     async def open(self, payload: bytes) -> RecoilError | None:
         try:
             setup: Setup = pickle.loads(payload)
             folders.check(setup.node, setup.proofs)
             os.environ.update(setup.variables)
-            delegation = Delegation(RelayedAudit(self._outbox), setup.pinned)
+            delegation = Delegation(RelayedAdmission(), RelayedAudit(self._outbox), setup.pinned)
             opening = open_configured(setup.configuration, delegation=delegation)
             self._runtime = await self._stack.enter_async_context(opening)
             _check_sandbox(setup, self._runtime.shared.sandbox.name)
@@ -55,7 +58,7 @@ class RecoilNode:
             await self.close()
             return RecoilError.wrapping(error)
         self._secrets = Secrets(self._runtime.masker)
-        self._runtime.registry.on_expiry = lambda name: self._outbox.put(Expired(name))
+        self._stack.callback(asyncio.create_task(self._watch_working()).cancel)
         gc.freeze()
         return None
 
@@ -79,7 +82,7 @@ class RecoilNode:
         except Exception as raised:
             error = RecoilError.wrapping(raised)
         del self._open[request.number]
-        self._tell_changes(request.session)
+        await self._tell_changes(request.session)
         return pickle.dumps(Reply(value, error, self._outbox.count))
 
     async def _turn(self, number: int) -> None:
@@ -95,6 +98,9 @@ class RecoilNode:
         arguments = dict(request.arguments)
         if request.wants_progress:
             arguments["on_progress"] = partial(self._progress, request.number)
+        if request.awaits_slot:
+            self._verdicts[request.number] = asyncio.get_running_loop().create_future()
+        awaited_verdict.set(self._verdicts.get(request.number))
         if own := getattr(self, f"_do_{request.operation}", None):
             return await own(request.session, **arguments)
         return await getattr(self._session(request.session), request.operation)(**arguments)
@@ -111,13 +117,13 @@ class RecoilNode:
             self._outbox.put(Stderr(name, data))
 
         blueprint = Blueprint(name, project, environment, env, relay if stderr_apart else None)
-        self._prefixes.pop(name, None)
+        self._standings.pop(name, None)
         self._runtime.placement.add_session(blueprint)
 
     async def _do_fork(self, name: str, fork: str) -> None:
         await self._session(name).fork(fork)
-        self._prefixes.pop(fork, None)
-        self._tell_changes(fork)
+        self._standings.pop(fork, None)
+        await self._tell_changes(fork)
 
     async def _do_run_mirrored(
         self,
@@ -137,6 +143,9 @@ class RecoilNode:
     async def _do_allow(self, name: str, allowed: Callable[[str, str], bool] | None) -> None:
         self._session(name).allowed_tools = allowed
 
+    async def _do_admit(self, name: str, number: int, refusal: RecoilError | None) -> None:
+        self._verdicts.pop(number).set_result(refusal)
+
     async def _do_cancel(self, name: str, number: int) -> None:
         if task := self._open.get(number):
             task.cancel()
@@ -148,14 +157,24 @@ class RecoilNode:
         self._runtime.registry.get(name)  # The default session must not appear by itself here.
         return self._runtime.session(name)
 
-    def _tell_changes(self, name: str) -> None:
+    async def _tell_changes(self, name: str) -> None:
         if lessons := self._secrets.untold():
             self._outbox.put(Learned(lessons))
         if name not in self._runtime.registry:
-            self._prefixes.pop(name, None)
-        elif (prefix := self._session(name).environment_prefix) != self._prefixes.get(name):
-            self._prefixes[name] = prefix
-            self._outbox.put(Started(name, prefix))
+            self._standings.pop(name, None)
+            return
+        session = self._runtime.session(name)
+        working = (await session.info()).state != "idle"
+        standing = Standing(name, session.environment_prefix, working)
+        if standing != self._standings.get(name):
+            self._standings[name] = standing
+            self._outbox.put(standing)
+
+    async def _watch_working(self) -> None:
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            for name in [name for name, standing in self._standings.items() if standing.working]:
+                await self._tell_changes(name)
 
 
 def _check_sandbox(setup: Setup, chosen: str) -> None:

@@ -30,6 +30,7 @@ from recoil.cluster.messages import (
     Setup,
 )
 from recoil.cluster.reservations import DEVICE_VARIABLES, Place
+from recoil.cluster.slots import Slot
 from recoil.errors import ErrorCode, RecoilError
 from recoil.runtime import Runtime
 from recoil.sessions.cell import current_correlation_id
@@ -58,7 +59,7 @@ class NodeLost(Exception):
 class Tenant(Protocol):
     def on_event(self, event: SessionEvent) -> None: ...
 
-    def on_loss(self) -> None: ...
+    def on_departure(self) -> None: ...
 
 
 class Link:
@@ -82,17 +83,25 @@ class Link:
         self.opening = asyncio.create_task(self._open())
 
     def send(
-        self, session: str, operation: str, arguments: Mapping[str, Any], *, progress: bool = False
+        self,
+        session: str,
+        operation: str,
+        arguments: Mapping[str, Any],
+        *,
+        progress: bool = False,
+        slot: Slot | None = None,
     ) -> int:
         """Returns the number to pass to `reply`. Requests begin in the order of these calls."""
         if self.ended:
             raise NodeLost(self, sent=False)
+        awaits_slot = slot is not None and not slot.held
         request = Request(
             next(self._numbers),
             session,
             operation,
             arguments,
             progress,
+            awaits_slot,
             current_correlation_id.get(),
             self._secrets.untold(),
         )
@@ -103,6 +112,9 @@ class Link:
             self.end()  # Every later request would wait for this one's number.
             raise
         self._when_done(pending, partial(self._on_reply, request.number))
+        if slot and awaits_slot:
+            admit = partial(self.post, session, "admit", number=request.number)
+            slot.verdict.add_done_callback(lambda verdict: admit(refusal=verdict.result()))
         return request.number
 
     def post(self, session: str, operation: str, **arguments: Any) -> None:
@@ -143,7 +155,7 @@ class Link:
         for number in self._inboxes:
             self._deliver(number, None)
         for tenant in self.tenants.values():
-            tenant.on_loss()
+            tenant.on_departure()
         self._on_end(self)
 
     async def _open(self) -> RecoilError | None:

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from recoil.cluster.link import Link, NodeLost
-from recoil.cluster.messages import SessionEvent, Started, Stderr
+from recoil.cluster.messages import SessionEvent, Standing
 from recoil.cluster.reservations import Reservation, reserve_beside
+from recoil.cluster.slots import Slot
 from recoil.errors import ErrorCode, RecoilError
 from recoil.runtime import Runtime
 from recoil.sessions.interface import Blueprint
@@ -34,18 +35,15 @@ class Lodging:
         self._lost_node: str | None = None
         self._allowed_tools: Callable[[str, str], bool] | None = None
         self._open_calls = 0
-        self._last_call = time.monotonic()
+        self._working = False
+        self._slot: Slot | None = None
+        self.last_used = time.monotonic()
         # Held while a node is found, so that the calls which wait for it keep their order.
         self._sending = asyncio.Lock()
 
     @property
     def busy(self) -> bool:
-        return self._open_calls > 0
-
-    @property
-    def last_used(self) -> float:
-        """Only a live node knows whether a cell still runs, so expiry is left to it."""
-        return time.monotonic() if self._link and not self._link.ended else self._last_call
+        return self._open_calls > 0 or self._working
 
     @property
     def allowed_tools(self) -> Callable[[str, str], bool] | None:
@@ -61,28 +59,26 @@ class Lodging:
         if self.closed:
             return
         self.closed = True
-        link, reservation = self._link, self._reservation
-        if link is None or reservation is None:
+        if (link := self._link) is None:
             return
         del link.tenants[self.name]
         try:
             with suppress(NodeLost, RecoilError):  # It may have ended there already.
                 await link.reply(link.send(self.name, "close", {}))
         finally:
-            reservation.release()
+            self.on_departure()
 
     def on_event(self, event: SessionEvent) -> None:
-        if isinstance(event, Started):
-            self.environment_prefix = event.environment_prefix
-        elif not isinstance(event, Stderr):
-            self._runtime.registry.expire(self._runtime.registry.get(self.name))
+        if isinstance(event, Standing):
+            self.environment_prefix, self._working = event.environment_prefix, event.working
+            self._settle()
         elif self._blueprint.on_stderr:
             self._blueprint.on_stderr(event.data)
 
-    def on_loss(self) -> None:
-        self.environment_prefix, self._last_call = None, time.monotonic()
+    def on_departure(self) -> None:
+        self.on_event(Standing(self.name, None, working=False))
         if self._reservation:
-            self._reservation.release()  # Or Ray would move it to another node.
+            self._reservation.release()  # Else Ray would move it off a dead node.
 
     async def _request(
         self, operation: str, arguments: Mapping[str, Any], on_progress: Progress | None = None
@@ -91,14 +87,30 @@ class Lodging:
         try:
             async with self._sending:
                 link = await self._arrive()
-                number = link.send(self.name, operation, arguments, progress=bool(on_progress))
+                slot = await self._ask_for_slot() if "code" in arguments else None
+                self._check_open()
+                number = link.send(
+                    self.name, operation, arguments, progress=bool(on_progress), slot=slot
+                )
             return await link.reply(number, on_progress)
         except NodeLost as lost:
             self._acknowledge(lost)
             raise
         finally:
             self._open_calls -= 1
-            self._last_call = time.monotonic()
+            self._settle()
+
+    def _settle(self) -> None:
+        self.last_used = time.monotonic()
+        if self._slot and not self.busy:
+            self._slot.release()
+            self._slot = None
+
+    async def _ask_for_slot(self) -> Slot:
+        if self._slot is None or self._slot.refused:
+            self._slot = Slot(self._runtime.shared.admission)
+            await asyncio.sleep(0)  # Time enough to get one that is free.
+        return self._slot
 
     async def _fork_into(self, fork: "Lodging") -> None:
         try:
@@ -111,7 +123,7 @@ class Lodging:
                     fork._move_in(reservation, link)
                     number = link.send(self.name, "fork", {"fork": fork.name})
                 await link.reply(number)
-            if fork.closed:  # Its own request to close may have come before it existed there.
+            if fork.closed:  # Its own request to close came before it existed there.
                 link.post(fork.name, "close")
         except BaseException as error:
             if isinstance(error, NodeLost):

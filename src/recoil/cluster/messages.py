@@ -31,6 +31,8 @@ class Request(NamedTuple):
     operation: str
     arguments: Mapping[str, Any]
     wants_progress: bool
+    # Its cell may not start until an `admit` request says so.
+    awaits_slot: bool
     correlation_id: str | None
     lessons: list[Lesson]
 
@@ -63,16 +65,16 @@ class Stderr(NamedTuple):
     data: bytes
 
 
-class Started(NamedTuple):
+class Standing(NamedTuple):
+    """What the server must know of a session without asking. Sent when it changes."""
+
     session: str
     environment_prefix: Path | None
+    # A cell goes on after the call that started it was answered.
+    working: bool
 
 
-class Expired(NamedTuple):
-    session: str
-
-
-SessionEvent = Stderr | Started | Expired
+SessionEvent = Stderr | Standing
 Event = Progressed | Learned | Audited | SessionEvent
 
 

@@ -20,6 +20,10 @@ class AbridgedLog(OutputLog):
             start, end = max(wanted, end), max(wanted + MEMORY_CHARS, end)
             self._pieces[start] = log.read(start, min(end, log.length))
 
+    @property
+    def dropped(self) -> range:
+        return range(0)
+
     def read(self, start: int, end: int) -> str:
         pieces = self._pieces.items()
         return "".join(text[max(start - at, 0) : max(end - at, 0)] for at, text in pieces)

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from recoil.errors import ErrorCode, RecoilError
 from recoil.sessions.interface import Host, Session
@@ -19,8 +19,6 @@ _REMEMBERED_EXPIRIES = 1000
 
 class Registry:
     def __init__(self, services: Services) -> None:
-        # Gets the name of each session that is closed for being idle.
-        self.on_expiry: Callable[[str], None] = lambda name: None
         self._services = services
         self._hosts: dict[str, Session | Job] = {}
         self._expired: dict[str, None] = {}
@@ -104,14 +102,10 @@ class Registry:
     def expire_idle(self, seconds: float) -> None:
         for host in self:
             if not host.busy and time.monotonic() - host.last_used > seconds:
-                self.expire(host)
-
-    def expire(self, host: Host) -> None:
-        self._discard(host)
-        self._expired[host.name] = None
-        if len(self._expired) > _REMEMBERED_EXPIRIES:
+                self._discard(host)
+                self._expired[host.name] = None
+        while len(self._expired) > _REMEMBERED_EXPIRIES:
             del self._expired[next(iter(self._expired))]
-        self.on_expiry(host.name)
 
     async def close(self) -> None:
         await asyncio.gather(*(host.close() for host in self), *self._closing)
