@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
+import _socket
 import gc
 import os
 import sys
+import time
 
 from . import descriptors, libc, threads
 from .link import link
-from .wire import Wire
+from .wire import Wire, frame
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from .wire import Message
 
 _NO_FORK_WARNING = ("ignore", None, DeprecationWarning, None, 0)
+_SETTLE_POLL_SECONDS = 0.00005
+_settling = 0
 
 
 class Awakening:
@@ -36,55 +40,98 @@ class Awakening:
             self._random.setstate(self._random_state)
 
 
-def freeze(*, may_clone: bool = libc.can_clone_sibling) -> Awakening | None:
+def freeze() -> Awakening | None:
     """Hand the server a checkpoint. Returns None here, and again in each kernel woken from it."""
-    awakening = Awakening()
-    users = descriptors.listed(without=link.own_descriptors())
-    dormancy = threads.dormancy() if may_clone else None
-    servers_end, copys_end = Wire.pair()
+    users = descriptors.listed(without=link.own_descriptors)
+    dormancy = threads.dormancy() if libc.can_clone_sibling else None
     # A collection in the copy would run finalizers, and so remove the kernel's temporary files.
     collecting = gc.isenabled()
     gc.disable()
     try:
-        if dormancy is None:
-            link.wire.send({"op": "freezing"})
-            threads.pause_openmp()
-        if _fork_orphan() if dormancy is None else not libc.clone_sibling():
+        return _freeze_by_fork(users) if dormancy is None else _freeze_by_clone(users, dormancy)
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _freeze_by_clone(users: list[int], dormancy: bytes) -> Awakening | None:
+    """Each page that either side writes is copied, so both do as little as they can."""
+    global _settling
+    holds_nothing = users == [0, 1, 2] and link.has_own_streams()
+    servers_end, copys_end = _socket.socketpair()
+    try:
+        pid = libc.clone_sibling()
+        if not pid:
             servers_end.close()
-            _sleep(copys_end, users, awakening)
-            return awakening
+            return _sleep(copys_end, users, None, release_first=not holds_nothing)
+        _settling = pid
+        if not dormancy or threads.dormancy() == dormancy:
+            link.wire.send({"op": "frozen", "pid": pid, "fragile": False}, [servers_end.fileno()])
+            return None
+    finally:
+        servers_end.close()
         copys_end.close()
-        disturbed = bool(dormancy) and threads.dormancy() != dormancy
+    settle()
+    return _freeze_by_fork(users)
+
+
+def settle() -> None:
+    """Wait until the newest copy has let go of the user's descriptors and left this session."""
+    global _settling
+    try:
+        while _settling and os.getsid(_settling) == link.pid:
+            time.sleep(_SETTLE_POLL_SECONDS)
+    except OSError:  # It has ended.
+        pass
+    _settling = 0
+
+
+def _freeze_by_fork(users: list[int]) -> Awakening | None:
+    awakening = Awakening()
+    link.wire.send({"op": "freezing"})
+    threads.pause_openmp()
+    servers_end, copys_end = Wire.pair()
+    try:
+        if _fork_orphan():
+            servers_end.close()
+            return _sleep(copys_end.socket, users, awakening, release_first=True)
+        copys_end.close()
         # The next cell must not start while the copy still holds the user's descriptors.
         ready = servers_end.receive()
         if ready is None:
             raise OSError("the copy ended at once")
-        if not disturbed:
-            fragile = dormancy is None and threads.unsafe_native_threads()
-            message = {"op": "frozen", "pid": ready["pid"], "fragile": fragile}
-            link.wire.send(message, [servers_end.fd])
+        message = {"op": "frozen", "pid": ready["pid"], "fragile": threads.unsafe_native_threads()}
+        link.wire.send(message, [servers_end.fd])
+        return None
     finally:
         servers_end.close()
         copys_end.close()
-        if collecting:
-            gc.enable()
-    return freeze(may_clone=False) if disturbed else None
 
 
-def _sleep(wire: Wire, users: list[int], awakening: Awakening) -> None:
+def _sleep(
+    connection: Any, users: list[int], awakening: Awakening | None, *, release_first: bool
+) -> Awakening:
     """Returns only in a woken kernel. Ends without flushing or finalizing anything."""
     try:
+        released = descriptors.Released(users, link.output) if release_first else None
+        link.wire.close()
         os.setsid()
-        awakening.released = descriptors.Released(users, link.output)
-        link.detach()
-        wire.send({"pid": os.getpid()})
-        while request := wire.receive():
-            if _fork_orphan():
-                os.setsid()
-                awakening.request = request
-                return
-            for fd in request["fds"]:
-                os.close(fd)
+        connection.setblocking(True)
+        if awakening:
+            connection.send(frame({"pid": os.getpid()}))
+        if connection.recv(1, _socket.MSG_PEEK):
+            awakening = awakening or Awakening()
+            awakening.released = released or descriptors.Released(users, link.output)
+            link.detach()
+            wire = Wire(connection.detach())
+            while request := wire.receive():
+                if _fork_orphan():
+                    os.setsid()
+                    wire.close()
+                    awakening.request = request
+                    return awakening
+                for fd in request["fds"]:
+                    os.close(fd)
     except BaseException:
         pass
     os._exit(0)

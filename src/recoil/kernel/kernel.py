@@ -55,6 +55,7 @@ class Kernel:
         self._note_interrupts()
 
     def serve(self) -> NoReturn:
+        link.announce()
         while True:
             try:
                 self._serve_one()
@@ -67,6 +68,7 @@ class Kernel:
             if self._checkpoint_due and link.wire.ready(_RETRY_SECONDS):
                 break
         if self._cells.event_loop:
+            checkpoint.settle()
             self._in_background = True
             try:
                 self._cells.event_loop.run_until_message(link.wire)
@@ -79,6 +81,7 @@ class Kernel:
                 request = None
         if request is None:
             os._exit(1)
+        checkpoint.settle()
         self._checkpoint_due |= request.get("checkpoint", False)
         handle = getattr(self, "_on_" + request["op"], None)
         if handle:  # A late answer or interrupt has none, nor has a bare call for a checkpoint.
@@ -200,7 +203,7 @@ class Kernel:
 
     def _try_checkpoint(self, settle_seconds: float) -> str | None:
         """Returns why there is no checkpoint, if there is none."""
-        if busy := threads.wait_until_idle(settle_seconds):
+        if "threading" in sys.modules and (busy := threads.wait_until_idle(settle_seconds)):
             return f"thread {busy[0]!r} is busy"
         try:
             awakening = checkpoint.freeze()

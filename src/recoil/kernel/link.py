@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import fcntl
 import os
+import sys
 
 from .wire import Wire
 
@@ -36,6 +37,9 @@ class _Link:
         self.wire = Wire(_private(wire.detach())) if wire.carries_descriptors else wire
         self.door = None if door is None else Wire(_private(door))
         self.output = _private(stdout)
+        self.own_descriptors = {self.wire.fd, self.output, self.door.fd if self.door else -1}
+        self._output_inode = os.fstat(self.output).st_ino
+        self._null_inode = os.stat(os.devnull).st_ino
         self.pid = os.getpid()
         self.reading = _thread.allocate_lock()
         # A request that reached a thread which was still waiting at a prompt.
@@ -44,8 +48,14 @@ class _Link:
             os.dup2(stderr, 2)
             os.close(stderr)
 
-    def own_descriptors(self) -> set[int]:
-        return {self.wire.fd, self.output, self.door.fd if self.door else -1}
+    def announce(self) -> None:
+        """Tell the server that this process has started. From then on it may be interrupted."""
+        self.wire.send({"op": "reply", "pid": self.pid, "version": sys.version.split()[0]})
+
+    def has_own_streams(self) -> bool:
+        """Are descriptors 0 to 2 still the null device and the output pipe?"""
+        pipe = self._output_inode
+        return os.fstat(1)[1] == pipe == os.fstat(2)[1] and os.fstat(0)[1] == self._null_inode
 
     def detach(self) -> None:
         self.wire.close()

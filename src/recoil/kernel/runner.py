@@ -122,7 +122,6 @@ def _prepare_python(start: Message) -> None:
     if sys.version_info < (3, 14):
         module.__annotations__ = {}
     sys.modules["__main__"] = module
-    link.wire.send({"op": "reply", "pid": os.getpid(), "version": sys.version.split()[0]})
 
 
 def _refuse(reason: Message) -> NoReturn:
@@ -138,7 +137,7 @@ def _sandbox_variables() -> dict[str, str]:
 
 def _become(start: Message) -> NoReturn:
     argv = start["argv"]
-    link.wire.send({"op": "reply", "pid": os.getpid()})
+    link.announce()
     try:
         os.chdir(start["cwd"])
         if sys.platform == "win32":  # There, exec leaves a new process behind and returns at once.

@@ -8,6 +8,7 @@ import os
 import sys
 
 from . import images, imports, shutdown, tracebacks
+from .link import link
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ def _execute(start: Message, namespace: dict[str, Any]) -> tuple[int, bool]:
     if hasattr(sys, "orig_argv"):
         sys.orig_argv[1:] = ["-m", module, *arguments] if module else sys.argv
     try:
+        link.announce()
         if module or os.path.isdir(path):
             import runpy
 

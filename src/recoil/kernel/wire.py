@@ -69,10 +69,10 @@ class Wire:
     def __init__(self, fd: int, write_fd: int | None = None) -> None:
         self.fd = fd
         self._write_fd = fd if write_fd is None else write_fd
-        self._socket = None
+        self.socket = None
         if write_fd is None:
-            self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, fd)
-            self._socket.setblocking(True)  # whatever socket.setdefaulttimeout says
+            self.socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, fd)
+            self.socket.setblocking(True)  # whatever socket.setdefaulttimeout says
         self._received = bytearray()
         self._descriptors: list[int] = []
         self._unsent = memoryview(b"")
@@ -86,9 +86,9 @@ class Wire:
     def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
         with self._sending:
             self._flush()  # what an interrupt cut short
-            if descriptors and self._socket:
+            if descriptors and self.socket:
                 data = frame({**message, "fds": len(descriptors)})
-                self._unsent = memoryview(data)[self._socket.sendmsg([data], attach(descriptors)) :]
+                self._unsent = memoryview(data)[self.socket.sendmsg([data], attach(descriptors)) :]
             else:
                 self._unsent = memoryview(frame(message))
             self._flush()
@@ -101,8 +101,8 @@ class Wire:
         """The next message, with its descriptors under "fds". None once the peer has gone."""
         while not (end := self._frame_end()):
             try:
-                if self._socket:
-                    data = read_with_descriptors(self._socket, _READ_BYTES, self._descriptors)
+                if self.socket:
+                    data = read_with_descriptors(self.socket, _READ_BYTES, self._descriptors)
                 else:
                     data = os.read(self.fd, _READ_BYTES)
             except ConnectionError:
@@ -125,7 +125,7 @@ class Wire:
         """Wait for a message or the peer's end. Gives up early if `also` becomes readable."""
         if self._frame_end():
             return True
-        if not self._socket:
+        if not self.socket:
             return False  # Windows cannot poll a pipe.
         poll = select.poll()
         for fd in (self.fd,) if also is None else (self.fd, also):
@@ -134,11 +134,11 @@ class Wire:
 
     @property
     def carries_descriptors(self) -> bool:
-        return self._socket is not None
+        return self.socket is not None
 
     def detach(self) -> int:
-        return self._socket.detach() if self._socket else self.fd
+        return self.socket.detach() if self.socket else self.fd
 
     def close(self) -> None:
-        if self._socket:
-            self._socket.close()
+        if self.socket:
+            self.socket.close()

@@ -13,7 +13,7 @@ from recoil.processes.readiness import Stop, when_readable, when_writable
 
 Message = dict[str, Any]
 
-_READ_BYTES = 64 << 10
+_READ_BYTES = 32 << 10
 # More than a socket holds, so that a drain ends even if the peer never stops.
 _DRAIN_READS = 64
 

@@ -163,12 +163,8 @@ class Monitor:
         for keeper in {holder.keeper for holder in holders}:
             by_pid = {holder.pid: holder for holder in keeper.holders}
             live = [holder for holder in keeper.holders if not holder.frozen]
-            branches = (
-                table.children.get(by_own_pid.get(keeper.pid, -1), [])
-                if keeper.can_fork
-                else [root]
-            )
-            for branch in branches:
+            branches = table.children.get(by_own_pid.get(keeper.pid, -1), [])
+            for branch in branches if keeper.can_fork else table.tree(root)[:1]:
                 identity = table.identities[branch]
                 owner = by_pid.get(identity.own_pid) or by_pid.get(identity.own_session)
                 owner = owner or min(live, key=lambda holder: holder.pid, default=None)

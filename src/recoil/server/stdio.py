@@ -11,13 +11,16 @@ import anyio
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
+from recoil.processes.readiness import when_readable
+
 # Far above the limit on code, so that oversized code gets a tool error that says so.
 MAX_REQUEST_BYTES = 128 << 20
+_READ_BYTES = 32 << 10
 
 
 async def serve_stdio(server: Server[Any]) -> None:
     """Until stdin closes."""
-    streams: tuple[Any, ...] = await _pipes() if _on_pipes() else ()
+    streams: tuple[Any, ...] = _pipes() if _on_pipes() else ()
     async with stdio_server(*streams) as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
 
@@ -27,31 +30,50 @@ def _on_pipes() -> bool:
     return sys.platform != "win32" and all(stat.S_ISFIFO(m) or stat.S_ISSOCK(m) for m in modes)
 
 
-async def _pipes() -> tuple[AsyncIterator[str], "_Writer"]:
+def _pipes() -> tuple["_Reader", "_Writer"]:
     """The SDK's own streams make three thread hops a call, which is most of a warm call's time."""
-    loop = asyncio.get_running_loop()
-    source, sink = open(os.dup(0), "rb", buffering=0), os.dup(1)  # noqa: SIM115
+    source, sink = os.dup(0), os.dup(1)
     # Nothing else in the process can then read a request, or write into a reply.
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
-    reader = asyncio.StreamReader(MAX_REQUEST_BYTES)
-    await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), source)
-    return _lines(reader), _Writer(sink)
+    return _Reader(source), _Writer(sink)
 
 
-async def _lines(reader: asyncio.StreamReader) -> AsyncIterator[str]:
-    while True:
+class _Reader:
+    """The lines of a pipe, read on the event loop."""
+
+    def __init__(self, fd: int) -> None:
+        os.set_blocking(fd, False)
+        self._fd = fd
+        self._partial = bytearray()
+        # An empty line marks the end.
+        self._lines: asyncio.Queue[str] = asyncio.Queue()
+        self._stop = when_readable(fd, self._read)
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        while line := await self._lines.get():
+            yield line
+
+    def _read(self) -> None:
         try:
-            line = await reader.readline()
-        except ValueError:  # Too long; the SDK answers what is not JSON with a parse error.
-            line = b"?"
+            data = os.read(self._fd, _READ_BYTES)
+        except BlockingIOError:
+            return
         except ConnectionError:
-            return
-        if not line:
-            return
-        if not line.isspace():
-            yield line.decode(errors="replace")
+            data = b""
+        *ends, rest = (data or b"\n").split(b"\n")
+        for end in ends:
+            line, self._partial = self._partial + end, bytearray()
+            if len(line) > MAX_REQUEST_BYTES:  # The SDK answers this with a parse error.
+                self._lines.put_nowait("?")
+            elif line and not line.isspace():
+                self._lines.put_nowait(line.decode(errors="replace"))
+        if len(self._partial) <= MAX_REQUEST_BYTES:
+            self._partial += rest
+        if not data:
+            self._stop()
+            self._lines.put_nowait("")
 
 
 class _Writer:

@@ -154,7 +154,8 @@ class CellRunner(CellHost):
     async def _survive(
         self, cell: Cell, kernel: Kernel, *, killed: bool
     ) -> tuple[Status, ErrorCode | None]:
-        status = cell.stop_reason or Status.CRASHED
+        status, before = cell.stop_reason or Status.CRASHED, self._timeline.state
+        before.calls = [*before.calls, *cell.transcript.calls]  # for an undo that passes here
         cause = "ignored the interrupt and was killed" if killed else await kernel.cause_of_end()
         cell.transcript.notice(f"During cell {cell.number}, the interpreter {cause}.")
         try:
