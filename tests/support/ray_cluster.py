@@ -16,7 +16,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 ADDRESS = "127.0.0.1:6379"
-VARIABLES = {"RAY_USAGE_STATS_ENABLED": "0"}
+VARIABLES = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_worker_niceness": "0"}
 _OWN_PROCESSES = ["--pid", "--fork", "--kill-child", "--mount-proc"]
 # The shell stays as process 1, to reap orphans.
 _LOOPBACK_THEN = ["sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh"]

@@ -3,15 +3,17 @@
 import asyncio
 import gc
 import os
-import pickle
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from recoil.audit import AuditLog
 from recoil.cluster import folders
 from recoil.cluster.messages import (
+    Audited,
+    FromNode,
     Learned,
     Progressed,
     Reply,
@@ -22,8 +24,8 @@ from recoil.cluster.messages import (
     Stderr,
 )
 from recoil.cluster.mirror import Mirror
-from recoil.cluster.outbox import Outbox, RelayedAudit
 from recoil.cluster.slots import RelayedAdmission, Verdict, awaited_verdict
+from recoil.cluster.wire import Invitation, invite
 from recoil.errors import ErrorCode, RecoilError
 from recoil.runtime import Delegation, open_configured
 from recoil.sessions.cell import current_correlation_id
@@ -31,6 +33,8 @@ from recoil.sessions.interface import Blueprint, Session
 from recoil.sessions.results import Progress, Result
 
 _WATCH_SECONDS = 0.1
+# A flood that outruns the network loses its middle, as a flood on one machine does.
+_MAX_BACKLOG_BYTES = 32 << 20
 
 
 class RecoilNode:
@@ -38,42 +42,40 @@ class RecoilNode:
 
     def __init__(self) -> None:
         self._stack = AsyncExitStack()
-        self._outbox = Outbox()
-        self._next_number = 0
-        self._early: dict[int, asyncio.Future[None]] = {}
-        self._open: dict[int, asyncio.Task[Any] | None] = {}
+        self._answering: dict[int, asyncio.Task[None]] = {}
         self._verdicts: dict[int, Verdict] = {}
         self._standings: dict[str, Standing] = {}
 
-    async def open(self, payload: bytes) -> RecoilError | None:
+    async def open(self, setup: Setup) -> Invitation | RecoilError:
         try:
-            setup: Setup = pickle.loads(payload)
             folders.check(setup.node, setup.proofs)
             os.environ.update(setup.variables)
-            delegation = Delegation(RelayedAdmission(), RelayedAudit(self._outbox), setup.pinned)
+            delegation = Delegation(RelayedAdmission(), _RelayedAudit(self._send), setup.pinned)
             opening = open_configured(setup.configuration, delegation=delegation)
             self._runtime = await self._stack.enter_async_context(opening)
             _check_sandbox(setup, self._runtime.shared.sandbox.name)
+            invitation, self._accepted = await invite(setup.address)
         except Exception as error:
-            await self.close()
+            await self._stack.aclose()
             return RecoilError.wrapping(error)
         self._secrets = Secrets(self._runtime.masker)
-        self._stack.callback(asyncio.create_task(self._watch_working()).cancel)
         gc.freeze()
-        return None
+        return invitation
 
-    async def close(self) -> None:
-        await self._stack.aclose()
+    async def serve(self) -> None:
+        """Requests begin in the order in which they were sent, and then run side by side."""
+        async with self._stack:
+            self._wire = await self._accepted
+            self._stack.callback(asyncio.create_task(self._watch_working()).cancel)
+            async for request in self._wire:
+                self._answering[request.number] = asyncio.create_task(self._answer(request))
 
-    async def events(self) -> bytes:
-        return pickle.dumps(await self._outbox.take())
+    def _send(self, message: FromNode) -> None:
+        self._wire.send(message)
 
-    async def call(self, payload: bytes) -> bytes:
-        request: Request = pickle.loads(payload)
-        await self._turn(request.number)
+    async def _answer(self, request: Request) -> None:
         self._secrets.learn(request.lessons)
         current_correlation_id.set(request.correlation_id)
-        self._open[request.number] = asyncio.current_task()
         value, error = None, None
         try:
             value = await self._carry_out(request)
@@ -81,18 +83,9 @@ class RecoilNode:
             pass  # The server asked for that, and no longer waits.
         except Exception as raised:
             error = RecoilError.wrapping(raised)
-        del self._open[request.number]
         await self._tell_changes(request.session)
-        return pickle.dumps(Reply(value, error, self._outbox.count))
-
-    async def _turn(self, number: int) -> None:
-        """Requests begin in the order in which they were sent, and then run side by side."""
-        if number != self._next_number:
-            self._early[number] = asyncio.get_running_loop().create_future()
-            await self._early[number]
-        self._next_number += 1
-        if following := self._early.pop(self._next_number, None):
-            following.set_result(None)
+        self._send(Reply(request.number, value, error))
+        del self._answering[request.number]
 
     async def _carry_out(self, request: Request) -> object:
         arguments = dict(request.arguments)
@@ -114,7 +107,8 @@ class RecoilNode:
         stderr_apart: bool,
     ) -> None:
         def relay(data: bytes) -> None:
-            self._outbox.put(Stderr(name, data))
+            if self._wire.backlog < _MAX_BACKLOG_BYTES:
+                self._send(Stderr(name, data))
 
         blueprint = Blueprint(name, project, environment, env, relay if stderr_apart else None)
         self._standings.pop(name, None)
@@ -147,11 +141,11 @@ class RecoilNode:
         self._verdicts.pop(number).set_result(refusal)
 
     async def _do_cancel(self, name: str, number: int) -> None:
-        if task := self._open.get(number):
+        if task := self._answering.get(number):
             task.cancel()
 
     async def _progress(self, number: int, seconds: float, line: str) -> None:
-        self._outbox.put(Progressed(number, seconds, line))
+        self._send(Progressed(number, seconds, line))
 
     def _session(self, name: str) -> Session:
         self._runtime.registry.get(name)  # The default session must not appear by itself here.
@@ -159,7 +153,7 @@ class RecoilNode:
 
     async def _tell_changes(self, name: str) -> None:
         if lessons := self._secrets.untold():
-            self._outbox.put(Learned(lessons))
+            self._send(Learned(lessons))
         if name not in self._runtime.registry:
             self._standings.pop(name, None)
             return
@@ -168,13 +162,23 @@ class RecoilNode:
         standing = Standing(name, session.environment_prefix, working)
         if standing != self._standings.get(name):
             self._standings[name] = standing
-            self._outbox.put(standing)
+            self._send(standing)
 
     async def _watch_working(self) -> None:
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
             for name in [name for name, standing in self._standings.items() if standing.working]:
                 await self._tell_changes(name)
+
+
+class _RelayedAudit(AuditLog):
+    """Only the server writes the log: appends from several machines can tear each other's lines."""
+
+    def __init__(self, send: Callable[[Audited], None]) -> None:
+        self._send = send
+
+    def record(self, event_type: str, status: str, **details: Any) -> None:
+        self._send(Audited(event_type, status, details))
 
 
 def _check_sandbox(setup: Setup, chosen: str) -> None:

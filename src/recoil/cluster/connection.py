@@ -6,13 +6,13 @@ import os
 import socket
 import sys
 from collections.abc import AsyncIterator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
 import anyio
 
 from recoil import scratch
+from recoil.cluster.thread import RAY_THREAD
 from recoil.config import Configuration
 from recoil.config.network import parse_host
 from recoil.errors import ErrorCode, RecoilError
@@ -23,10 +23,17 @@ LOCAL = "local"
 _OBJECT_STORE_BYTES = 256 << 20
 # Ray itself keeps trying an address for minutes.
 _REACH_SECONDS = 5
-# Ray reads these when it is imported. With the second, it would upload the project and run it.
-_ALWAYS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
-# Despite its name, this is the switch that keeps Ray to loopback on every system.
-_WHEN_LOCAL = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# Ray reads these when it is imported.
+_ALWAYS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Else, under `uv run`, it uploads the project and starts actors from it.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # Else a late call starts a new Ray after the connection has closed.
+    "RAY_ENABLE_AUTO_CONNECT": "0",
+}
+# Despite its name, the first keeps Ray to loopback on every system. Without the second, cells
+# would run at a lower priority than all else on the machine.
+_WHEN_LOCAL = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_worker_niceness": "0"}
 
 
 @asynccontextmanager
@@ -41,14 +48,14 @@ async def open_on_cluster(configuration: Configuration) -> AsyncIterator[Runtime
         )
     user = object()
     try:
-        await asyncio.wrap_future(_thread.submit(_connection.join, user, settings.ray))
+        await asyncio.wrap_future(RAY_THREAD.submit(_connection.join, user, settings.ray))
         from recoil.cluster.nodes import Nodes
 
         async with open_configured(configuration, placement=Nodes) as runtime:
             yield runtime
     finally:
         with anyio.CancelScope(shield=True):
-            await asyncio.wrap_future(_thread.submit(_connection.leave, user))
+            await asyncio.wrap_future(RAY_THREAD.submit(_connection.leave, user))
 
 
 class _Connection:
@@ -146,6 +153,3 @@ def _check_reachable(address: str) -> None:
 
 
 _connection = _Connection()
-# On the main thread Ray would take over SIGTERM; and its processes end with the thread that
-# started them, so that thread has to last.
-_thread = ThreadPoolExecutor(1, "recoil-ray")

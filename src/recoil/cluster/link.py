@@ -1,17 +1,15 @@
-"""The server's end of one actor. A call that Ray fails ends the actor; nothing is sent twice."""
+"""The server's end of one actor. Any failure ends the actor, and nothing is sent twice."""
 
 import asyncio
 import itertools
 import logging
+import math
 import os
-import pickle
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
 
-import cloudpickle
 import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -20,7 +18,7 @@ from recoil.cluster import folders
 from recoil.cluster.actor import RecoilNode
 from recoil.cluster.messages import (
     Audited,
-    Event,
+    FromNode,
     Learned,
     Progressed,
     Reply,
@@ -31,6 +29,9 @@ from recoil.cluster.messages import (
 )
 from recoil.cluster.reservations import DEVICE_VARIABLES, Place
 from recoil.cluster.slots import Slot
+from recoil.cluster.thread import RAY_THREAD
+from recoil.cluster.wire import Invitation, accept
+from recoil.config import Settings
 from recoil.errors import ErrorCode, RecoilError
 from recoil.runtime import Runtime
 from recoil.sessions.cell import current_correlation_id
@@ -42,9 +43,7 @@ _CLOSE_SECONDS = 5
 # Variables that describe a machine, and so stay as the node has them.
 _NODES_OWN = ("RAY_", "TMPDIR", "HOSTNAME", *DEVICE_VARIABLES)
 
-# Calls that wait for a cell must never keep an interrupt out.
 _ACTOR: Any = ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0)(RecoilNode)
-_MAX_OPEN_CALLS = 100_000
 
 
 class NodeLost(Exception):
@@ -70,15 +69,12 @@ class Link:
         self.tenants: dict[str, Tenant] = {}
         self._runtime = runtime
         self._on_end = on_end
-        self._loop = asyncio.get_running_loop()
         self._secrets = Secrets(runtime.masker)
         self._numbers = itertools.count()
         self._inboxes: dict[int, asyncio.Queue[Reply | Progressed | None]] = {}
-        self._held: list[tuple[int, Reply]] = []
-        self._events_seen = 0
+        self._watching: asyncio.Task[None] | None = None
         on_node = NodeAffinitySchedulingStrategy(place.node_id, soft=False)
-        options = {"scheduling_strategy": on_node, "max_concurrency": _MAX_OPEN_CALLS}
-        self._actor = _ACTOR.options(**options).remote()
+        self._actor = _ACTOR.options(scheduling_strategy=on_node).remote()
         # Its result is why the node cannot be used, or None.
         self.opening = asyncio.create_task(self._open())
 
@@ -105,13 +101,8 @@ class Link:
             current_correlation_id.get(),
             self._secrets.untold(),
         )
+        self._wire.send(request)
         self._inboxes[request.number] = asyncio.Queue()
-        try:
-            pending = self._actor.call.remote(cloudpickle.dumps(request))
-        except BaseException:
-            self.end()  # Every later request would wait for this one's number.
-            raise
-        self._when_done(pending, partial(self._on_reply, request.number))
         if slot and awaits_slot:
             admit = partial(self.post, session, "admit", number=request.number)
             slot.verdict.add_done_callback(lambda verdict: admit(refusal=verdict.result()))
@@ -141,98 +132,97 @@ class Link:
         return item.value
 
     async def close(self) -> None:
+        """Hanging up makes the actor clear its files away."""
         self.opening.cancel()
-        if not self.ended:
-            with suppress(RayError, TimeoutError):
-                await asyncio.wait_for(self._actor.close.remote(), _CLOSE_SECONDS)
-            self.end()
+        if self._watching and not self.ended:
+            self._reading.cancel()
+            self._wire.close()
+            await asyncio.wait([self._watching], timeout=_CLOSE_SECONDS)
+        self._end()
 
-    def end(self) -> None:
+    def _end(self) -> None:
         if self.ended:
             return
         self.ended = True
-        self._loop.run_in_executor(None, ray.kill, self._actor)
-        for number in self._inboxes:
-            self._deliver(number, None)
+        if self._watching:
+            self._watching.cancel()
+            self._wire.close()
+        RAY_THREAD.submit(ray.kill, self._actor)
+        for inbox in self._inboxes.values():
+            inbox.put_nowait(None)
         for tenant in self.tenants.values():
             tenant.on_departure()
         self._on_end(self)
 
     async def _open(self) -> RecoilError | None:
-        problem: RecoilError | None
         try:
-            problem = await asyncio.wait_for(self._set_up(), _OPEN_SECONDS)
-        except (RayError, TimeoutError) as error:
-            logging.getLogger("recoil").error("No actor on node %s: %s", self.node, error)
-            problem = RecoilError(
+            async with asyncio.timeout(_OPEN_SECONDS):
+                self._wire = await accept(await self._set_up())
+        except RecoilError as error:
+            self._end()
+            return error
+        except Exception as error:
+            logging.getLogger("recoil").error("No actor on node %s: %r", self.node, error)
+            self._end()
+            return RecoilError(
                 ErrorCode.ENV_ERROR,
                 f"Recoil did not start on node {self.node} ({type(error).__name__}).",
-                "Nothing ran. Try again; if the node is up, ask the user to check that it has the "
-                "same Recoil installed. The server's log has Ray's message.",
+                "Nothing ran. Try again, or ask the user to check that the node has the same "
+                "Recoil and accepts connections from the server, whose log has the details.",
             )
-        except Exception as error:
-            problem = RecoilError.wrapping(error)
-        if problem:
-            self.end()
-        else:
-            self._listen()
-        return problem
+        self._reading = asyncio.create_task(self._read())
+        self._watching = asyncio.create_task(self._watch())
+        return None
 
-    async def _set_up(self) -> RecoilError | None:
-        names = {node["NodeID"]: node["NodeName"] for node in await asyncio.to_thread(ray.nodes)}
-        self.node = f"{names[self.place.node_id]} ({self.place.node_id})"
-        variables = {k: v for k, v in os.environ.items() if not k.startswith(_NODES_OWN)}
-        variables.update(self.place.devices)
+    async def _set_up(self) -> Invitation:
+        nodes = await asyncio.to_thread(ray.nodes)
+        node = next(each for each in nodes if each["NodeID"] == self.place.node_id)
+        self.node = f"{node['NodeName']} ({node['NodeID']})"
         configuration, shared = self._runtime.configuration, self._runtime.shared
         with folders.proofs(configuration) as proofs:
             setup = Setup(
-                self.node, configuration, shared.pinned, shared.sandbox.name, variables, proofs
+                node=self.node,
+                address=node["NodeManagerAddress"],
+                configuration=configuration,
+                pinned=shared.pinned,
+                sandbox=shared.sandbox.name,
+                variables=_variables(configuration.settings, self.place),
+                proofs=proofs,
             )
-            problem: RecoilError | None = await self._actor.open.remote(cloudpickle.dumps(setup))
-        return problem
+            answer: Invitation | RecoilError = await self._actor.open.remote(setup)
+        if isinstance(answer, RecoilError):
+            raise answer
+        return answer
 
-    def _listen(self) -> None:
-        """This call is always open, so Ray reports the node's death even while it is idle."""
-        self._when_done(self._actor.events.remote(), self._on_events)
+    async def _watch(self) -> None:
+        """This call stays open, so Ray fails it when the node dies, even one that falls silent."""
+        with suppress(RayError):
+            await self._actor.serve.remote()
+        self._end()
 
-    def _when_done(self, pending: Any, handle: Callable[[Any], None]) -> None:
-        def receive(done: Future[bytes]) -> None:
-            if done.exception():
-                self.end()
-            elif not self.ended:
-                handle(pickle.loads(done.result()))
+    async def _read(self) -> None:
+        try:
+            async for message in self._wire:
+                self._receive(message)
+        except Exception:
+            logging.getLogger("recoil").exception("Cannot follow node %s", self.node)
+        self._end()
 
-        def hand_over(done: Future[bytes]) -> None:
-            with suppress(RuntimeError):  # The loop has closed.
-                self._loop.call_soon_threadsafe(receive, done)
+    def _receive(self, message: FromNode) -> None:
+        if isinstance(message, Reply | Progressed):
+            if inbox := self._inboxes.get(message.request):
+                inbox.put_nowait(message)
+        elif isinstance(message, Learned):
+            self._secrets.learn(message.lessons)
+        elif isinstance(message, Audited):
+            self._runtime.shared.audit.record(message.event_type, message.status, **message.details)
+        elif tenant := self.tenants.get(message.session):
+            tenant.on_event(message)
 
-        pending.future().add_done_callback(hand_over)
 
-    def _on_reply(self, number: int, reply: Reply) -> None:
-        if reply.events > self._events_seen:
-            self._held.append((number, reply))
-        else:
-            self._deliver(number, reply)
-
-    def _on_events(self, events: list[Event]) -> None:
-        self._listen()
-        self._events_seen += len(events)
-        for event in events:
-            self._on_event(event)
-        held, self._held = self._held, []
-        for number, reply in held:
-            self._on_reply(number, reply)
-
-    def _on_event(self, event: Event) -> None:
-        if isinstance(event, Progressed):
-            self._deliver(event.request, event)
-        elif isinstance(event, Learned):
-            self._secrets.learn(event.lessons)
-        elif isinstance(event, Audited):
-            self._runtime.shared.audit.record(event.event_type, event.status, **event.details)
-        elif tenant := self.tenants.get(event.session):
-            tenant.on_event(event)
-
-    def _deliver(self, number: int, item: Reply | Progressed | None) -> None:
-        if inbox := self._inboxes.get(number):
-            inbox.put_nowait(item)
+def _variables(settings: Settings, place: Place) -> dict[str, str]:
+    """The server's, so that `pass_env`, `env:NAME` and masking mean the same on every node."""
+    servers = {name: value for name, value in os.environ.items() if not name.startswith(_NODES_OWN)}
+    # Ray would size thread pools for the actor, which reserves no CPU itself.
+    threads = {"OMP_NUM_THREADS": str(math.ceil(settings.session_cpus))}
+    return threads | servers | dict(place.devices)

@@ -1,4 +1,4 @@
-"""What a server and its actors say to each other. Both are trusted, so it is pickled."""
+"""What a server and its actors say to each other. Both are trusted."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ Lesson = tuple[str, str, bool]
 @dataclass(frozen=True)
 class Setup:
     node: str
+    address: str
     configuration: Configuration
     pinned: Pinned | None
     sandbox: str
@@ -25,7 +26,6 @@ class Setup:
 
 
 class Request(NamedTuple):
-    # Ray may deliver calls to an async actor in any order.
     number: int
     session: str
     operation: str
@@ -38,10 +38,9 @@ class Request(NamedTuple):
 
 
 class Reply(NamedTuple):
+    request: int
     value: Any
     error: RecoilError | None
-    # How many events the actor had sent; the reply is held until they have all arrived.
-    events: int
 
 
 class Progressed(NamedTuple):
@@ -75,7 +74,7 @@ class Standing(NamedTuple):
 
 
 SessionEvent = Stderr | Standing
-Event = Progressed | Learned | Audited | SessionEvent
+FromNode = Reply | Progressed | Learned | Audited | SessionEvent
 
 
 class Secrets:

@@ -12,6 +12,7 @@ from ray.util import placement_group, placement_group_table, remove_placement_gr
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from recoil.cluster.thread import RAY_THREAD
 from recoil.config import Settings
 from recoil.errors import ErrorCode, RecoilError
 
@@ -21,7 +22,7 @@ _NODE_LABEL = "ray.io/node-id"
 _FULL_SECONDS = 2.0
 # A dead node holds up scheduling until Ray has noticed.
 _UNDECIDED_SECONDS = 30.0
-_LOOK_SECONDS = 0.05
+_LOOK_SECONDS = 0.005
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,14 @@ class Reservation:
     def release(self) -> None:
         if not self._released:
             self._released = True
-            asyncio.get_running_loop().run_in_executor(None, remove_placement_group, self._group)
+            RAY_THREAD.submit(remove_placement_group, self._group)
 
     async def node_id(self, patience: float) -> str | None:
         """Where Ray has put it. None if there is no room."""
         began = time.monotonic()
         while True:
-            entry = await asyncio.to_thread(self._look)
+            await asyncio.sleep(_LOOK_SECONDS + (time.monotonic() - began) / 10)
+            entry = await asyncio.to_thread(placement_group_table, self._group)
             if entry["state"] == "CREATED":
                 return str(entry["bundles_to_node_id"][0])
             refused = entry["stats"]["scheduling_state"] in ("NO_RESOURCES", "INFEASIBLE")
@@ -64,10 +66,6 @@ class Reservation:
             scheduling_strategy=PlacementGroupSchedulingStrategy(self._group),
         )
         return tuple(await task.remote())
-
-    def _look(self) -> dict[str, Any]:
-        self._group.wait(_LOOK_SECONDS)
-        return dict(placement_group_table(self._group))
 
 
 async def reserve(settings: Settings, avoid: Collection[str]) -> tuple[Reservation, Place]:

@@ -1,0 +1,86 @@
+"""The stream between a server and one actor.
+
+Calls to an async actor arrive in any order, and each takes longer than a warm cell. So Ray only
+carries the address and a key, and the messages go over one connection of their own.
+"""
+
+import asyncio
+import os
+import pickle
+import secrets
+import ssl
+import struct
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Any
+
+import cloudpickle
+
+_LENGTH = struct.Struct("!Q")
+_KEY_BYTES = 32
+_KEY_SECONDS = 10
+
+# A host, a port, and the key that opens it.
+Invitation = tuple[str, int, bytes]
+
+
+class Wire:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader = reader
+        self._writer = writer
+
+    @property
+    def backlog(self) -> int:
+        """The bytes that the network has not taken yet."""
+        return self._writer.transport.get_write_buffer_size()
+
+    def send(self, message: object) -> None:
+        if not self._writer.is_closing():
+            data = cloudpickle.dumps(message)
+            self._writer.write(_LENGTH.pack(len(data)) + data)
+
+    async def __aiter__(self) -> AsyncIterator[Any]:
+        """Until either end closes."""
+        with suppress(EOFError, OSError):
+            while True:
+                (size,) = _LENGTH.unpack(await self._reader.readexactly(_LENGTH.size))
+                yield pickle.loads(await self._reader.readexactly(size))
+
+    def close(self) -> None:
+        self._writer.transport.abort()
+
+
+async def invite(host: str) -> tuple[Invitation, asyncio.Future[Wire]]:
+    """Listen until someone shows the key. Nothing else that a stranger sends is read."""
+    key = secrets.token_bytes(_KEY_BYTES)
+    accepted: asyncio.Future[Wire] = asyncio.get_running_loop().create_future()
+
+    async def greet(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(EOFError, OSError):
+            shown = await asyncio.wait_for(reader.readexactly(_KEY_BYTES), _KEY_SECONDS)
+            if secrets.compare_digest(shown, key) and not accepted.done():
+                listener.close()
+                accepted.set_result(Wire(reader, writer))
+                return
+        writer.close()
+
+    listener = await asyncio.start_server(greet, host, 0, ssl=_tls(ssl.PROTOCOL_TLS_SERVER))
+    return (host, listener.sockets[0].getsockname()[1], key), accepted
+
+
+async def accept(invitation: Invitation) -> Wire:
+    host, port, key = invitation
+    reader, writer = await asyncio.open_connection(host, port, ssl=_tls(ssl.PROTOCOL_TLS_CLIENT))
+    writer.write(key)
+    return Wire(reader, writer)
+
+
+def _tls(protocol: int) -> ssl.SSLContext | None:
+    """Encrypted exactly when Ray's own connections are, and with the same certificates."""
+    if os.environ.get("RAY_USE_TLS", "").lower() not in ("1", "true"):
+        return None
+    context = ssl.SSLContext(protocol)
+    context.load_cert_chain(os.environ["RAY_TLS_SERVER_CERT"], os.environ["RAY_TLS_SERVER_KEY"])
+    context.load_verify_locations(os.environ["RAY_TLS_CA_CERT"])
+    context.verify_mode = ssl.CERT_REQUIRED
+    return context
