@@ -14,7 +14,10 @@ CONTRACT = {
         "cancelling_a_call_interrupts_its_cell_but_cancelling_a_poll_does_not",
         "progress_notifications_carry_the_last_line",
     ],
-    "sessions/test_actions.py": ["parallel_first_calls_share_the_default_session_in_order"],
+    "sessions/test_actions.py": [
+        "parallel_first_calls_share_the_default_session_in_order",
+        "without_fork_sessions_still_run_save_and_resume",
+    ],
     "sessions/test_checkpoints.py": ["undo_restore_and_fork_bring_back_all_of_memory"],
     "sessions/test_limits.py": ["sessions_are_limited_and_expire_only_when_idle"],
     "settings/test_served.py": [

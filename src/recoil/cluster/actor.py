@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import signal
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
@@ -47,6 +48,8 @@ class RecoilNode:
         self._standings: dict[str, Standing] = {}
 
     async def open(self, setup: Setup) -> Invitation | RecoilError:
+        if os.name == "posix":  # Ray blocks SIGINT in this thread, and children would inherit that.
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
         try:
             folders.check(setup.node, setup.proofs)
             os.environ.update(setup.variables)
