@@ -55,9 +55,10 @@ def warm(scratch):
 
 def cold(scratch):
     def first_result(kind, pause):
+        """Timed from the launch if there is no `pause`."""
         began = time.perf_counter()
         with kind(scratch) as server:
-            if pause:
+            if pause is not None:
                 time.sleep(pause)
                 began = time.perf_counter()
             server.python(CELL, expect="2")
@@ -65,7 +66,8 @@ def cold(scratch):
 
     for work, pause, rounds, target in [
         ("First cell, 2 s after the handshake", 2, 5, 0.05),
-        ("Launch to first result", 0, 9, 1.4),
+        ("First cell, right after the handshake", 0, 5, None),
+        ("Launch to first result", None, 9, 1.4),
     ]:
         ms = interleave(
             {k.__name__: partial(first_result, k, pause) for k in (Recoil, Console)}, rounds

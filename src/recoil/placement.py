@@ -36,7 +36,7 @@ def open_placed(configuration: Configuration) -> AbstractAsyncContextManager[Run
         raise RecoilError(
             ErrorCode.ENV_ERROR,
             f"{configuration.origins['ray']} asks for a Ray cluster, and Ray is not installed.",
-            "Install Recoil with its extra: pip install 'recoil-mcp[ray]'.",
+            "Install Recoil with its ray extra; in a clone: pip install '.[ray]'.",
         )
     from recoil.cluster.connection import open_on_cluster
 

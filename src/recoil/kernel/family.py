@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import os
+import select
 import time
 
 from . import libc
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 # A process that survives SIGKILL for this long is stuck in the system; waiting will not help.
 _END_SECONDS = 5
+_EXIT_WAIT_SECONDS = 0.01
 
 
 class Member:
@@ -60,14 +62,21 @@ class Children:
 
     def end_all(self) -> None:
         deadline = time.monotonic() + _END_SECONDS
-        while time.monotonic() < deadline:
-            try:
-                while os.waitpid(-1, os.WNOHANG)[0]:
-                    pass
-            except ChildProcessError:
-                return
-            end_branches(lambda child: True)
-            time.sleep(0.001)
+        # Usually the last child is already on its way out, so wait a moment before searching.
+        self.reap()
+        while _has_children() and time.monotonic() < deadline:
+            select.select([self.exit_fd], [], [], _EXIT_WAIT_SECONDS)
+            self.reap()
+            if _has_children():
+                end_branches(lambda child: True)
+
+
+def _has_children() -> bool:
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def branches(chosen: Callable[[Member], bool]) -> list[Member]:

@@ -15,57 +15,58 @@ from .wire import Wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import NoReturn
-
     from .wire import Message
 
 # A woken kernel can end before the server asks to watch it.
 _REMEMBERED_EXITS = 64
 # Start times are counted in hundredths of a second.
 _START_TIME_SLACK = 0.011
+_IGNORED = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP)
 
 
-def fork_runner(keeper_fd: int, runner_fd: int) -> None:
-    """Become a keeper. Returns only in its first child."""
-    os.setsid()
-    children = family.Children()
-    try:
-        runner = os.fork()
-    except OSError:
-        os._exit(0)
-    if not runner:
-        children.forget()
-        os.close(keeper_fd)
+class Keeper:
+    def __init__(self, fd: int) -> None:
         os.setsid()
-        return
-    os.close(runner_fd)
-    _Keeper(Wire(keeper_fd), children).serve()
-
-
-class _Keeper:
-    def __init__(self, wire: Wire, children: family.Children) -> None:
-        self._wire = wire
-        self._children = children
+        self._wire = Wire(fd)
+        self._children = family.Children()
         self._watched: set[int] = set()
         self._exits: dict[int, int] = {}
+        self._handlers = {number: _signal.signal(number, _signal.SIG_IGN) for number in _IGNORED}
 
-    def serve(self) -> NoReturn:
+    def serve(self, runner_fd: int) -> int:
+        """Returns only in a runner, with its channel. A keeper has one runner after another."""
         try:
-            for number in (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP):
-                _signal.signal(number, _signal.SIG_IGN)
             self._wire.send({"op": "hello", "pid": os.getpid()})
-            while True:
-                if self._wire.ready(None, also=self._children.exit_fd):
-                    message = self._wire.receive()
-                    if message is None:
-                        break
-                    getattr(self, "_" + message["op"])(message)
-                self._report_exits()
-        finally:
-            for pid in self._watched:
-                family.send(-pid, _signal.SIGKILL)
-            self._children.end_all()
+            while os.fork():
+                os.close(runner_fd)
+                runner_fd = self._keep_until_next_runner()
+                self._end_everything()
+        except BaseException:
+            self._end_everything()
             os._exit(0)
+        self._children.forget()
+        self._wire.close()
+        os.setsid()
+        for number, handler in self._handlers.items():
+            _signal.signal(number, handler)
+        return runner_fd
+
+    def _keep_until_next_runner(self) -> int:
+        while True:
+            if self._wire.ready(None, also=self._children.exit_fd):
+                message = self._wire.receive()
+                if message is None:
+                    raise EOFError
+                if message["op"] == "next":
+                    return int(message["fds"][0])
+                getattr(self, "_" + message["op"])(message)
+            self._report_exits()
+
+    def _end_everything(self) -> None:
+        for pid in self._watched:
+            family.send(-pid, _signal.SIGKILL)
+        self._watched.clear()
+        self._children.end_all()
 
     def _report_exits(self) -> None:
         self._exits.update(self._children.reap())

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 _names: set[str] = set()
-_files: dict[str, tuple[int, int] | None] = {}
+# One string, since reading many objects in a fork copies the pages that they are on.
+_paths = ""
+_fingerprint = 0
 
 
 class _Watch:
@@ -52,6 +54,8 @@ class _Watch:
 
 def run(statements: list[str], server_fd: int) -> str | None:
     """Run import statements. Returns why a fork would differ from a fresh process, if it would."""
+    global _paths, _fingerprint
+    paths = []
     modules, opened = set(sys.modules), set(descriptors.listed())
     random_states: list[object] = []
     imports.when_imported("random", lambda random: random_states.append(random.getstate()))
@@ -66,8 +70,10 @@ def run(statements: list[str], server_fd: int) -> str | None:
         _names.add(name.partition(".")[0])
         path = getattr(sys.modules[name], "__dict__", {}).get("__file__")
         if isinstance(path, str) and (imports.is_installed(path) or imports.is_projects(path)):
-            _files[path] = signature(path)
-    if any(map(imports.is_projects, _files)):
+            paths.append(path)
+    _paths = "\0".join(paths)
+    _fingerprint = _take_fingerprint()
+    if any(map(imports.is_projects, paths)):
         return "it imports a module of the project"
     if set(descriptors.listed()) - opened:
         return "importing opens a file or a connection"
@@ -125,7 +131,11 @@ def reseed() -> None:
 
 
 def is_edited() -> bool:
-    return any(signature(path) != loaded for path, loaded in _files.items())
+    return bool(_paths) and _take_fingerprint() != _fingerprint
+
+
+def _take_fingerprint() -> int:
+    return sum(hash(signature(path)) for path in _paths.split("\0"))
 
 
 def is_shadowed(folders: list[str]) -> bool:

@@ -20,7 +20,7 @@ _CANNOT_OPEN = 2
 
 
 def run(start: Message) -> NoReturn:
-    preloaded = set(sys.modules)
+    preloaded = len(sys.modules)
     namespace = vars(sys.modules["__main__"])
     # The template's object remembers facts about the null device.
     stdin = open(0, encoding="utf-8", errors="surrogateescape", closefd=False)  # noqa: SIM115
@@ -32,7 +32,7 @@ def run(start: Message) -> NoReturn:
     except Exception as error:
         os.write(2, tracebacks.render(error).encode(errors="backslashreplace"))
     shutdown.run_exit_handlers()
-    shutdown.finalize([namespace, *_project_namespaces(set(sys.modules) - preloaded)])
+    shutdown.finalize([namespace, *_project_namespaces(preloaded)])
     if interrupted and sys.platform != "win32":
         shutdown.flush_output()
         _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
@@ -70,8 +70,10 @@ def _compile(path: str, namespace: dict[str, Any]) -> Any:
     return compile(source, path, "exec", dont_inherit=True)
 
 
-def _project_namespaces(names: set[str]) -> list[dict[str, Any]]:
-    namespaces = [vars(sys.modules[name]) for name in names if type(sys.modules[name]) is type(sys)]
+def _project_namespaces(preloaded: int) -> list[dict[str, Any]]:
+    # Only the newest modules: even a look at the others would copy the pages that they are on.
+    newest = zip(range(len(sys.modules) - preloaded), reversed(sys.modules.values()))
+    namespaces = [vars(module) for _, module in newest if type(module) is type(sys)]
     return [
         namespace
         for namespace in namespaces

@@ -8,7 +8,8 @@ import gc
 import os
 import sys
 
-from . import libc, tracebacks
+from . import descriptors, libc, tracebacks
+from .link import link
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -53,7 +54,14 @@ def finalize(namespaces: Iterable[dict[str, Any]]) -> None:
 
 def leave(code: int) -> NoReturn:
     flush_files()
-    os._exit(code)
+    try:
+        # The server need not wait while the system frees this process's memory.
+        if not link.in_fork and link.wire.carries_descriptors:
+            for fd in descriptors.listed(without=link.own_descriptors):
+                os.close(fd)
+            link.wire.send({"op": "exit", "code": code})
+    finally:
+        os._exit(code)
 
 
 def flush_files() -> None:

@@ -30,7 +30,7 @@ def serve(wire: Wire) -> Wire:
                 if not pid:
                     children.forget()
                     wire.close()
-                    keeper.fork_runner(keeper_fd, runner_fd)
+                    runner_fd = keeper.Keeper(keeper_fd).serve(runner_fd)
                     preload.reseed()
                     return Wire(runner_fd)
                 keepers.add(pid)

@@ -1,9 +1,9 @@
 """The server's handle on a keeper, the process that owns one tree of the user's processes."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import Protocol
+from typing import Protocol, Self
 
 from recoil.processes.channel import Channel, ChannelClosed, Message
 
@@ -48,7 +48,9 @@ class Holder(Protocol):
 class ForkedKeeper:
     can_fork = True
 
-    def __init__(self, channel: Channel, root_pid: int) -> None:
+    def __init__(self, channel: Channel, root_pid: int, reuse: Callable[[Self], bool]) -> None:
+        """`reuse` is offered the keeper when its last holder has gone."""
+        self._reuse = reuse
         self.root_pid = root_pid
         self.pid = 0
         self.holders: set[Holder] = set()
@@ -75,8 +77,15 @@ class ForkedKeeper:
 
     def release(self, holder: Holder) -> None:
         self.holders.discard(holder)
-        if not self.holders:
+        if self.holders:
+            return
+        if self._channel.closed or not self._reuse(self):
             self._channel.close()
+
+    def fork_next(self, runner_fd: int) -> None:
+        """End what is left of the tree, and start it anew with another runner."""
+        self._on_close()
+        self._channel.send({"op": "next"}, [runner_fd])
 
     async def _ask(self, message: Message) -> None:
         try:

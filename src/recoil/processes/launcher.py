@@ -173,7 +173,7 @@ class Launcher:
         try:
             attached = list(descriptors.values()) if template else []
             process.channel.send({**start, "streams": list(descriptors)}, attached)
-            if template:
+            if template and not template.retired:
                 template.prepare_spare()
             reply = await process.channel.next_reply()
         except ChannelClosed:

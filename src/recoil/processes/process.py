@@ -56,7 +56,14 @@ class Process:
 
     def connect(self, streams: Streams) -> dict[str, int]:
         """Returns the descriptors to hand to the process, by name."""
-        self.channel.on_message = streams.on_message
+
+        def on_message(message: Message) -> None:
+            if message["op"] == "exit":
+                self._on_exit(int(message["code"]))
+            else:
+                streams.on_message(message)
+
+        self.channel.on_message = on_message
         descriptors = {}
         for name, sink in (("stdout", streams.stdout), ("stderr", streams.stderr)):
             if sink is not None:

@@ -13,6 +13,8 @@ from recoil.processes.process import Process
 MAX_TEMPLATES = 12
 MAX_TEMPLATE_BYTES = 2 << 30
 _REMEMBERED_KEYS = 256
+# With two, one is ready while the other is being made.
+_SPARES = 2
 # A first import from an environment without bytecode can take this long.
 _START_SECONDS = 60
 
@@ -27,7 +29,7 @@ class Template:
         self.size_bytes = 0
         self.waiting = 0
         self._channel, theirs = Channel.pair()
-        self._spare: Process | None = None
+        self._spares: list[Process] = []
         self.interpreter = start(key[0], "template", [theirs])
         self.ready = asyncio.create_task(self._prepare())
 
@@ -51,27 +53,32 @@ class Template:
 
     def take_runner(self) -> Process:
         """A process that waits to be told what to run."""
-        spare, self._spare = self._spare, None
-        if spare and spare.channel.closed:
-            spare.close()
-        return spare if spare and not spare.closed else self._fork()
+        self.prepare_spare()
+        return self._spares.pop(0)
 
     def prepare_spare(self) -> None:
         """Fork the next runner now, while nobody waits for it."""
-        if not self._spare and not self.retired:
-            self._spare = self._fork()
-
-    def _fork(self) -> Process:
-        keepers, keepers_end = Channel.pair()
-        runners, runners_end = Channel.pair()
-        self._channel.send({}, [keepers_end, runners_end])
-        return Process(ForkedKeeper(keepers, self.interpreter.pid), runners)
+        if not self._spares:
+            keepers, keepers_end = Channel.pair()
+            runners, runners_end = Channel.pair()
+            self._channel.send({}, [keepers_end, runners_end])
+            keeper = ForkedKeeper(keepers, self.interpreter.pid, self._reuse)
+            self._spares.append(Process(keeper, runners))
 
     def retire(self) -> None:
         """It ends once the processes forked from it have."""
-        if self._spare:
-            self._spare.close()
         self._channel.close()
+        while self._spares:
+            self._spares.pop().close()
+
+    def _reuse(self, keeper: ForkedKeeper) -> bool:
+        """A keeper is as clean as its template, and using it again saves a fork and an exit."""
+        if self.retired or len(self._spares) >= _SPARES:
+            return False
+        runners, runners_end = Channel.pair()
+        keeper.fork_next(runners_end)
+        self._spares.append(Process(keeper, runners))
+        return True
 
 
 class Templates:
@@ -94,6 +101,8 @@ class Templates:
             return None
         template = self._templates.pop(key, None)
         if template is None or template.retired:
+            if template:
+                template.retire()
             self._retire_outdated(key[0])
             template = Template(self._start, key)
         self._templates[key] = template

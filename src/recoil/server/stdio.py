@@ -4,25 +4,29 @@ import asyncio
 import os
 import stat
 import sys
+import time
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, Self
 
-import anyio
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
+from mcp.shared.message import SessionMessage
 
-from recoil.processes.readiness import when_readable
+from recoil.processes.readiness import Stop, when_readable, when_writable
 
 # Far above the limit on code, so that oversized code gets a tool error that says so.
 MAX_REQUEST_BYTES = 128 << 20
 _READ_BYTES = 32 << 10
+_LAST_REPLY_SECONDS = 1
 
 
 async def serve_stdio(server: Server[Any]) -> None:
     """Until stdin closes."""
-    streams: tuple[Any, ...] = _pipes() if _on_pipes() else ()
-    async with stdio_server(*streams) as (incoming, outgoing):
-        await server.run(incoming, outgoing, server.create_initialization_options())
+    pipes: tuple[Any, ...] = _pipes() if _on_pipes() else ()
+    async with stdio_server(*pipes) as (incoming, outgoing), outgoing:
+        # Replies skip the SDK's writer task, which then only refuses malformed requests.
+        replies = pipes[1] if pipes else outgoing
+        await server.run(incoming, replies, server.create_initialization_options())
 
 
 def _on_pipes() -> bool:
@@ -77,21 +81,45 @@ class _Reader:
 
 
 class _Writer:
-    """asyncio's pipe transport would take a request on a two-way socket for the end of it."""
+    """Both a file for the SDK's writer task, and a stream of messages for its server."""
 
     def __init__(self, fd: int) -> None:
         os.set_blocking(fd, False)
         self._fd = fd
+        self._unsent = bytearray()
+        self._stop: Stop | None = None
+
+    async def send(self, item: SessionMessage) -> None:
+        await self.write(item.message.model_dump_json(by_alias=True, exclude_unset=True) + "\n")
 
     async def write(self, text: str) -> None:
-        data = memoryview(text.encode())
-        while data:
-            try:
-                data = data[os.write(self._fd, data) :]
-            except BlockingIOError:
-                await anyio.wait_writable(self._fd)
-            except ConnectionError:  # The client has gone, and stdin is about to say so.
-                return
+        """What the pipe has no room for goes out as it drains, so a reply is never cut short."""
+        self._unsent += text.encode()
+        self._write_some()
+
+    def _write_some(self) -> None:
+        try:
+            del self._unsent[: os.write(self._fd, self._unsent)]
+        except BlockingIOError:
+            pass
+        except ConnectionError:  # The client has gone, and stdin is about to say so.
+            self._unsent.clear()
+        if self._unsent:
+            self._stop = self._stop or when_writable(self._fd, self._write_some)
+        elif self._stop:
+            self._stop()
+            self._stop = None
 
     async def flush(self) -> None:
         pass
+
+    async def aclose(self) -> None:
+        pass
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        deadline = time.monotonic() + _LAST_REPLY_SECONDS
+        while self._unsent and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)

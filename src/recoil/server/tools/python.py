@@ -1,6 +1,6 @@
 """The `python` tool."""
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from recoil.runtime import DEFAULT_SESSION
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Seconds, Tool
@@ -10,6 +10,8 @@ from recoil.sessions.validation import check_sizes
 
 
 class PythonArguments(Arguments):
+    model_config = ConfigDict(defer_build=False)  # The first cell should not wait for it.
+
     code: str | None = Field(None, description="Omit to wait again for a running cell")
     session: str = Field(DEFAULT_SESSION, description="Default: 'default'")
     wait: Seconds = Field(
