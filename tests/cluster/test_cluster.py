@@ -69,4 +69,4 @@ def test_without_the_setting_nothing_imports_ray(project):
 
 def test_without_ray_the_setting_names_the_extra(project):
     refused = run_library(project, "sys.modules['ray'] = None", "ray='local'")
-    assert "recoil-mcp[ray]" in refused.stderr
+    assert ".[ray]" in refused.stderr
