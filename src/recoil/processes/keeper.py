@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import Protocol, Self
+from typing import Protocol
 
 from recoil.processes.channel import Channel, ChannelClosed, Message
 
@@ -48,7 +48,9 @@ class Holder(Protocol):
 class ForkedKeeper:
     can_fork = True
 
-    def __init__(self, channel: Channel, root_pid: int, reuse: Callable[[Self], bool]) -> None:
+    def __init__(
+        self, channel: Channel, root_pid: int, reuse: Callable[["ForkedKeeper"], bool]
+    ) -> None:
         """`reuse` is offered the keeper when its last holder has gone."""
         self._reuse = reuse
         self.root_pid = root_pid
