@@ -11,14 +11,14 @@ USUAL = ("cells", "templates", "checkpoints")
 OTHERS = ("scaling", "install", "code_mode", "load", "cluster")
 
 
-def figure(value, unit):
-    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+def figure(value, unit=""):
+    return (f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}").strip()
 
 
 def line(row):
     peer = "" if row.peer_value is None else figure(row.peer_value, row.unit)
     ratio = f"{row.ratio:.3g}" if row.ratio else ""
-    target = "" if row.target is None else f"≤ {row.target:.3g}" + " (missed)" * (not row.met)
+    target = "" if row.target is None else f"≤ {figure(row.target)}" + " (missed)" * (not row.met)
     return (
         f"| {row.work} | {figure(row.value, row.unit)} | {row.peer} | {peer} | {ratio} | {target} |"
     )

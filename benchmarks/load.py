@@ -49,6 +49,7 @@ class Session:
     # Its PID namespace, and its id there.
     kernel: tuple[str, int] | None = None
     was_killed: bool = False
+    in_long_cell: bool = False
 
     @property
     def label(self):
@@ -117,12 +118,13 @@ class Load:
             # Some cells last, so that kills meet running ones too.
             [pause] = self._chance.choices((0, 0.5), weights=(19, 1))
             code = CELL.format(pause=pause, nonce=nonce)
-            began = time.perf_counter()
+            began, session.in_long_cell = time.perf_counter(), bool(pause)
             try:
                 text, meta = await client.call("python", code=code, session=session.name)
             except httpx2.HTTPError:
                 self.tally["lost"] += 1
                 continue
+            session.in_long_cell = False
             self.seconds.append(time.perf_counter() - began - pause)
             verdict = judge(session, nonce, text, meta)
             self.tally[verdict] += 1
@@ -135,7 +137,10 @@ class Load:
             await asyncio.sleep(1)
             kernels = await asyncio.to_thread(self._by_own_id)
             alive = [session for session in sessions if session.kernel in kernels]
-            for session in self._chance.sample(alive, min(KILLS_PER_SECOND, len(alive))):
+            self._chance.shuffle(alive)
+            running = [session for session in alive if session.in_long_cell][:1]
+            others = [session for session in alive if session not in running]
+            for session in (running + others)[:KILLS_PER_SECOND]:
                 with suppress(psutil.NoSuchProcess):
                     kernels[session.kernel].kill()
                     session.was_killed, session.kernel = True, None

@@ -6,6 +6,7 @@ import _io
 import _signal  # type: ignore[import-not-found]
 import os
 import sys
+import time
 
 from . import (
     checkpoint,
@@ -33,6 +34,8 @@ _TEXT_CHUNK_CHARS = 1 << 18
 # How long an automatic checkpoint waits for other threads to pause, and how often it tries again.
 _SETTLE_SECONDS = 0.02
 _RETRY_SECONDS = 0.25
+# Less processor time cannot take more than some tens of megabytes, or start many processes.
+_HARD_WORK_SECONDS = 0.02
 _REQUESTED_SETTLE_SECONDS = 2.0
 
 
@@ -103,12 +106,16 @@ class Kernel:
         notices = self._packages.take_up_changes()
         images.begin()
         self._answers.begin(request["cell"])
+        began = time.process_time()
         text, error = self._run_interruptibly(request)
         self._answers.begin(None)
         shutdown.flush_output()
         if isinstance(error, SystemExit) and not error.code:
             error = None
-        reply: Message = {"ok": error is None}
+        reply: Message = {
+            "ok": error is None,
+            "worked_hard": time.process_time() > began + _HARD_WORK_SECONDS,
+        }
         if error is not None:
             text = tracebacks.render(error)
             reply["destination"] = _note_failure(error)

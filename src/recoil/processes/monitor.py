@@ -18,8 +18,8 @@ _BUSY_SECONDS = 0.1
 _IDLE_SECONDS = 2.0
 # A dropped checkpoint needs a moment to give its memory back.
 _RELEASE_SECONDS = 0.02
-# Exact measures walk page tables; this keeps them to a fifth of a core.
-_REST_FACTOR = 4
+# With thousands of processes a look is slow; this keeps looks to a tenth of the time.
+_REST_FACTOR = 9
 _MB = 1 << 20
 
 

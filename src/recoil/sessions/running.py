@@ -1,7 +1,6 @@
 """Running a session's cells in turn, and seeing each through to its end."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
@@ -26,8 +25,6 @@ MAX_QUEUED_CELLS = 1000
 NOT_ROLLED_BACK = "Files and the outside world are not rolled back."
 # How long an action waits for the cells before it, so that calls sent together keep their order.
 _TURN_SECONDS = 5
-# Too short a time to take more than some tens of megabytes, or to start many processes.
-_CHECKED_CELL_SECONDS = 0.02
 
 _Value = TypeVar("_Value")
 
@@ -109,14 +106,14 @@ class CellRunner(CellHost):
         cell.on_stop = lambda: stopping.append(self._spawn(self._stop(cell, kernel)))
         if cell.stop_reason:
             cell.on_stop()
-        sent, began = channel.sent, time.monotonic()
+        sent = channel.sent
         try:
             reply = await kernel.request({**request, "checkpoint": timeline.automatic}, after)
         except ChannelClosed:
             reply = None
         cell.on_stop = lambda: None
         # A cell can pass a limit and end between two of the monitor's looks.
-        if reply and time.monotonic() - began > _CHECKED_CELL_SECONDS:
+        if reply and reply.get("worked_hard"):
             await self._services.monitor.check(kernel.process)
         if reply is not None and not reply.keys() >= {"ok", "text", "notices"}:
             channel.close()
