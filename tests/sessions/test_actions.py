@@ -86,6 +86,17 @@ async def test_an_edited_module_is_pointed_out_once(session, project):
     assert (await session.run("importlib.reload(helper).N")).text == "333"
 
 
+async def test_a_missing_import_points_to_the_projects_new_environment(project):
+    async with recoil.open_runtime(project) as runtime:
+        session = await runtime.create_session()
+        assert "pyyaml" in (await session.run("import yaml")).text
+        venv = [sys.executable, "-m", "venv", "--without-pip", project / ".venv"]
+        subprocess.run(venv, check=True)
+        assert (
+            'now uses .venv. session(action="restart")' in (await session.run("import yaml")).text
+        )
+
+
 async def test_without_fork_sessions_still_run_save_and_resume(project):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", project / ".venv"], check=True)
     site = next((project / ".venv/lib").glob("*/site-packages"))

@@ -61,8 +61,9 @@ TRANSPLANTED = ("polars", "duckdb")
 async def test_a_restored_session_works(session, library):
     use, again, value = USES[library]
     assert (await session.run(f"numbers = (n for n in range(3))\n{use}")).status == "ok"
+    await session.run("pass")  # Libraries have stopped their threads by the second checkpoint.
     crash = await session.run("import os; os._exit(1)")
-    assert "as it was after cell 1" in crash.text
+    assert "as it was after cell 2" in crash.text
     if library in TRANSPLANTED:
         assert "`numbers` (TypeError: cannot pickle 'generator'" in crash.text
         assert ("`con`" in crash.text) == (library == "duckdb")
@@ -82,6 +83,7 @@ import concurrent.futures, socket, subprocess, threading, time
 worker = threading.Thread(target=time.sleep, args=(999,), name="napper"); worker.start()
 child = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
 future = concurrent.futures.ThreadPoolExecutor().submit(time.sleep, 999)
+lock = threading.Lock(); lock.acquire()
 class Client: pass
 client = Client(); client.connection, _peer = socket.socketpair()
 """)
@@ -91,6 +93,7 @@ client = Client(); client.connection, _peer = socket.socketpair()
         "`worker`",
         "thread 'napper'",
         "`child`",
+        "`lock`",
         "`future`",
         "`client` (a local connection)",
     ):

@@ -43,6 +43,13 @@ class File:
             path = fcntl.fcntl(fd, fcntl.F_GETPATH, bytes(1024))
             self.path = self.name = os.fsdecode(path.rstrip(b"\0"))
             replace(fd, os.open(os.devnull, os.O_RDONLY))
+        self._placeholder = os.fstat(fd)
+
+    def is_held(self) -> bool:
+        try:
+            return os.path.samestat(os.fstat(self.fd), self._placeholder)
+        except OSError:
+            return False
 
     def reopen(self) -> str | None:
         """Returns what about the file did not survive, if anything."""
@@ -98,7 +105,8 @@ class Released:
     def restore(self, output: int) -> list[str]:
         for fd in self.outputs:
             os.dup2(output, fd, os.get_inheritable(fd))
-        return [loss for file in self.files if (loss := file.reopen())]
+        # A fork handler may have closed a file while the copy woke.
+        return [loss for file in self.files if file.is_held() and (loss := file.reopen())]
 
     def still_broken(self) -> dict[int, str]:
         """The broken descriptors that no repair has closed."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextvars
-from asyncio import CancelledError, Task, events
+from asyncio import CancelledError, SelectorEventLoop, Task, events
+from contextlib import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,10 +31,11 @@ class EventLoop:
 
     def run(self, cell: Coroutine[Any, Any, Any]) -> Any:
         if self._loop is None or self._loop.is_closed() or self._loop.is_running():
-            self._loop = _new_event_loop()
+            self._loop = _make_loop()
         loop = self._loop
         events._set_running_loop(None)
-        _set_event_loop(loop)
+        with suppress(Exception):
+            _set_event_loop(loop)
         outcome = _Outcome()
         task = Task(_record(cell, outcome), loop=loop)
         task.add_done_callback(lambda _: loop.stop())
@@ -78,6 +80,14 @@ class EventLoop:
                 loop.remove_reader(wire.fd)
         except Exception:
             self._loop = None
+
+
+def _make_loop() -> AbstractEventLoop:
+    """The user's policy chooses the kind, unless their code has broken it."""
+    try:
+        return _new_event_loop()
+    except Exception:
+        return SelectorEventLoop()
 
 
 async def _record(cell: Coroutine[Any, Any, Any], outcome: _Outcome) -> None:

@@ -102,7 +102,7 @@ class Kernel:
                 os._exit(1)
 
     def _on_run(self, request: Message) -> Message:
-        self._mend_output()
+        self._mend_surroundings()
         notices = self._packages.take_up_changes()
         images.begin()
         self._answers.begin(request["cell"])
@@ -186,8 +186,12 @@ class Kernel:
             if message["op"] == "interrupt" and message["cell"] == cell:
                 raise KeyboardInterrupt
 
-    def _mend_output(self) -> None:
-        """Closing an output stream ends with the cell that did it."""
+    def _mend_surroundings(self) -> None:
+        """What cuts the session off from its output or from interrupts ends with its cell."""
+        if link.wire.carries_descriptors:
+            # A child such as node makes the shared pipe non-blocking, which would drop output.
+            os.set_blocking(link.output, True)
+            _signal.pthread_sigmask(_signal.SIG_UNBLOCK, (_signal.SIGINT,))
         for fd, name in ((1, "stdout"), (2, "stderr")):
             try:
                 os.get_inheritable(fd)

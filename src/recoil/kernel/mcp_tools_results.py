@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import _json
+from .wire import scan_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -10,16 +10,6 @@ if TYPE_CHECKING:
 
     from .wire import Message
 
-
-class _DecoderOptions:
-    strict = True
-    object_hook = object_pairs_hook = array_hook = None
-    parse_float = parse_constant = float
-    parse_int = int
-
-
-_json_c: Any = _json
-_scan = _json_c.make_scanner(_DecoderOptions)
 _WORDS = {"true": True, "false": False, "null": None}
 
 
@@ -49,7 +39,7 @@ def as_lines(answer: Message) -> Lines:
 def parse(text: str) -> Any:
     """ValueError unless all of `text` is one JSON value."""
     try:
-        value, end = _scan(text, 0)
+        value, end = scan_json(text, 0)
     # Before 3.12 the scanner raises SystemError for bad JSON if `json` is not loaded.
     except (StopIteration, RecursionError, SystemError):
         raise ValueError("not JSON") from None

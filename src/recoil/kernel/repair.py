@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _io
 import _socket
+import _thread
 import gc
 import os
 import sys
@@ -28,7 +29,8 @@ _POOL_THREADS = ("concurrent.futures.", "joblib.", "multiprocessing.", "tqdm.")
 def run(awakening: Awakening, namespace: dict[str, Any]) -> list[str]:
     """Repair what can be repaired, and name the rest."""
     released = awakening.released
-    appended = [file for file in released.files if file.flags & os.O_APPEND]
+    still_open = descriptors.listed()
+    appended = [f for f in released.files if f.flags & os.O_APPEND and f.fd in still_open]
     lost = [f"thread {t.name!r}" for t in awakening.threads if not _belongs_to_a_pool(t)]
     if not (awakening.threads or released.broken or appended or _may_have_children()):
         return lost
@@ -41,6 +43,9 @@ def run(awakening: Awakening, namespace: dict[str, Any]) -> list[str]:
         del objects
         broken = released.still_broken()
         casualties.update({id(thread): "its thread" for thread in awakening.threads})
+        for value in namespace.values() if lost else ():
+            if type(value) is _thread.LockType and value.locked():
+                casualties[id(value)] = "locked, perhaps by a lost thread"
         named = _name_holders(namespace, casualties, broken)
     # The pipes of a process pool that was started again are no loss.
     had_pool = any(map(_belongs_to_a_pool, awakening.threads)) and "multiprocessing" in sys.modules

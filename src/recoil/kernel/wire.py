@@ -34,7 +34,7 @@ class _DecoderOptions:
 
 
 _json_c: Any = _json
-_scan = _json_c.make_scanner(_DecoderOptions)
+scan_json = _json_c.make_scanner(_DecoderOptions)
 _encode = _json_c.make_encoder(
     None, repr, _json_c.encode_basestring_ascii, None, ":", ",", False, False, True
 )
@@ -110,7 +110,7 @@ class Wire:
             if not data:
                 return None
             self._received += data
-        message: Message = _scan(self._received[HEADER_BYTES:end].decode(), 0)[0]
+        message: Message = scan_json(self._received[HEADER_BYTES:end].decode(), 0)[0]
         del self._received[:end]
         if count := message.get("fds"):
             message["fds"] = self._descriptors[:count]

@@ -125,7 +125,7 @@ class CellRunner(CellHost):
         if reply is not None:
             after.calls = cell.transcript.calls or ()
             timeline.state = after
-            return self._conclude(cell, kernel, reply), None
+            return await self._conclude(cell, kernel, reply), None
         if timeline.kernel is not kernel:
             cell.transcript.notice("The session was closed or restarted while this cell ran.")
             return Status.INTERRUPTED, None
@@ -134,7 +134,7 @@ class CellRunner(CellHost):
             return await self._execute(cell, await timeline.ready(), may_retry=False)
         return await self._survive(cell, kernel, killed=killed)
 
-    def _conclude(self, cell: Cell, kernel: Kernel, reply: Message) -> Status:
+    async def _conclude(self, cell: Cell, kernel: Kernel, reply: Message) -> Status:
         cell.transcript.write_result(str(reply["text"]))
         for notice in reply["notices"]:
             cell.transcript.notice(str(notice))
@@ -145,7 +145,14 @@ class CellRunner(CellHost):
             return cell.stop_reason
         if not reply["ok"]:
             destination = str(reply.get("destination") or "")
-            advise(self._services, kernel.origin.prepared, cell.transcript, cell.code, destination)
+            await advise(
+                self._services,
+                kernel.origin.prepared,
+                cell.transcript,
+                cell.code,
+                destination,
+                self._timeline.find_environment,
+            )
         return Status.OK if reply["ok"] else Status.ERROR
 
     async def _survive(

@@ -82,7 +82,7 @@ class Scripts:
             return Outcome()
         for notice in prepared.notices:
             transcript.notice(notice)
-        advise(self._services, prepared, transcript, script.source)
+        await advise(self._services, prepared, transcript, script.source)
         status = Status.ERROR if code and code > 0 else Status.CRASHED
         return Outcome(status, notices=(f"The script {describe_exit(code)}.",))
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from recoil.calls import tally
 from recoil.errors import ErrorCode, RecoilError
 from recoil.processes.pipes import Sink
 from recoil.sessions import transfers
@@ -17,6 +16,7 @@ from recoil.sessions.running import NOT_ROLLED_BACK, CellRunner
 from recoil.sessions.saves import Saves
 from recoil.sessions.services import Services
 from recoil.sessions.transfers import name_losses
+from recoil.sessions.undo import checkpoint_before, name_lasting_calls
 from recoil.sessions.validation import check_name, check_variables
 
 _INSPECT_SECONDS = 60
@@ -121,7 +121,9 @@ class Session(CellRunner):
 
         async def action() -> Result:
             await self._timeline.ready()
-            checkpoint = self._checkpoint_before(steps)
+            checkpoint = checkpoint_before(
+                self._timeline, steps, self._services.settings.checkpoints
+            )
             return await self._go_to(checkpoint, f"Undid {steps} cell{'s' * (steps > 1)}")
 
         return await self._in_turn(action)
@@ -280,38 +282,11 @@ class Session(CellRunner):
             notices=(*restarted.notices, f"Ran again as {outcomes}.", *worst.notices),
         )
 
-    def _checkpoint_before(self, steps: int) -> Checkpoint:
-        timeline = self._timeline
-        timeline.require_fork()
-        by_state = {each.state: each for each in timeline.checkpoints.along(timeline.state)}
-        before_cells = [state.parent for state in timeline.state.lineage() if state.cell]
-        reachable = {n: by_state[s] for n, s in enumerate(before_cells, 1) if s and s in by_state}
-        # The oldest copy lingers until the newest has arrived, but that must not show.
-        named, kept = timeline.checkpoints.named.values(), self._services.settings.checkpoints
-        reachable = {n: each for n, each in reachable.items() if n <= kept or each in named}
-        if steps in reachable:
-            return reachable[steps]
-        if not reachable:
-            reason = "no earlier state is kept" if timeline.automatic else "checkpoints are off"
-            step = "It can go back 0 steps; use restore or restart instead."
-        else:
-            reason = "that state is not kept"
-            gaps = max(reachable) > len(reachable)
-            most = ", ".join(map(str, reachable)) if gaps else f"at most {max(reachable)}"
-            step = f"It can go back {most} step{'s' * (max(reachable) > 1)}."
-        raise RecoilError(ErrorCode.SESSION_ERROR, f"Cannot undo {steps}: {reason}.", step)
-
     async def _go_to(self, checkpoint: Checkpoint, opening: str) -> Result:
-        kept = set(checkpoint.state.lineage())
-        left = [state for state in self._timeline.state.lineage() if state not in kept]
-        calls = [call for state in reversed(left) for call in state.calls if call.sent]
+        lasting = name_lasting_calls(self._timeline.state, checkpoint.state)
         await self._timeline.go_to(checkpoint)
-        notices = [
-            f"{opening}: memory is as it was {checkpoint.state.describe()}. {NOT_ROLLED_BACK}"
-        ]
-        if calls:
-            notices.append(f"These tool calls cannot be taken back: {tally(calls, limit=30)}.")
-        return self._done(*notices)
+        memory = f"memory is as it was {checkpoint.state.describe()}"
+        return self._done(f"{opening}: {memory}. {NOT_ROLLED_BACK}", *lasting)
 
 
 def _count(names: list[str]) -> str:

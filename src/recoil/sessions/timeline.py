@@ -148,6 +148,9 @@ class Timeline:
         await self._let_go()
         await self._start_empty()
 
+    async def find_environment(self) -> Prepared:
+        return await self._services.launches.prepare(self.project, self.environment)
+
     async def abandon(self) -> None:
         kernel, self.kernel = self.kernel, None
         if kernel:
@@ -164,7 +167,7 @@ class Timeline:
             await kernel.exit(finalize=len(kernel.process.keeper.holders) == 1)
 
     async def _start_empty(self) -> None:
-        prepared = await self._services.launches.prepare(self.project, self.environment)
+        prepared = await self.find_environment()
         state = self.state if self.state.parent is None else State(None, None, self.state.env)
         self._adopt(await Kernel.start(self._services, prepared, self._streams, state), freeze=True)
         self._say(*prepared.notices)

@@ -110,7 +110,7 @@ async def run_program(
         elif exit_code == 0:
             result = Result()
         else:
-            advise(runtime.services, prepared, errors, script.source)
+            await advise(runtime.services, prepared, errors, script.source)
             result = Result(
                 Status.ERROR if exit_code and exit_code > 0 else Status.CRASHED,
                 notices=(
