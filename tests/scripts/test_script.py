@@ -10,7 +10,7 @@ PROGRAMS = {
     "sibling": "import helper\nprint(helper.N)",
     "exit code": "import sys\nprint('out')\nsys.exit(3)",
     "exit message": "raise SystemExit('why')",
-    "traceback": "def f(): raise KeyError(1)\nf()",
+    "exception": "def f(): raise KeyError(1)\nf()",
     "syntax error": "x = (",
     "ending": """import atexit, threading, time
 class Last:

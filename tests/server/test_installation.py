@@ -8,6 +8,7 @@ from pathlib import Path
 import mcp
 import pytest
 from support.client import Client, server_variables
+from support.pythons import find_python
 from uv import find_uv_bin
 
 ROOT = Path(__file__).parents[2]
@@ -33,11 +34,15 @@ def cache(tmp_path_factory):
     return tmp_path_factory.mktemp("uv-cache")
 
 
-@pytest.mark.parametrize("source", [as_wheel, as_git_url])
-async def test_an_installed_copy_runs_a_cell(source, tmp_path, project, cache, monkeypatch):
+@pytest.mark.parametrize(
+    ("source", "version"), [(as_wheel, None), (as_git_url, None), (as_wheel, "3.14")]
+)
+async def test_an_installed_copy_runs_a_cell(
+    source, version, tmp_path, project, cache, monkeypatch
+):
     monkeypatch.setenv("UV_CACHE_DIR", str(cache))
     venv = tmp_path / "installed"
-    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    run(find_python(version) if version else sys.executable, "-m", "venv", "--without-pip", venv)
     pinned = ("--constraint", ROOT / "constraints.txt")
     run(find_uv_bin(), "pip", "install", "--python", venv, *pinned, source(tmp_path), cwd=tmp_path)
     server = mcp.StdioServerParameters(

@@ -71,7 +71,8 @@ async def test_search_puts_the_right_tool_among_the_first_three(client, query, e
 
 async def test_help_and_dir_come_from_the_schemas(client):
     text = await client.ok("help(mcp_tools.git.git_log)")
-    assert "git_log(repo_path: str, max_count: int = 10" in text
+    # From Python 3.13, help() puts each parameter on a line of its own.
+    assert "git_log(repo_path:str,max_count:int=10" in "".join(text.split())
     assert "commit logs" in text
     assert await client.ok("dir(mcp_tools.time)") == "['convert_time', 'get_current_time']"
     assert "time.convert_time(" in await client.ok("help(mcp_tools.time)")

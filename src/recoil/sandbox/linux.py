@@ -4,6 +4,7 @@ import marshal
 import os
 import shutil
 import socket
+import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
@@ -106,8 +107,8 @@ class LinuxSandbox:
             if plan["wants_broker"] or policy.network not in ("on", "off"):
                 self._open_gateway(plan, policy.network, sockets, ours, held)
 
-            carrier = os.memfd_create("recoil-plan")
-            files.callback(os.close, carrier)
+            # Not os.memfd_create: conda's builds of Python lack it.
+            carrier = files.enter_context(tempfile.TemporaryFile()).fileno()  # noqa: SIM115
             os.pwrite(carrier, marshal.dumps((_stage(), plan)), 0)  # type: ignore[arg-type]
             argv = [str(base_interpreter()), "-I", "-S", "-c", _LOADER, str(carrier)]
             passed = [*command.pass_fds, theirs.fileno(), carrier]
