@@ -15,6 +15,8 @@ class Keeper(Protocol):
     """Process ids are those that the processes see for themselves."""
 
     can_fork: bool
+    # Once it has ended, whatever is left of its tree is about to be killed.
+    ended: bool
     # The host's id of the process that the launcher started, an ancestor of the whole tree.
     root_pid: int
     pid: int
@@ -55,6 +57,7 @@ class ForkedKeeper:
         self._reuse = reuse
         self.root_pid = root_pid
         self.pid = 0
+        self.ended = False
         self.holders: set[Holder] = set()
         self._channel = channel
         self._exits: dict[int, asyncio.Future[int | None]] = {}
@@ -63,8 +66,8 @@ class ForkedKeeper:
 
     def watch(self, pid: int) -> asyncio.Future[int | None]:
         future = self._exits[pid] = asyncio.get_running_loop().create_future()
-        if self._channel.closed:
-            self._on_close()
+        if self.ended:
+            self._give_up_watching()
         self._channel.send({"op": "watch", "pid": pid})
         return future
 
@@ -81,12 +84,12 @@ class ForkedKeeper:
         self.holders.discard(holder)
         if self.holders:
             return
-        if self._channel.closed or not self._reuse(self):
+        if self.ended or not self._reuse(self):
             self._channel.close()
 
     def fork_next(self, runner_fd: int) -> None:
         """End what is left of the tree, and start it anew with another runner."""
-        self._on_close()
+        self._give_up_watching()
         self._channel.send({"op": "next"}, [runner_fd])
 
     async def _ask(self, message: Message) -> None:
@@ -104,5 +107,9 @@ class ForkedKeeper:
             future.set_result(int(message["code"]))
 
     def _on_close(self) -> None:
+        self.ended = True
+        self._give_up_watching()
+
+    def _give_up_watching(self) -> None:
         while self._exits:
             self._exits.popitem()[1].set_result(None)

@@ -14,6 +14,7 @@ from recoil.processes.table import identify
 
 class OwnKeeper:
     can_fork = False
+    ended = False
     pid = 0
     interpreter: Interpreter
 

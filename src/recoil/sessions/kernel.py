@@ -62,6 +62,8 @@ class Kernel:
         cls, services: Services, checkpoint: Checkpoint, streams: Streams, *, fork: bool
     ) -> tuple[Self, list[str]]:
         """The kernel, and what did not survive. ChannelClosed if the copy cannot be woken."""
+        if checkpoint.keeper.ended:
+            raise ChannelClosed
         kernel = cls(streams, checkpoint.origin, checkpoint.state)
         channel, theirs = Channel.pair()
         process = kernel.process = Process(checkpoint.keeper, channel)
