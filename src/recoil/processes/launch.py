@@ -1,8 +1,9 @@
 """The values that go into the launcher and come out of it."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from recoil.sandbox.policy import Policy
 
@@ -21,6 +22,11 @@ class Launch:
     stamp: Hashable = None
     # The standard library alone, for an interpreter that only starts commands.
     bare: bool = False
+
+    def with_variables(self, variables: Mapping[str, str]) -> Self:
+        if not variables:
+            return self
+        return replace(self, variables=tuple({**dict(self.variables), **variables}.items()))
 
 
 @dataclass(frozen=True)

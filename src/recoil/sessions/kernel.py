@@ -10,7 +10,6 @@ from typing import Self
 from recoil.environments.launches import Prepared
 from recoil.errors import ErrorCode, RecoilError
 from recoil.processes.channel import Channel, ChannelClosed, Message, close_all
-from recoil.processes.launch import Launch
 from recoil.processes.process import Process, Streams
 from recoil.sessions.checkpoints import Checkpoint, Origin, State
 from recoil.sessions.services import Services
@@ -48,7 +47,7 @@ class Kernel:
     ) -> Self:
         kernel = cls(streams, Origin(prepared, services.settings, ""), state)
         kernel.process = await services.launcher.start_kernel(
-            with_variables(prepared.launch, state),
+            prepared.launch.with_variables(state.env),
             kernel._streams,
             imports=imports,
         )
@@ -175,9 +174,3 @@ class Kernel:
     def _unstick(self) -> None:
         self.stuck = True
         self._killing = asyncio.create_task(self.process.kill())
-
-
-def with_variables(launch: Launch, state: State) -> Launch:
-    if not state.env:
-        return launch
-    return replace(launch, variables=tuple({**dict(launch.variables), **state.env}.items()))

@@ -4,7 +4,7 @@ import os
 import secrets
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
@@ -96,12 +96,9 @@ class Scripts:
         stderr: Transcript | None = None,
     ) -> Process:
         """Run it to its end. Cancelling interrupts it, then kills it."""
-        services, launch = self._services, prepared.launch
+        services, launch = self._services, prepared.launch.with_variables(program.env)
         if program.env:
             services.masker.learn(program.env)
-            launch = replace(
-                launch, variables=tuple({**dict(launch.variables), **program.env}.items())
-            )
         caller = Caller(name, stdout.calls.append, correlation_id=current_correlation_id.get())
         streams = Streams(
             stdout.write,

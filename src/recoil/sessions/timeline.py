@@ -15,7 +15,7 @@ from recoil.processes.leading_imports import leading_imports
 from recoil.processes.process import Streams
 from recoil.sessions import transfers
 from recoil.sessions.checkpoints import Checkpoint, Checkpoints, Origin, State
-from recoil.sessions.kernel import Kernel, with_variables
+from recoil.sessions.kernel import Kernel
 from recoil.sessions.services import Services
 from recoil.sessions.transfers import name_losses
 
@@ -260,7 +260,7 @@ class Timeline:
         if not imports:
             return
         prepared = await self._prepare_again(empty)
-        launch = with_variables(prepared.launch, self.state)
+        launch = prepared.launch.with_variables(self.state.env)
         if await self._services.launcher.shares(launch, imports):
             if self.automatic and not self.checkpoints.along(self.state):
                 (await self.freeze()).drop()  # for an undo of the first cell
