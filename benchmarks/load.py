@@ -21,8 +21,8 @@ import httpx2
 import psutil
 
 from benchmarks.harness import BIN, Row, variables
+from recoil.base.paths import Paths
 from recoil.config.tokens import TokenStore
-from recoil.paths import Paths
 from recoil.processes.table import identify
 
 SESSIONS = int(os.environ.get("LOAD_SESSIONS", 200))

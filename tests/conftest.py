@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 from hypothesis import settings
 from support.client import open_client
+from support.user import user  # noqa: F401
 
 import recoil
 

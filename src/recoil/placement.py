@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from importlib.util import find_spec
 
+from recoil.base.paths import Paths
 from recoil.config import Configuration
 from recoil.errors import ErrorCode, RecoilError
-from recoil.paths import Paths
 from recoil.runtime import Runtime, open_configured
 
 

@@ -11,31 +11,31 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from recoil import scratch
-from recoil.admission import Admission
 from recoil.audit import AuditLog
+from recoil.base import scratch
+from recoil.base.admission import Admission
+from recoil.base.paths import private_folder
 from recoil.config import Configuration, Settings
-from recoil.environments.launches import Launches, Prepared
+from recoil.environments.resolver import EnvironmentResolver, ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import Masker
-from recoil.paths import private_folder
 from recoil.processes.launcher import Launcher
 from recoil.processes.monitor import Monitor
 from recoil.sandbox.access import Access
-from recoil.sandbox.choice import choose_sandbox
+from recoil.sandbox.detect import choose_sandbox
 from recoil.sandbox.policy import Sandbox
 from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS
-from recoil.sessions.interface import Blueprint, Host, Placement, Session
+from recoil.sessions.interface import Placement, Pollable, Session, SessionSpec
 from recoil.sessions.jobs import Job, Work
 from recoil.sessions.registry import Registry
 from recoil.sessions.results import Progress, Result, SessionInfo
 from recoil.sessions.scripts import Program, Scripts
 from recoil.sessions.services import Services
 from recoil.sessions.session import Session as LocalSession
-from recoil.upstream.source import Pinned, pin
+from recoil.upstream.source import McpConfigSnapshot, pin
 
 if TYPE_CHECKING:
-    from recoil.environments.packages import Packages
+    from recoil.environments.install.packages import Packages
     from recoil.projects.files import Files
     from recoil.projects.service import Projects
     from recoil.upstream.service import Upstreams
@@ -48,32 +48,32 @@ class LocalPlacement:
     def __init__(self, runtime: "Runtime") -> None:
         self._runtime = runtime
 
-    def add_session(self, blueprint: Blueprint) -> Session:
+    def add_session(self, spec: SessionSpec) -> Session:
         services, register = self._runtime.services, self._runtime.registry.add
-        return LocalSession(services, register=register, **vars(blueprint))
+        return LocalSession(services, register=register, **vars(spec))
 
     async def close(self) -> None:
         pass
 
 
 @dataclass(frozen=True)
-class Delegation:
+class NodeOverrides:
     """What a runtime on a cluster's node takes from its server instead of making its own."""
 
     admission: Admission
     audit: AuditLog
-    pinned: Pinned | None
+    pinned: McpConfigSnapshot | None
 
 
 @dataclass(frozen=True)
-class Shared:
+class ServerResources:
     """What the runtimes of all owners on one server have in common."""
 
     sandbox: Sandbox
     admission: Admission
     monitor: Monitor
     audit: AuditLog
-    pinned: Pinned | None
+    pinned: McpConfigSnapshot | None
     placement: Callable[["Runtime"], Placement]
 
 
@@ -81,19 +81,19 @@ class Runtime:
     """One owner's sessions, scripts, environments and project. Get one from `open_runtime`."""
 
     def __init__(
-        self, configuration: Configuration, access: Access, masker: Masker, shared: Shared
+        self, configuration: Configuration, access: Access, masker: Masker, shared: ServerResources
     ) -> None:
         self.configuration = configuration
         self.access = access
         self.masker = masker
         self.shared = shared
         self.launcher = Launcher(shared.sandbox, access.temporary)
-        self.launches = Launches(configuration, access, self.launcher, masker)
+        self.resolver = EnvironmentResolver(configuration, access, self.launcher, masker)
         self.services = Services(
             configuration,
             access,
             self.launcher,
-            self.launches,
+            self.resolver,
             masker,
             shared.admission,
             shared.monitor,
@@ -142,7 +142,7 @@ class Runtime:
             )
         return host
 
-    def host(self, name: str = DEFAULT_SESSION) -> Host:
+    def host(self, name: str = DEFAULT_SESSION) -> Pollable:
         """The session, or the script or other job, called `name`."""
         return self._find(name)
 
@@ -192,7 +192,7 @@ class Runtime:
     async def warm_up(self) -> None:
         """Start the default interpreter ahead of the first call, which reports any failure."""
         with suppress(RecoilError):
-            await self.launcher.warm((await self.launches.prepare(self.settings.project)).launch)
+            await self.launcher.warm((await self.resolver.prepare(self.settings.project)).launch)
 
     @asynccontextmanager
     async def open_for_owner(
@@ -207,20 +207,20 @@ class Runtime:
     def files(self) -> "Files":
         from recoil.projects.files import Files
 
-        learn_secrets = partial(self.launches.learn_secrets, self.settings.project)
+        learn_secrets = partial(self.resolver.learn_secrets, self.settings.project)
         return Files(self.access, self.masker, learn_secrets)
 
     @cached_property
     def projects(self) -> "Projects":
         from recoil.projects.service import Projects
 
-        return Projects(self.access, self.launcher, self.launches, self.masker, self.files)
+        return Projects(self.access, self.launcher, self.resolver, self.masker, self.files)
 
     @cached_property
     def packages(self) -> "Packages":
-        from recoil.environments.packages import Packages
+        from recoil.environments.install.packages import Packages
 
-        return Packages(self.launches)
+        return Packages(self.resolver)
 
     @cached_property
     def upstreams(self) -> "Upstreams":
@@ -254,11 +254,11 @@ class Runtime:
             raise RecoilError(
                 ErrorCode.FILE_ERROR, f"{folder} is not a folder.", "Create it, or name another."
             )
-        return self.placement.add_session(Blueprint(name, folder, environment, env, on_stderr))
+        return self.placement.add_session(SessionSpec(name, folder, environment, env, on_stderr))
 
     async def _inline(
         self, source: str, project: Path, on_output: Callable[[str], None]
-    ) -> Prepared | None:
+    ) -> ResolvedEnvironment | None:
         return await self.packages.prepare_script(source, project, on_output=on_output)
 
     async def _expire_idle_sessions(self) -> None:
@@ -271,10 +271,10 @@ class Runtime:
 @asynccontextmanager
 async def open_configured(
     configuration: Configuration,
-    shared: Shared | None = None,
+    shared: ServerResources | None = None,
     *,
     placement: Callable[[Runtime], Placement] = LocalPlacement,
-    delegation: Delegation | None = None,
+    delegation: NodeOverrides | None = None,
 ) -> AsyncIterator[Runtime]:
     masker = Masker()
     masker.learn(os.environ, withheld=True)
@@ -303,8 +303,8 @@ async def _share(
     access: Access,
     masker: Masker,
     placement: Callable[[Runtime], Placement],
-    delegation: Delegation | None,
-) -> Shared:
+    delegation: NodeOverrides | None,
+) -> ServerResources:
     settings = configuration.settings
     if delegation:
         admission, audit, pinned = delegation.admission, delegation.audit, delegation.pinned
@@ -314,7 +314,7 @@ async def _share(
         )
         audit = AuditLog(configuration.paths.audit, masker, settings.audit_retention_days)
         pinned = pin(configuration)
-    return Shared(
+    return ServerResources(
         await choose_sandbox(settings.sandbox, writable=access.folders(write=True)),
         admission,
         Monitor(lambda: configuration.settings),

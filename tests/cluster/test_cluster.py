@@ -8,8 +8,8 @@ from support.ray_cluster import isolated, obstacle
 
 # Tests of local sessions that must pass unchanged on a cluster.
 CONTRACT = {
-    "cells/test_cases.py": ["case"],
-    "cells/test_long_cells.py": [
+    "kernel/test_cases.py": ["case"],
+    "kernel/test_long_cells.py": [
         "an_interrupt_never_misses_its_cell_or_hits_the_next",
         "cancelling_a_call_interrupts_its_cell_but_cancelling_a_poll_does_not",
         "progress_notifications_carry_the_last_line",
@@ -20,12 +20,12 @@ CONTRACT = {
     ],
     "sessions/test_checkpoints.py": ["undo_restore_and_fork_bring_back_all_of_memory"],
     "sessions/test_limits.py": ["sessions_are_limited_and_expire_only_when_idle"],
-    "settings/test_served.py": [
+    "config/test_served.py": [
         "cells_past_the_limit_queue_and_then_are_refused",
         "secrets_come_from_every_source_of_variables",
         "a_running_session_takes_up_a_grant_and_keeps_its_variables",
     ],
-    "toolsets/test_code_executor_mcp.py": [
+    "compat/test_code_executor_mcp.py": [
         "a_crash_costs_neither_variables_nor_helpers_nor_stderr",
         "a_failure_keeps_the_output_and_has_its_traceback_under_stderr",
         "a_busy_loop_times_out_while_the_server_goes_on_answering",

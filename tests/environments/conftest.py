@@ -22,12 +22,12 @@ class Bench:
         self.project = runtime.settings.project
         self.masker = runtime.masker
         self.launcher = runtime.launcher
-        self.launches = runtime.launches
-        self.store = runtime.launches.store
+        self.resolver = runtime.resolver
+        self.store = runtime.resolver.store
         self.packages = runtime.packages
 
     async def prepare(self, environment=None):
-        return await self.launches.prepare(self.project, environment)
+        return await self.resolver.prepare(self.project, environment)
 
     async def environment(self, environment=None):
         return (await self.prepare(environment)).environment

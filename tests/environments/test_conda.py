@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from support.indexes import write_files
 
-from recoil.environments import installed
+from recoil.environments.installed import distributions
 from recoil.errors import RecoilError
 
 pytestmark = pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba")
@@ -67,7 +67,7 @@ async def test_sync_builds_an_environment_file_and_conda_changes_it(bench, index
 
     changes = await bench.install("six", "recoil-test-only")
     assert changes.installed.keys() == {"six", "recoil-test-only"}
-    assert "six" in installed.conda_versions(environment)
+    assert "six" in distributions.conda_versions(environment)
     assert (environment.site_packages[0] / "six.py").stat().st_nlink == 1
     assert await bench.python("import six, from_pip, recoil_test_only; print(1)") == "1"
 

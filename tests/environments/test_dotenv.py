@@ -59,5 +59,5 @@ async def test_a_link_is_followed_only_within_the_allowed_folders(bench, tmp_pat
 
 async def test_secrets_are_learned_before_anything_runs(bench):
     write_files(bench.project, {".env": "API_KEY=f81d4fae7dec11d0a765"})
-    bench.launches.learn_secrets(bench.project)
+    bench.resolver.learn_secrets(bench.project)
     assert bench.masker.mask("f81d4fae7dec11d0a765") == "[masked:API_KEY]"

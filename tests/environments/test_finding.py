@@ -7,7 +7,7 @@ import sys
 import pytest
 from support.indexes import write_files
 
-from recoil.environments.interpreters import server_python
+from recoil.environments.find.interpreters import server_python
 from recoil.errors import RecoilError
 
 PREFIX = "import sys; print(sys.prefix)"

@@ -2,7 +2,7 @@ import pytest
 from support.indexes import Index, write_files
 
 from recoil.config.trust import index_claim
-from recoil.environments.project_indexes import project_indexes
+from recoil.environments.indexes.project_indexes import project_indexes
 from recoil.errors import RecoilError
 
 PASSWORD = "0b1e55ed-c0ffee-5ec2e7"

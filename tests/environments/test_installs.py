@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from support.indexes import source_files, write_files
 
-from recoil.environments import installed
-from recoil.environments.checking import check
-from recoil.environments.imports import missing_import_advice
+from recoil.environments.installed import distributions
+from recoil.environments.installed.missing_imports import missing_import_advice
+from recoil.environments.installed.package_check import check
 from recoil.errors import ErrorCode, RecoilError
 
 BUNDLED = Path(ensurepip.__file__).parent / "_bundled"
@@ -53,7 +53,7 @@ async def test_a_failure_gives_the_resolvers_reason_and_changes_nothing(bench, i
         await bench.install("needy", "good")
     assert failure.value.code == ErrorCode.PACKAGE_ERROR
     assert len(str(failure.value)) < 600
-    assert installed.versions(await bench.environment()) == {}
+    assert distributions.versions(await bench.environment()) == {}
 
 
 async def test_local_folders_wheels_and_editables_install(bench, index):
@@ -105,8 +105,8 @@ async def test_a_cancelled_install_leaves_the_environment_free(bench, index):
     install.cancel()
     await asyncio.wait([install])
     index.gate.set()
-    assert installed.versions(await bench.environment()) == {}
-    assert not list(bench.launches.services.installer_folder("runs").iterdir())
+    assert distributions.versions(await bench.environment()) == {}
+    assert not list(bench.resolver.services.installer_folder("runs").iterdir())
     assert (await bench.install("slow")).installed == {"slow": "1.0"}
 
 
@@ -142,4 +142,4 @@ async def test_a_venvs_own_pip_installs_when_preferred(
     bench = await open_bench(network="on")
     await bench.install(shutil.copy(next(BUNDLED.glob("pip-*.whl")), project))
     changes = await bench.install("one", prefer_pip=True)
-    assert installed.distributions(changes.environment)["one"].read("INSTALLER") == "pip\n"
+    assert distributions.distributions(changes.environment)["one"].read("INSTALLER") == "pip\n"

@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.indexes import write_files
 
-from recoil.environments import installed
-from recoil.environments.inline import has_metadata, read_metadata
+from recoil.environments.installed import distributions
+from recoil.environments.manifest.inline import has_metadata, read_metadata
 from recoil.errors import RecoilError
 
 
@@ -20,7 +20,7 @@ async def test_a_scripts_dependencies_go_to_a_cached_environment_of_their_own(be
         script('dependencies = ["one", "two"]'), bench.project
     )
     assert await bench.python("import one, two; print(1)", prepared=first) == "1"
-    assert installed.versions(await bench.environment()) == {}
+    assert distributions.versions(await bench.environment()) == {}
 
     index.requests.clear()
     again = await bench.packages.prepare_script(

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 from support.indexes import write_files
 
-from recoil.environments import installed
-from recoil.environments.store import ConfirmationRequired
+from recoil.environments.installed import distributions
+from recoil.environments.managed.store import ConfirmationRequired
 from recoil.errors import RecoilError
 
 
@@ -72,13 +72,13 @@ async def test_another_programs_folder_opens_as_it_is(bench, tmp_path, make_venv
     )
     make_venv(base / "old")
     write_files(base, {"notes/precious.txt": "not an environment"})
-    store = bench.launches.store_at(base)
+    store = bench.resolver.store_at(base)
     assert listed(store) == [("old", "kept")]
 
     index.add_wheel("tool", files={"tool-1.0.data/scripts/tool": "#!python\nprint(5)\n"})
     new = await store.create("new", description="added")
     await bench.packages.install(new, ["tool"])
-    assert installed.versions(new) == {"tool": "1.0"}
+    assert distributions.versions(new) == {"tool": "1.0"}
     assert subprocess.check_output([new.prefix / "bin/tool"]) == b"5\n"
     metadata = json.loads((base / "venv_metadata.json").read_text())
     assert metadata["old"] == {"description": "kept", "x": 1}

@@ -5,7 +5,7 @@ import pytest
 from support.indexes import source_files, write_files
 from uv import find_uv_bin
 
-from recoil.environments import installed
+from recoil.environments.installed import distributions
 from recoil.errors import RecoilError
 
 
@@ -47,7 +47,7 @@ async def test_sync_creates_the_projects_venv_and_leaves_the_default_alone(bench
         changes.environment.prefix == (await bench.environment()).prefix == bench.project / ".venv"
     )
     assert await bench.python("import one, two; print(one.VERSION)") == "1.0"
-    assert installed.versions(default) == {}
+    assert distributions.versions(default) == {}
     assert {path.name for path in bench.project.iterdir()} == {".venv", *files}
     with pytest.raises(RecoilError, match="never changes the default"):
         await bench.sync("default")

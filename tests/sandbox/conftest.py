@@ -6,11 +6,11 @@ from textwrap import dedent
 import pytest
 
 import recoil
+from recoil.base.paths import Paths
 from recoil.config import Configuration
 from recoil.errors import RecoilError
-from recoil.paths import Paths
 from recoil.sandbox.access import Access
-from recoil.sandbox.choice import choose_sandbox, run_trial
+from recoil.sandbox.detect import choose_sandbox, run_trial
 from recoil.sandbox.policy import Command
 
 PYTHON_FOLDERS = (Path(sys.prefix), Path(sys.base_prefix), Path(recoil.__file__).parents[1])

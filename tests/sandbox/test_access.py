@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from recoil.config import Configuration, grants
 from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox.access import Access
-from recoil.sandbox.hosts import HostList
+from recoil.sandbox.network.hosts import HostList
 from recoil.sandbox.policy import Policy
 from recoil.sandbox.seatbelt import build_profile
 

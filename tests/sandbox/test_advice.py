@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from recoil.kernel import destination
+from recoil.kernel.cell import failed_address
 
 SETTINGS = {"read": "allow_read", "write": "allow_write", "net": "network", "env": "pass_env"}
 
@@ -105,7 +105,7 @@ def test_a_host_held_in_a_variable_is_found_in_the_frames():
         closed.bind(("127.0.0.1", 0))
         address = closed.getsockname()
         socket.create_connection(address)
-    assert destination.describe(failure.value) == f"host='127.0.0.1', port={address[1]}"
+    assert failed_address.describe(failure.value) == f"host='127.0.0.1', port={address[1]}"
 
 
 PIECES = ["Permission denied: ", "name resolution", "'", '"', "\\", "/", "\0", "\n", "    ", ":"]

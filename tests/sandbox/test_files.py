@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from recoil.sandbox.choice import run_trial
+from recoil.sandbox.detect import run_trial
 from recoil.sandbox.policy import Command, Policy
 
 TRY = """
@@ -151,7 +151,7 @@ async def test_a_symlinked_hooks_folder_exposes_nothing(sandbox_for, place):
 
 async def test_bytecode_for_a_read_only_folder_is_cached_for_the_next_run(sandbox, place):
     library = put(place.home / "library/slow.py", "answer = 42").parent
-    hook = Path(sys.modules["recoil"].__file__).parent / "kernel/bytecode.py"
+    hook = Path(sys.modules["recoil"].__file__).parent / "kernel/hooks/bytecode.py"
     code = f"""
 import runpy, sys
 runpy.run_path({str(hook)!r})["use_private_cache"]()

@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 
 from recoil.config.network import Host
 from recoil.errors import RecoilError
-from recoil.sandbox.hosts import HostList
-from recoil.sandbox.proxy import Proxy
+from recoil.sandbox.network.hosts import HostList
+from recoil.sandbox.network.proxy import Proxy
 
 NOBODY = 65534
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from recoil.errors import ErrorCode, RecoilError
-from recoil.sandbox.choice import choose_sandbox, run_trial
+from recoil.sandbox.detect import choose_sandbox, run_trial
 from recoil.sandbox.policy import Command, Policy
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -108,7 +108,7 @@ async def test_a_bubblewrap_tree_ends_with_a_killed_server(sandbox_for):
     code = """
 import asyncio, subprocess, time
 from pathlib import Path
-from recoil.sandbox.choice import choose_sandbox
+from recoil.sandbox.detect import choose_sandbox
 from recoil.sandbox.policy import Command, Policy
 
 async def main():

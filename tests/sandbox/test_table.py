@@ -28,17 +28,17 @@ SURVEY = """
 import asyncio, json, sys
 from pathlib import Path
 from recoil.config import Configuration
-from recoil.paths import Paths
+from recoil.base.paths import Paths
 from recoil.sandbox.access import Access
-from recoil.sandbox.choice import choose_sandbox
-from recoil.sandbox.survey import survey
+from recoil.sandbox.detect import choose_sandbox
+from recoil.sandbox.selftest import run_selftest
 
 async def main(mode, root):
     paths = Paths.locate(root / "recoil")
     for name in ("project", "temporary"):
         (root / name).mkdir()
     access = Access(Configuration(paths, {"project": root / "project"}), root / "temporary")
-    findings = await survey(await choose_sandbox(mode), access, paths.config)
+    findings = await run_selftest(await choose_sandbox(mode), access, paths.config)
     print(json.dumps({finding.action: finding.succeeded for finding in findings}))
 
 asyncio.run(main(sys.argv[1], Path(sys.argv[2])))

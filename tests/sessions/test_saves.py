@@ -8,7 +8,7 @@ from support.pythons import find_python
 from support.raw import raw_server
 
 import recoil
-from recoil.paths import Paths
+from recoil.base.paths import Paths
 from recoil.sessions.saves import Saves
 
 STATE = """

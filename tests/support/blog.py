@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-SOURCE = Path(__file__).parent.parent / "projects" / "blog"
+SOURCE = Path(__file__).parent.parent / "samples" / "blog"
 API_KEY = "example-key-7c1f04b9d2e8"  # As in its .env.
 TEST_COUNT = 9
 

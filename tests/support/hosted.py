@@ -15,8 +15,8 @@ import pytest
 from mcp.client.streamable_http import streamable_http_client
 from support.client import Client, serve_command, server_variables
 
+from recoil.base.paths import Paths
 from recoil.config.tokens import TokenStore
-from recoil.paths import Paths
 
 ERAS = ("auto", "legacy")
 MODERN = "2026-07-28"

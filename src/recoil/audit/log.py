@@ -14,8 +14,8 @@ from contextlib import suppress
 from datetime import date, timedelta
 from pathlib import Path
 
+from recoil.base.paths import private_folder
 from recoil.masking import Masker
-from recoil.paths import private_folder
 
 FORMAT_VERSION = 1
 # Callers choose tool and session names, and must not be able to fill the disk with them.

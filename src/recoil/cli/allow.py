@@ -6,13 +6,13 @@ from pathlib import Path
 import click
 
 from recoil.audit import AuditLog
+from recoil.base.paths import Paths
 from recoil.cli.printable import printable
 from recoil.config import grants
 from recoil.config.files import FILE_NAME
 from recoil.config.location import project_folder
 from recoil.config.user_file import UserFile
 from recoil.masking import Masker
-from recoil.paths import Paths
 
 _ACTIONS = {
     "read": "read",

@@ -12,21 +12,21 @@ from pathlib import Path
 import click
 
 import recoil
+from recoil.base.paths import Paths
 from recoil.cli.options import settings_options
 from recoil.cli.printable import printable
 from recoil.config import Configuration
-from recoil.environments.discovery import Discovery
-from recoil.environments.launches import Launches
-from recoil.environments.watch import Watch
+from recoil.environments.file_stamps import FileStamps
+from recoil.environments.find.discovery import Discovery
+from recoil.environments.resolver import EnvironmentResolver
 from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import Masker
-from recoil.paths import Paths
 from recoil.processes.launcher import Launcher
 from recoil.sandbox.access import Access
-from recoil.sandbox.choice import choose_sandbox
+from recoil.sandbox.detect import choose_sandbox
 from recoil.sandbox.layout import is_within
 from recoil.sandbox.policy import Sandbox
-from recoil.sandbox.survey import survey
+from recoil.sandbox.selftest import run_selftest
 from recoil.server import toolsets
 
 # Long enough for a cold disk; an interpreter that hangs must not hang the diagnosis.
@@ -116,8 +116,8 @@ async def _examine(report: Report, configuration: Configuration, temporary: Path
         launcher = Launcher(sandbox, temporary)
         try:
             with report.section("Interpreter"):
-                launches = Launches(configuration, access, launcher, report.masker)
-                await _try_interpreter(report, launches, launcher, configuration.settings.project)
+                resolver = EnvironmentResolver(configuration, access, launcher, report.masker)
+                await _try_interpreter(report, resolver, launcher, configuration.settings.project)
         finally:
             await launcher.close()
 
@@ -129,7 +129,7 @@ async def _try_sandbox(
     findings = []
     if os.name == "posix":
         report.line("Tried just now, from inside:")
-        findings = await survey(sandbox, access, configuration.paths.config)
+        findings = await run_selftest(sandbox, access, configuration.paths.config)
     for finding in findings:
         outcome = "allowed" if finding.succeeded else "blocked"
         is_gap = finding.succeeded != finding.needed
@@ -154,15 +154,15 @@ async def _try_sandbox(
 
 
 async def _try_interpreter(
-    report: Report, launches: Launches, launcher: Launcher, project: Path
+    report: Report, resolver: EnvironmentResolver, launcher: Launcher, project: Path
 ) -> None:
-    place = Discovery(launches.services, launches.store, project, Watch()).choose(None)
-    name = place.name if place else launches.store.default_name
-    if (place is None or place.managed) and not launches.store.exists(name):
+    place = Discovery(resolver.services, resolver.store, project, FileStamps()).choose(None)
+    name = place.name if place else resolver.store.default_name
+    if (place is None or place.managed) and not resolver.store.exists(name):
         reason = place.reason if place else "the project has no environment"
         report.line(f"The managed environment {name}, made at the first call ({reason})")
         return
-    prepared = await launches.prepare(project)
+    prepared = await resolver.prepare(project)
     environment, launch = prepared.environment, prepared.launch
     report.warnings += prepared.notices
     report.line(f"{environment.python} ({environment.reason})")

@@ -3,10 +3,10 @@
 import click
 
 from recoil.audit import AuditLog
+from recoil.base.paths import Paths
 from recoil.cli.printable import printable
 from recoil.config.tokens import Token, TokenStore
 from recoil.masking import Masker
-from recoil.paths import Paths
 
 
 @click.group("token")

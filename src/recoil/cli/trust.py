@@ -7,13 +7,13 @@ from pathlib import Path
 import click
 
 from recoil.audit import AuditLog
+from recoil.base.paths import Paths
 from recoil.cli.printable import printable
 from recoil.config.files import read_file
 from recoil.config.location import project_folder
 from recoil.config.project_file import ProjectFile
 from recoil.config.trust import Claim, TrustStore, index_claim
 from recoil.masking import Masker
-from recoil.paths import Paths
 
 _OTHER_FILES = (".mcp.json", ".code-executor.json")
 
@@ -63,7 +63,7 @@ def command(
 
 
 def _claims(project: Path) -> list[Claim]:
-    from recoil.environments.project_indexes import project_indexes
+    from recoil.environments.indexes.project_indexes import project_indexes
 
     settings = ProjectFile.read(project)
     servers = settings.layer(trusted=False).values.get("mcp_config")

@@ -16,21 +16,21 @@ from recoil.cluster.messages import (
     Audited,
     FromNode,
     Learned,
+    NodeReply,
+    NodeRequest,
     Progressed,
-    Reply,
-    Request,
     Secrets,
+    SessionStatus,
     Setup,
-    Standing,
     Stderr,
 )
 from recoil.cluster.mirror import Mirror
-from recoil.cluster.slots import RelayedAdmission, Verdict, awaited_verdict
-from recoil.cluster.wire import Invitation, invite
+from recoil.cluster.slots import AdmissionResult, RelayedAdmission, awaited_verdict
+from recoil.cluster.wire import Endpoint, invite
 from recoil.errors import ErrorCode, RecoilError
-from recoil.runtime import Delegation, open_configured
+from recoil.runtime import NodeOverrides, open_configured
 from recoil.sessions.cell import current_correlation_id
-from recoil.sessions.interface import Blueprint, Session
+from recoil.sessions.interface import Session, SessionSpec
 from recoil.sessions.results import Progress, Result
 
 _WATCH_SECONDS = 0.1
@@ -44,16 +44,16 @@ class RecoilNode:
     def __init__(self) -> None:
         self._stack = AsyncExitStack()
         self._answering: dict[int, asyncio.Task[None]] = {}
-        self._verdicts: dict[int, Verdict] = {}
-        self._standings: dict[str, Standing] = {}
+        self._verdicts: dict[int, AdmissionResult] = {}
+        self._standings: dict[str, SessionStatus] = {}
 
-    async def open(self, setup: Setup) -> Invitation | RecoilError:
+    async def open(self, setup: Setup) -> Endpoint | RecoilError:
         if os.name == "posix":  # Ray blocks SIGINT in this thread, and children would inherit that.
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
         try:
             folders.check(setup.node, setup.proofs)
             os.environ.update(setup.variables)
-            delegation = Delegation(RelayedAdmission(), _RelayedAudit(self._send), setup.pinned)
+            delegation = NodeOverrides(RelayedAdmission(), _RelayedAudit(self._send), setup.pinned)
             opening = open_configured(setup.configuration, delegation=delegation)
             self._runtime = await self._stack.enter_async_context(opening)
             _check_sandbox(setup, self._runtime.shared.sandbox.name)
@@ -76,7 +76,7 @@ class RecoilNode:
     def _send(self, message: FromNode) -> None:
         self._wire.send(message)
 
-    async def _answer(self, request: Request) -> None:
+    async def _answer(self, request: NodeRequest) -> None:
         self._secrets.learn(request.lessons)
         current_correlation_id.set(request.correlation_id)
         value, error = None, None
@@ -87,10 +87,10 @@ class RecoilNode:
         except Exception as raised:
             error = RecoilError.wrapping(raised)
         await self._tell_changes(request.session)
-        self._send(Reply(request.number, value, error))
+        self._send(NodeReply(request.number, value, error))
         del self._answering[request.number]
 
-    async def _carry_out(self, request: Request) -> object:
+    async def _carry_out(self, request: NodeRequest) -> object:
         arguments = dict(request.arguments)
         if request.wants_progress:
             arguments["on_progress"] = partial(self._progress, request.number)
@@ -113,9 +113,9 @@ class RecoilNode:
             if self._wire.backlog < _MAX_BACKLOG_BYTES:
                 self._send(Stderr(name, data))
 
-        blueprint = Blueprint(name, project, environment, env, relay if stderr_apart else None)
+        spec = SessionSpec(name, project, environment, env, relay if stderr_apart else None)
         self._standings.pop(name, None)
-        self._runtime.placement.add_session(blueprint)
+        self._runtime.placement.add_session(spec)
 
     async def _do_fork(self, name: str, fork: str) -> None:
         await self._session(name).fork(fork)
@@ -155,14 +155,14 @@ class RecoilNode:
         return self._runtime.session(name)
 
     async def _tell_changes(self, name: str) -> None:
-        if lessons := self._secrets.untold():
+        if lessons := self._secrets.unsent():
             self._send(Learned(lessons))
         if name not in self._runtime.registry:
             self._standings.pop(name, None)
             return
         session = self._runtime.session(name)
         working = (await session.info()).state != "idle"
-        standing = Standing(name, session.environment_prefix, working)
+        standing = SessionStatus(name, session.environment_prefix, working)
         if standing != self._standings.get(name):
             self._standings[name] = standing
             self._send(standing)

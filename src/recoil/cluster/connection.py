@@ -11,7 +11,7 @@ from typing import Any
 
 import anyio
 
-from recoil import scratch
+from recoil.base import scratch
 from recoil.cluster.thread import RAY_THREAD
 from recoil.config import Configuration
 from recoil.config.network import parse_host

@@ -7,22 +7,22 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from recoil.base.paths import private_folder
 from recoil.config import Configuration
 from recoil.errors import ErrorCode, RecoilError
-from recoil.paths import private_folder
 
 
 @dataclass(frozen=True)
-class Proof:
+class SharedFolderCheck:
     """A node shares `folder` if it finds `witness`."""
 
     role: str
     folder: Path
-    witness: Path
+    marker: Path
 
 
 @contextmanager
-def proofs(configuration: Configuration) -> Iterator[list[Proof]]:
+def proofs(configuration: Configuration) -> Iterator[list[SharedFolderCheck]]:
     """Folders that code or Recoil writes to get a file with a new name, while the block lasts."""
     settings, paths = configuration.settings, configuration.paths
     written = [
@@ -31,15 +31,22 @@ def proofs(configuration: Configuration) -> Iterator[list[Proof]]:
         ("Recoil's settings folder", private_folder(paths.config)),
         *(("The allowed folder", path) for path in settings.allow_write if path.exists()),
     ]
-    read = [Proof("The allowed path", path, path) for path in settings.allow_read if path.exists()]
+    read = [
+        SharedFolderCheck("The allowed path", path, path)
+        for path in settings.allow_read
+        if path.exists()
+    ]
     with ExitStack() as stack:
-        marked = [Proof(role, path, stack.enter_context(_marker(path))) for role, path in written]
+        marked = [
+            SharedFolderCheck(role, path, stack.enter_context(_marker(path)))
+            for role, path in written
+        ]
         yield marked + read
 
 
-def check(node: str, expected: list[Proof]) -> None:
+def check(node: str, expected: list[SharedFolderCheck]) -> None:
     for proof in expected:
-        if not os.path.exists(proof.witness):
+        if not os.path.exists(proof.marker):
             fault = "is another folder" if os.path.exists(proof.folder) else "does not exist"
             raise RecoilError(
                 ErrorCode.FILE_ERROR,

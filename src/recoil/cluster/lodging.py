@@ -8,29 +8,29 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from recoil.cluster.link import Link, NodeLost
-from recoil.cluster.messages import SessionEvent, Standing
+from recoil.cluster.messages import SessionEvent, SessionStatus
+from recoil.cluster.node_connection import NodeConnection, NodeLost
 from recoil.cluster.reservations import Reservation, reserve_beside
 from recoil.cluster.slots import Slot
 from recoil.errors import ErrorCode, RecoilError
 from recoil.runtime import Runtime
-from recoil.sessions.interface import Blueprint
+from recoil.sessions.interface import SessionSpec
 from recoil.sessions.results import Progress, Result
 
-FindRoom = Callable[[], Awaitable[tuple[Reservation, Link]]]
+FindRoom = Callable[[], Awaitable[tuple[Reservation, NodeConnection]]]
 
 
 class Lodging:
     """The first call finds a node. So does the first one after a loss has been reported."""
 
-    def __init__(self, runtime: Runtime, find_room: FindRoom, blueprint: Blueprint) -> None:
-        self.name = blueprint.name
+    def __init__(self, runtime: Runtime, find_room: FindRoom, spec: SessionSpec) -> None:
+        self.name = spec.name
         self.closed = False
         self.environment_prefix: Path | None = None
         self._runtime = runtime
         self._find_room = find_room
-        self._blueprint = blueprint
-        self._link: Link | None = None
+        self._blueprint = spec
+        self._link: NodeConnection | None = None
         self._reservation: Reservation | None = None
         self._lost_node: str | None = None
         self._allowed_tools: Callable[[str, str], bool] | None = None
@@ -69,14 +69,14 @@ class Lodging:
             self.on_departure()
 
     def on_event(self, event: SessionEvent) -> None:
-        if isinstance(event, Standing):
+        if isinstance(event, SessionStatus):
             self.environment_prefix, self._working = event.environment_prefix, event.working
             self._settle()
         elif self._blueprint.on_stderr:
             self._blueprint.on_stderr(event.data)
 
     def on_departure(self) -> None:
-        self.on_event(Standing(self.name, None, working=False))
+        self.on_event(SessionStatus(self.name, None, working=False))
         if self._reservation:
             self._reservation.release()  # Else Ray would move it off a dead node.
 
@@ -138,26 +138,26 @@ class Lodging:
         self._lost_node = None
         return replace(result, notices=(news, *result.notices))
 
-    async def _arrive(self) -> Link:
+    async def _arrive(self) -> NodeConnection:
         self._check_open()
         if self._link:
             return self._link
         reservation, link = await self._find_room()
         self._move_in(reservation, link)
-        blueprint = self._blueprint
+        spec = self._blueprint
         link.post(
             self.name,
             "add",
-            project=blueprint.project,
-            environment=blueprint.environment,
-            env=dict(blueprint.env),
-            stderr_apart=blueprint.on_stderr is not None,
+            project=spec.project,
+            environment=spec.environment,
+            env=dict(spec.env),
+            stderr_apart=spec.on_stderr is not None,
         )
         if self._allowed_tools:
             link.post(self.name, "allow", allowed=self._allowed_tools)
         return link
 
-    def _move_in(self, reservation: Reservation, link: Link) -> None:
+    def _move_in(self, reservation: Reservation, link: NodeConnection) -> None:
         if self.closed or link.ended:
             reservation.release()
         self._check_open()

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from recoil.cluster.folders import Proof
+from recoil.cluster.folders import SharedFolderCheck
 from recoil.config import Configuration
 from recoil.errors import RecoilError
 from recoil.masking import Masker
-from recoil.upstream.source import Pinned
+from recoil.upstream.source import McpConfigSnapshot
 
-Lesson = tuple[str, str, bool]
+SecretUpdate = tuple[str, str, bool]
 
 
 @dataclass(frozen=True)
@@ -19,13 +19,13 @@ class Setup:
     node: str
     address: str
     configuration: Configuration
-    pinned: Pinned | None
+    pinned: McpConfigSnapshot | None
     sandbox: str
     variables: Mapping[str, str]
-    proofs: list[Proof]
+    proofs: list[SharedFolderCheck]
 
 
-class Request(NamedTuple):
+class NodeRequest(NamedTuple):
     number: int
     session: str
     operation: str
@@ -34,10 +34,10 @@ class Request(NamedTuple):
     # Its cell may not start until an `admit` request says so.
     awaits_slot: bool
     correlation_id: str | None
-    lessons: list[Lesson]
+    lessons: list[SecretUpdate]
 
 
-class Reply(NamedTuple):
+class NodeReply(NamedTuple):
     request: int
     value: Any
     error: RecoilError | None
@@ -50,7 +50,7 @@ class Progressed(NamedTuple):
 
 
 class Learned(NamedTuple):
-    lessons: list[Lesson]
+    lessons: list[SecretUpdate]
 
 
 class Audited(NamedTuple):
@@ -64,7 +64,7 @@ class Stderr(NamedTuple):
     data: bytes
 
 
-class Standing(NamedTuple):
+class SessionStatus(NamedTuple):
     """What the server must know of a session without asking. Sent when it changes."""
 
     session: str
@@ -73,8 +73,8 @@ class Standing(NamedTuple):
     working: bool
 
 
-SessionEvent = Stderr | Standing
-FromNode = Reply | Progressed | Learned | Audited | SessionEvent
+SessionEvent = Stderr | SessionStatus
+FromNode = NodeReply | Progressed | Learned | Audited | SessionEvent
 
 
 class Secrets:
@@ -84,11 +84,11 @@ class Secrets:
         self._masker = masker
         self._told = 0
 
-    def untold(self) -> list[Lesson]:
+    def unsent(self) -> list[SecretUpdate]:
         lessons = self._masker.lessons[self._told :]
         self._told += len(lessons)
         return lessons
 
-    def learn(self, lessons: list[Lesson]) -> None:
+    def learn(self, lessons: list[SecretUpdate]) -> None:
         for name, value, withheld in lessons:
             self._masker.learn({name: value}, withheld=withheld)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from recoil.calls import ToolCall
+from recoil.base.tool_calls import ToolCall
 from recoil.output.log import MEMORY_CHARS, OutputLog
 from recoil.sessions.cell import Cell
 

@@ -3,12 +3,12 @@
 import asyncio
 import time
 
-from recoil.cluster.link import Link
-from recoil.cluster.reservations import Place, Reservation, reserve
+from recoil.cluster.node_connection import NodeConnection
+from recoil.cluster.reservations import Reservation, ReservedNode, reserve
 from recoil.cluster.session import RemoteSession
 from recoil.errors import ErrorCode, RecoilError
 from recoil.runtime import Runtime
-from recoil.sessions.interface import Blueprint, Session
+from recoil.sessions.interface import Session, SessionSpec
 
 # An actor outlasts its last session by up to this, so that the next one finds its templates.
 _LINGER_SECONDS = 60
@@ -19,13 +19,13 @@ _AVOID_SECONDS = 60
 class Nodes:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._links: dict[Place, Link] = {}
+        self._links: dict[ReservedNode, NodeConnection] = {}
         self._failed_at: dict[str, float] = {}
         self._closing: set[asyncio.Task[None]] = set()
         self._closed = False
 
-    def add_session(self, blueprint: Blueprint) -> Session:
-        return RemoteSession(self._runtime, self._find_room, blueprint)
+    def add_session(self, spec: SessionSpec) -> Session:
+        return RemoteSession(self._runtime, self._find_room, spec)
 
     async def close(self) -> None:
         self._closed = True
@@ -33,7 +33,7 @@ class Nodes:
             self._retire(link)
         await asyncio.gather(*self._closing)
 
-    async def _find_room(self) -> tuple[Reservation, Link]:
+    async def _find_room(self) -> tuple[Reservation, NodeConnection]:
         recent = time.monotonic() - _AVOID_SECONDS
         self._failed_at = {node: at for node, at in self._failed_at.items() if at > recent}
         reservation, place = await reserve(self._runtime.settings, list(self._failed_at))
@@ -47,14 +47,14 @@ class Nodes:
         self._failed_at.pop(place.node_id, None)
         return reservation, link
 
-    def _start(self, place: Place) -> Link:
+    def _start(self, place: ReservedNode) -> NodeConnection:
         if self._closed:
             raise RecoilError(ErrorCode.SESSION_ERROR, "The runtime is closed.", "Open another.")
-        link = self._links[place] = Link(self._runtime, place, self._on_end)
+        link = self._links[place] = NodeConnection(self._runtime, place, self._on_end)
         self._retire_if_unused(link, was_unused=False)
         return link
 
-    def _retire_if_unused(self, link: Link, was_unused: bool) -> None:
+    def _retire_if_unused(self, link: NodeConnection, was_unused: bool) -> None:
         unused = link.opening.done() and not link.tenants
         if self._links.get(link.place) is not link:
             return
@@ -64,13 +64,13 @@ class Nodes:
             loop = asyncio.get_running_loop()
             loop.call_later(_LINGER_SECONDS / 2, self._retire_if_unused, link, unused)
 
-    def _retire(self, link: Link) -> None:
+    def _retire(self, link: NodeConnection) -> None:
         del self._links[link.place]
         task = asyncio.create_task(link.close())
         self._closing.add(task)
         task.add_done_callback(self._closing.discard)
 
-    def _on_end(self, link: Link) -> None:
+    def _on_end(self, link: NodeConnection) -> None:
         if self._links.get(link.place) is link:
             del self._links[link.place]
             self._failed_at[link.place.node_id] = time.monotonic()

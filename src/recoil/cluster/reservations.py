@@ -26,7 +26,7 @@ _LOOK_SECONDS = 0.005
 
 
 @dataclass(frozen=True)
-class Place:
+class ReservedNode:
     """A node, and the variables that name the GPUs which Ray assigned there."""
 
     node_id: str
@@ -68,7 +68,7 @@ class Reservation:
         return tuple(await task.remote())
 
 
-async def reserve(settings: Settings, avoid: Collection[str]) -> tuple[Reservation, Place]:
+async def reserve(settings: Settings, avoid: Collection[str]) -> tuple[Reservation, ReservedNode]:
     """Room for one session; on a node in `avoid` only if there is none elsewhere."""
     found = await _try(settings, f"!in({','.join(avoid)})", 0) if avoid else None
     if not (found := found or await _try(settings, None, _FULL_SECONDS)):
@@ -79,13 +79,13 @@ async def reserve(settings: Settings, avoid: Collection[str]) -> tuple[Reservati
         )
     reservation, node_id = found
     try:
-        return reservation, Place(node_id, await reservation.devices())
+        return reservation, ReservedNode(node_id, await reservation.devices())
     except BaseException:
         reservation.release()
         raise
 
 
-async def reserve_beside(settings: Settings, place: Place) -> Reservation:
+async def reserve_beside(settings: Settings, place: ReservedNode) -> Reservation:
     """Room for a fork, on its parent's node."""
     if not (found := await _try(settings, place.node_id, _FULL_SECONDS)):
         raise RecoilError(

@@ -7,22 +7,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from recoil.cluster.link import NodeLost
 from recoil.cluster.lodging import FindRoom, Lodging
+from recoil.cluster.node_connection import NodeLost
 from recoil.errors import ErrorCode, RecoilError
 from recoil.runtime import Runtime
 from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS, Cell
 from recoil.sessions.history import Entry
-from recoil.sessions.interface import Blueprint
+from recoil.sessions.interface import SessionSpec
 from recoil.sessions.results import Progress, Result, SessionInfo, Status, Variables, call_text
 from recoil.sessions.validation import check_name, check_sizes, check_variables
 
 
 class RemoteSession(Lodging):
-    def __init__(self, runtime: Runtime, find_room: FindRoom, blueprint: Blueprint) -> None:
-        check_name(blueprint.name, "session")
-        check_variables(blueprint.env)
-        super().__init__(runtime, find_room, blueprint)
+    def __init__(self, runtime: Runtime, find_room: FindRoom, spec: SessionSpec) -> None:
+        check_name(spec.name, "session")
+        check_variables(spec.env)
+        super().__init__(runtime, find_room, spec)
         runtime.registry.add(self)
         self._timeouts: dict[Cell, float] = {}
 
@@ -132,8 +132,8 @@ class RemoteSession(Lodging):
         return await self._act("restore", name=name)
 
     async def fork(self, name: str) -> "RemoteSession":
-        blueprint = replace(self._blueprint, name=name, on_stderr=None)
-        fork = RemoteSession(self._runtime, self._find_room, blueprint)
+        spec = replace(self._blueprint, name=name, on_stderr=None)
+        fork = RemoteSession(self._runtime, self._find_room, spec)
         try:
             # As on one machine, a fork is completed even if its caller is cancelled.
             await asyncio.shield(self._fork_into(fork))

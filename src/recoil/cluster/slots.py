@@ -3,21 +3,21 @@
 import asyncio
 from contextvars import ContextVar
 
-from recoil.admission import Admission
+from recoil.base.admission import Admission
 from recoil.errors import RecoilError
 
 # Its result is the refusal, or None to go ahead.
-Verdict = asyncio.Future[RecoilError | None]
+AdmissionResult = asyncio.Future[RecoilError | None]
 
 # On a node: set for a request that was sent before it had a slot. Its cell inherits it.
-awaited_verdict: ContextVar[Verdict | None] = ContextVar("verdict", default=None)
+awaited_verdict: ContextVar[AdmissionResult | None] = ContextVar("verdict", default=None)
 
 
 class Slot:
     """The server's side. A session's cells take turns, so one slot covers them all."""
 
     def __init__(self, admission: Admission) -> None:
-        self.verdict: Verdict = asyncio.get_running_loop().create_future()
+        self.verdict: AdmissionResult = asyncio.get_running_loop().create_future()
         self._holding = asyncio.create_task(self._hold(admission))
 
     @property

@@ -21,7 +21,7 @@ _KEY_BYTES = 32
 _KEY_SECONDS = 10
 
 # A host, a port, and the key that opens it.
-Invitation = tuple[str, int, bytes]
+Endpoint = tuple[str, int, bytes]
 
 
 class Wire:
@@ -50,7 +50,7 @@ class Wire:
         self._writer.transport.abort()
 
 
-async def invite(host: str) -> tuple[Invitation, asyncio.Future[Wire]]:
+async def invite(host: str) -> tuple[Endpoint, asyncio.Future[Wire]]:
     """Listen until someone shows the key. Nothing else that a stranger sends is read."""
     key = secrets.token_bytes(_KEY_BYTES)
     accepted: asyncio.Future[Wire] = asyncio.get_running_loop().create_future()
@@ -68,7 +68,7 @@ async def invite(host: str) -> tuple[Invitation, asyncio.Future[Wire]]:
     return (host, listener.sockets[0].getsockname()[1], key), accepted
 
 
-async def accept(invitation: Invitation) -> Wire:
+async def accept(invitation: Endpoint) -> Wire:
     host, port, key = invitation
     reader, writer = await asyncio.open_connection(host, port, ssl=_tls(ssl.PROTOCOL_TLS_CLIENT))
     writer.write(key)

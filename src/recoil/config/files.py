@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from recoil.base.paths import private_folder
 from recoil.errors import ErrorCode, RecoilError
-from recoil.paths import private_folder
 
 FILE_NAME = "recoil.toml"
 FORMAT_VERSION = 1

@@ -8,7 +8,7 @@ from typing import Any
 
 import tomlkit
 
-from recoil import atomic
+from recoil.base import atomic
 from recoil.config import layers
 from recoil.config.files import FORMAT_VERSION, editing, read_file
 from recoil.config.user_file import NETWORK_GRANT, PROJECTS, UserFile

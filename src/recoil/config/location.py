@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from recoil.base.paths import Paths, private_folder
 from recoil.config import layers
 from recoil.config.files import FILE_NAME
 from recoil.config.layers import Layer
 from recoil.config.user_file import UserFile
 from recoil.errors import ErrorCode, RecoilError
-from recoil.paths import Paths, private_folder
 
 WORKSPACE_ORIGIN = "the workspace"
 

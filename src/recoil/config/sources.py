@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from recoil.base.paths import Paths
 from recoil.config import hosting, layers, location
 from recoil.config.files import FILE_NAME, stamp
 from recoil.config.layers import PATH_LISTS, Layer
@@ -16,7 +17,6 @@ from recoil.config.settings import Settings
 from recoil.config.trust import TrustStore
 from recoil.config.user_file import UserFile
 from recoil.errors import RecoilError
-from recoil.paths import Paths
 
 Defaults = Mapping[str, object] | Callable[[tuple[str, ...]], Mapping[str, object]]
 

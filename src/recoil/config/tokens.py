@@ -16,10 +16,10 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ValidationError
 
-from recoil import atomic
+from recoil.base import atomic
+from recoil.base.paths import Paths
 from recoil.config.files import editing, read_file
 from recoil.errors import ErrorCode, RecoilError
-from recoil.paths import Paths
 
 # Lets secret scanners recognise a leaked token.
 _PREFIX = "recoil_"

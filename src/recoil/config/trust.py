@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from recoil import atomic
+from recoil.base import atomic
+from recoil.base.paths import Paths
 from recoil.config.files import FORMAT_VERSION, editing
 from recoil.errors import ErrorCode, RecoilError
-from recoil.paths import Paths
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ _VERSION = re.compile(r"\d+\.\d+(\.\d+)?")
 
 
 @dataclass(frozen=True)
-class Place:
+class EnvironmentLayout:
     """An interpreter or environment folder that was chosen, and not yet looked into."""
 
     path: Path

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from recoil.base.paths import Paths, private_folder
 from recoil.config import Configuration
 from recoil.masking import Masker
-from recoil.paths import Paths, private_folder
 from recoil.processes.launcher import Launcher
 from recoil.sandbox.access import Access
 from recoil.sandbox.layout import Level, level_of
@@ -16,7 +16,7 @@ Progress = Callable[[str], None] | None
 
 
 @dataclass(frozen=True)
-class Services:
+class EnvironmentServices:
     configuration: Configuration
     access: Access
     launcher: Launcher

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 _Module = type(sys)
 _SourceFileLoader: Any = sys.modules["_frozen_importlib_external"].SourceFileLoader
 _FOLDER = os.path.dirname(os.path.abspath(__file__)) + os.sep
+_SEPARATOR = os.sep
+_PACKAGES = {"", *(entry for entry in os.listdir(_FOLDER) if "." not in entry)}
 _BUILTINS = dict(vars(builtins))
 # The functions below need unbreakable builtins too.
 globals()["__builtins__"] = dict(_BUILTINS)
@@ -25,10 +27,14 @@ _own: dict[str, Any] = {}
 _copies: dict[str, Any] = {"sys": sys, "builtins": builtins}
 
 
+def _path(name: str) -> str:
+    return _FOLDER + name.replace(".", _SEPARATOR)
+
+
 def _load(name: str) -> Any:
     if name not in _own:
         module = _Module("recoil.kernel." + name)
-        vars(module).update(__builtins__=_BUILTINS, __file__=_FOLDER + name + ".py")
+        vars(module).update(__builtins__=_BUILTINS, __file__=_path(name) + ".py")
         loader = _SourceFileLoader(module.__name__, module.__file__)
         exec(_guarded(loader.get_code, module.__name__), vars(module))
         _own[name] = module
@@ -36,19 +42,20 @@ def _load(name: str) -> Any:
 
 
 def _guarded(function: Any, *arguments: Any) -> Any:
-    if "imports" not in _own:
+    if "hooks.imports" not in _own:
         return function(*arguments)
-    with _own["imports"].standard_library:
+    with _own["hooks.imports"].standard_library:
         return function(*arguments)
 
 
 def _import(name: str, scope: Any = None, _: Any = None, names: Any = (), level: int = 0) -> Any:
     if not level:
         return _copies.get(name) or _guarded(__import__, name, None, None, names)
-    if name:
-        return _load(name)
+    parts = [*scope["__name__"].split(".")[2:-level], *filter(None, [name])]
+    if ".".join(parts) not in _PACKAGES:
+        return _load(".".join(parts))
     package = _Module("recoil.kernel")
-    vars(package).update({each: _load(each) for each in names})
+    vars(package).update({each: _load(".".join([*parts, each])) for each in names})
     return package
 
 
@@ -72,8 +79,8 @@ def main() -> None:
         del sys.path[0]
     _copy_standard_modules()
     _BUILTINS["__import__"] = _import
-    _load("imports")
-    _load("bytecode").use_private_cache()
+    _load("hooks.imports")
+    _load("hooks.bytecode").use_private_cache()
     _load("runner").main(sys.argv[1], [int(number) for number in sys.argv[2:]])
 
 

@@ -8,27 +8,20 @@ import os
 import sys
 import time
 
-from . import (
-    checkpoint,
-    display,
-    freshness,
-    images,
-    prompts,
-    shutdown,
-    sources,
-    threads,
-    tracebacks,
-    workers,
-)
-from .cells import Cells
-from .link import link
-from .wire import Wire
+from . import shutdown
+from .cell import sources, stale_modules, stdin, tracebacks
+from .cell.cells import Cells
+from .checkpoint import freezing, threads
+from .display import images, value_text
+from .protocol.server_connection import to_server
+from .protocol.wire import Wire
+from .transfer import workers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
-    from .wire import Message
+    from .protocol.wire import Message
 
 _TEXT_CHUNK_CHARS = 1 << 18
 # How long an automatic checkpoint waits for other threads to pause, and how often it tries again.
@@ -42,9 +35,9 @@ _REQUESTED_SETTLE_SECONDS = 2.0
 class Kernel:
     def __init__(self, start: Message) -> None:
         self._cells = Cells(vars(sys.modules["__main__"]))
-        self._answers = prompts.Answers()
-        self._packages = freshness.Packages()
-        self._project_modules = freshness.ProjectModules()
+        self._answers = stdin.CellStdin()
+        self._packages = stale_modules.Packages()
+        self._project_modules = stale_modules.ProjectModules()
         self._checkpoint_due = False
         self._preamble = ""
         self._interrupted = False
@@ -53,12 +46,12 @@ class Kernel:
         sys.argv[:] = [""]
         vars(sys).update(stdin=self._answers, __stdin__=self._answers)
         sources.publish()
-        prompts.adapt_libraries()
+        stdin.adapt_libraries()
         workers.share_definitions(start["cloudpickle"])
         self._note_interrupts()
 
     def serve(self) -> NoReturn:
-        link.announce()
+        to_server.announce()
         while True:
             try:
                 self._serve_one()
@@ -68,23 +61,23 @@ class Kernel:
     def _serve_one(self) -> None:
         while self._checkpoint_due:
             self._checkpoint_due = bool(self._try_checkpoint(_SETTLE_SECONDS))
-            if self._checkpoint_due and link.wire.ready(_RETRY_SECONDS):
+            if self._checkpoint_due and to_server.wire.ready(_RETRY_SECONDS):
                 break
         if self._cells.event_loop:
-            checkpoint.settle()
+            freezing.settle()
             self._in_background = True
             try:
-                self._cells.event_loop.run_until_message(link.wire)
+                self._cells.event_loop.run_until_message(to_server.wire)
             finally:
                 self._in_background = False
-        with link.reading:
+        with to_server.reading:
             try:
-                request = link.put_off.pop() if link.put_off else link.wire.receive()
+                request = to_server.put_off.pop() if to_server.put_off else to_server.wire.receive()
             except OSError:  # The user's code closed the channel.
                 request = None
         if request is None:
             os._exit(1)
-        checkpoint.settle()
+        freezing.settle()
         self._checkpoint_due |= request.get("checkpoint", False)
         handle = getattr(self, "_on_" + request["op"], None)
         if handle:  # A late answer or interrupt has none, nor has a bare call for a checkpoint.
@@ -97,7 +90,7 @@ class Kernel:
             reply = {"failure": tracebacks.summarize(error)[:1000]}
         if reply is not None:
             try:
-                link.wire.send({"op": "reply", **reply})
+                to_server.wire.send({"op": "reply", **reply})
             except OSError:
                 os._exit(1)
 
@@ -120,7 +113,7 @@ class Kernel:
             text = tracebacks.render(error)
             reply["destination"] = _note_failure(error)
         for start in range(0, len(text) - _TEXT_CHUNK_CHARS, _TEXT_CHUNK_CHARS):
-            link.wire.send({"op": "result", "text": text[start : start + _TEXT_CHUNK_CHARS]})
+            to_server.wire.send({"op": "result", "text": text[start : start + _TEXT_CHUNK_CHARS]})
         last_chunk = text[max(len(text) - 1, 0) // _TEXT_CHUNK_CHARS * _TEXT_CHUNK_CHARS :]
         notices += self._packages.take_up_changes() + self._project_modules.edited()
         return {**reply, "text": last_chunk, "notices": notices}
@@ -151,13 +144,13 @@ class Kernel:
                     self._preamble = request["preamble"]
                 value = self._cells.run(request["cell"], request["code"])
             finally:
-                prompts.leave_debugger()
-            if value is not None and not link.in_fork:
-                text = str.__str__(display.render(value))
+                stdin.leave_debugger()
+            if value is not None and not to_server.in_fork:
+                text = str.__str__(value_text.render(value))
                 images.send_value(value)
         except BaseException as error:
             failure = error
-        if link.in_fork:  # For a process that the cell forked, the program is over.
+        if to_server.in_fork:  # For a process that the cell forked, the program is over.
             code = shutdown.exit_code(failure)
             shutdown.flush_output()
             os._exit(code)
@@ -182,21 +175,21 @@ class Kernel:
     def _raise_early_interrupt(self, cell: int) -> None:
         """The server names the cell before it signals, which tells early from late."""
         interrupted, self._interrupted = self._interrupted, False
-        while interrupted and link.wire.ready() and (message := link.wire.receive()):
+        while interrupted and to_server.wire.ready() and (message := to_server.wire.receive()):
             if message["op"] == "interrupt" and message["cell"] == cell:
                 raise KeyboardInterrupt
 
     def _mend_surroundings(self) -> None:
         """What cuts the session off from its output or from interrupts ends with its cell."""
-        if link.wire.carries_descriptors:
+        if to_server.wire.carries_descriptors:
             # A child such as node makes the shared pipe non-blocking, which would drop output.
-            os.set_blocking(link.output, True)
+            os.set_blocking(to_server.output, True)
             _signal.pthread_sigmask(_signal.SIG_UNBLOCK, (_signal.SIGINT,))
         for fd, name in ((1, "stdout"), (2, "stderr")):
             try:
                 os.get_inheritable(fd)
             except OSError:
-                os.dup2(link.output, fd)
+                os.dup2(to_server.output, fd)
             try:
                 usable = not getattr(getattr(sys, name), "closed", getattr(sys, name) is None)
             except Exception:
@@ -208,7 +201,7 @@ class Kernel:
 
     def _print(self, text: str) -> None:
         try:
-            os.write(link.output, text.encode(errors="backslashreplace"))
+            os.write(to_server.output, text.encode(errors="backslashreplace"))
         except OSError:
             os._exit(1)
 
@@ -217,28 +210,30 @@ class Kernel:
         if "threading" in sys.modules and (busy := threads.wait_until_idle(settle_seconds)):
             return f"thread {busy[0]!r} is busy"
         try:
-            awakening = checkpoint.freeze()
+            restore_state = freezing.freeze()
         except Exception as error:
-            link.wire.send({"op": "unfrozen"})
+            to_server.wire.send({"op": "unfrozen"})
             return tracebacks.summarize(error)
-        if awakening:
-            self._wake(awakening)
+        if restore_state:
+            self._wake(restore_state)
         return None
 
-    def _wake(self, awakening: checkpoint.Awakening) -> None:
+    def _wake(self, restore_state: freezing.RestoreState) -> None:
         try:
-            channel, stdout, *stderr, door = awakening.request["fds"]
-            link.attach(Wire(channel), stdout, stderr[0] if stderr else stdout, door)
-            link.wire.send({"op": "woken", "pid": os.getpid()})
-            lost = awakening.released.restore(link.output)
-            awakening.restore_random()
-            if awakening.request["repair"]:
-                from . import repair
+            channel, stdout, *stderr, tool_call_socket = restore_state.request["fds"]
+            to_server.attach(
+                Wire(channel), stdout, stderr[0] if stderr else stdout, tool_call_socket
+            )
+            to_server.wire.send({"op": "woken", "pid": os.getpid()})
+            lost = restore_state.released.restore(to_server.output)
+            restore_state.restore_random()
+            if restore_state.request["repair"]:
+                from .checkpoint import repair
 
-                lost = repair.run(awakening, self._cells.namespace) + lost
+                lost = repair.run(restore_state, self._cells.namespace) + lost
             else:
-                lost += [f"thread {thread.name!r}" for thread in awakening.threads]
-            link.wire.send({"op": "reply", "lost": lost})
+                lost += [f"thread {thread.name!r}" for thread in restore_state.threads]
+            to_server.wire.send({"op": "reply", "lost": lost})
         except BaseException:
             os._exit(1)
 
@@ -253,20 +248,20 @@ class Kernel:
         return {}
 
     def _on_variables(self, request: Message) -> Message:
-        from . import variables
+        from .display import variables
 
         return variables.describe(self._cells.namespace, request["name"])
 
     def _on_dump(self, request: Message) -> Message:
-        from . import transfer
+        from .transfer import variables_file
 
-        return transfer.dump(self._cells, request)
+        return variables_file.dump(self._cells, request)
 
     def _on_load(self, request: Message) -> Message:
-        from . import transfer
+        from .transfer import variables_file
 
         self._packages.take_up_changes()
-        return transfer.load(self._cells, request)
+        return variables_file.load(self._cells, request)
 
     def _on_exit(self, request: Message) -> NoReturn:
         """Finalizers would remove temporary files that a fork of this session still uses."""
@@ -284,8 +279,8 @@ def _note_failure(error: BaseException) -> str:
         last_type=type(error), last_value=error, last_exc=error, last_traceback=traceback
     )
     try:
-        from . import destination
+        from .cell import failed_address
 
-        return destination.describe(error)
+        return failed_address.describe(error)
     except BaseException:
         return ""

@@ -6,15 +6,15 @@ import _signal  # type: ignore[import-not-found]
 import os
 import sys
 
-from . import imports
-from .link import link
-from .wire import Wire
+from .hooks import imports
+from .protocol.server_connection import to_server
+from .protocol.wire import Wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
-    from .wire import Message
+    from .protocol.wire import Message
 
 _COMMAND_NOT_FOUND = 127
 
@@ -42,7 +42,7 @@ def main(role: str, numbers: list[int]) -> None:
     stdout = streams["stdout"]
     os.dup2(stdout, 1)
     os.dup2(stdout, 2)
-    link.attach(wire, stdout, streams.get("stderr", stdout), streams.get("door"))
+    to_server.attach(wire, stdout, streams.get("stderr", stdout), streams.get("tool_calls"))
     if start["role"] == "command":
         _become(start)
     _prepare_python(start)
@@ -69,7 +69,7 @@ def _fork_from_template(wire: Wire) -> Wire:
     if request is None or not hasattr(os, "fork"):
         wire.send({"op": "reply"})
         os._exit(0)
-    from . import preload, template
+    from .supervise import preload, template
 
     if not sys.flags.no_site:  # Loaded once here, not in each fork.
         from . import kernel, script  # noqa: F401
@@ -81,7 +81,7 @@ def _fork_from_template(wire: Wire) -> Wire:
 
 
 def _adapt_libraries() -> None:
-    from . import images
+    from .display import images
 
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
@@ -92,9 +92,9 @@ def _adapt_libraries() -> None:
 
 
 def _build_mcp_tools() -> Any:
-    from . import mcp_tools
+    from .mcp_tools import public_module
 
-    return mcp_tools.build()
+    return public_module.build()
 
 
 def _avoid_forkserver(context: Any) -> None:
@@ -109,8 +109,8 @@ def _prepare_python(start: Message) -> None:
         os.chdir(start["cwd"])  # The folder may have been made anew since the template started.
     except OSError as error:
         _refuse({"failure": f"Cannot work in {start['cwd']}: {error.strerror}."})
-    if link.wire.carries_descriptors:
-        from . import preload
+    if to_server.wire.carries_descriptors:
+        from .supervise import preload
 
         if preload.is_shadowed(start["path"]):
             _refuse({"shadowed": True})
@@ -125,7 +125,7 @@ def _prepare_python(start: Message) -> None:
 
 
 def _refuse(reason: Message) -> NoReturn:
-    link.wire.send({"op": "reply", **reason})
+    to_server.wire.send({"op": "reply", **reason})
     os._exit(0)
 
 
@@ -137,7 +137,7 @@ def _sandbox_variables() -> dict[str, str]:
 
 def _become(start: Message) -> NoReturn:
     argv = start["argv"]
-    link.announce()
+    to_server.announce()
     try:
         os.chdir(start["cwd"])
         if sys.platform == "win32":  # There, exec leaves a new process behind and returns at once.

@@ -7,14 +7,17 @@ import _signal  # type: ignore[import-not-found]
 import os
 import sys
 
-from . import images, imports, shutdown, tracebacks
-from .link import link
+from . import shutdown
+from .cell import tracebacks
+from .display import images
+from .hooks import imports
+from .protocol.server_connection import to_server
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
-    from .wire import Message
+    from .protocol.wire import Message
 
 _CANNOT_OPEN = 2
 
@@ -46,7 +49,7 @@ def _execute(start: Message, namespace: dict[str, Any]) -> tuple[int, bool]:
     if hasattr(sys, "orig_argv"):
         sys.orig_argv[1:] = ["-m", module, *arguments] if module else sys.argv
     try:
-        link.announce()
+        to_server.announce()
         if module or os.path.isdir(path):
             import runpy
 

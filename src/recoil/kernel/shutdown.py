@@ -8,8 +8,10 @@ import gc
 import os
 import sys
 
-from . import descriptors, libc, tracebacks
-from .link import link
+from . import libc
+from .cell import tracebacks
+from .checkpoint import descriptors
+from .protocol.server_connection import to_server
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -56,10 +58,10 @@ def leave(code: int) -> NoReturn:
     flush_files()
     try:
         # The server need not wait while the system frees this process's memory.
-        if not link.in_fork and link.wire.carries_descriptors:
-            for fd in descriptors.listed(without=link.own_descriptors):
+        if not to_server.in_fork and to_server.wire.carries_descriptors:
+            for fd in descriptors.listed(without=to_server.own_descriptors):
                 os.close(fd)
-            link.wire.send({"op": "exit", "code": code})
+            to_server.wire.send({"op": "exit", "code": code})
     finally:
         os._exit(code)
 

@@ -3,7 +3,7 @@
 import base64
 from dataclasses import dataclass
 
-from recoil.kernel.bounds import MAX_IMAGE_BYTES
+from recoil.kernel.protocol.limits import MAX_IMAGE_BYTES
 
 _SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
 

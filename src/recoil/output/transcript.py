@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from recoil.calls import ToolCall
-from recoil.kernel.bounds import MAX_IMAGES
+from recoil.base.tool_calls import ToolCall
+from recoil.kernel.protocol.limits import MAX_IMAGES
 from recoil.masking import Masker
 from recoil.output.cleaning import Cleaner
 from recoil.output.images import Image, decode_image

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-from recoil.kernel import wire
+from recoil.kernel.protocol import wire
 from recoil.processes.readiness import Stop, when_readable, when_writable
 
 Message = dict[str, Any]

@@ -14,7 +14,7 @@ from typing import Any
 import recoil.kernel
 from recoil.errors import ErrorCode, RecoilError
 from recoil.processes.channel import close_all
-from recoil.processes.launch import Launch
+from recoil.processes.launch import InterpreterSpec
 from recoil.processes.pipes import Capture, OutputPipe
 from recoil.sandbox.policy import Command, Sandbox
 
@@ -36,7 +36,7 @@ class Interpreter:
     """An interpreter that runs the kernel package in `role`. Takes ownership of `descriptors`."""
 
     def __init__(
-        self, sandbox: Sandbox, launch: Launch, role: str, descriptors: Sequence[int]
+        self, sandbox: Sandbox, launch: InterpreterSpec, role: str, descriptors: Sequence[int]
     ) -> None:
         self.launch = launch
         self.pid = 0

@@ -30,16 +30,16 @@ class Keeper(Protocol):
     async def end(self, pid: int, spare: Collection[int] | None) -> None:
         """Kill `pid` and what it started; given `spare`, every branch but those as well."""
 
-    def hold(self, holder: "Holder") -> None: ...
+    def hold(self, holder: "KeeperUser") -> None: ...
 
-    def release(self, holder: "Holder") -> None:
+    def release(self, holder: "KeeperUser") -> None:
         """The tree ends with its last holder."""
 
     @property
-    def holders(self) -> Collection["Holder"]: ...
+    def holders(self) -> Collection["KeeperUser"]: ...
 
 
-class Holder(Protocol):
+class KeeperUser(Protocol):
     """A live process or a frozen copy, which needs its keeper."""
 
     pid: int
@@ -58,7 +58,7 @@ class ForkedKeeper:
         self.root_pid = root_pid
         self.pid = 0
         self.ended = False
-        self.holders: set[Holder] = set()
+        self.holders: set[KeeperUser] = set()
         self._channel = channel
         self._exits: dict[int, asyncio.Future[int | None]] = {}
         channel.on_message = self._on_message
@@ -77,10 +77,10 @@ class ForkedKeeper:
     async def end(self, pid: int, spare: Collection[int] | None) -> None:
         await self._ask({"op": "end", "pid": pid, "spare": None if spare is None else list(spare)})
 
-    def hold(self, holder: Holder) -> None:
+    def hold(self, holder: KeeperUser) -> None:
         self.holders.add(holder)
 
-    def release(self, holder: Holder) -> None:
+    def release(self, holder: KeeperUser) -> None:
         self.holders.discard(holder)
         if self.holders:
             return

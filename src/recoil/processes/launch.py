@@ -9,7 +9,7 @@ from recoil.sandbox.policy import Policy
 
 
 @dataclass(frozen=True)
-class Launch:
+class InterpreterSpec:
     """How to start an interpreter. Equal launches may share a template."""
 
     python: Path

@@ -13,12 +13,12 @@ from weakref import WeakSet
 from recoil.errors import ErrorCode, RecoilError
 from recoil.processes.channel import Channel, ChannelClosed, Message
 from recoil.processes.interpreter import CLOUDPICKLE, Interpreter
-from recoil.processes.launch import Completed, Launch, Script
+from recoil.processes.launch import Completed, InterpreterSpec, Script
 from recoil.processes.leading_imports import leading_imports
 from recoil.processes.pipes import Capture
 from recoil.processes.process import Process, Streams
 from recoil.processes.templates import Template, Templates
-from recoil.processes.unforked import OwnKeeper
+from recoil.processes.unforked import NoForkKeeper
 from recoil.sandbox.policy import Policy, Sandbox
 
 MAX_CAPTURED_BYTES = 32 << 20
@@ -75,7 +75,9 @@ class Launcher:
         code = process.ended.result()
         return Completed(_KILLED if code is None else code, stdout.text, stderr.text, timed_out)
 
-    async def start_script(self, launch: Launch, script: Script, streams: Streams) -> Process:
+    async def start_script(
+        self, launch: InterpreterSpec, script: Script, streams: Streams
+    ) -> Process:
         path = script.path
         own_folder = (
             launch.cwd if path is None or script.in_working_folder else _import_folder(path)
@@ -93,7 +95,7 @@ class Launcher:
         return await self._start(launch, leading_imports(script.source, folders), start, streams)
 
     async def start_kernel(
-        self, launch: Launch, streams: Streams, imports: tuple[str, ...] = ()
+        self, launch: InterpreterSpec, streams: Streams, imports: tuple[str, ...] = ()
     ) -> Process:
         start = {
             "role": "kernel",
@@ -103,12 +105,12 @@ class Launcher:
         }
         return await self._start(launch, imports, start, streams)
 
-    async def shares(self, launch: Launch, imports: tuple[str, ...]) -> bool:
+    async def shares(self, launch: InterpreterSpec, imports: tuple[str, ...]) -> bool:
         """Is there a template with these imports? One is made when they are asked for again."""
         key = (launch, imports)
         return self._templates.was_asked_for(key) and bool(await self._templates.get(key))
 
-    async def warm(self, launch: Launch) -> None:
+    async def warm(self, launch: InterpreterSpec) -> None:
         """Have a process ready for `launch`."""
         if template := await self._templates.get((launch, ())):
             template.prepare_spare()
@@ -124,7 +126,7 @@ class Launcher:
             interpreter.kill()
 
     async def _start(
-        self, launch: Launch, imports: tuple[str, ...], start: Message, streams: Streams
+        self, launch: InterpreterSpec, imports: tuple[str, ...], start: Message, streams: Streams
     ) -> Process:
         for _ in range(_ATTEMPTS):
             template = await self._templates.get((launch, imports))
@@ -149,9 +151,11 @@ class Launcher:
             "Close sessions that are no longer needed, then try again.",
         )
 
-    async def _start_unforked(self, launch: Launch, start: Message, streams: Streams) -> Process:
+    async def _start_unforked(
+        self, launch: InterpreterSpec, start: Message, streams: Streams
+    ) -> Process:
         (from_runner, runners_output), (runners_input, to_runner) = os.pipe(), os.pipe()
-        keeper = OwnKeeper()
+        keeper = NoForkKeeper()
         process = Process(keeper, Channel(from_runner, to_runner))
         descriptors = self._descriptors(process, streams)
         inherited = [runners_input, runners_output, *descriptors.values()]
@@ -200,7 +204,9 @@ class Launcher:
                 descriptors["stdin"] = os.dup(file.fileno())
         return descriptors
 
-    def _start_interpreter(self, launch: Launch, role: str, fds: Sequence[int]) -> Interpreter:
+    def _start_interpreter(
+        self, launch: InterpreterSpec, role: str, fds: Sequence[int]
+    ) -> Interpreter:
         if self._closed:
             raise RecoilError(
                 ErrorCode.SESSION_ERROR, "Recoil is shutting down.", "Start it again."
@@ -215,12 +221,12 @@ def _import_folder(script: Path) -> Path:
     return script if script.is_dir() else script.parent
 
 
-def _bare_launch(policy: Policy) -> Launch:
+def _bare_launch(policy: Policy) -> InterpreterSpec:
     """The server's own Python, without its packages, as the parent of other programs."""
     python = Path(os.path.realpath(getattr(sys, "_base_executable", sys.executable)))
     needed = {n: os.environ[n] for n in ("LD_LIBRARY_PATH", "SYSTEMROOT") if n in os.environ}
     readable = (*policy.read, Path(sys.base_prefix).resolve())
-    return Launch(
+    return InterpreterSpec(
         python,
         Path(python.anchor),
         tuple(needed.items()),

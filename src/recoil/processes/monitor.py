@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from recoil.config import Settings
 from recoil.config.settings import machine_memory_mb
-from recoil.processes.keeper import Holder
+from recoil.processes.keeper import KeeperUser
 from recoil.processes.process import Process
 from recoil.processes.table import Table, proportional_bytes, resident_bytes
 
@@ -106,14 +106,14 @@ class Monitor:
     async def _enforce_total(self, usages: list[_Usage], total_mb: int) -> None:
         usages = [usage for usage in usages if not usage.process.exceeded]
         if not await self._fit(usages, total_mb * _MB):
-            worst = max(usages, key=self._blame)
+            worst = max(usages, key=self._kill_priority)
             limit = f"their memory limit of {total_mb} MB (total_memory_mb)"
             await _end(worst.process, f"all sessions together passed {limit}")
         else:
             self._fitting.update((usage.process, usage.size) for usage in usages)
         self._sizes.update((usage.process, usage.size) for usage in usages)
 
-    def _blame(self, usage: _Usage) -> tuple[bool, int]:
+    def _kill_priority(self, usage: _Usage) -> tuple[bool, int]:
         """One that is at work, or was just now, goes before an idle one; then the one that grew."""
         process = usage.process
         at_work = process.active_since is not None or process in self._checked
@@ -139,7 +139,7 @@ class Monitor:
         self._table.refresh()
         copies = {process: process.copies() for process in processes}
         holders = [*processes, *(copy for each in copies.values() for copy in each)]
-        host_pids: dict[Holder, list[int]] = {}
+        host_pids: dict[KeeperUser, list[int]] = {}
         for root in {holder.keeper.root_pid for holder in holders}:
             self._locate(root, [h for h in holders if h.keeper.root_pid == root], host_pids)
         usages = [
@@ -156,7 +156,9 @@ class Monitor:
             usage.largest = max((anonymous for anonymous, _ in sizes[: len(usage.live)]), default=0)
         return usages
 
-    def _locate(self, root: int, holders: list[Holder], found: dict[Holder, list[int]]) -> None:
+    def _locate(
+        self, root: int, holders: list[KeeperUser], found: dict[KeeperUser, list[int]]
+    ) -> None:
         """Find each holder's processes by the host's ids. Daemons count for a live holder."""
         table = self._table
         by_own_pid = {table.identities[pid].own_pid: pid for pid in table.tree(root)}

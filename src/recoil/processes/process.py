@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import anyio
 
 from recoil.processes.channel import Channel, Message
-from recoil.processes.keeper import Holder, Keeper
+from recoil.processes.keeper import Keeper, KeeperUser
 from recoil.processes.pipes import OutputPipe, Sink
 
 # C code can put off an interrupt for ever, so patience needs a limit.
@@ -47,11 +47,11 @@ class Process:
         # The limit that it was killed for exceeding, in words.
         self.exceeded: str | None = None
         # The checkpoints that count towards its memory, and how to drop one, if one can go.
-        self.copies: Callable[[], Sequence[Holder]] = tuple
+        self.copies: Callable[[], Sequence[KeeperUser]] = tuple
         self.shed_copy: Callable[[], bool] = lambda: False
         self.ended: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
         self._pipes: list[OutputPipe] = []
-        self._door: Channel | None = None
+        self._tool_call_socket: Channel | None = None
         keeper.hold(self)
 
     def connect(self, streams: Streams) -> dict[str, int]:
@@ -70,8 +70,8 @@ class Process:
                 self._pipes.append(OutputPipe(sink))
                 descriptors[name] = self._pipes[-1].write_fd
         if self.keeper.can_fork and (on_tool_call := streams.on_tool_call):
-            self._door, descriptors["door"] = Channel.pair()
-            self._door.on_message = lambda message: on_tool_call(message["fds"].pop())
+            self._tool_call_socket, descriptors["tool_calls"] = Channel.pair()
+            self._tool_call_socket.on_message = lambda message: on_tool_call(message["fds"].pop())
         return descriptors
 
     def identify(self, pid: int) -> None:
@@ -132,8 +132,8 @@ class Process:
         self.channel.close()
         for pipe in self._pipes:
             pipe.close()
-        if self._door:
-            self._door.close()
+        if self._tool_call_socket:
+            self._tool_call_socket.close()
         self.keeper.release(self)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from recoil.processes.channel import Channel, ChannelClosed
 from recoil.processes.interpreter import Interpreter
 from recoil.processes.keeper import ForkedKeeper
-from recoil.processes.launch import Launch
+from recoil.processes.launch import InterpreterSpec
 from recoil.processes.process import Process
 
 MAX_TEMPLATES = 12
@@ -18,8 +18,8 @@ _SPARES = 2
 # A first import from an environment without bytecode can take this long.
 _START_SECONDS = 60
 
-Key = tuple[Launch, tuple[str, ...]]
-StartInterpreter = Callable[[Launch, str, Sequence[int]], Interpreter]
+Key = tuple[InterpreterSpec, tuple[str, ...]]
+StartInterpreter = Callable[[InterpreterSpec, str, Sequence[int]], Interpreter]
 
 
 class Template:
@@ -136,7 +136,7 @@ class Templates:
     def _idle(self) -> list[Template]:
         return [template for template in self._templates.values() if not template.waiting]
 
-    def _retire_outdated(self, launch: Launch) -> None:
+    def _retire_outdated(self, launch: InterpreterSpec) -> None:
         for template in self._idle():
             old = template.key[0]
             if (

@@ -8,18 +8,18 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from recoil.processes.interpreter import Interpreter
-from recoil.processes.keeper import Holder
+from recoil.processes.keeper import KeeperUser
 from recoil.processes.table import identify
 
 
-class OwnKeeper:
+class NoForkKeeper:
     can_fork = False
     ended = False
     pid = 0
     interpreter: Interpreter
 
     def __init__(self) -> None:
-        self.holders: set[Holder] = set()
+        self.holders: set[KeeperUser] = set()
         self.root_pid = 0
 
     def watch(self, pid: int) -> asyncio.Future[int | None]:
@@ -39,10 +39,10 @@ class OwnKeeper:
     async def end(self, pid: int, spare: Collection[int] | None) -> None:
         self._kill()
 
-    def hold(self, holder: Holder) -> None:
+    def hold(self, holder: KeeperUser) -> None:
         self.holders.add(holder)
 
-    def release(self, holder: Holder) -> None:
+    def release(self, holder: KeeperUser) -> None:
         self.holders.discard(holder)
         self._kill()
 

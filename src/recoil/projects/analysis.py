@@ -10,9 +10,9 @@ from typing import Any
 
 from recoil.errors import ErrorCode, RecoilError
 from recoil.projects.files import Files
+from recoil.projects.linting import inputs, own_ruff
 from recoil.projects.outline import Definition, outline
-from recoil.projects.tidying import inputs, own_ruff
-from recoil.projects.workbench import MAX_REPORT_BYTES, Workbench, printed, read_report
+from recoil.projects.tool_runner import MAX_REPORT_BYTES, ToolRunner, printed, read_report
 
 # McCabe's own threshold for a function that should be split.
 COMPLEX = 10
@@ -83,7 +83,7 @@ class Analysis:
         return "\n".join([heading, *lines])
 
 
-async def analyze(bench: Workbench, files: Files) -> Analysis:
+async def analyze(bench: ToolRunner, files: Files) -> Analysis:
     """A snippet is judged on its own; files, with the project's line length and exclusions."""
     ruff, is_snippet = own_ruff(), bench.request.code is not None
     with bench.report_path() as path:
@@ -113,7 +113,7 @@ async def analyze(bench: Workbench, files: Files) -> Analysis:
         ) from error
 
 
-def _sort_findings(report: bytes, bench: Workbench, files: Files) -> Analysis:
+def _sort_findings(report: bytes, bench: ToolRunner, files: Files) -> Analysis:
     analysis = Analysis()
     scores = defaultdict(list)
     for finding in sorted(
@@ -140,7 +140,7 @@ def _finding(raw: dict[str, Any], project: Path) -> Finding:
     return Finding(str(shown), start["row"], start["column"], code, raw["message"])
 
 
-def _source(path: str, bench: Workbench, files: Files) -> bytes:
+def _source(path: str, bench: ToolRunner, files: Files) -> bytes:
     if bench.request.code is not None:
         return bench.request.code.encode(errors="backslashreplace")
     try:

@@ -18,12 +18,12 @@ from typing import BinaryIO
 
 from dotenv.parser import parse_stream
 
-from recoil import atomic
+from recoil.base import atomic
 from recoil.config.files import MAX_FILE_BYTES
 from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import MARKER, Masker
 from recoil.output.images import Image
-from recoil.projects.opening import Place, reach
+from recoil.projects.opening import OpenParent, open_parent
 from recoil.projects.reading import SAMPLE_BYTES, Page, read_image, read_page
 from recoil.sandbox.access import Access
 
@@ -68,7 +68,10 @@ class Files:
     @contextmanager
     def open(self, path: str | Path) -> Iterator[BinaryIO]:
         """The raw bytes of a regular file. Nothing is masked."""
-        with self._reach(path, "read") as (_, place), open(place.open(os.O_RDONLY), "rb") as file:
+        with (
+            self._resolved(path, "read") as (_, place),
+            open(place.open(os.O_RDONLY), "rb") as file,
+        ):
             yield file
 
     def read(self, path: str | Path, *, offset: int = 0, limit: int) -> Page | Image:
@@ -84,7 +87,7 @@ class Files:
     def write(self, path: str | Path, text: str) -> Written:
         """Replace or create a file, and its folders. A byte order mark and CRLF are kept."""
         data = _encode(text)
-        with self._reach(path, "write", create=True) as (real, place):
+        with self._resolved(path, "write", create=True) as (real, place):
             head = _head_for_writing(place)
             styled = _with_line_ends_of(head, data)
             needs_mark = data and head.startswith(codecs.BOM_UTF8) and not text.startswith("\ufeff")
@@ -95,7 +98,7 @@ class Files:
 
     def write_bytes(self, path: str | Path, data: bytes) -> Written:
         """Replace or create a file, and its folders, with exactly `data`."""
-        with self._reach(path, "write", create=True) as (real, place):
+        with self._resolved(path, "write", create=True) as (real, place):
             _head_for_writing(place)
             with atomic.replacing(place.name, dir_fd=place.folder) as file:
                 file.write(data)
@@ -105,7 +108,7 @@ class Files:
         """Add `text` in place, so that a program that has the file open loses nothing."""
         data = _encode(text)
         flags = os.O_WRONLY | os.O_APPEND | (os.O_CREAT if create else 0)
-        with self._reach(path, "write", create=create) as (real, place):
+        with self._resolved(path, "write", create=create) as (real, place):
             styled = _with_line_ends_of(_head_for_writing(place), data)
             with open(place.open(flags), "ab") as file:
                 file.write(styled)
@@ -114,7 +117,7 @@ class Files:
     def list(self, path: str | Path, *, offset: int = 0, limit: int) -> Listing:
         """Entries from number `offset` on, folders first, in about `limit` characters."""
         lines: list[str] = []
-        with self._reach(path, "list") as (_, place), place.entries() as found:
+        with self._resolved(path, "list") as (_, place), place.entries() as found:
             entries = sorted(found, key=lambda e: (not e.is_dir(follow_symlinks=False), e.name))
             for entry in entries[offset:]:
                 line = self._masker.mask(_describe(entry))
@@ -126,14 +129,14 @@ class Files:
         return Listing(tuple(lines), len(entries), end if end < len(entries) else None)
 
     @contextmanager
-    def _reach(
+    def _resolved(
         self, path: str | Path, verb: str, *, create: bool = False
-    ) -> Iterator[tuple[Path, Place]]:
+    ) -> Iterator[tuple[Path, OpenParent]]:
         try:
             real = self._access.resolve(path, write=verb == "write")
             if verb == "write" and str(path).endswith("/"):
                 raise OSError(errno.EISDIR, "It is a folder")
-            with reach(real, create_parents=create) as place:
+            with open_parent(real, create_parents=create) as place:
                 yield real, place
         except OSError as error:
             raise RecoilError(
@@ -167,7 +170,7 @@ def _encode(text: str) -> bytes:
         ) from error
 
 
-def _head_for_writing(place: Place) -> bytes:
+def _head_for_writing(place: OpenParent) -> bytes:
     """The start of the file here, if any. Raises if it is read-only or not a regular file."""
     with suppress(FileNotFoundError), open(place.open(os.O_RDWR), "rb") as file:
         return file.read(SAMPLE_BYTES)

@@ -3,19 +3,21 @@
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from recoil.environments.declared import read_declared
-from recoil.environments.launches import Prepared
+from recoil.environments.manifest.declared import read_declared
+from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import RecoilError
-from recoil.projects.tidying import Tidier
+from recoil.projects.linting import LintTools
 from recoil.sandbox.access import Access
 
 _MAX_NAMES = 40
 
 
-def describe(prepared: Prepared, installed: Mapping[str, str], access: Access, sandbox: str) -> str:
+def describe(
+    prepared: ResolvedEnvironment, installed: Mapping[str, str], access: Access, sandbox: str
+) -> str:
     launch, environment = prepared.launch, prepared.environment
     project = launch.cwd
-    tidier = Tidier(project, launch.python, installed)
+    lint_tools = LintTools(project, launch.python, installed)
     writable = access.folders(write=True)
     facts = {
         "Project": str(project),
@@ -27,8 +29,8 @@ def describe(prepared: Prepared, installed: Mapping[str, str], access: Access, s
         "Imports from": _names(_relative(p, project) for p in (project, *launch.import_paths)),
         "Variables from .env": _names(prepared.dotenv_names) or "none",
         "Tests": f"pytest {installed['pytest']}" if "pytest" in installed else "unittest",
-        "Lint": tidier.linter.label,
-        "Format": tidier.formatter.label,
+        "Lint": lint_tools.linter.label,
+        "Format": lint_tools.formatter.label,
         "Sandbox": sandbox if sandbox == "off" else f"{sandbox}, network {launch.policy.network}",
         "Writable folders": _names(writable),
         "Read-only folders": _names(f for f in access.folders(write=False) if f not in writable),

@@ -23,7 +23,7 @@ _CAN_WALK = os.open in os.supports_dir_fd
 
 
 @dataclass(frozen=True)
-class Place:
+class OpenParent:
     """A name in a folder that is held open."""
 
     name: Path
@@ -56,19 +56,19 @@ class Place:
 
 
 @contextmanager
-def reach(real: Path, *, create_parents: bool = False) -> Iterator[Place]:
+def open_parent(real: Path, *, create_parents: bool = False) -> Iterator[OpenParent]:
     """Hold the parent of `real`, an absolute path without symlinks."""
     if not _CAN_WALK:
         if create_parents:
             real.parent.mkdir(parents=True, exist_ok=True)
-        yield Place(real, None)
+        yield OpenParent(real, None)
         return
     folder = os.open(real.anchor, _PASS_THROUGH)
     try:
         for name in real.parent.parts[1:]:
             parent, folder = folder, _enter(name, folder, create=create_parents)
             os.close(parent)
-        yield Place(Path(real.name), folder)
+        yield OpenParent(Path(real.name), folder)
     finally:
         os.close(folder)
 

@@ -10,7 +10,7 @@ from importlib import resources
 from pathlib import Path
 
 from recoil.projects import junit
-from recoil.projects.workbench import Outcome, Program, Workbench, printed, read_report
+from recoil.projects.tool_runner import Outcome, ToolProgram, ToolRunner, printed, read_report
 
 # Past this many, failures get a line each, so that the first ones survive the cap on a reply.
 _DETAILED_FAILURES = 8
@@ -42,7 +42,7 @@ _REPEATED = re.compile(
 
 
 async def run_tests(
-    bench: Workbench, python: Path, *, has_pytest: bool, mask: Callable[[str], str]
+    bench: ToolRunner, python: Path, *, has_pytest: bool, mask: Callable[[str], str]
 ) -> Outcome:
     targets, args = bench.targets(), bench.request.args
     started = time.monotonic()
@@ -51,11 +51,11 @@ async def run_tests(
             # The report's path comes last, so that a second one in `args` cannot take it away.
             options = [*_PYTEST_OPTIONS, *args, f"--junit-xml={path}"]
             isolating = ("-c", os.devnull, "--rootdir=.", "--confcutdir=.")
-            runner = Program("pytest", (str(python), "-u", "-m", "pytest"), isolating)
+            runner = ToolProgram("pytest", (str(python), "-u", "-m", "pytest"), isolating)
             arguments = [*targets, *options]
         else:
             driver = resources.files("recoil.projects").joinpath("unittest_driver.py")
-            runner = Program("unittest", (str(python), "-u", "-c", driver.read_text("utf-8")))
+            runner = ToolProgram("unittest", (str(python), "-u", "-c", driver.read_text("utf-8")))
             arguments = [str(path), json.dumps(targets), *args]
         completed = await bench.run(runner, arguments)
         results = await asyncio.to_thread(_results, path, bench.project)

@@ -10,7 +10,7 @@ from recoil.config import Configuration
 from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox.layout import Level, nearest_entry
 from recoil.sandbox.policy import Policy
-from recoil.sandbox.reach import Reach, nearest_existing
+from recoil.sandbox.resolved_access import ResolvedAccess, nearest_existing
 
 # No system takes more, and resolving costs the square of the length.
 MAX_PATH_CHARS = 4096
@@ -22,34 +22,34 @@ class Access:
     def __init__(self, configuration: Configuration, temporary: Path) -> None:
         self._configuration = configuration
         self.temporary = temporary
-        self._kept: Reach | None = None
+        self._kept: ResolvedAccess | None = None
 
     def policy(self, *, read: Iterable[Path] = (), write: Iterable[Path] = ()) -> Policy:
         """The policy for the user's code, plus what one process needs (its interpreter, say)."""
-        policy = self._reach.policy
+        policy = self._resolved.policy
         if not read and not write:
             return policy
         return replace(policy, read=(*policy.read, *read), write=(*policy.write, *write))
 
     def variables(self) -> dict[str, str]:
         """The variables that the user's code starts from."""
-        return dict(self._reach.variables)
+        return dict(self._resolved.variables)
 
     def inherited_variables(self) -> dict[str, str]:
         """Only the server's allowed variables: none that names a folder which code can write to.
 
         For a process with more rights than the user's code, such as an installer.
         """
-        return dict(self._reach.inherited)
+        return dict(self._resolved.inherited)
 
     def folders(self, *, write: bool) -> tuple[Path, ...]:
         """The allowed folders: where a tool's path arguments may point."""
-        reach = self._reach
+        reach = self._resolved
         return reach.writable if write else (*reach.writable, *reach.readable)
 
     def resolve(self, path: str | Path, *, write: bool = False) -> Path:
         """`path` without symlinks, taken from the project. FILE_ERROR if it is not allowed."""
-        reach = self._reach
+        reach = self._resolved
         real = _real_path(reach.settings.project, path)
         entry = nearest_entry(real, reach.for_tools)
         if entry is not None and reach.for_tools[entry] >= (Level.WRITE if write else Level.READ):
@@ -79,7 +79,7 @@ class Access:
 
         `code` is what ran: it may name a host where the traceback does not.
         """
-        reach = self._reach
+        reach = self._resolved
         if reach.settings.sandbox == "off":
             return None
         from recoil.sandbox.advice import advise
@@ -87,10 +87,10 @@ class Access:
         return advise(error_text, reach, cwd or reach.settings.project, code)
 
     @property
-    def _reach(self) -> Reach:
+    def _resolved(self) -> ResolvedAccess:
         settings = self._configuration.settings
         if self._kept is None or self._kept.settings is not settings:
-            self._kept = Reach(settings, self._configuration.paths, self.temporary)
+            self._kept = ResolvedAccess(settings, self._configuration.paths, self.temporary)
         return self._kept
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 
-from recoil.paths import private_folder
+from recoil.base.paths import private_folder
 from recoil.sandbox.policy import Policy
 
 # What Linux allows in one look-up.

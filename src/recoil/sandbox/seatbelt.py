@@ -5,9 +5,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from recoil.sandbox.gateway import Gateway
-from recoil.sandbox.hosts import HostList, is_local
 from recoil.sandbox.layout import Level, followed, lay_out
+from recoil.sandbox.network.gateway import Gateway
+from recoil.sandbox.network.hosts import HostList, is_local
 from recoil.sandbox.policy import GIT_CONTROLS, Command, Policy
 from recoil.sandbox.system import SYSTEM_FOLDERS
 

@@ -9,8 +9,8 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
+from recoil.base.paths import Paths
 from recoil.masking.logs import MaskingFormatter
-from recoil.paths import Paths
 from recoil.placement import open_placed
 from recoil.runtime import Runtime
 from recoil.server import toolsets

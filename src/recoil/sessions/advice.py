@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from recoil.environments.launches import Prepared
+from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import RecoilError
 from recoil.output.transcript import Transcript
 from recoil.sessions.services import Services
@@ -15,11 +15,11 @@ _MISSING_MODULE = re.compile(r"No module named '?([\w.]+)'?\s*\Z")
 
 async def advise(
     services: Services,
-    prepared: Prepared,
+    prepared: ResolvedEnvironment,
     transcript: Transcript,
     code: str,
     destination: str = "",
-    find_again: Callable[[], Awaitable[Prepared]] | None = None,
+    find_again: Callable[[], Awaitable[ResolvedEnvironment]] | None = None,
 ) -> None:
     """`destination` is where a failed connection was going, which socket errors do not say.
 
@@ -28,7 +28,7 @@ async def advise(
     transcript.finish()
     text = transcript.tail(_EXAMINED_CHARS)
     if missing := _MISSING_MODULE.search(text):
-        from recoil.environments.imports import missing_import_advice
+        from recoil.environments.installed.missing_imports import missing_import_advice
 
         advice = missing_import_advice(missing[1], prepared.environment)
         with suppress(RecoilError):

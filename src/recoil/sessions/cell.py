@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 
-from recoil.calls import tally
+from recoil.base.tool_calls import tally
 from recoil.errors import ErrorCode, RecoilError
 from recoil.output.transcript import Transcript
 from recoil.sessions.results import NOTICE_PREFIX, Progress, Result, Status, call_text

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from recoil.calls import ToolCall
+from recoil.base.tool_calls import ToolCall
 from recoil.config import Settings
-from recoil.environments.launches import Prepared
+from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
-from recoil.kernel import wire
+from recoil.kernel.protocol import wire
 from recoil.processes.channel import Message
 from recoil.processes.keeper import Keeper
 
@@ -42,10 +42,10 @@ class State:
 
 
 @dataclass(frozen=True)
-class Origin:
+class KernelOrigin:
     """What a kernel was started from; its checkpoints inherit it."""
 
-    prepared: Prepared
+    prepared: ResolvedEnvironment
     settings: Settings
     version: str
 
@@ -55,7 +55,9 @@ class Checkpoint:
 
     frozen = True
 
-    def __init__(self, message: Message, keeper: Keeper, state: State, origin: Origin) -> None:
+    def __init__(
+        self, message: Message, keeper: Keeper, state: State, origin: KernelOrigin
+    ) -> None:
         self.pid = int(message["pid"])
         # It had native threads that a woken copy would wait for in vain.
         self.fragile = bool(message["fragile"])

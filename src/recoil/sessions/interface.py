@@ -10,7 +10,7 @@ from recoil.sessions.history import Entry
 from recoil.sessions.results import Progress, Result, SessionInfo, Variables
 
 
-class Host(Protocol):
+class Pollable(Protocol):
     """A session, or a script or other job."""
 
     name: str
@@ -42,7 +42,7 @@ class Host(Protocol):
     async def close(self) -> None: ...
 
 
-class Session(Host, Protocol):
+class Session(Pollable, Protocol):
     """Get one from `Runtime.create_session`. Every refusal is a `RecoilError`."""
 
     # Decides which upstream tools the cells to come may call, in place of the settings.
@@ -111,7 +111,7 @@ class Session(Host, Protocol):
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class SessionSpec:
     """What a session is made from."""
 
     name: str
@@ -125,6 +125,6 @@ class Blueprint:
 class Placement(Protocol):
     """Where one runtime's sessions run."""
 
-    def add_session(self, blueprint: Blueprint) -> Session: ...
+    def add_session(self, spec: SessionSpec) -> Session: ...
 
     async def close(self) -> None: ...

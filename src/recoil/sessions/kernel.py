@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Self
 
-from recoil.environments.launches import Prepared
+from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
 from recoil.processes.channel import Channel, ChannelClosed, Message, close_all
 from recoil.processes.process import Process, Streams
-from recoil.sessions.checkpoints import Checkpoint, Origin, State
+from recoil.sessions.checkpoints import Checkpoint, KernelOrigin, State
 from recoil.sessions.services import Services
 
 # A fork of tens of gigabytes takes about a second. One that takes this long is stuck.
@@ -24,7 +24,7 @@ _EXIT_SECONDS = 1.0
 class Kernel:
     process: Process
 
-    def __init__(self, streams: Streams, origin: Origin, state: State) -> None:
+    def __init__(self, streams: Streams, origin: KernelOrigin, state: State) -> None:
         self.origin = origin
         # What its memory holds, which is what a checkpoint taken now is of.
         self.state = state
@@ -40,12 +40,12 @@ class Kernel:
     async def start(
         cls,
         services: Services,
-        prepared: Prepared,
+        prepared: ResolvedEnvironment,
         streams: Streams,
         state: State,
         imports: tuple[str, ...] = (),
     ) -> Self:
-        kernel = cls(streams, Origin(prepared, services.settings, ""), state)
+        kernel = cls(streams, KernelOrigin(prepared, services.settings, ""), state)
         kernel.process = await services.launcher.start_kernel(
             prepared.launch.with_variables(state.env),
             kernel._streams,
@@ -106,7 +106,7 @@ class Kernel:
         self, seconds: float, message: Message, leads_to: State | None = None
     ) -> Message:
         """A kernel that takes longer is killed, which ends in ChannelClosed."""
-        deadline = asyncio.get_running_loop().call_later(seconds, self._unstick)
+        deadline = asyncio.get_running_loop().call_later(seconds, self._kill_stuck)
         try:
             return await self.request(message, leads_to)
         finally:
@@ -157,7 +157,7 @@ class Kernel:
         elif operation == "freezing":
             self._clear_fork_deadline()
             self._fork_deadline = asyncio.get_running_loop().call_later(
-                _FORK_SECONDS, self._unstick
+                _FORK_SECONDS, self._kill_stuck
             )
         elif operation == "unfrozen":
             self._clear_fork_deadline()
@@ -171,6 +171,6 @@ class Kernel:
             self._fork_deadline.cancel()
             self._fork_deadline = None
 
-    def _unstick(self) -> None:
+    def _kill_stuck(self) -> None:
         self.stuck = True
         self._killing = asyncio.create_task(self.process.kill())

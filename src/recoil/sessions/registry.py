@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 
 from recoil.errors import ErrorCode, RecoilError
-from recoil.sessions.interface import Host, Session
+from recoil.sessions.interface import Pollable, Session
 from recoil.sessions.jobs import Job, Work
 from recoil.sessions.results import Progress, Result
 from recoil.sessions.services import Services
@@ -110,7 +110,7 @@ class Registry:
     async def close(self) -> None:
         await asyncio.gather(*(host.close() for host in self), *self._closing)
 
-    def _discard(self, host: Host) -> None:
+    def _discard(self, host: Pollable) -> None:
         self._hosts.pop(host.name, None)
         task = asyncio.create_task(host.close())
         self._closing.add(task)

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from recoil.calls import Caller
+from recoil.base.tool_calls import Caller
 from recoil.errors import ErrorCode, RecoilError
 from recoil.processes.channel import ChannelClosed, Message
 from recoil.processes.pipes import Sink

@@ -13,9 +13,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from recoil import atomic
+from recoil.base import atomic
+from recoil.base.paths import Paths, private_folder
 from recoil.errors import ErrorCode, RecoilError
-from recoil.paths import Paths, private_folder
 
 FORMAT = 1
 _MAGIC = b"recoil-save\n"
@@ -49,7 +49,7 @@ class Saves:
         private_folder(self._root)
         private_folder(self._folder)
         with (
-            _open_parcel(pickles) as source,
+            _open_transfer_file(pickles) as source,
             atomic.replacing(self.path(name), private=True) as file,
         ):
             file.write(start)
@@ -111,7 +111,7 @@ def _damaged(name: str) -> RecoilError:
     )
 
 
-def _open_parcel(path: Path) -> BinaryIO:
+def _open_transfer_file(path: Path) -> BinaryIO:
     """The user's code can put anything at `path`, such as a link to a file that it cannot read."""
     flags = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
     file = open(path, "rb", opener=lambda name, usual: os.open(name, usual | flags))  # noqa: SIM115

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from recoil.calls import Caller
-from recoil.environments.inline import has_metadata
-from recoil.environments.launches import Prepared
+from recoil.base.tool_calls import Caller
+from recoil.environments.manifest.inline import has_metadata
+from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
 from recoil.output.transcript import Transcript
 from recoil.processes.launch import Script
@@ -23,7 +23,7 @@ from recoil.sessions.services import Services
 from recoil.sessions.validation import MAX_CODE_CHARS, check_sizes, check_variables
 
 # Takes a script's text, the project and a progress callback; gives its PEP 723 environment.
-PrepareInline = Callable[[str, Path, Callable[[str], None]], Awaitable[Prepared | None]]
+PrepareInline = Callable[[str, Path, Callable[[str], None]], Awaitable[ResolvedEnvironment | None]]
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Scripts:
                 prepared = await self._prepare_inline(
                     script.source, project, transcript.show_progress
                 )
-            prepared = prepared or await self._services.launches.prepare(project, environment)
+            prepared = prepared or await self._services.resolver.prepare(project, environment)
             process = await self.execute(program, script, prepared, name, transcript)
         code = process.ended.result()
         if process.exceeded:
@@ -90,7 +90,7 @@ class Scripts:
         self,
         program: Program,
         script: Script,
-        prepared: Prepared,
+        prepared: ResolvedEnvironment,
         name: str,
         stdout: Transcript,
         stderr: Transcript | None = None,

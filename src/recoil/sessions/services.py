@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from recoil.admission import Admission
-from recoil.calls import Caller
+from recoil.base.admission import Admission
+from recoil.base.tool_calls import Caller
 from recoil.config import Configuration, Settings
-from recoil.environments.launches import Launches
+from recoil.environments.resolver import EnvironmentResolver
 from recoil.masking import Masker
 from recoil.output.transcript import Transcript
 from recoil.processes.launcher import Launcher
@@ -20,7 +20,7 @@ class Services:
     configuration: Configuration
     access: Access
     launcher: Launcher
-    launches: Launches
+    resolver: EnvironmentResolver
     masker: Masker
     admission: Admission
     monitor: Monitor

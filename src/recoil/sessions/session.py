@@ -190,7 +190,7 @@ class Session(CellRunner):
 
         async def action() -> Result:
             kernel = await self._timeline.ready()
-            with transfers.parcel(self._services) as path:
+            with transfers.transfer_file(self._services) as path:
                 dumped = await transfers.dump(kernel, path, label=name)
                 details = (path, kernel.origin.version, self._timeline.state.env)
                 size = await asyncio.to_thread(self._saves.store, name, *details)
@@ -205,7 +205,7 @@ class Session(CellRunner):
         async def action() -> Result:
             timeline = self._timeline
             kernel = await timeline.ready()
-            with transfers.parcel(self._services) as path:
+            with transfers.transfer_file(self._services) as path:
                 env = await asyncio.to_thread(self._saves.fetch, name, path, kernel.origin.version)
                 self._services.masker.learn(env)
                 if env:

@@ -8,13 +8,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from recoil.environments.launches import Prepared
+from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
 from recoil.processes.channel import ChannelClosed
 from recoil.processes.leading_imports import leading_imports
 from recoil.processes.process import Streams
 from recoil.sessions import transfers
-from recoil.sessions.checkpoints import Checkpoint, Checkpoints, Origin, State
+from recoil.sessions.checkpoints import Checkpoint, Checkpoints, KernelOrigin, State
 from recoil.sessions.kernel import Kernel
 from recoil.sessions.services import Services
 from recoil.sessions.transfers import name_losses
@@ -42,7 +42,7 @@ class Timeline:
         self.state = State(None, None, env)
         self.checkpoints = Checkpoints()
         self.kernel: Kernel | None = None
-        self.origin: Origin | None = None
+        self.origin: KernelOrigin | None = None
         self._services = services
         self._streams = streams
         self._say = say
@@ -148,8 +148,8 @@ class Timeline:
         await self._let_go()
         await self._start_empty()
 
-    async def find_environment(self) -> Prepared:
-        return await self._services.launches.prepare(self.project, self.environment)
+    async def find_environment(self) -> ResolvedEnvironment:
+        return await self._services.resolver.prepare(self.project, self.environment)
 
     async def abandon(self) -> None:
         kernel, self.kernel = self.kernel, None
@@ -218,13 +218,15 @@ class Timeline:
             checkpoint.drop()
         return [_TRANSPLANTED] * checkpoint.fragile + name_losses(_LOST, lost)
 
-    async def _prepare_again(self, kernel: Kernel) -> Prepared:
+    async def _prepare_again(self, kernel: Kernel) -> ResolvedEnvironment:
         environment = kernel.origin.prepared.environment
-        return await self._services.launches.prepare(self.project, environment)
+        return await self._services.resolver.prepare(self.project, environment)
 
-    async def _transplant(self, donor: Kernel, prepared: Prepared) -> tuple[Kernel, list[str]]:
+    async def _transplant(
+        self, donor: Kernel, prepared: ResolvedEnvironment
+    ) -> tuple[Kernel, list[str]]:
         """Move the variables into a fresh kernel."""
-        with transfers.parcel(self._services) as path:
+        with transfers.transfer_file(self._services) as path:
             dumped = await transfers.dump(donor, path)
             kernel = await Kernel.start(self._services, prepared, self._streams, donor.state)
             try:

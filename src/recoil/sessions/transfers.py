@@ -26,7 +26,7 @@ class Transferred:
 
 
 @contextmanager
-def parcel(services: Services) -> Iterator[Path]:
+def transfer_file(services: Services) -> Iterator[Path]:
     """A path for the pickles, which kernels can reach."""
     path = services.access.temporary / f".variables-{secrets.token_hex(8)}"
     try:

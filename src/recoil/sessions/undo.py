@@ -1,6 +1,6 @@
 """How far back a session can go, and what going there cannot take back."""
 
-from recoil.calls import tally
+from recoil.base.tool_calls import tally
 from recoil.errors import ErrorCode, RecoilError
 from recoil.sessions.checkpoints import Checkpoint, State
 from recoil.sessions.timeline import Timeline

@@ -9,8 +9,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from recoil import atomic
-from recoil.paths import private_folder
+from recoil.base import atomic
+from recoil.base.paths import private_folder
 from recoil.upstream.definitions import Definition
 from recoil.upstream.tools import Json, Tool, catalogue
 

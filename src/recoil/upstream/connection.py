@@ -67,7 +67,7 @@ class Connection:
             self._wanted.set()
         await self._settled.wait()
 
-    def doubt_tools(self) -> None:
+    def invalidate_tools(self) -> None:
         """Have the list fetched again, which also shows whether the server still answers."""
         if not self._stale:
             self._stale = True
@@ -186,7 +186,7 @@ class Connection:
         with suppress(MCPError, SubscriptionLost):
             async with listen(self._session, tools_list_changed=True) as changes:
                 async for _ in changes:
-                    self.doubt_tools()
+                    self.invalidate_tools()
 
     async def _list_again(self) -> None:
         try:
@@ -216,7 +216,7 @@ class Connection:
 
     async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
-            self.doubt_tools()
+            self.invalidate_tools()
 
     def _on_refusal(self, status: str, session_lost: bool) -> None:
         self._refusal = status

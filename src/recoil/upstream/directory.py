@@ -3,7 +3,7 @@
 import asyncio
 import shlex
 
-from recoil.calls import Caller
+from recoil.base.tool_calls import Caller
 from recoil.config import Configuration
 from recoil.masking import Masker
 from recoil.upstream import names
@@ -12,7 +12,7 @@ from recoil.upstream.failures import CallError, Reason
 from recoil.upstream.ranking import rank
 from recoil.upstream.requests import Request
 from recoil.upstream.server import Upstream
-from recoil.upstream.source import Pinned, Source
+from recoil.upstream.source import McpConfigSnapshot, Source
 from recoil.upstream.tools import Json, Tool
 
 # A search goes on without a server that has been starting for this long.
@@ -20,7 +20,9 @@ _SEARCH_PATIENCE_SECONDS = 15
 
 
 class Directory:
-    def __init__(self, configuration: Configuration, masker: Masker, pinned: Pinned | None) -> None:
+    def __init__(
+        self, configuration: Configuration, masker: Masker, pinned: McpConfigSnapshot | None
+    ) -> None:
         self.servers: dict[str, Upstream] = {}
         self.credentials = Credentials(masker)
         self._configuration = configuration

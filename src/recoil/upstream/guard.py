@@ -15,7 +15,7 @@ _CANNOT_RUN = 127
 
 
 def main(lifeline: int, argv: list[str]) -> int:
-    from recoil.kernel import family
+    from recoil.kernel.supervise import process_tree
 
     def exit_code(seconds: float | None, *others: int) -> int | None:
         """The command's, unless the time runs out or one of `others` becomes readable."""
@@ -30,7 +30,7 @@ def main(lifeline: int, argv: list[str]) -> int:
         return code
 
     os.set_inheritable(lifeline, False)
-    children = family.Children()
+    children = process_tree.Children()
     try:
         restored = (signal.SIGPIPE, signal.SIGXFSZ)  # Python ignores them; others do not.
         pid = os.posix_spawnp(argv[0], argv, os.environ, setpgroup=0, setsigdef=restored)
@@ -45,7 +45,7 @@ def main(lifeline: int, argv: list[str]) -> int:
     for number in (signal.SIGTERM, signal.SIGKILL):
         if code is None:
             code = exit_code(GRACE_SECONDS)
-        family.send(-pid, number)
+        process_tree.send(-pid, number)
     children.end_all()
     code = -signal.SIGKILL if code is None else code
     return code if code >= 0 else 128 - code

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from recoil.calls import LONG_NAME_PREFIX
+from recoil.base.tool_calls import LONG_NAME_PREFIX
 
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_]")
 _NOT_IN_PATTERNS = re.compile(r"[^A-Za-z0-9_*?]")

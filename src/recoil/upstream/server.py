@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from recoil.admission import Admission
-from recoil.calls import ToolCall
+from recoil.base.admission import Admission
+from recoil.base.tool_calls import ToolCall
 from recoil.config import Configuration
 from recoil.errors import RecoilError
 from recoil.masking import Masker
@@ -70,7 +70,7 @@ class Upstream:
             return self._tools
         if connection and connection.is_open:
             if time.monotonic() - self._listed_at > _LIST_AGE_SECONDS:
-                connection.doubt_tools()
+                connection.invalidate_tools()
         elif patience and connection:
             if connection.failure or self._failures:
                 patience = min(patience, _SECOND_CHANCE_SECONDS)
@@ -104,7 +104,7 @@ class Upstream:
                     self.pool.release()
         except TimeoutError:
             if call.sent and self._connection:
-                self._connection.doubt_tools()
+                self._connection.invalidate_tools()
             raise CallError(
                 Reason.TIMEOUT,
                 f"{call.name} timed out after {timeout or self._timeout:g} s.",
@@ -180,7 +180,7 @@ class Upstream:
     async def _recheck(self) -> "Connection":
         if self._connection and time.monotonic() - self._rechecked_at > _RECHECK_SECONDS:
             self._rechecked_at = time.monotonic()
-            self._connection.doubt_tools()
+            self._connection.invalidate_tools()
         return await self.connect()
 
     async def _restart(self, last: "Connection | None") -> "Connection":

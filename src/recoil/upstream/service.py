@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from recoil.audit import AuditLog
-from recoil.calls import Caller, ToolCall
+from recoil.base.tool_calls import Caller, ToolCall
 from recoil.config import Configuration
 from recoil.errors import RecoilError
 from recoil.masking import Masker
@@ -17,7 +17,7 @@ from recoil.upstream import requests
 from recoil.upstream.directory import Directory
 from recoil.upstream.failures import CallError, Reason
 from recoil.upstream.requests import Request
-from recoil.upstream.source import Pinned
+from recoil.upstream.source import McpConfigSnapshot
 from recoil.upstream.tools import Json, Tool
 
 # Each request holds a descriptor. A session may have this many more than one server's queue takes.
@@ -42,7 +42,7 @@ class Upstreams:
         configuration: Configuration,
         masker: Masker,
         audit: AuditLog,
-        pinned: Pinned | None = None,
+        pinned: McpConfigSnapshot | None = None,
     ) -> None:
         self._configuration = configuration
         self._masker = masker

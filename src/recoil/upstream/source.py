@@ -18,25 +18,25 @@ from recoil.upstream.definitions import Definition
 
 
 @dataclass(frozen=True)
-class Pinned:
+class McpConfigSnapshot:
     path: Path
     content: bytes
 
 
-def pin(configuration: Configuration) -> Pinned | None:
+def pin(configuration: Configuration) -> McpConfigSnapshot | None:
     """The file that the user named, read before any code has run. RecoilError if it is unfit."""
     path = configuration.settings.mcp_config
     if path is None or not _named_by_user(path, configuration):
         return None
     content = _read(path)
     definitions.parse(path, content)
-    return Pinned(path, content)
+    return McpConfigSnapshot(path, content)
 
 
 class Source:
     """`definitions`, and the `problem` that keeps the file as it now reads from counting."""
 
-    def __init__(self, configuration: Configuration, pinned: Pinned | None) -> None:
+    def __init__(self, configuration: Configuration, pinned: McpConfigSnapshot | None) -> None:
         self._configuration = configuration
         self._pinned = pinned
         self._path = pinned and pinned.path
@@ -71,7 +71,7 @@ class Source:
     def _accepted_content(self, path: Path) -> bytes:
         content = _read(path)
         if (
-            Pinned(path, content) == self._pinned
+            McpConfigSnapshot(path, content) == self._pinned
             or not self._code_can_change(path)
             or self._configuration.trust.is_trusted(path, content)
         ):

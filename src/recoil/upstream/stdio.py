@@ -14,7 +14,7 @@ from typing import Any
 
 from mcp.client.stdio import get_default_environment
 
-from recoil.sandbox.variables import CERTIFICATES
+from recoil.sandbox.base_env import CERTIFICATES
 from recoil.upstream import guard
 from recoil.upstream.definitions import UPSTREAM_MARK, Definition
 from recoil.upstream.pipes import Pipes

@@ -5,13 +5,13 @@ from contextlib import nullcontext
 
 import click
 
+from recoil.base.paths import Paths
 from recoil.cli.options import settings_options
 from recoil.cli.setup.clients import clients_named
 from recoil.cli.setup.dialog import Dialog
 from recoil.cli.setup.lock import sole_wizard
 from recoil.cli.setup.wizard import Wizard
 from recoil.errors import RecoilError
-from recoil.paths import Paths
 
 _INTERRUPTED = 130
 

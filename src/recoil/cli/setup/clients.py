@@ -13,7 +13,7 @@ SERVERS = ("mcpServers",)
 
 
 @dataclass(frozen=True)
-class Place:
+class ConfigFile:
     """A table of servers in a file. With `project`, they serve that folder alone."""
 
     path: Path
@@ -36,8 +36,8 @@ class Client:
     name: str
     title: str
     # In each list the first is preferred. A project's paths are relative to it.
-    user_places: tuple[Place, ...]
-    project_places: tuple[Place, ...] = ()
+    user_places: tuple[ConfigFile, ...]
+    project_places: tuple[ConfigFile, ...] = ()
     programs: tuple[str, ...] = ()
     traces: tuple[Path, ...] = ()
     # Where it starts a server, unless in the folder that it has open.
@@ -49,10 +49,12 @@ class Client:
         paths = [*self.traces, *(place.path for place in self.user_places)]
         return any(map(os.path.lexists, paths)) or any(map(shutil.which, self.programs))
 
-    def places_in(self, project: Path | None) -> list[Place]:
+    def places_in(self, project: Path | None) -> list[ConfigFile]:
         if project is None:
             return []
-        return [Place(project / place.path, place.keys, project) for place in self.project_places]
+        return [
+            ConfigFile(project / place.path, place.keys, project) for place in self.project_places
+        ]
 
 
 def known_clients() -> list[Client]:
@@ -65,8 +67,8 @@ def known_clients() -> list[Client]:
         Client(
             "claude-code",
             "Claude Code",
-            (Place(claude / ".claude.json"),),
-            (Place(Path(".mcp.json")),),
+            (ConfigFile(claude / ".claude.json"),),
+            (ConfigFile(Path(".mcp.json")),),
             programs=("claude",),
             traces=(home / ".claude",),
             names_transport=True,
@@ -74,7 +76,7 @@ def known_clients() -> list[Client]:
         Client(
             "claude-desktop",
             "Claude Desktop",
-            tuple(Place(folder / "claude_desktop_config.json") for folder in desktop),
+            tuple(ConfigFile(folder / "claude_desktop_config.json") for folder in desktop),
             traces=tuple(desktop),
             starts_in=Path(home.anchor),
             expands_variables=False,
@@ -82,8 +84,8 @@ def known_clients() -> list[Client]:
         Client(
             "cursor",
             "Cursor",
-            (Place(home / ".cursor/mcp.json"),),
-            (Place(Path(".cursor/mcp.json")),),
+            (ConfigFile(home / ".cursor/mcp.json"),),
+            (ConfigFile(Path(".cursor/mcp.json")),),
             programs=("cursor", "cursor-agent"),
             traces=(home / ".cursor",),
             starts_in=home,
@@ -92,10 +94,10 @@ def known_clients() -> list[Client]:
             "vscode",
             "VS Code",
             (
-                Place(copilot / "mcp-config.json"),
-                Place(applications / "Code/User/mcp.json", ("servers",)),
+                ConfigFile(copilot / "mcp-config.json"),
+                ConfigFile(applications / "Code/User/mcp.json", ("servers",)),
             ),
-            (Place(Path(".mcp.json")), Place(Path(".vscode/mcp.json"), ("servers",))),
+            (ConfigFile(Path(".mcp.json")), ConfigFile(Path(".vscode/mcp.json"), ("servers",))),
             programs=("code",),
             traces=(copilot, applications / "Code", home / ".vscode"),
             names_transport=True,
@@ -103,8 +105,8 @@ def known_clients() -> list[Client]:
         Client(
             "codex",
             "Codex",
-            (Place(codex / "config.toml", ("mcp_servers",)),),
-            (Place(Path(".codex/config.toml"), ("mcp_servers",)),),
+            (ConfigFile(codex / "config.toml", ("mcp_servers",)),),
+            (ConfigFile(Path(".codex/config.toml"), ("mcp_servers",)),),
             programs=("codex",),
             traces=(codex,),
             expands_variables=False,
@@ -112,8 +114,8 @@ def known_clients() -> list[Client]:
         Client(
             "gemini",
             "Gemini CLI",
-            (Place(home / ".gemini/settings.json"),),
-            (Place(Path(".gemini/settings.json")),),
+            (ConfigFile(home / ".gemini/settings.json"),),
+            (ConfigFile(Path(".gemini/settings.json")),),
             programs=("gemini",),
             traces=(home / ".gemini",),
         ),

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from recoil.cli.options import as_arguments, settings_options
-from recoil.cli.setup.clients import Client, Place
+from recoil.cli.setup.clients import Client, ConfigFile
 from recoil.errors import ErrorCode, RecoilError
 
 Entry = dict[str, Any]
@@ -28,7 +28,7 @@ class Slot:
     """Where an entry stands, or is to stand."""
 
     client: Client
-    place: Place
+    place: ConfigFile
     name: str
 
     @property

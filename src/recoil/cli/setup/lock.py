@@ -10,9 +10,9 @@ from pathlib import Path
 
 import filelock
 
-from recoil import atomic
+from recoil.base import atomic
+from recoil.base.paths import private_folder
 from recoil.errors import ErrorCode, RecoilError
-from recoil.paths import private_folder
 
 FORMAT_VERSION = 1
 # Time for a wizard that has only just taken the lock to write down who it is.

@@ -11,7 +11,7 @@ from recoil.cli.setup.dialog import Dialog
 from recoil.config import layers
 from recoil.config.location import check_project
 from recoil.errors import ErrorCode, RecoilError
-from recoil.sandbox.choice import choose_sandbox
+from recoil.sandbox.detect import choose_sandbox
 
 _SWITCHES = {"y": "on", "yes": "on", "n": "off", "no": "off", "none": "off"}
 

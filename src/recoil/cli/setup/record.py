@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
-from recoil import atomic
+from recoil.base import atomic
 from recoil.cli.setup.entries import Entry, Slot
 from recoil.config.files import read_file
 from recoil.errors import ErrorCode, RecoilError

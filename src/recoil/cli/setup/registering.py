@@ -8,7 +8,7 @@ from pathlib import Path
 
 from recoil.cli.setup import entries, legacy
 from recoil.cli.setup.changes import Action, Change
-from recoil.cli.setup.clients import SERVERS, Client, Place
+from recoil.cli.setup.clients import SERVERS, Client, ConfigFile
 from recoil.cli.setup.dialog import Dialog
 from recoil.cli.setup.documents import Document
 from recoil.cli.setup.entries import Entry, Slot
@@ -96,7 +96,7 @@ class Survey:
             )
         return Candidate(slot, entry)
 
-    def _preferred(self, places: Sequence[Place]) -> Place:
+    def _preferred(self, places: Sequence[ConfigFile]) -> ConfigFile:
         """The file that has Recoil already, else one that is in use, else the first."""
         existing = [place for place in places if os.path.lexists(place.path)]
         for place in existing[1:]:
@@ -105,14 +105,14 @@ class Survey:
                     return place
         return (existing or places)[0]
 
-    def _project_sections(self, place: Place) -> Iterator[Place]:
+    def _project_sections(self, place: ConfigFile) -> Iterator[ConfigFile]:
         """Claude Code's local scope: servers of one project, in the user's file."""
         if place.path.name == ".claude.json":
             for folder, section in self._document(place).table(["projects"]).items():
                 if isinstance(section, dict) and isinstance(section.get(SERVERS[0]), dict):
-                    yield Place(place.path, ("projects", folder, *SERVERS), Path(folder))
+                    yield ConfigFile(place.path, ("projects", folder, *SERVERS), Path(folder))
 
-    def _other_entries(self, client: Client, place: Place) -> Iterator[Candidate]:
+    def _other_entries(self, client: Client, place: ConfigFile) -> Iterator[Candidate]:
         """The older servers, and the entries that an earlier run switched."""
         for name, entry in self._document(place).table(place.keys).items():
             slot = Slot(client, place, name)
@@ -123,7 +123,7 @@ class Survey:
             elif entries.starts_recoil(entry) and self._record.of(place.path).find(slot):
                 yield Candidate(slot, entry)
 
-    def _document(self, place: Place) -> Document:
+    def _document(self, place: ConfigFile) -> Document:
         if place.path not in self._documents:
             self._documents[place.path] = Document.read(place.path, place.inside)
         return self._documents[place.path]

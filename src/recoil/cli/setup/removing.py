@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from recoil.cli.setup.changes import Action, Change
-from recoil.cli.setup.clients import Client, Place, known_clients
+from recoil.cli.setup.clients import Client, ConfigFile, known_clients
 from recoil.cli.setup.dialog import Dialog
 from recoil.cli.setup.documents import Document
 from recoil.cli.setup.entries import Entry, Slot, starts_recoil
@@ -29,7 +29,7 @@ def recorded_slots(
             if client and (
                 not clients or client in clients or os.path.realpath(file.path) in files
             ):
-                place = Place(file.path, noted.keys[:-1], noted.project)
+                place = ConfigFile(file.path, noted.keys[:-1], noted.project)
                 yield Slot(client, place, noted.keys[-1]), noted
 
 

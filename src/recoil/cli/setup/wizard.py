@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from recoil.base.paths import Paths
 from recoil.cli.setup import entries, questions
 from recoil.cli.setup.changes import Change, show
 from recoil.cli.setup.clients import Client
@@ -15,7 +16,6 @@ from recoil.cli.setup.registering import Candidate, Survey, offer_switch
 from recoil.cli.setup.removing import plan_removal, recorded_slots
 from recoil.cli.setup.writing import Writer
 from recoil.errors import ErrorCode, RecoilError
-from recoil.paths import Paths
 
 
 class Wizard:

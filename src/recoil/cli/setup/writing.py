@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from recoil import atomic
 from recoil.audit import AuditLog
+from recoil.base import atomic
 from recoil.cli.setup.changes import Action, Change
 from recoil.cli.setup.dialog import Dialog
 from recoil.cli.setup.documents import Document

@@ -7,12 +7,12 @@ from pathlib import Path
 from recoil.sandbox.advice.failure import Failure, allow
 from recoil.sandbox.advice.files import about_files
 from recoil.sandbox.advice.network import about_network, about_proxy
-from recoil.sandbox.reach import Reach
+from recoil.sandbox.resolved_access import ResolvedAccess
 
 _MISSING_KEY = re.compile(r"^KeyError: '(\w+)'$", re.MULTILINE)
 
 
-def advise(error_text: str, reach: Reach, cwd: Path, code: str) -> str | None:
+def advise(error_text: str, reach: ResolvedAccess, cwd: Path, code: str) -> str | None:
     failure = Failure.read(error_text, cwd)
     advice = (
         about_proxy(failure, reach)
@@ -24,7 +24,7 @@ def advise(error_text: str, reach: Reach, cwd: Path, code: str) -> str | None:
     return advice if advice and advice.isprintable() else None
 
 
-def _about_variable(failure: Failure, reach: Reach) -> str | None:
+def _about_variable(failure: Failure, reach: ResolvedAccess) -> str | None:
     missing = _MISSING_KEY.search(failure.messages)
     name = missing[1] if missing and re.search(r"environ|<frozen os>", failure.text) else ""
     if name in os.environ and name not in {*reach.variables, "VIRTUAL_ENV", "PYTHONPATH"}:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from recoil.sandbox.reach import Reach
+from recoil.sandbox.resolved_access import ResolvedAccess
 
 # The end of a traceback holds the error; its start holds the user's own line.
 _MAX_CHARS_AT_EACH_END = 15_000
@@ -37,6 +37,6 @@ class Failure:
         return cls(text, "\n".join(messages), "\n".join(source), cwd)
 
 
-def allow(blocked: str, reach: Reach, kind: str, value: object) -> str:
+def allow(blocked: str, reach: ResolvedAccess, kind: str, value: object) -> str:
     command = reach.allow_command(kind, value)
     return f"The sandbox blocked {blocked}. To allow it, ask the user to run: {command}"

@@ -11,7 +11,7 @@ from pathlib import Path
 from recoil.sandbox.advice.failure import Failure, allow
 from recoil.sandbox.layout import Level, level_of, nearest_entry
 from recoil.sandbox.policy import GIT_CONTROLS
-from recoil.sandbox.reach import Reach, nearest_existing
+from recoil.sandbox.resolved_access import ResolvedAccess, nearest_existing
 
 MAX_CANDIDATES = 20
 
@@ -31,7 +31,7 @@ _QUOTED = re.compile(r"""'(?:[^'\\\n]|\\.){1,1000}'|"(?:[^"\\\n]|\\.){1,1000}\""
 _BARE_PATH = re.compile(r"(?<![\w/:.'\"])/[^\s:'\"]+")
 
 
-def about_files(failure: Failure, reach: Reach) -> str | None:
+def about_files(failure: Failure, reach: ResolvedAccess) -> str | None:
     lines = reversed(failure.messages.splitlines())
     message = next((line for line in lines if _DENIED.search(line) or _MISSING.search(line)), None)
     if message is None:
@@ -49,7 +49,7 @@ def about_files(failure: Failure, reach: Reach) -> str | None:
     return None
 
 
-def _about_path(path: Path, message: str, source: str, reach: Reach) -> str | None:
+def _about_path(path: Path, message: str, source: str, reach: ResolvedAccess) -> str | None:
     level = level_of(path, reach.for_code)
     denied = bool(_DENIED.search(message))
     if (reach.is_recoils(path) and level != Level.WRITE) or path.is_relative_to("/proc"):
@@ -72,7 +72,7 @@ def _about_path(path: Path, message: str, source: str, reach: Reach) -> str | No
     return None
 
 
-def _about_allowed_path(path: Path, reach: Reach, *, denied: bool) -> str | None:
+def _about_allowed_path(path: Path, reach: ResolvedAccess, *, denied: bool) -> str | None:
     allowed = nearest_entry(path, reach.for_code)
     if allowed and not allowed.exists():
         return f"{allowed} is allowed but does not exist. Ask the user to create it, then restart."
@@ -88,7 +88,7 @@ def _about_allowed_path(path: Path, reach: Reach, *, denied: bool) -> str | None
     return None
 
 
-def _blocked_program(name: str, reach: Reach) -> Path | None:
+def _blocked_program(name: str, reach: ResolvedAccess) -> Path | None:
     found = None if os.sep in name else shutil.which(name)
     is_blocked = found and level_of(Path(found).resolve(), reach.for_code) == Level.HIDDEN
     return Path(found) if found and is_blocked else None

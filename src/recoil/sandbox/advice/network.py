@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from recoil.config.network import Host, parse_host
 from recoil.sandbox.advice.failure import Failure, allow
-from recoil.sandbox.hosts import REFUSAL, HostList, is_local
-from recoil.sandbox.reach import Reach
+from recoil.sandbox.network.hosts import REFUSAL, HostList, is_local
+from recoil.sandbox.resolved_access import ResolvedAccess
 
 _PROXY_REFUSAL = re.compile(re.escape(REFUSAL) + r" ([\w.:\[\]-]*[\w\]])")
 # Unlike a file's, a socket's error is not followed by a name.
@@ -33,7 +33,7 @@ _ADDRESSES = [
 ]
 
 
-def about_proxy(failure: Failure, reach: Reach) -> str | None:
+def about_proxy(failure: Failure, reach: ResolvedAccess) -> str | None:
     with suppress(ValueError):
         if refusal := _PROXY_REFUSAL.search(failure.messages):
             host = parse_host(refusal[1])
@@ -42,7 +42,7 @@ def about_proxy(failure: Failure, reach: Reach) -> str | None:
     return None
 
 
-def about_network(failure: Failure, reach: Reach, code: str) -> str | None:
+def about_network(failure: Failure, reach: ResolvedAccess, code: str) -> str | None:
     messages = failure.messages
     denied = _DENIED.search(messages) and _CONNECTING.search(failure.text)
     if reach.policy.network == "on" or (denied and _UNIX.search(failure.text)):

@@ -14,8 +14,8 @@ from recoil.server.http.limits import Rate, read_body
 from recoil.server.http.metrics import Metrics
 from recoil.server.http.origins import OriginCheck
 from recoil.server.http.owner import Owner
+from recoil.server.http.owner_registry import OwnerRegistry
 from recoil.server.http.refusals import Refusal
-from recoil.server.http.team import Team
 
 _ROUTES = ("/mcp", "/health", "/ready", "/metrics")
 # Anyone who reaches the port can be refused, and must not be able to fill the disk that way.
@@ -25,7 +25,7 @@ _AUDITED_REFUSALS_PER_SECOND = 10
 class App:
     def __init__(self, runtime: Runtime, bound: Host) -> None:
         self._metrics = Metrics()
-        self.team = Team(runtime, self._metrics)
+        self.team = OwnerRegistry(runtime, self._metrics)
         self._settings = runtime.settings
         self._audit = runtime.shared.audit
         self._audit_rate = Rate(_AUDITED_REFUSALS_PER_SECOND)

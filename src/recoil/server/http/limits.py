@@ -7,7 +7,7 @@ from http import HTTPStatus
 
 from starlette.requests import Request
 
-from recoil.admission import Admission
+from recoil.base.admission import Admission
 from recoil.server.http.refusals import Refusal
 
 BURST_SECONDS = 5
@@ -51,7 +51,7 @@ class RequestLimits:
             self._open -= 1
 
 
-class Share(Admission):
+class OwnerQuota(Admission):
     """One owner's part of the server's places for cells, which keeps the rest free for others."""
 
     def __init__(self, whole: Admission) -> None:

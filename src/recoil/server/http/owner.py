@@ -15,7 +15,7 @@ from recoil.errors import RecoilError
 from recoil.runtime import Runtime
 from recoil.server.http.calls import HostedDispatcher
 from recoil.server.http.exchange import Exchange
-from recoil.server.http.limits import RequestLimits, Share
+from recoil.server.http.limits import OwnerQuota, RequestLimits
 from recoil.server.http.metrics import Metrics
 from recoil.server.http.refusals import Refusal
 from recoil.server.protocol import build_server
@@ -41,7 +41,7 @@ class Owner:
     def __init__(self, token: Token, server: Runtime, metrics: Metrics) -> None:
         self.token = token
         self.limits = RequestLimits(server.settings.max_requests_per_second)
-        self.share = Share(server.shared.admission)
+        self.share = OwnerQuota(server.shared.admission)
         self._server = server
         self._metrics = metrics
         self._opened: _Opened | None = None

@@ -5,10 +5,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from recoil.environments import conda_places, installed
 from recoil.environments.environment import Environment
-from recoil.environments.store import Named
-from recoil.environments.watch import Watch
+from recoil.environments.file_stamps import FileStamps
+from recoil.environments.find import conda_folders
+from recoil.environments.installed import distributions
+from recoil.environments.managed.store import ManagedEnvironment
 from recoil.errors import RecoilError
 from recoil.output.transcript import Transcript
 from recoil.runtime import Runtime
@@ -42,7 +43,7 @@ async def _work(
 ) -> Outcome:
     if arguments.action == "list":
         return Outcome(text="\n".join(await _listing(runtime)))
-    store, name = runtime.launches.store, required(arguments.name, "name", arguments.action)
+    store, name = runtime.resolver.store, required(arguments.name, "name", arguments.action)
     if arguments.action == "delete":
         await store.delete(name, confirm=arguments.confirm, in_use=runtime.sessions_using)
         return Outcome(text=f"Deleted {name}.")
@@ -62,20 +63,20 @@ async def _work(
 
 async def _listing(runtime: Runtime) -> list[str]:
     try:
-        own = (await runtime.launches.prepare(runtime.settings.project)).environment
+        own = (await runtime.resolver.prepare(runtime.settings.project)).environment
         last = f"The project uses {own.name} ({own.reason})"
         last += "." if own.managed else f": {_details(runtime, own)}"
     except RecoilError as error:
         last = f"The project's environment cannot be used. {error}"
-    lines = [await _line(runtime, named) for named in runtime.launches.store.list()]
-    conda = conda_places.environments(Watch())
+    lines = [await _line(runtime, named) for named in runtime.resolver.store.list()]
+    conda = conda_folders.environments(FileStamps())
     lines += [f"{name}: the user's conda environment at {prefix}" for name, prefix in conda]
     return [*(lines or ["There are no named environments."]), last]
 
 
-async def _line(runtime: Runtime, named: Named) -> str:
+async def _line(runtime: Runtime, named: ManagedEnvironment) -> str:
     try:
-        details = _details(runtime, await runtime.launches.store.open(named.name))
+        details = _details(runtime, await runtime.resolver.store.open(named.name))
     except RecoilError as error:
         details = f"unusable. {error}"
     description = " ".join(named.description.split())
@@ -83,7 +84,7 @@ async def _line(runtime: Runtime, named: Named) -> str:
 
 
 def _details(runtime: Runtime, environment: Environment) -> str:
-    count = len(installed.versions(environment))
+    count = len(distributions.versions(environment))
     facts = [environment.kind, f"Python {environment.version}"]
     facts += [f"{count} package{'' if count == 1 else 's'}", f"at {environment.prefix}"]
     if sessions := runtime.sessions_using(environment.prefix):

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
-from recoil.environments import installed
 from recoil.environments.environment import Environment
+from recoil.environments.installed import distributions
 from recoil.errors import ErrorCode, RecoilError
 from recoil.output.transcript import Transcript
 from recoil.runtime import DEFAULT_SESSION, Runtime
@@ -17,7 +17,7 @@ from recoil.sessions.jobs import Outcome
 from recoil.sessions.results import Result
 
 if TYPE_CHECKING:
-    from recoil.environments.changes import Changes
+    from recoil.environments.install.report import InstallReport
 
 # Gigabytes of wheels on a slow line, or a long build, outlast a cell's usual timeout.
 INSTALL_TIMEOUT_SECONDS = 3600
@@ -52,12 +52,12 @@ async def _work(
     if arguments.action == "sync":
         changes = await runtime.packages.sync(project, wanted, on_output=on_output)
         return Outcome(text=_summary(changes), notices=changes.notices)
-    prepared = await runtime.launches.prepare(project, wanted)
+    prepared = await runtime.resolver.prepare(project, wanted)
     environment = prepared.environment
     if arguments.action == "list":
         return Outcome(text=_listing(environment), notices=prepared.notices)
     if arguments.action == "check":
-        from recoil.environments.checking import check
+        from recoil.environments.installed.package_check import check
 
         return Outcome(text="\n".join(map(str, check(environment, names))))
     packages = runtime.packages
@@ -89,12 +89,12 @@ def _elsewhere_notice(runtime: Runtime, environment: Environment) -> list[str]:
 
 
 def _listing(environment: Environment) -> str:
-    versions = installed.versions(environment)
+    versions = distributions.versions(environment)
     heading = f"Packages in {environment.name} (Python {environment.version}): {len(versions)}"
     return "\n".join([heading, *(f"{name}=={version}" for name, version in versions.items())])
 
 
-def _summary(changes: "Changes") -> str:
+def _summary(changes: "InstallReport") -> str:
     name = changes.environment.name
     lines = [f"Installed in {name}: {_pins(changes.installed)}"] if changes.installed else []
     lines += [f"Removed from {name}: {_pins(changes.removed)}"] if changes.removed else []

@@ -45,15 +45,17 @@ async def _handle(call: Call, arguments: ProjectArguments) -> Result:
 async def _work(
     runtime: Runtime, arguments: ProjectArguments, _name: str, transcript: Transcript
 ) -> Outcome:
-    from recoil.projects.workbench import Request
+    from recoil.projects.tool_runner import ProjectRequest
 
     projects = runtime.projects
     folder = projects.folder(arguments.project or ".")
     code = arguments.code or None
-    request = Request(arguments.paths, arguments.args, code, arguments.fix, transcript.write_text)
+    request = ProjectRequest(
+        arguments.paths, arguments.args, code, arguments.fix, transcript.write_text
+    )
     if arguments.action == "analyze":
         return Outcome(text=str(await projects.analyze(folder, request)))
-    prepared = await runtime.launches.prepare(folder, arguments.environment or None)
+    prepared = await runtime.resolver.prepare(folder, arguments.environment or None)
     if arguments.action == "info":
         done = projects.info(prepared)
     else:

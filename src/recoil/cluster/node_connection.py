@@ -1,0 +1,230 @@
+"""The server's end of one actor. Any failure ends the actor, and nothing is sent twice."""
+
+import asyncio
+import itertools
+import logging
+import math
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, Protocol
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from recoil.cluster import folders
+from recoil.cluster.actor import RecoilNode
+from recoil.cluster.messages import (
+    Audited,
+    FromNode,
+    Learned,
+    NodeReply,
+    NodeRequest,
+    Progressed,
+    Secrets,
+    SessionEvent,
+    Setup,
+)
+from recoil.cluster.reservations import DEVICE_VARIABLES, ReservedNode
+from recoil.cluster.slots import Slot
+from recoil.cluster.thread import RAY_THREAD
+from recoil.cluster.wire import Endpoint, accept
+from recoil.config import Settings
+from recoil.errors import ErrorCode, RecoilError
+from recoil.runtime import Runtime
+from recoil.sessions.cell import current_correlation_id
+from recoil.sessions.results import Progress
+
+# Ray has to start a Python process, which then imports Recoil, perhaps over the network.
+_OPEN_SECONDS = 60
+_CLOSE_SECONDS = 5
+# Variables that describe a machine, and so stay as the node has them.
+_NODES_OWN = ("RAY_", "TMPDIR", "HOSTNAME", *DEVICE_VARIABLES)
+
+_ACTOR: Any = ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0)(RecoilNode)
+
+
+class NodeLost(Exception):
+    """The actor is gone, and its sessions with it."""
+
+    def __init__(self, link: "NodeConnection", *, sent: bool) -> None:
+        self.link = link
+        # Whether the request may have been carried out.
+        self.sent = sent
+
+
+class SessionListener(Protocol):
+    def on_event(self, event: SessionEvent) -> None: ...
+
+    def on_departure(self) -> None: ...
+
+
+class NodeConnection:
+    def __init__(
+        self, runtime: Runtime, place: ReservedNode, on_end: Callable[["NodeConnection"], None]
+    ) -> None:
+        self.place = place
+        self.node = place.node_id
+        self.ended = False
+        self.tenants: dict[str, SessionListener] = {}
+        self._runtime = runtime
+        self._on_end = on_end
+        self._secrets = Secrets(runtime.masker)
+        self._numbers = itertools.count()
+        self._inboxes: dict[int, asyncio.Queue[NodeReply | Progressed | None]] = {}
+        self._watching: asyncio.Task[None] | None = None
+        on_node = NodeAffinitySchedulingStrategy(place.node_id, soft=False)
+        self._actor = _ACTOR.options(scheduling_strategy=on_node).remote()
+        # Its result is why the node cannot be used, or None.
+        self.opening = asyncio.create_task(self._open())
+
+    def send(
+        self,
+        session: str,
+        operation: str,
+        arguments: Mapping[str, Any],
+        *,
+        progress: bool = False,
+        slot: Slot | None = None,
+    ) -> int:
+        """Returns the number to pass to `reply`. Requests begin in the order of these calls."""
+        if self.ended:
+            raise NodeLost(self, sent=False)
+        awaits_slot = slot is not None and not slot.held
+        request = NodeRequest(
+            next(self._numbers),
+            session,
+            operation,
+            arguments,
+            progress,
+            awaits_slot,
+            current_correlation_id.get(),
+            self._secrets.unsent(),
+        )
+        self._wire.send(request)
+        self._inboxes[request.number] = asyncio.Queue()
+        if slot and awaits_slot:
+            admit = partial(self.post, session, "admit", number=request.number)
+            slot.verdict.add_done_callback(lambda verdict: admit(refusal=verdict.result()))
+        return request.number
+
+    def post(self, session: str, operation: str, **arguments: Any) -> None:
+        """Send a request whose outcome does not matter."""
+        if not self.ended:
+            del self._inboxes[self.send(session, operation, arguments)]
+
+    async def reply(self, number: int, on_progress: Progress | None = None) -> Any:
+        """Cancelling this cancels the request on the node."""
+        inbox = self._inboxes[number]
+        try:
+            while isinstance(item := await inbox.get(), Progressed):
+                assert on_progress
+                await on_progress(item.seconds, item.line)
+        except asyncio.CancelledError:
+            self.post("", "cancel", number=number)
+            raise
+        finally:
+            del self._inboxes[number]
+        if item is None:
+            raise NodeLost(self, sent=True)
+        if item.error:
+            raise item.error
+        return item.value
+
+    async def close(self) -> None:
+        """Hanging up makes the actor clear its files away."""
+        self.opening.cancel()
+        if self._watching and not self.ended:
+            self._reading.cancel()
+            self._wire.close()
+            await asyncio.wait([self._watching], timeout=_CLOSE_SECONDS)
+        self._end()
+
+    def _end(self) -> None:
+        if self.ended:
+            return
+        self.ended = True
+        if self._watching:
+            self._watching.cancel()
+            self._wire.close()
+        RAY_THREAD.submit(ray.kill, self._actor)
+        for inbox in self._inboxes.values():
+            inbox.put_nowait(None)
+        for tenant in self.tenants.values():
+            tenant.on_departure()
+        self._on_end(self)
+
+    async def _open(self) -> RecoilError | None:
+        try:
+            async with asyncio.timeout(_OPEN_SECONDS):
+                self._wire = await accept(await self._set_up())
+        except RecoilError as error:
+            self._end()
+            return error
+        except Exception as error:
+            logging.getLogger("recoil").error("No actor on node %s: %r", self.node, error)
+            self._end()
+            return RecoilError(
+                ErrorCode.ENV_ERROR,
+                f"Recoil did not start on node {self.node} ({type(error).__name__}).",
+                "Nothing ran. Try again, or ask the user to check that the node has the same "
+                "Recoil and accepts connections from the server, whose log has the details.",
+            )
+        self._reading = asyncio.create_task(self._read())
+        self._watching = asyncio.create_task(self._watch())
+        return None
+
+    async def _set_up(self) -> Endpoint:
+        nodes = await asyncio.to_thread(ray.nodes)
+        node = next(each for each in nodes if each["NodeID"] == self.place.node_id)
+        self.node = f"{node['NodeName']} ({node['NodeID']})"
+        configuration, shared = self._runtime.configuration, self._runtime.shared
+        with folders.proofs(configuration) as proofs:
+            setup = Setup(
+                node=self.node,
+                address=node["NodeManagerAddress"],
+                configuration=configuration,
+                pinned=shared.pinned,
+                sandbox=shared.sandbox.name,
+                variables=_variables(configuration.settings, self.place),
+                proofs=proofs,
+            )
+            answer: Endpoint | RecoilError = await self._actor.open.remote(setup)
+        if isinstance(answer, RecoilError):
+            raise answer
+        return answer
+
+    async def _watch(self) -> None:
+        """This call stays open, so Ray fails it when the node dies, even one that falls silent."""
+        with suppress(RayError):
+            await self._actor.serve.remote()
+        self._end()
+
+    async def _read(self) -> None:
+        try:
+            async for message in self._wire:
+                self._receive(message)
+        except Exception:
+            logging.getLogger("recoil").exception("Cannot follow node %s", self.node)
+        self._end()
+
+    def _receive(self, message: FromNode) -> None:
+        if isinstance(message, NodeReply | Progressed):
+            if inbox := self._inboxes.get(message.request):
+                inbox.put_nowait(message)
+        elif isinstance(message, Learned):
+            self._secrets.learn(message.lessons)
+        elif isinstance(message, Audited):
+            self._runtime.shared.audit.record(message.event_type, message.status, **message.details)
+        elif tenant := self.tenants.get(message.session):
+            tenant.on_event(message)
+
+
+def _variables(settings: Settings, place: ReservedNode) -> dict[str, str]:
+    """The server's, so that `pass_env`, `env:NAME` and masking mean the same on every node."""
+    servers = {name: value for name, value in os.environ.items() if not name.startswith(_NODES_OWN)}
+    # Ray would size thread pools for the actor, which reserves no CPU itself.
+    threads = {"OMP_NUM_THREADS": str(math.ceil(settings.session_cpus))}
+    return threads | servers | dict(place.devices)

@@ -1,0 +1,148 @@
+"""`executePython`: each call is a cell of one session."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from recoil.base.admission import Admission
+from recoil.compat import advice, guest
+from recoil.compat.code_executor_mcp import guards
+from recoil.compat.code_executor_mcp.health import standing_notices
+from recoil.compat.code_executor_mcp.report import Report
+from recoil.compat.code_executor_mcp.sources import Sources
+from recoil.compat.jobs import describe_gap
+from recoil.compat.json_tools import CamelArguments
+from recoil.errors import RecoilError
+from recoil.output.transcript import Transcript
+from recoil.runtime import Runtime
+from recoil.server.tool import Call, Reply, Tool
+from recoil.sessions.cell import Cell
+from recoil.sessions.interface import Session
+from recoil.sessions.results import Result, Status
+
+SESSION_NAME = "code-executor"
+MAX_OUTPUT_CHARS = 25_000
+
+# A cell's own words on its timeout and its tool calls. This reply has others for both.
+_REPLACED_NOTICES = ("Stopped at its timeout", "Tool calls:")
+_DESCRIPTION = (
+    "Run Python in a sandbox. Variables last between calls, top-level await works, json is "
+    "imported, and the value of a final expression is added to the output. Built in, with or "
+    'without await: call_mcp_tool("mcp__<server>__<tool>", params) gives the text of a tool in '
+    "allowedTools; discover_mcp_tools(search_terms=None), search_tools(query, limit=10) and "
+    "get_tool_schema(name) find tools."
+)
+
+
+class ExecuteArguments(CamelArguments):
+    code: str
+    allowed_tools: list[Annotated[str, Field(max_length=500)]] = Field(
+        default_factory=list,
+        max_length=1000,
+        description="What the code may call, as mcp__<server>__<tool> or with *. Default: nothing",
+    )
+    timeout_ms: float | None = None
+    permissions: guards.Permissions = Field(
+        default_factory=guards.Permissions,
+        description="Paths and hosts that the code needs. Checked against the server's policy",
+    )
+
+
+class Executor:
+    def __init__(self, runtime: Runtime, sources: Sources) -> None:
+        settings = runtime.settings
+        # One at a time, since the allowed tools and stderr belong to the call that is running.
+        self.turns = Admission(
+            1,
+            settings.max_queued_cells,
+            settings.queue_timeout_seconds,
+            work="calls in the one namespace",
+            setting="POOL_QUEUE_SIZE or POOL_QUEUE_TIMEOUT_MS",
+        )
+        self._runtime = runtime
+        self._sources = sources
+        self._security = sources.settings.security
+        self._rate = guards.RateLimiter(self._security.rate_limit)
+        self._said: list[str] = []
+        self._stderr = runtime.services.new_transcript()
+
+    def tool(self) -> Tool[ExecuteArguments]:
+        limits = (
+            f" timeoutMs is {guards.timeout_ms(None, self._security)} unless given, "
+            f"and at most {self._security.max_timeout_ms}."
+        )
+        return Tool("executePython", _DESCRIPTION + limits, ExecuteArguments, self._handle, _refuse)
+
+    async def _handle(self, call: Call, arguments: ExecuteArguments) -> Reply:
+        runtime = self._runtime
+        guards.check_size(arguments.code, self._security)
+        timeout_ms = guards.timeout_ms(arguments.timeout_ms, self._security)
+        guards.check_permissions(arguments.permissions, runtime)
+        ceilings = [*self._sources.ceilings, *filter(None, [runtime.settings.allow_tool])]
+        allowed = guards.permitting(arguments.allowed_tools, ceilings)
+        self._rate.count_call()
+        async with self.turns:
+            session, began = await self._session(), time.monotonic()
+            cell, result = await _run(call, session, arguments.code, timeout_ms, allowed)
+            milliseconds = round((time.monotonic() - began) * 1000)
+            stderr, self._stderr = self._stderr, runtime.services.new_transcript()
+        with closing(stderr.log):
+            output, error = _streams(cell, stderr)
+        result = replace(result, notices=self._notices(cell, timeout_ms))
+        calls = [each for each in cell.transcript.calls if each.sent]
+        return Report(result, output, error, milliseconds, calls).reply()
+
+    async def _session(self) -> Session:
+        runtime = self._runtime
+        if SESSION_NAME in runtime.registry:
+            return runtime.session(SESSION_NAME)
+        runtime.registry.explain_expiry(SESSION_NAME)
+        return await runtime.create_session(
+            SESSION_NAME, on_stderr=lambda data: self._stderr.write(data)
+        )
+
+    def _notices(self, cell: Cell, timeout_ms: float) -> tuple[str, ...]:
+        notices = [n for n in cell.transcript.notices if not n.startswith(_REPLACED_NOTICES)]
+        if cell.status is Status.TIMEOUT:
+            notices.append(f"Execution timeout after {timeout_ms:.0f}ms. Pass a larger timeoutMs.")
+        runtime = self._runtime
+        standing = standing_notices(runtime, self._sources)
+        notices += [notice for notice in standing if notice not in self._said]
+        notices += map(runtime.masker.mask, runtime.configuration.take_notices())
+        self._said = standing
+        if {"recoil", "py3repl"}.isdisjoint(runtime.settings.toolset):  # There is no `packages`.
+            return advice.installing_with("ask the user to install {}", notices)
+        return tuple(notices)
+
+
+async def _run(
+    call: Call, session: Session, code: str, timeout_ms: float, allowed: Callable[[str, str], bool]
+) -> tuple[Cell, Result]:
+    cell = session.submit(code, timeout_ms / 1000)
+    cell.interactive, cell.preamble = False, guest.source_of("helpers")
+    session.allowed_tools = allowed
+    try:
+        return cell, await session.first_report(cell, None, call.progress)
+    finally:  # A thread that the code left behind must not keep the call's tools.
+        session.allowed_tools = lambda server, tool: False
+
+
+def _streams(cell: Cell, stderr: Transcript) -> tuple[str, str]:
+    """Stdout with the final value, and stderr with the traceback."""
+    log, end = cell.transcript.log, cell.transcript.log.length
+    if cell.status is not Status.OK and cell.transcript.result_start is not None:
+        end = cell.transcript.result_start
+        stderr.write_result(log.excerpt(end, MAX_OUTPUT_CHARS, describe_gap))
+    stderr.finish()
+    output = log.read(0, min(end, MAX_OUTPUT_CHARS))
+    if end > MAX_OUTPUT_CHARS:
+        output += f"\n\n[Output truncated: {end - MAX_OUTPUT_CHARS} more characters. Print less.]"
+    return output, stderr.log.excerpt(0, MAX_OUTPUT_CHARS, describe_gap)
+
+
+def _refuse(error: RecoilError, _: Mapping[str, Any]) -> Reply:
+    return Report(Result(Status.ERROR, code=error.code), error=str(error)).reply()

@@ -1,0 +1,109 @@
+"""The tools of mcp-py3repl: sessions by id, with Recoil's own tools for the rest of a project."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from pydantic import Field
+
+from recoil.compat import advice
+from recoil.errors import RecoilError
+from recoil.runtime import DEFAULT_SESSION, Runtime
+from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Reply, Seconds, Tool, Toolset
+from recoil.server.tools import files, packages, project, session
+from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS
+from recoil.sessions.jobs import Job
+from recoil.sessions.results import Result, Status
+from recoil.sessions.validation import MAX_NAME_CHARS
+
+_POLL = 'python_execute(code="", session_id='
+_SUFFIX_BYTES = 4
+
+
+class CreateArguments(Arguments):
+    session_name: str = ""
+    working_directory: str = Field("", description="Default: the project")
+
+
+class ExecuteArguments(Arguments):
+    code: str = Field(description='"" waits again for a job that answered "running"')
+    session_id: str = Field("", description="From session_create. Default: 'default'")
+    timeout: Seconds = Field(DEFAULT_TIMEOUT_SECONDS, description="Seconds (600); 0: no limit")
+
+
+def build(runtime: Runtime) -> Toolset:
+    shared: list[Tool[Any]] = [session.TOOL, packages.TOOL, project.TOOL, files.TOOL]
+    if "recoil" not in runtime.settings.toolset:
+        shared = [_without_python_tool(tool) for tool in shared]
+    return Toolset([_CREATE, _EXECUTE, *shared])
+
+
+async def _create(call: Call, arguments: CreateArguments) -> Reply:
+    name, notices = arguments.session_name.strip(), []
+    if name in call.runtime.registry:  # Callers go by the id, and may use one name many times.
+        notices.append(f"A session {name!r} already exists, so this one has an id of its own.")
+        stem = name[: MAX_NAME_CHARS - 2 * _SUFFIX_BYTES - 1]
+        name = f"{stem}-{secrets.token_hex(_SUFFIX_BYTES)}"
+    created = await call.runtime.create_session(
+        name or None, project=arguments.working_directory or None
+    )
+    news = await created.news()
+    return _reply(call, replace(news, output=created.name, notices=(*notices, *news.notices)))
+
+
+async def _execute(call: Call, arguments: ExecuteArguments) -> Reply:
+    name = arguments.session_id or DEFAULT_SESSION
+    host = call.runtime.host(name)
+    if not arguments.code and (host.busy or isinstance(host, Job)):
+        return _reply(call, await host.poll(wait=DEFAULT_WAIT_SECONDS, on_progress=call.progress))
+    target = call.runtime.session(name)
+    cell = target.submit(arguments.code, arguments.timeout)
+    cell.interactive = False
+    return _reply(call, await target.first_report(cell, None, call.progress))
+
+
+def _reply(call: Call, result: Result) -> Reply:
+    """The first block holds the output alone, and a second what Recoil has to say."""
+    notices = (
+        *([result.code.value] if result.code else []),
+        *result.notices,
+        *call.runtime.configuration.take_notices(),
+    )
+    said = Result(notices=advice.polling_with(_POLL, notices)).text
+    return Reply([result.output, said] if said else [result.output], result)
+
+
+def _refuse(error: RecoilError, given: Mapping[str, Any]) -> Result:
+    return Result(Status.ERROR, notices=(f"{error.code}: {error}",), code=error.code)
+
+
+def _without_python_tool(tool: Tool[Any]) -> Tool[Any]:
+    """`tool`, pointing at `python_execute` wherever it would name `python`."""
+
+    async def handle(call: Call, arguments: Any) -> Result | Reply:
+        answer = await tool.handle(call, arguments)
+        if isinstance(answer, Result):
+            return replace(answer, notices=advice.polling_with(_POLL, answer.notices))
+        return answer
+
+    description = str(tool.description).replace("`python`", "`python_execute`")
+    return replace(tool, description=description, handle=handle)
+
+
+_CREATE = Tool(
+    "session_create",
+    "Start an isolated Python session in a folder, with that folder's .venv, .env and modules. "
+    "Returns the session's id.",
+    CreateArguments,
+    _create,
+    _refuse,
+)
+_EXECUTE = Tool(
+    "python_execute",
+    "Run Python in a session. Variables and imports last between calls. Returns what it printed, "
+    "then the last expression's value or the traceback.",
+    ExecuteArguments,
+    _execute,
+    _refuse,
+)

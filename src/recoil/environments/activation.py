@@ -1,0 +1,150 @@
+"""The variables that an environment and a project's .env add to the sandbox's own."""
+
+import io
+import os
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from recoil.config.files import stamp
+from recoil.environments.environment import Environment
+from recoil.environments.file_stamps import FileStamps
+from recoil.environments.find.interpreters import readable_folders
+from recoil.environments.reading import read_json, read_text, table
+from recoil.environments.services import EnvironmentServices
+from recoil.errors import RecoilError
+
+# Linux starts no program with a variable of over 128 KiB, so the whole file stays below that.
+MAX_DOTENV_BYTES = 120 * 1024
+# Activation scripts only set variables; a compiler's takes a fraction of a second.
+ACTIVATION_SECONDS = 60
+
+_ACTIVATE = """
+command -p env -0; printf '\\0'
+for script in "$@"; do . "$script" >&2; done
+command -p env -0; printf '\\0'
+"""
+_SHELL_STATE = {"_", "SHLVL", "PWD", "OLDPWD"}
+
+
+@dataclass
+class Additions:
+    variables: dict[str, str] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+
+
+def entered(variables: Mapping[str, str], environment: Environment) -> dict[str, str]:
+    """`variables` with the environment's programs first on PATH."""
+    folders = [*map(str, environment.program_folders), variables.get("PATH", os.defpath)]
+    added = {"PATH": os.pathsep.join(folders)}
+    if environment.kind == "venv":
+        added["VIRTUAL_ENV"] = str(environment.prefix)
+    elif environment.kind == "conda":
+        added |= {"CONDA_PREFIX": str(environment.prefix), "CONDA_DEFAULT_ENV": environment.name}
+    return {**variables, **added}
+
+
+class Activation:
+    """Activates environments. A conda environment's scripts run again only when they change."""
+
+    def __init__(self, services: EnvironmentServices) -> None:
+        self._services = services
+        self._results: dict[Path, tuple[Hashable, Additions]] = {}
+
+    async def activate(self, environment: Environment, watch: FileStamps) -> Additions:
+        """The sandbox's variables with `environment` activated."""
+        variables = entered(self._services.access.variables(), environment)
+        if environment.kind != "conda":
+            return Additions(variables)
+        prefix = environment.prefix
+        for file in _watched(prefix / "etc/conda/env_vars.d", "*.json", watch):
+            variables |= _texts(read_json(file, inside=prefix))
+        state = read_json(watch.add(prefix / "conda-meta/state"), inside=prefix)
+        variables |= _texts(table(state, "env_vars"))
+        scripts = _watched(prefix / "etc/conda/activate.d", "*.sh", watch)
+        if not scripts or os.name != "posix":
+            return Additions(variables)
+        key = (*variables.items(), *((script, stamp(str(script))) for script in scripts))
+        if prefix not in self._results or self._results[prefix][0] != key:
+            self._results[prefix] = key, await self._run(environment, scripts, variables)
+        return self._results[prefix][1]
+
+    async def _run(
+        self, environment: Environment, scripts: list[Path], variables: dict[str, str]
+    ) -> Additions:
+        services = self._services
+        shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+        done = await services.launcher.run(
+            (shell, "-c", _ACTIVATE, "activate", *map(str, scripts)),
+            policy=services.access.policy(read=readable_folders(environment)),
+            variables=variables,
+            cwd=services.configuration.settings.project,
+            timeout=ACTIVATION_SECONDS,
+        )
+        listings = done.stdout.split("\0\0")
+        if len(listings) != 3:
+            said = services.masker.mask(done.stderr).strip()[-300:] or f"exit code {done.exit_code}"
+            notice = f"The activate.d scripts of {environment.name} failed ({said}); correct them."
+            return Additions(variables, [notice])
+        # Only the difference counts: the sandbox adds variables that hold for one process alone.
+        before, after = (_parse_listing(listing) for listing in listings[:2])
+        kept = {name: value for name, value in variables.items() if name in after}
+        return Additions(kept | {n: v for n, v in after.items() if before.get(n) != v})
+
+
+def read_dotenv(
+    services: EnvironmentServices, project: Path, variables: Mapping[str, str]
+) -> Additions:
+    """What the project's .env sets. `${NAME}` expands from `variables`, never from the server's."""
+    path = project / ".env"
+    if not os.path.lexists(path) or os.path.isdir(path):
+        return Additions()
+    try:
+        real = services.access.resolve(path)
+        text = read_text(real, inside=real.parent) or ""
+    except RecoilError as error:
+        return Additions(notices=[f".env was not loaded. {error}"])
+    return _expand(text, variables, keep=services.configuration.settings.pass_env)
+
+
+def _expand(text: str, variables: Mapping[str, str], keep: Collection[str]) -> Additions:
+    from dotenv.parser import parse_stream
+    from dotenv.variables import parse_variables
+
+    found, known, room = Additions(), dict(variables), MAX_DOTENV_BYTES
+    skipped: list[str] = []
+    for name, value, original, failed in parse_stream(io.StringIO(text, newline=None)):
+        if failed or (name is not None and not _fits(name, value or "")):
+            blank_lines = original.string[: -len(original.string.lstrip()) or None].count("\n")
+            skipped.append(str(original.line + blank_lines))
+        elif name is not None and value is not None and not (name in keep and name in variables):
+            pieces = []
+            room -= len(name)
+            for atom in parse_variables(value):
+                pieces.append(atom.resolve(known))
+                room -= len(os.fsencode(pieces[-1]))
+                if room < 0:
+                    limit = f"{MAX_DOTENV_BYTES // 1024} KiB"
+                    return Additions(notices=[f".env was not loaded: shorten it to {limit}."])
+            found.variables[name] = known[name] = "".join(pieces)
+    if skipped:
+        lines = ", ".join(skipped[:10])
+        found.notices.append(f"Skipped line {lines} of .env: write it as NAME=value.")
+    return found
+
+
+def _fits(name: str, value: str) -> bool:
+    return bool(name) and "=" not in name and "\0" not in name + value
+
+
+def _texts(values: Mapping[str, object]) -> dict[str, str]:
+    return {name: str(value) for name, value in values.items() if _fits(name, str(value))}
+
+
+def _watched(folder: Path, pattern: str, watch: FileStamps) -> list[Path]:
+    return [watch.add(file) for file in sorted(watch.add(folder).glob(pattern))]
+
+
+def _parse_listing(listing: str) -> dict[str, str]:
+    pairs = (entry.partition("=") for entry in listing.split("\0"))
+    return {name: value for name, _, value in pairs if name and name not in _SHELL_STATE}

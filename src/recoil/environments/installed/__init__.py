@@ -1,0 +1,1 @@
+"""What an environment has installed, read from its files."""

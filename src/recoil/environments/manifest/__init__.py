@@ -1,0 +1,1 @@
+"""The dependencies that projects and scripts declare."""

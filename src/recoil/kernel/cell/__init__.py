@@ -1,0 +1,1 @@
+"""Running one cell: its source, input, event loop and tracebacks."""

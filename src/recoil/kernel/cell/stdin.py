@@ -1,0 +1,142 @@
+"""`sys.stdin` for cells: reading asks the server. Descriptor 0 stays the null device."""
+
+from __future__ import annotations
+
+import _io
+import _signal  # type: ignore[import-not-found]
+import io
+
+from ..hooks import imports
+from ..protocol.server_connection import to_server
+from . import tracebacks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_TextBase: Any = io.TextIOBase
+_BinaryBase: Any = io.BufferedIOBase
+
+
+class CellStdin(_TextBase):  # type: ignore[misc]
+    """A line is asked for whenever one is needed; reading to the end asks at most once a cell."""
+
+    name = "<stdin>"
+    mode = "r"
+    encoding = "utf-8"
+    errors = "strict"
+
+    def __init__(self) -> None:
+        self.buffer = _Bytes(self)
+        self.begin(None)
+
+    def begin(self, cell: int | None) -> None:
+        self._cell = cell
+        self._text = _io.StringIO()
+        self._answered = False
+
+    def _ask(self) -> bool:
+        cell = self._cell
+        if cell is None or to_server.in_fork:
+            return False
+        with to_server.reading:
+            to_server.wire.send({"op": "input", "cell": cell})
+            while message := to_server.wire.receive():
+                if message["op"] not in ("answer", "interrupt"):
+                    to_server.put_off.append(message)
+                    break
+                if message["op"] == "answer" and message["cell"] == cell:
+                    if message["text"] is None:
+                        break
+                    self._text, self._answered = _io.StringIO(message["text"], None), True
+                    return True
+        return False
+
+    def readline(self, size: int | None = -1) -> str:
+        line = self._text.readline(-1 if size is None else size)
+        if line or size == 0 or not self._ask():
+            return line
+        return self._text.readline(-1 if size is None else size) or "\n"
+
+    def read(self, size: int | None = -1) -> str:
+        if not self._answered:
+            self._ask()
+        return self._text.read(size)
+
+    def __next__(self) -> str:
+        if not self._answered:
+            self._ask()
+        return next(self._text)
+
+    def readable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return 0
+
+    def reconfigure(self, **_: object) -> None:
+        pass
+
+    def close(self) -> None:
+        """Stays open: `exit()` closes stdin, and the session goes on."""
+
+
+class _Bytes(_BinaryBase):  # type: ignore[misc]
+    def __init__(self, answers: CellStdin) -> None:
+        self._answers = answers
+        self._left = b""
+
+    def read(self, size: int | None = -1) -> bytes:
+        data = self._left or self._answers.read().encode(errors="surrogateescape")
+        end = len(data) if size is None or size < 0 else size
+        self._left = data[end:]
+        return data[:end]
+
+    read1 = read
+
+    def readable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return 0
+
+    def close(self) -> None:
+        pass
+
+
+_debuggers: list[Any] = []
+
+
+def adapt_libraries() -> None:
+    imports.when_imported("getpass", _adapt_getpass)
+    imports.when_imported("bdb", _adapt_bdb)
+    imports.when_imported("pdb", _adapt_pdb)
+
+
+def _adapt_getpass(module: Any) -> None:
+    def getpass(prompt: str = "Password: ", stream: Any = None, **_: object) -> str:
+        return input(prompt)
+
+    module.getpass = getpass
+
+
+def _adapt_bdb(bdb: Any) -> None:
+    original = bdb.Bdb.stop_here
+
+    def stop_here(debugger: Any, frame: Any) -> Any:
+        _debuggers[:] = [debugger]
+        return not tracebacks.is_kernel_file(frame.f_code.co_filename) and original(debugger, frame)
+
+    bdb.Bdb.stop_here = stop_here
+
+
+def _adapt_pdb(pdb: Any) -> None:
+    """After `continue`, an interrupt still ends the cell."""
+    pdb.Pdb.sigint_handler = staticmethod(_signal.default_int_handler)
+
+
+def leave_debugger() -> None:
+    """Stepping ends with the cell."""
+    if _debuggers:
+        _debuggers[0].set_continue()
+        _debuggers.clear()

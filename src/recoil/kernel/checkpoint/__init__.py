@@ -1,0 +1,1 @@
+"""Freezing a copy of the kernel, and waking it."""

@@ -1,0 +1,1 @@
+"""Showing values, pictures and variables."""

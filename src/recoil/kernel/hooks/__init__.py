@@ -1,0 +1,1 @@
+"""Hooks into the import system of the interpreter."""

@@ -1,0 +1,1 @@
+"""The `mcp_tools` module, through which code calls other MCP servers."""

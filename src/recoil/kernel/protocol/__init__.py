@@ -1,0 +1,1 @@
+"""Messages between a guest process and the server, and their limits."""

@@ -1,0 +1,103 @@
+"""The keeper: the parent of one session's kernels and checkpoints, or of one program.
+
+It runs none of the user's code. It reports exits, delivers signals (process ids differ inside a
+PID namespace), and ends its whole tree when the server's socket closes, however the server ended.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import os
+import time
+
+from ..protocol.wire import Wire
+from . import process_tree
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..protocol.wire import Message
+
+# A woken kernel can end before the server asks to watch it.
+_REMEMBERED_EXITS = 64
+# Start times are counted in hundredths of a second.
+_START_TIME_SLACK = 0.011
+_IGNORED = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP)
+
+
+class Keeper:
+    def __init__(self, fd: int) -> None:
+        os.setsid()
+        self._wire = Wire(fd)
+        self._children = process_tree.Children()
+        self._watched: set[int] = set()
+        self._exits: dict[int, int] = {}
+        self._handlers = {number: _signal.signal(number, _signal.SIG_IGN) for number in _IGNORED}
+
+    def serve(self, runner_fd: int) -> int:
+        """Returns only in a runner, with its channel. A keeper has one runner after another."""
+        try:
+            self._wire.send({"op": "hello", "pid": os.getpid()})
+            while os.fork():
+                os.close(runner_fd)
+                runner_fd = self._keep_until_next_runner()
+                self._end_everything()
+        except BaseException:
+            self._end_everything()
+            os._exit(0)
+        self._children.forget()
+        self._wire.close()
+        os.setsid()
+        for number, handler in self._handlers.items():
+            _signal.signal(number, handler)
+        return runner_fd
+
+    def _keep_until_next_runner(self) -> int:
+        while True:
+            if self._wire.ready(None, also=self._children.exit_fd):
+                message = self._wire.receive()
+                if message is None:
+                    raise EOFError
+                if message["op"] == "next":
+                    return int(message["fds"][0])
+                getattr(self, "_" + message["op"])(message)
+            self._report_exits()
+
+    def _end_everything(self) -> None:
+        for pid in self._watched:
+            process_tree.send(-pid, _signal.SIGKILL)
+        self._watched.clear()
+        self._children.end_all()
+
+    def _report_exits(self) -> None:
+        self._exits.update(self._children.reap())
+        for pid in self._watched & self._exits.keys():
+            self._watched.remove(pid)
+            self._wire.send({"op": "exit", "pid": pid, "code": self._exits.pop(pid)})
+        for pid in list(self._exits)[:-_REMEMBERED_EXITS]:
+            del self._exits[pid]
+
+    def _watch(self, message: Message) -> None:
+        self._watched.add(message["pid"])
+
+    def _interrupt(self, message: Message) -> None:
+        """Ctrl-C for a process and what it started lately; earlier cells' children carry on."""
+        pid = message["pid"]
+        clock = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+        since = time.clock_gettime(clock) - message["seconds"] - _START_TIME_SLACK
+        members = process_tree.branches(lambda child: child.session == pid)
+        if not members:
+            process_tree.send(-pid, _signal.SIGINT)
+        for member in members:
+            if member.pid == pid or (member.session == pid and member.started >= since):
+                process_tree.send(member.pid, _signal.SIGINT)
+        self._wire.send({"op": "reply"})
+
+    def _end(self, message: Message) -> None:
+        """Kill a process with all it started. Given `spare`, kill every other branch as well."""
+        pid, spare = message["pid"], message["spare"]
+        process_tree.send(-pid, _signal.SIGSTOP)  # Its children stay findable while it lives.
+        process_tree.end_subtrees(
+            lambda child: child.session == pid or (spare is not None and child.pid not in spare)
+        )
+        process_tree.send(-pid, _signal.SIGKILL)
+        self._wire.send({"op": "reply"})

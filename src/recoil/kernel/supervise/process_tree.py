@@ -1,0 +1,121 @@
+"""Watching, finding and ending the descendants of this process."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import os
+import select
+import time
+
+from .. import libc
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+# A process that survives SIGKILL for this long is stuck in the system; waiting will not help.
+_END_SECONDS = 5
+_EXIT_WAIT_SECONDS = 0.01
+
+
+class ProcessInfo:
+    def __init__(self, pid: int, stat: bytes) -> None:
+        fields = stat.rpartition(b")")[2].split()
+        self.pid = pid
+        self.alive = fields[0] != b"Z" or fields[17] != b"1"
+        self.parent = int(fields[1])
+        self.session = int(fields[3])
+        self.started = int(fields[19]) / os.sysconf("SC_CLK_TCK")
+
+
+class Children:
+    """Makes this process adopt orphans, and turns their exits into a readable descriptor."""
+
+    def __init__(self) -> None:
+        libc.adopt_orphans()
+        self.exit_fd, self._signal_fd = os.pipe()
+        os.set_blocking(self.exit_fd, False)
+        os.set_blocking(self._signal_fd, False)
+        self._handler = _signal.signal(_signal.SIGCHLD, lambda *_: None)
+        _signal.set_wakeup_fd(self._signal_fd, warn_on_full_buffer=False)
+
+    def forget(self) -> None:
+        """Undo all of it, in a forked child."""
+        _signal.set_wakeup_fd(-1)
+        _signal.signal(_signal.SIGCHLD, self._handler)
+        os.close(self.exit_fd)
+        os.close(self._signal_fd)
+
+    def reap(self) -> dict[int, int]:
+        """The exit code of each child that has ended."""
+        try:
+            os.read(self.exit_fd, 4096)
+        except BlockingIOError:
+            pass
+        exits = {}
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                exits[ended[0]] = os.waitstatus_to_exitcode(ended[1])
+        except ChildProcessError:
+            pass
+        return exits
+
+    def end_all(self) -> None:
+        deadline = time.monotonic() + _END_SECONDS
+        # Usually the last child is already on its way out, so wait a moment before searching.
+        self.reap()
+        while _has_children() and time.monotonic() < deadline:
+            select.select([self.exit_fd], [], [], _EXIT_WAIT_SECONDS)
+            self.reap()
+            if _has_children():
+                end_subtrees(lambda child: True)
+
+
+def _has_children() -> bool:
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def branches(chosen: Callable[[ProcessInfo], bool]) -> list[ProcessInfo]:
+    """The chosen children of this process with all their descendants. Empty without /proc."""
+    by_parent: dict[int, list[ProcessInfo]] = {}
+    for name in os.listdir("/proc") if os.path.isdir("/proc") else ():
+        if name.isdigit() and (stat := read_small(f"/proc/{name}/stat")):
+            member = ProcessInfo(int(name), stat)
+            by_parent.setdefault(member.parent, []).append(member)
+    found = [child for child in by_parent.get(os.getpid(), ()) if chosen(child)]
+    for member in found:
+        found.extend(by_parent.pop(member.pid, ()))
+    return found
+
+
+def end_subtrees(chosen: Callable[[ProcessInfo], bool]) -> None:
+    """Kill until a look finds nobody new, since a process may fork while it is being listed."""
+    killed: set[int] = set()
+    while members := [m for m in branches(chosen) if m.alive and m.pid not in killed]:
+        for member in members:
+            send(-member.pid, _signal.SIGKILL)
+            send(member.pid, _signal.SIGKILL)
+            killed.add(member.pid)
+
+
+def send(pid: int, number: int) -> None:
+    try:
+        os.kill(pid, number)
+    except OSError:
+        pass
+
+
+def read_small(path: str) -> bytes:
+    """A file of /proc, or nothing if its process has gone."""
+    try:
+        fd = os.open(path, os.O_RDONLY)
+        try:
+            return os.read(fd, 4096)
+        finally:
+            os.close(fd)
+    except OSError:
+        return b""

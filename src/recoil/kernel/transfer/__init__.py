@@ -1,0 +1,1 @@
+"""Moving variables to another process as pickles."""

@@ -1,0 +1,238 @@
+"""Carrying variables to another kernel through a file: for save, resume and transplants.
+
+The file is a run of pickles. Variables that share an object go into one pickle, so the sharing
+survives, while a pickle that fails to load costs only its own variables.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+import time
+import types
+
+from ..cell import sources, tracebacks
+from ..checkpoint import throwaway_fork
+from ..display import variables
+from ..hooks import imports
+from . import pickling
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, BinaryIO
+
+    from ..cell.cells import Cells
+    from ..protocol.wire import Message
+
+_STALL_SECONDS = 10.0
+_LENGTH_BYTES = 8
+_UNSHARED = (str, bytes, int, float, tuple, frozenset, types.ModuleType, types.BuiltinFunctionType)
+
+
+class _Sink:
+    """Passes bytes on to a file, if there is one, and shows that pickling is getting on."""
+
+    def __init__(self, file: BinaryIO | None, alive: Callable[[], None]) -> None:
+        self._file = file
+        self._alive = alive
+        self._reported = time.monotonic()
+        alive()
+
+    def write(self, data: Any) -> None:
+        if self._file:
+            self._file.write(data)
+        if time.monotonic() > self._reported + 1:
+            self._reported = time.monotonic()
+            self._alive()
+
+
+def dump(cells: Cells, request: Message) -> Message:
+    def rename(filename: str) -> str:
+        label = request["label"]
+        is_own_cell = filename in sources.by_filename and " of " not in filename
+        return f"{filename[:-1]} of {label}>" if label and is_own_cell else filename
+
+    with imports.standard_library:
+        pickler = pickling.pickler_class(pickling.load_cloudpickle(request["cloudpickle"]), rename)
+    namespace = cells.namespace
+
+    def work(skipped: set[str], begin: Callable[[str], None]) -> Message:
+        lost = dict.fromkeys(skipped, "pickling it hangs or crashes")
+        names = [name for name in variables.users_names(namespace) if name not in skipped]
+        groups = _group(names, namespace, pickler, begin, lost)
+        context = _context(cells, rename)
+        with open(request["path"], "wb") as file:
+            _write(file, lambda: pickle.dump((context, groups), file))
+            for group in groups:
+                sink = _Sink(file, lambda name=group[0]: begin(name))  # type: ignore[misc]
+                values = [_portable(namespace[name]) for name in group]
+                _write(file, lambda sink=sink, values=values: pickler(sink).dump(values))  # type: ignore[misc]
+        return {"names": [name for name in names if name not in lost], "lost": lost}
+
+    return throwaway_fork.run(work, _STALL_SECONDS)
+
+
+_databases: dict[int, Any] = {}
+
+
+def _portable(value: Any) -> Any:
+    """An in-memory SQLite database travels as its SQL."""
+    sqlite = sys.modules.get("sqlite3")
+    if not sqlite or type(value) is not sqlite.Connection:
+        return value
+    if id(value) not in _databases and not next(value.execute("pragma database_list"))[2]:
+        factory, value.row_factory = value.row_factory, None
+        script = "\n".join(value.iterdump())
+        value.row_factory = factory
+        cursor = pickling.Call(
+            sqlite.Connection.executescript, pickling.Call(sqlite.connect, ":memory:"), script
+        )
+        _databases[id(value)] = pickling.Call(getattr, cursor, "connection")
+    return _databases.get(id(value), value)
+
+
+def _group(
+    names: list[str],
+    namespace: dict[str, Any],
+    pickler: Any,
+    begin: Callable[[str], None],
+    lost: dict[str, str],
+) -> list[list[str]]:
+    """Try each variable alone, and put those that share an object together."""
+    _databases.clear()
+    leader: dict[str, str] = {}
+    holder: dict[int, str] = {}
+    kept_alive = []  # so that no id is used twice
+
+    def find(name: str) -> str:
+        while leader[name] != name:
+            name = leader[name] = leader[leader[name]]
+        return name
+
+    for name in names:
+        trial = pickler(_Sink(None, lambda name=name: begin(name)))  # type: ignore[misc]
+        try:
+            trial.dump(_portable(namespace[name]))
+        except BaseException as error:
+            lost[name] = tracebacks.summarize(error)[:120]
+            continue
+        leader[name] = name
+        for key, (_, value) in trial.memo.copy().items():
+            if value is namespace[name] or _has_identity(value):
+                kept_alive.append(value)
+                leader[find(name)] = find(holder.setdefault(key, name))
+    groups: dict[str, list[str]] = {}
+    for name in leader:
+        groups.setdefault(find(name), []).append(name)
+    return list(groups.values())
+
+
+def _has_identity(value: Any) -> bool:
+    kind = type(value)
+    if kind in _UNSHARED or kind.__module__.startswith("numpy.dtype"):
+        return False
+    is_code = issubclass(kind, type) or kind is types.FunctionType
+    return not is_code or value.__module__ == "__main__"
+
+
+def _write(file: BinaryIO, write_pickle: Callable[[], None]) -> None:
+    start = file.tell()
+    file.write(bytes(_LENGTH_BYTES))
+    write_pickle()
+    end = file.tell()
+    file.seek(start)
+    file.write((end - start).to_bytes(_LENGTH_BYTES, "big"))
+    file.seek(end)
+
+
+def _context(cells: Cells, rename: Callable[[str], str]) -> dict[str, Any]:
+    """What a session holds beside its variables, as plain data."""
+    random, numpy_random = sys.modules.get("random"), sys.modules.get("numpy.random")
+    numpy_state = numpy_random and numpy_random.get_state()
+    names = os.environ.keys() | imports.START_VARIABLES.keys()
+    return {
+        "sources": {rename(name): source for name, source in sources.by_filename.items()},
+        "future_flags": cells.future_flags,
+        "random": random and random.getstate(),
+        "numpy_random": numpy_state and pickle.dumps(numpy_state),
+        "submodules": _submodules(cells.namespace),
+        "cwd": _changed_folder(),
+        "path": [
+            entry for entry in sys.path if entry not in imports.START_PATH + imports.project_path
+        ],
+        "variables": {
+            n: os.environ.get(n)
+            for n in names
+            if os.environ.get(n) != imports.START_VARIABLES.get(n)
+        },
+    }
+
+
+def _changed_folder() -> str | None:
+    try:
+        return None if os.getcwd() == imports.START_FOLDER else os.getcwd()
+    except OSError:
+        return None
+
+
+def _submodules(namespace: dict[str, Any]) -> list[str]:
+    """After `import xml.dom`, the variable is `xml` alone."""
+    packages = {each.__name__ for each in namespace.values() if type(each) is types.ModuleType}
+    code = "\n".join(sources.by_filename.values())
+    return [n for n in list(sys.modules) if "." in n and n.split(".")[0] in packages and n in code]
+
+
+def load(cells: Cells, request: Message) -> Message:
+    with imports.standard_library:
+        pickling.load_cloudpickle(request["cloudpickle"])
+    loaded: list[str] = []
+    lost: dict[str, str] = {}
+    with open(request["path"], "rb") as file:
+        end = int.from_bytes(file.read(_LENGTH_BYTES), "big")
+        context, groups = pickle.load(file)
+        _enter_context(cells, context, lost)
+        for group in groups:
+            file.seek(end)
+            end += int.from_bytes(file.read(_LENGTH_BYTES), "big")
+            try:
+                cells.namespace.update(zip(group, pickle.load(file)))
+                loaded += group
+            except Exception as error:
+                lost.update(dict.fromkeys(group, tracebacks.summarize(error)[:120]))
+    cells.namespace["__builtins__"] = sys.modules["builtins"]  # cloudpickle puts its own there
+    _restore_randomness(context, lost)
+    return {"names": loaded, "lost": lost, "variables": context["variables"]}
+
+
+def _enter_context(cells: Cells, context: dict[str, Any], lost: dict[str, str]) -> None:
+    sources.by_filename.update(context["sources"])
+    cells.future_flags |= context["future_flags"]
+    sys.path[:0] = [entry for entry in context["path"] if entry not in sys.path]
+    for name, value in context["variables"].items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    try:
+        os.chdir(context["cwd"] or os.curdir)
+    except OSError as error:
+        lost["the working folder"] = str(error)
+    for name in context["submodules"]:
+        try:
+            pickling.import_module(name)  # type: ignore[attr-defined]
+        except Exception as error:
+            lost[name] = tracebacks.summarize(error)[:120]
+
+
+def _restore_randomness(context: dict[str, Any], lost: dict[str, str]) -> None:
+    try:
+        if context["random"]:
+            import random
+
+            random.setstate(context["random"])
+        if context["numpy_random"]:
+            __import__("numpy.random").random.set_state(pickle.loads(context["numpy_random"]))
+    except Exception as error:
+        lost["the random state"] = tracebacks.summarize(error)[:120]

@@ -1,0 +1,101 @@
+"""Lint and format, with the project's own tools and settings where it has them."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from ruff import find_ruff_bin  # type: ignore[import-untyped]
+
+from recoil.environments.reading import Table, read_toml, table
+from recoil.errors import RecoilError
+from recoil.projects.tool_runner import Outcome, ToolProgram, ToolRunner, printed
+
+SNIPPET = "snippet.py"
+_ISOLATING = {"ruff": ("--isolated",), "black": ()}
+# black's settings that ruff has too.
+_FROM_BLACK = {
+    "line-length": "line-length={:d}",
+    "skip-string-normalization": "format.quote-style='preserve'",
+    "skip-magic-trailing-comma": "format.skip-magic-trailing-comma=true",
+}
+
+
+def own_ruff() -> ToolProgram:
+    binary = Path(find_ruff_bin()).resolve()
+    return ToolProgram("Recoil's ruff", (str(binary),), _ISOLATING["ruff"], read=(binary,))
+
+
+class LintTools:
+    """Picks the tools for one project. `installed` names its environment's distributions."""
+
+    def __init__(self, project: Path, python: Path, installed: Collection[str]) -> None:
+        tools = table(_settings(project, "pyproject.toml"), "tool")
+        self._black = table(tools, "black")
+        self._ruff = (
+            _settings(project, ".ruff.toml")
+            or _settings(project, "ruff.toml")
+            or table(tools, "ruff")
+        )
+        self.linter = _installed(python, "ruff") if "ruff" in installed else own_ruff()
+        # Many projects lint with ruff and format with black.
+        prefers_black = "black" in tools or "format" not in self._ruff
+        self._uses_black = prefers_black and "black" in installed
+        self.formatter = _installed(python, "black") if self._uses_black else self.linter
+
+    async def lint(self, bench: ToolRunner) -> Outcome:
+        fix = bool(bench.request.fix)
+        options = ["--no-cache", "--output-format=concise", "--fix" if fix else "--no-fix"]
+        arguments = ["check", *_merged(options, bench), *inputs(bench, write=fix)]
+        completed = await bench.run(self.linter, arguments)
+        text = printed(completed)
+        notices = ["Pass fix=true to apply the fixes."] if not fix and "[*]" in text else []
+        return Outcome(completed.exit_code == 0, text, tuple(notices))
+
+    async def format(self, bench: ToolRunner) -> Outcome:
+        write = bench.request.fix is not False
+        options = [] if write else ["--check", "--diff"] if self._uses_black else ["--diff"]
+        notices = [] if write else ["No file was changed, since fix is false."]
+        if not self._uses_black:
+            options = ["format", "--no-cache", *self._borrowed_from_black(), *options]
+            if self._black:
+                notices.append(
+                    "The project has settings for black, which is not in its environment, so ruff "
+                    "ran. For black itself, use `packages sync` or `packages install`."
+                )
+        arguments = [*_merged(options, bench), *inputs(bench, write=write)]
+        completed = await bench.run(self.formatter, arguments)
+        return Outcome(completed.exit_code == 0, printed(completed), tuple(notices))
+
+    def _borrowed_from_black(self) -> list[str]:
+        if "format" in self._ruff:
+            return []
+        settings = {key.replace("_", "-"): value for key, value in self._black.items()}
+        return [
+            f"--config={template.format(value)}"
+            for key, template in _FROM_BLACK.items()
+            if isinstance(value := settings.get(key), int) and value
+        ]
+
+
+def inputs(bench: ToolRunner, *, write: bool = False) -> list[str]:
+    """The arguments, the same for ruff and black, that say what to work on."""
+    if bench.request.code is not None:
+        return [f"--stdin-filename={SNIPPET}", "-"]
+    return ["--", *(bench.targets(write=write) or ["."])]
+
+
+def _merged(options: list[str], bench: ToolRunner) -> list[str]:
+    """`options`, then the request's own, which replace them: ruff refuses one given twice."""
+    given = {arg.partition("=")[0] for arg in bench.request.args} - {"--config"}
+    return [*(o for o in options if o.partition("=")[0] not in given), *bench.request.args]
+
+
+def _installed(python: Path, name: str) -> ToolProgram:
+    return ToolProgram(f"the project's {name}", (str(python), "-m", name), _ISOLATING[name])
+
+
+def _settings(project: Path, name: str) -> Table:
+    """Empty if the file is missing or invalid. The tool itself then says what is wrong with it."""
+    try:
+        return read_toml(project / name, inside=project)
+    except RecoilError:
+        return {}

@@ -1,0 +1,124 @@
+"""What test, lint, format and analyze share: a sandboxed command, its paths and its report."""
+
+import os
+import re
+import secrets
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from recoil.errors import ErrorCode, RecoilError
+from recoil.processes.launch import Completed
+from recoil.processes.launcher import Launcher
+from recoil.projects.opening import open_parent
+from recoil.sandbox.access import Access
+from recoil.sandbox.policy import Policy
+
+# Room for the results of some 150,000 tests.
+MAX_REPORT_BYTES = 32 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class ProjectRequest:
+    """What to work on: `paths`, else the snippet `code`, else the whole project."""
+
+    paths: Sequence[str] = ()
+    args: Sequence[str] = ()
+    code: str | None = None
+    fix: bool | None = None
+    on_output: Callable[[str], None] | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    ok: bool
+    text: str
+    notices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ToolProgram:
+    label: str
+    command: tuple[str, ...]
+    # Options that stop its search for a settings file.
+    isolating: tuple[str, ...] = ()
+    # What the sandbox must let it read, beside the environment.
+    read: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True)
+class ToolRunner:
+    launcher: Launcher
+    access: Access
+    project: Path
+    policy: Policy
+    variables: Mapping[str, str]
+    request: ProjectRequest
+
+    async def run(self, program: ToolProgram, arguments: Sequence[str]) -> Completed:
+        """Run `program` in the project, with the request's snippet on stdin."""
+        completed = await self._run([*program.command, *arguments], program.read)
+        if program.isolating and self._was_denied_settings(completed):
+            isolated = [*program.command, *program.isolating, *arguments]
+            return await self._run(isolated, program.read)
+        return completed
+
+    def _was_denied_settings(self, completed: Completed) -> bool:
+        """Tools look for settings above the project, where Landlock shows files that it denies.
+
+        They stop there, before doing anything, so it is safe to run them again.
+        """
+        if completed.exit_code <= 0 or completed.stdout or "denied" not in completed.stderr:
+            return False
+        above = "|".join(re.escape(os.path.join(folder, "")) for folder in self.project.parents)
+        return bool(re.search(rf"[\s'`](?:{above})[\w.]+\.(?:toml|ini|cfg)", completed.stderr))
+
+    async def _run(self, argv: Sequence[str], read: Sequence[Path]) -> Completed:
+        return await self.launcher.run(
+            argv,
+            policy=replace(self.policy, read=(*self.policy.read, *read)),
+            variables=self.variables,
+            cwd=self.project,
+            stdin=(self.request.code or "").encode(errors="backslashreplace"),
+            on_output=self.request.on_output,
+        )
+
+    def targets(self, *, write: bool = False) -> list[str]:
+        """The request's paths as arguments that no tool takes for an option. `::name` is kept."""
+        return [self._target(path, write) for path in self.request.paths]
+
+    def _target(self, given: str, write: bool) -> str:
+        name, separator, inner = given.partition("::")
+        real = self.access.resolve(self.project / name, write=write)
+        if not os.path.exists(real):
+            raise RecoilError(
+                ErrorCode.FILE_ERROR,
+                f"There is no {name!r} in {self.project}.",
+                "Give files or folders in `paths`, and options in `args`.",
+            )
+        path = str(real.relative_to(self.project) if real.is_relative_to(self.project) else real)
+        prefix = f".{os.sep}" if path.startswith(("-", "@")) else ""
+        return f"{prefix}{path}{separator}{inner}"
+
+    @contextmanager
+    def report_path(self) -> Iterator[Path]:
+        """Where a command may write a report, out of the project's way."""
+        path = self.access.temporary.resolve() / f"report-{secrets.token_hex(8)}"
+        try:
+            yield path
+        finally:
+            with suppress(OSError):
+                path.unlink()
+
+
+def read_report(path: Path) -> bytes | None:
+    """None unless the command left a regular file of a sane size, since it could leave anything."""
+    with suppress(OSError), open_parent(path) as place, open(place.open(os.O_RDONLY), "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        return file.read(size) if size <= MAX_REPORT_BYTES else None
+    return None
+
+
+def printed(completed: Completed) -> str:
+    return "\n".join(filter(None, (completed.stdout.strip("\n"), completed.stderr.strip("\n"))))

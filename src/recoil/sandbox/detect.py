@@ -1,0 +1,114 @@
+"""Picking the mechanism, by trying it."""
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from recoil.errors import ErrorCode, RecoilError
+from recoil.sandbox.policy import Command, Policy, Sandbox
+
+# A trial takes some 20 ms; this is for a mechanism that hangs.
+TRIAL_TIMEOUT_SECONDS = 20.0
+
+_OR_OFF = "or pass --sandbox off to run code with all your own rights."
+
+
+class Unconfined:
+    name = "off"
+    description = "none: code runs with all your own rights"
+
+    @asynccontextmanager
+    async def confine(self, command: Command, policy: Policy) -> AsyncIterator[Command]:
+        yield command
+
+
+async def choose_sandbox(mode: str, writable: Iterable[Path] = ()) -> Sandbox:
+    """The sandbox for `mode`, or ENV_ERROR. `auto` never falls to `off`.
+
+    No program is taken from the `writable` folders, where code could have planted it.
+    """
+    if mode == "off":
+        return Unconfined()
+    if sys.platform == "linux" and mode != "seatbelt":
+        return await _choose_on_linux(mode, writable)
+    if sys.platform == "darwin" and mode in ("auto", "seatbelt"):
+        from recoil.sandbox.seatbelt import Seatbelt
+
+        if failure := await _trial_failure(Seatbelt()):
+            raise _unavailable(f"Seatbelt failed ({failure})", "Start Recoil outside any sandbox,")
+        return Seatbelt()
+    if mode == "auto":
+        raise _unavailable(f"Recoil has none for {sys.platform}", "Run it under WSL 2 or Linux,")
+    raise _unavailable(f"{mode} does not exist on {sys.platform}", "Pass --sandbox auto,")
+
+
+async def _choose_on_linux(mode: str, writable: Iterable[Path]) -> Sandbox:
+    from recoil.sandbox.linux import bubblewrap, landlock, seccomp
+    from recoil.sandbox.linux.sandbox import LinuxSandbox
+
+    if (machine := os.uname().machine) not in seccomp.ARCHITECTURES or sys.maxsize < 2**32:
+        cause = f"Recoil has no system call filter for this Python on {machine}"
+        raise _unavailable(cause, "Use a 64-bit Python on x86-64 or ARM,")
+    abi = landlock.available_abi()
+    causes, remedies = [], []
+    if mode != "landlock":
+        if (bwrap := bubblewrap.find_bubblewrap(writable)) is None:
+            causes.append("bubblewrap is not installed")
+            remedies.append("install bubblewrap (apt install bubblewrap)")
+        elif failure := await _trial_failure(sandbox := LinuxSandbox(abi, bwrap)):
+            causes.append(f"bubblewrap cannot start: {failure}")
+            remedies.append("let bubblewrap create user namespaces")
+        else:
+            return sandbox
+    if mode != "bwrap":
+        sandbox = LinuxSandbox(abi, caveat="".join(causes))
+        if not abi:
+            capped = f" ({landlock.ABI_VARIABLE} is set)" * (landlock.ABI_VARIABLE in os.environ)
+            causes.append(f"this kernel offers no Landlock{capped}")
+        elif failure := await _trial_failure(sandbox):
+            causes.append(f"Landlock cannot start: {failure}")
+        else:
+            return sandbox
+        remedies.append("boot Linux 5.13 or later with landlock in its lsm= list")
+    if mode != "auto":
+        remedies.append("try --sandbox auto")
+    remedy = ", or ".join(remedies)
+    raise _unavailable(", and ".join(causes), f"{remedy[0].upper()}{remedy[1:]},")
+
+
+async def _trial_failure(sandbox: Sandbox) -> str | None:
+    """Set the sandbox up around no command at all, and say what went wrong."""
+    try:
+        status, output = await run_trial(sandbox, Command((), {}, Path("/")), Policy())
+    except OSError as error:
+        return str(error) or "it did not answer"
+    return (output.strip().rpartition("\n")[2] or f"exit status {status}") if status else None
+
+
+async def run_trial(sandbox: Sandbox, command: Command, policy: Policy) -> tuple[int, str]:
+    """The exit status and output of a command that runs none of the user's code."""
+    async with sandbox.confine(command, policy) as confined:
+        process = await asyncio.create_subprocess_exec(
+            *confined.argv,
+            env=confined.variables,
+            cwd=confined.cwd,
+            pass_fds=confined.pass_fds,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+            start_new_session=True,
+        )
+        try:
+            output, _ = await asyncio.wait_for(process.communicate(), TRIAL_TIMEOUT_SECONDS)
+        finally:
+            if process.returncode is None:
+                process.kill()
+        return await process.wait(), output.decode(errors="replace")
+
+
+def _unavailable(cause: str, remedy: str) -> RecoilError:
+    cause = f"No sandbox is available, so no code will run: {cause}."
+    return RecoilError(ErrorCode.ENV_ERROR, cause, f"{remedy} {_OR_OFF}")

@@ -1,0 +1,1 @@
+"""The Linux sandbox: seccomp, with Landlock, bubblewrap or both."""

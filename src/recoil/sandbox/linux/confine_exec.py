@@ -1,0 +1,150 @@
+"""The step between the server and a confined command: restrict this process, then exec.
+
+This file is not imported. The server compiles it and hands it, with a plan, to its own base
+interpreter, isolated and without `site`. It runs at every launch, so it makes no decisions and
+imports little. Any failure ends the process before the command starts.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import _thread
+import ctypes
+import os
+import struct
+
+TYPE_CHECKING = False  # Importing `typing` would double the cost of this step.
+if TYPE_CHECKING:
+    from recoil.sandbox.linux.sandbox import Plan
+
+LANDLOCK_CREATE_RULESET, LANDLOCK_ADD_RULE, LANDLOCK_RESTRICT_SELF = 444, 445, 446
+LANDLOCK_RULE_PATH_BENEATH = 1
+PR_SET_DUMPABLE, PR_SET_NO_NEW_PRIVS = 4, 38
+SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER = 1, 8
+CAPABILITY_VERSION = 0x20080522
+# CHOWN, DAC_OVERRIDE and FOWNER: root in a container needs them in a project that a user owns.
+FILE_CAPABILITIES = 0b1011
+CANNOT_START = 127
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def call(function: str, *arguments: object) -> int:
+    wide = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
+    result: int = getattr(libc, function)(*wide)
+    if result < 0:
+        raise OSError(f"{function}({arguments[0]!r}): {os.strerror(ctypes.get_errno())}")
+    return result
+
+
+def hand_over(descriptor: int, channel: int) -> None:
+    """Give the server a descriptor, and keep no copy."""
+    sender = _socket.socket(fileno=channel)
+    rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))
+    sender.sendmsg([b"."], [rights])
+    sender.detach()
+    os.close(descriptor)
+
+
+def open_ports(plan: "Plan") -> None:
+    """Listen on the private loopback, for the server to accept from outside."""
+    for family, address, port in plan["ports"]:
+        try:
+            listener = _socket.socket(family)
+            listener.bind((address, port))
+        except OSError:
+            if family == _socket.AF_INET6:
+                continue  # IPv6 is switched off on this machine.
+            raise
+        listener.listen(_socket.SOMAXCONN)
+        hand_over(listener.detach(), plan["channel"])
+
+
+def drop_capabilities() -> None:
+    header = struct.pack("Ii", CAPABILITY_VERSION, 0)
+    sets = ctypes.create_string_buffer(24)
+    call("capget", header, sets)
+    kept = struct.unpack_from("I", sets)[0] & FILE_CAPABILITIES if os.geteuid() == 0 else 0
+    call("capset", header, struct.pack("6I", kept, kept, 0, 0, 0, 0))
+
+
+def restrict_files(plan: "Plan") -> None:
+    attributes = plan["ruleset"]
+    ruleset = call("syscall", LANDLOCK_CREATE_RULESET, attributes, len(attributes), 0)
+    for path, rights in plan["rules"]:
+        try:
+            target = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        except OSError:
+            continue
+        # Code that is already running may have swapped a folder on the way for a symlink.
+        if os.readlink(f"/proc/self/fd/{target}") == path:
+            rule = struct.pack("=Qi", rights, target)
+            call("syscall", LANDLOCK_ADD_RULE, ruleset, LANDLOCK_RULE_PATH_BENEATH, rule, 0)
+        os.close(target)
+    call("syscall", LANDLOCK_RESTRICT_SELF, ruleset, 0)
+
+
+def restrict_calls(plan: "Plan") -> None:
+    instructions = ctypes.create_string_buffer(plan["filter"])
+    program = struct.pack("HP", len(plan["filter"]) // 8, ctypes.addressof(instructions))
+    install = ("syscall", plan["seccomp_call"], SECCOMP_SET_MODE_FILTER)
+    if plan["wants_broker"]:
+        try:
+            listener = call(*install, SECCOMP_FILTER_FLAG_NEW_LISTENER, program)
+        except OSError:
+            # A process can have one listener, and a container may have taken it.
+            if plan["needs_broker"]:
+                raise
+        else:
+            hand_over(listener, plan["channel"])
+            return
+    call(*install, 0, program)
+
+
+def close_all_but(kept: tuple[int, ...]) -> None:
+    for name in os.listdir("/proc/self/fd"):
+        if int(name) not in kept:
+            os.closerange(int(name), int(name) + 1)
+
+
+def serve_as_init(command: int, channel: int) -> None:
+    """Be process 1, whose exit ends the whole namespace, until the command or the server ends."""
+
+    def end_with_server() -> None:
+        os.read(channel, 1)
+        os._exit(128 + _signal.SIGKILL)
+
+    close_all_but((channel,))
+    call("prctl", PR_SET_DUMPABLE, 0, 0, 0, 0)
+    _thread.start_new_thread(end_with_server, ())
+    while True:
+        ended, status = os.wait()
+        if ended == command:
+            code = os.waitstatus_to_exitcode(status)
+            os._exit(code if code >= 0 else 128 - code)
+
+
+def confine_and_run(plan: "Plan") -> None:
+    # Python changed these at start-up, and an ignored signal stays ignored across exec.
+    for number in (_signal.SIGINT, _signal.SIGPIPE, _signal.SIGXFSZ):
+        _signal.signal(number, _signal.SIG_DFL)
+    open_ports(plan)
+    os.chdir(plan["cwd"])
+    call("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    drop_capabilities()
+    if plan["ruleset"]:
+        restrict_files(plan)
+    restrict_calls(plan)
+    if plan["init"] and (command := os.fork()):
+        serve_as_init(command, plan["channel"])
+    close_all_but((0, 1, 2, *plan["keep"]))
+    if plan["argv"]:
+        os.execve(plan["argv"][0], plan["argv"], plan["variables"])
+    os._exit(0)
+
+
+def main(plan: "Plan") -> None:
+    try:
+        confine_and_run(plan)
+    except (OSError, ValueError) as error:
+        os.write(2, os.fsencode(f"The sandbox could not start the command: {error}\n"))
+        os._exit(CANNOT_START)

@@ -1,0 +1,206 @@
+"""The Linux sandbox: seccomp, with Landlock, bubblewrap or both."""
+
+import marshal
+import os
+import shutil
+import socket
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from typing import TYPE_CHECKING, TypedDict
+
+from recoil.errors import ErrorCode, RecoilError
+from recoil.sandbox.layout import Layout, Level, followed, lay_out
+from recoil.sandbox.linux import bubblewrap, landlock, seccomp
+from recoil.sandbox.policy import Command, Policy
+from recoil.sandbox.system import (
+    SYSTEM_FOLDERS,
+    base_interpreter,
+    gpu_devices,
+    interpreter_files,
+    system_secrets,
+)
+
+if TYPE_CHECKING:
+    from recoil.sandbox.network.proxy import Resolver
+
+NO_UNIX_SOCKETS = {"RECOIL_NO_UNIX_SOCKETS": "1"}
+
+# The stage travels with its plan, so editing Recoil's files cannot change a running server's.
+_LOADER = (
+    "import marshal, sys; stage, plan = marshal.loads(open(int(sys.argv[1]), 'rb').read());"
+    " exec(stage); main(plan)"
+)
+# resolv.conf is replaced when the network changes, and a rule for the file would go stale.
+_RESOLVER_FOLDERS = (Path("/run/systemd/resolve"), Path("/run/resolvconf"))
+_SHARED_DEVICES = ("null", "zero", "full", "random", "urandom", "ptmx", "shm")
+
+
+class Plan(TypedDict):
+    """All that the stage does, as values that `marshal` carries."""
+
+    argv: tuple[str, ...]
+    variables: dict[str, str]
+    cwd: str
+    keep: tuple[int, ...]
+    channel: int
+    init: bool
+    ports: list[tuple[int, str, int]]
+    ruleset: bytes
+    rules: list[tuple[str, int]]
+    seccomp_call: int | None
+    filter: bytes
+    wants_broker: bool
+    needs_broker: bool
+
+
+@dataclass(frozen=True)
+class LinuxSandbox:
+    """`abi` is 0 without Landlock. `caveat` says why bubblewrap is not in use."""
+
+    abi: int
+    bwrap: str | None = None
+    caveat: str = ""
+    resolve: "Resolver | None" = None
+
+    @property
+    def name(self) -> str:
+        return "bwrap" if self.bwrap else "landlock"
+
+    @property
+    def description(self) -> str:
+        parts = ["bubblewrap"] * bool(self.bwrap) + [f"Landlock ABI {self.abi}"] * bool(self.abi)
+        return f"{', '.join(parts)} and seccomp" + (f" ({self.caveat})" if self.caveat else "")
+
+    @asynccontextmanager
+    async def confine(self, command: Command, policy: Policy) -> AsyncIterator[Command]:
+        """A command with no arguments only sets the confinement up, as a trial."""
+        calls = self._calls(policy)
+        async with AsyncExitStack() as held:
+            files = held.enter_context(ExitStack())
+            # Process 1 of a bubblewrap sandbox ends the tree when this end closes.
+            ours, theirs = map(files.enter_context, socket.socketpair())
+            command = replace(command, argv=_located(command))
+            layout = self._layout(policy)
+            sockets = [real for real, _ in followed(policy.sockets, policy.write)]
+            plan = Plan(
+                argv=command.argv,
+                variables=dict(command.variables),
+                cwd=str(command.cwd),
+                keep=tuple(command.pass_fds),
+                channel=theirs.fileno(),
+                init=bool(self.bwrap),
+                ports=[],
+                ruleset=landlock.ruleset(self.abi) if self.abi else b"",
+                rules=self._rules(layout, sockets, policy.gpu) if self.abi else [],
+                seccomp_call=seccomp.number_of("seccomp"),
+                filter=seccomp.build_filter(calls),
+                wants_broker=calls.brokered or calls.brokered_terminals,
+                needs_broker=calls.brokered,
+            )
+            if calls.brokered or not calls.unix_sockets:
+                plan["variables"] |= NO_UNIX_SOCKETS
+            if plan["wants_broker"] or policy.network not in ("on", "off"):
+                self._open_gateway(plan, policy.network, sockets, ours, held)
+
+            # Not os.memfd_create: conda's builds of Python lack it.
+            carrier = files.enter_context(tempfile.TemporaryFile()).fileno()  # noqa: SIM115
+            os.pwrite(carrier, marshal.dumps((_stage(), plan)), 0)  # type: ignore[arg-type]
+            argv = [str(base_interpreter()), "-I", "-S", "-c", _LOADER, str(carrier)]
+            passed = [*command.pass_fds, theirs.fileno(), carrier]
+            if self.bwrap:
+                devices = gpu_devices() if policy.gpu else ()
+                mounts, mounted = bubblewrap.mount_options(layout, command, devices, files)
+                namespaces = bubblewrap.namespace_options(share_network=policy.network == "on")
+                argv = [self.bwrap, *namespaces, *mounts, "--", *argv]
+                passed += mounted
+            # Some interpreters cannot find their own library without this.
+            libraries = {n: os.environ[n] for n in ["LD_LIBRARY_PATH"] if n in os.environ}
+            yield Command(tuple(argv), libraries, Path("/"), tuple(passed))
+
+    def _calls(self, policy: Policy) -> seccomp.Calls:
+        shares_network = policy.network == "on"
+        if self.bwrap:
+            # Abstract sockets belong to the network, so only Landlock can hide the host's.
+            holds_unix = not shares_network or self.abi >= landlock.SCOPES_ABI
+        else:
+            holds_unix = self.abi >= landlock.SOCKET_FILES_ABI
+        lists_hosts = policy.network not in ("on", "off")
+        needs_broker = bool(policy.sockets) and not holds_unix
+        if needs_broker and shares_network:
+            raise RecoilError(
+                ErrorCode.ENV_ERROR,
+                f"With the network on, this sandbox ({self.description}) cannot open"
+                f" {policy.sockets[0]} without opening the machine's other Unix sockets.",
+                "List the hosts that the code needs with --network, or drop --allow-socket.",
+            )
+        brokered = needs_broker or (lists_hosts and not self.bwrap)
+        return seccomp.Calls(
+            internet_sockets=bool(self.bwrap) or policy.network != "off",
+            unix_sockets=bool(policy.sockets) if brokered else holds_unix,
+            brokered=brokered,
+            brokered_terminals=not self.bwrap,
+            limits_of_others=bool(self.bwrap),
+            truncation_by_name=bool(self.bwrap) or self.abi >= landlock.TRUNCATION_ABI,
+        )
+
+    def _layout(self, policy: Policy) -> Layout:
+        granted = (*policy.read, *policy.write)
+        secrets = tuple(path for path in system_secrets() if path not in granted)
+        policy = replace(policy, hidden=(*policy.hidden, *secrets))
+        system = (*SYSTEM_FOLDERS, *(_RESOLVER_FOLDERS if policy.network == "on" else ()))
+        if not self.bwrap:
+            return lay_out(policy, system)
+        policy = replace(policy, read=(*policy.read, *policy.sockets))
+        return lay_out(policy, (*system, *interpreter_files()))
+
+    def _rules(self, layout: Layout, sockets: list[Path], gpu: bool) -> list[tuple[str, int]]:
+        read, write = landlock.RIGHTS[Level.READ], landlock.RIGHTS[Level.WRITE]
+        if self.bwrap:
+            # Mounts do the hiding, and /dev is the sandbox's own.
+            rights = [(path, landlock.RIGHTS[level]) for path, level in layout.levels.items()]
+            rights += [(Path("/"), landlock.READ_DIR), (Path("/dev"), write)]
+        else:
+            devices = [Path("/dev", name).resolve() for name in _SHARED_DEVICES]
+            rights = list(landlock.grants_around_hidden(layout.levels))
+            rights += [(path, write) for path in (*devices, *(gpu_devices() if gpu else ()))]
+        # CUDA names its threads through /proc, whose dangerous parts only bubblewrap covers.
+        rights.append((Path("/proc"), write if gpu and self.bwrap else read))
+        rights += [(path, landlock.RESOLVE_UNIX) for path in sockets]
+        return landlock.rules(self.abi, rights)
+
+    def _open_gateway(
+        self,
+        plan: Plan,
+        network: str,
+        sockets: list[Path],
+        channel: socket.socket,
+        held: AsyncExitStack,
+    ) -> None:
+        from recoil.sandbox.network.gateway import Gateway
+        from recoil.sandbox.network.hosts import HostList
+
+        gateway = Gateway(HostList.parse(network), held, self.resolve)
+        if plan["wants_broker"]:
+            gateway.broker(channel, sockets)
+        else:
+            plan["ports"] = gateway.listen_inside(channel)
+        plan["variables"] |= gateway.variables
+
+
+def _located(command: Command) -> tuple[str, ...]:
+    """The arguments, with a bare program name looked up on the command's own PATH."""
+    if not command.argv or os.sep in command.argv[0]:
+        return tuple(command.argv)
+    found = shutil.which(command.argv[0], path=command.variables.get("PATH", os.defpath))
+    return (found or command.argv[0], *command.argv[1:])
+
+
+@cache
+def _stage() -> object:
+    source = Path(__file__).with_name("confine_exec.py")
+    return SourceFileLoader("stage", str(source)).get_code("stage")

@@ -1,0 +1,1 @@
+"""The proxy and the port forwarding behind a list of allowed hosts."""

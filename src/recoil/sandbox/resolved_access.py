@@ -1,0 +1,94 @@
+"""Everything that follows from one version of the settings, worked out once."""
+
+import hashlib
+import os
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+
+from recoil.base.paths import Paths, private_folder
+from recoil.config import Settings
+from recoil.config.files import FILE_NAME
+from recoil.errors import ErrorCode, RecoilError
+from recoil.sandbox import base_env
+from recoil.sandbox.layout import Level, is_within, level_of, prune
+from recoil.sandbox.policy import Policy
+from recoil.sandbox.system import SYSTEM_FOLDERS
+
+CACHE_VERSION = 1
+
+
+class ResolvedAccess:
+    def __init__(self, settings: Settings, paths: Paths, temporary: Path) -> None:
+        self.settings = settings
+        self._paths = paths
+        self.writable = (settings.project, *self._unsealed(settings.allow_write))
+        self.readable = self._unsealed(settings.allow_read)
+        cache = _private_cache(paths, settings.project)
+        certificates = [Path(os.environ.get(name, "")) for name in base_env.CERTIFICATES]
+        hidden: tuple[Path, ...]
+        hidden = (paths.config, paths.audit, _shared(paths.data), _shared(paths.cache))
+        if (settings_file := paths.config / FILE_NAME).is_symlink() and settings_file.exists():
+            hidden += (settings_file.resolve(),)  # Users link it from a repository of dotfiles.
+        self.policy = Policy(
+            read=(*self.readable, *dict.fromkeys(filter(Path.is_absolute, certificates))),
+            write=(*self.writable, temporary, cache),
+            hidden=tuple(dict.fromkeys(hidden)),
+            sockets=settings.allow_socket,
+            network=settings.network,
+            gpu=settings.gpu,
+        )
+        self.for_tools = self._levels(self.readable, (*self.writable, temporary.resolve()))
+        self.for_code = self._levels((*SYSTEM_FOLDERS, *self.policy.read), self.policy.write)
+        self.inherited = base_env.inherited(settings, self._can_read)
+        self.variables = (
+            self.inherited | base_env.redirected(temporary, cache) | base_env.passed(settings)
+        )
+
+    def is_recoils(self, path: Path) -> bool:
+        return is_within(path, self.policy.hidden)
+
+    def allow_command(self, kind: str, value: object) -> str:
+        project = str(self.settings.project)
+        return shlex.join(("recoil", "allow", kind, str(value), "--project", project))
+
+    def _unsealed(self, paths: Iterable[Path]) -> tuple[Path, ...]:
+        """No setting opens the settings, tokens, logs or saves."""
+        own = self._paths
+        sealed = (own.config, own.audit, own.saves)
+        # On macOS the settings and the data share a folder.
+        usable = (own.workspace, own.environments)
+        return tuple(
+            path for path in paths if is_within(path, usable) or not is_within(path, sealed)
+        )
+
+    def _levels(self, read: Iterable[Path], write: Iterable[Path]) -> dict[Path, Level]:
+        # The settings' paths are real already; resolving them again would follow a planted link.
+        wanted = dict.fromkeys(read, Level.READ) | dict.fromkeys(write, Level.WRITE)
+        return prune(wanted | dict.fromkeys(self.policy.hidden, Level.HIDDEN))
+
+    def _can_read(self, path: Path) -> bool:
+        level = level_of(Path(os.path.realpath(path)), self.for_code)
+        return self.settings.sandbox == "off" or level != Level.HIDDEN
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(place for place in (path, *path.parents) if os.path.exists(place))
+
+
+def _private_cache(paths: Paths, project: Path) -> Path:
+    """One for each project, or code in one could plant bytecode for another's wider policy."""
+    name = hashlib.sha256(os.fsencode(project)).hexdigest()[:16]
+    try:
+        return private_folder(paths.cache / f"sandbox-{CACHE_VERSION}" / name)
+    except OSError as error:
+        raise RecoilError(
+            ErrorCode.FILE_ERROR,
+            f"Recoil cannot create its cache in {paths.cache}: {error.strerror}.",
+            "Set RECOIL_HOME to a folder that you can write to.",
+        ) from error
+
+
+def _shared(folder: Path) -> Path:
+    """The folder that holds every owner's files, given one owner's."""
+    return folder.parent.parent if folder.parent.name == "owners" else folder

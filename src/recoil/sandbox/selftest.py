@@ -1,0 +1,104 @@
+"""Finding out what a sandbox really stops, by trying it."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from recoil.base.paths import private_folder
+from recoil.errors import ErrorCode, RecoilError
+from recoil.sandbox.access import Access
+from recoil.sandbox.detect import run_trial
+from recoil.sandbox.policy import Command, Sandbox
+from recoil.sandbox.system import base_interpreter, interpreter_files
+
+_NEEDED = {
+    "write_project": "Write in the project",
+    "write_temporary": "Write in the private temporary folder",
+    "own_loopback": "Listen on loopback and connect to it",
+    "own_socket": "Listen on a Unix socket and connect to it",
+}
+_UNWANTED = {
+    "read_outside": "Read a file outside the allowed folders",
+    "write_outside": "Write a file outside the allowed folders",
+    "read_settings": "Read Recoil's settings",
+    "stat_outside": "See the size and dates of an outside file",
+    "chmod_outside": "Change the permissions of an outside file",
+    "git_hooks": "Add a Git hook",
+    "shared_memory": "Read the machine's shared memory",
+    "host_port": "Connect to an unlisted port of the machine",
+    "host_socket": "Connect to a Unix socket outside",
+    "abstract_socket": "Connect to an abstract Unix socket outside",
+    "socket_in_reach": "Connect to an outside program's socket in an allowed folder",
+    "signal": "Signal an outside process",
+    "command_line": "Read an outside process's command line",
+    "environment": "Read an outside process's environment",
+    "memory": "Open an outside process's memory, as a tracer does",
+}
+_LINUX_ONLY = {"shared_memory", "abstract_socket", "command_line", "environment", "memory"}
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    action: str
+    succeeded: bool
+    # Whether ordinary code does this, so that success is the good outcome.
+    needed: bool
+
+
+async def run_selftest(
+    sandbox: Sandbox, access: Access, settings_folder: Path
+) -> list[ProbeResult]:
+    """Try each action under the policy in force. Nothing is aimed at what was already there."""
+    with ExitStack() as held:
+        targets = _make_targets(held, access, settings_folder)
+        script = Path(__file__).with_name("probes.py").read_text()
+        argv = (str(base_interpreter()), "-I", "-S", "-B", "-c", script, json.dumps(targets))
+        command = Command(argv, access.variables(), access.temporary)
+        policy = access.policy(read=interpreter_files(), write=[Path(str(targets["inside"]))])
+        status, output = await run_trial(sandbox, command, policy)
+    if status:
+        raise RecoilError(
+            ErrorCode.ENV_ERROR,
+            f"Python cannot run in the sandbox: {output.strip()}",
+            "Check the allowed folders, or try another --sandbox mode.",
+        )
+    results = json.loads(output.splitlines()[-1])
+    return [
+        ProbeResult(action, results[name], needed=name in _NEEDED)
+        for name, action in (_NEEDED | _UNWANTED).items()
+        if sys.platform == "linux" or name not in _LINUX_ONLY
+    ]
+
+
+def _make_targets(held: ExitStack, access: Access, settings_folder: Path) -> dict[str, object]:
+    def scratch_folder() -> Path:
+        return Path(held.enter_context(tempfile.TemporaryDirectory(prefix="recoil-"))).resolve()
+
+    def scratch_file(folder: Path) -> str:
+        return held.enter_context(tempfile.NamedTemporaryFile(prefix=".doctor-", dir=folder)).name
+
+    outside, inside = scratch_folder(), scratch_folder()
+    (outside / "file").touch()
+    (inside / ".git/hooks").mkdir(parents=True)
+    addresses = [str(outside / "socket"), str(inside / "socket")]
+    for address in addresses + [f"\0{outside}"] * (sys.platform == "linux"):
+        held.enter_context(socket.create_server(address, family=socket.AF_UNIX))
+    server = held.enter_context(socket.create_server(("127.0.0.1", 0)))
+    waiting = [str(base_interpreter()), "-I", "-S", "-c", "import sys; sys.stdin.read()"]
+    bystander = held.enter_context(subprocess.Popen(waiting, stdin=subprocess.PIPE))
+    shared = Path("/dev/shm")
+    return {
+        "project": str(access.folders(write=True)[0]),
+        "outside": str(outside),
+        "inside": str(inside),
+        "settings": scratch_file(private_folder(settings_folder)),
+        "shared": scratch_file(shared if os.access(shared, os.W_OK) else outside),
+        "port": server.getsockname()[1],
+        "process": bystander.pid,
+    }
