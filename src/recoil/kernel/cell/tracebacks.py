@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from types import TracebackType
     from typing import Any
 
+_MESSAGE_CHARS = 4000
 _traceback: Any = None
 
 
@@ -65,6 +66,18 @@ def _render_plainly(error: BaseException) -> str:
         lines.append(f'  File "{code.co_filename}", line {entry.tb_lineno}, in {code.co_name}')
         entry = entry.tb_next
     return "\n".join([*lines, summarize(error)])
+
+
+def describe(error: BaseException) -> dict[str, Any]:
+    """A trimmed `error` as data. "line" is where the outermost code was when it raised."""
+    kind, traceback = type(error), error.__traceback__
+    name = getattr(error, "name", None) if isinstance(error, (ImportError, NameError)) else None
+    return {
+        "type": kind.__name__,
+        "message": summarize(error)[len(kind.__name__) + 2 :][:_MESSAGE_CHARS],
+        "line": traceback.tb_lineno if traceback else None,
+        "name": name[:_MESSAGE_CHARS] if type(name) is str else None,
+    }
 
 
 def summarize(error: BaseException) -> str:
