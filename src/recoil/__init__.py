@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from recoil.errors import ErrorCode, RecoilError
-    from recoil.output.images import Image
+    from recoil.model.results import Image, Result, SessionInfo, Status, Variable, Variables
     from recoil.placement import open_runtime
     from recoil.runtime import Runtime
     from recoil.sessions.history import Entry
     from recoil.sessions.interface import Session
-    from recoil.sessions.results import Result, SessionInfo, Status, Variable, Variables
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,7 +28,7 @@ __all__ = [
 ]
 
 # Loaded on first use, so that each command imports only what it needs.
-_MODULES = ("errors", "output.images", "sessions.results", "sessions.interface", "placement")
+_MODULES = ("errors", "model.results", "sessions.interface", "placement")
 
 if not TYPE_CHECKING:
 

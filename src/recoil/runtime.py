@@ -19,6 +19,7 @@ from recoil.config import Configuration, Settings
 from recoil.environments.resolver import EnvironmentResolver, ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import Masker
+from recoil.model.results import Progress, Result, SessionInfo
 from recoil.processes.launcher import Launcher
 from recoil.processes.monitor import Monitor
 from recoil.sandbox.access import Access
@@ -28,7 +29,6 @@ from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS
 from recoil.sessions.interface import Placement, Pollable, Session, SessionSpec
 from recoil.sessions.jobs import Job, Work
 from recoil.sessions.registry import Registry
-from recoil.sessions.results import Progress, Result, SessionInfo
 from recoil.sessions.scripts import Program, Scripts
 from recoil.sessions.services import Services
 from recoil.sessions.session import Session as LocalSession

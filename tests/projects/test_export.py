@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from nbclient import NotebookClient
 
 from recoil.errors import RecoilError
-from recoil.output.images import Image
+from recoil.model.results import Image
 from recoil.sessions.export import render
 from recoil.sessions.history import Entry
 

@@ -1,5 +1,6 @@
 """Where Recoil keeps its own files."""
 
+import hashlib
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -45,6 +46,11 @@ class Paths:
     @property
     def saves(self) -> Path:
         return self.data / "saves"
+
+
+def project_key(project: Path) -> str:
+    """The name of the folders that hold what Recoil keeps for one project."""
+    return hashlib.sha256(os.fsencode(project)).hexdigest()[:16]
 
 
 def private_folder(path: Path) -> Path:

@@ -8,7 +8,10 @@ import click
 from recoil import __version__
 from recoil.errors import RecoilError
 
-_COMMANDS = ("serve", "setup", "doctor", "allow", "trust", "audit", "token")
+_COMMANDS = (
+    "serve", "setup", "doctor", "run", "sessions", "stop", "ui", "changes", "revert",
+    "allow", "trust", "audit", "token",
+)  # fmt: skip
 
 
 class _Commands(click.Group):

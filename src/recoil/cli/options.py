@@ -52,6 +52,16 @@ _FLAGS = {
     "queue_timeout_seconds": _Flag("SECONDS", "Longest such wait. [default: 30]", type=float),
     "max_output_chars": _Flag("N", "Text in one reply. [default: 10000]", type=int),
     "audit_retention_days": _Flag("N", "Days of audit log kept. [default: 30]", type=int),
+    "keep_seconds": _Flag(
+        "SECONDS", "How long sessions live on after their client has gone. [default: 0]", type=float
+    ),
+    "history_days": _Flag("N", "Days of cells and old file contents kept. [default: 14]", type=int),
+    "file_history_mb": _Flag(
+        "N", "Room for old file contents; 0 turns file undo off. [default: 2048]", type=int
+    ),
+    "test_command": _Flag("ARGS", "What `project test` runs. [default: found from the project]"),
+    "dotenv": _Flag("on|no-tests|off", "Where the project's .env applies. [default: on]"),
+    "ask": _Flag(None, "Ask the user, through the client, about what is blocked.", type=bool),
     "mcp_config": _Flag("FILE", "An mcpServers file: the servers that code may call."),
     "allow_tool": _Flag("PATTERN", "Tools of those servers, such as 'git.*'.", repeatable=True),
     "max_concurrent_tool_calls": _Flag("N", "Calls to each at once. [default: 100]", type=int),

@@ -28,10 +28,10 @@ from recoil.cluster.mirror import Mirror
 from recoil.cluster.slots import AdmissionResult, RelayedAdmission, awaited_verdict
 from recoil.cluster.wire import Endpoint, invite
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.results import Progress, Result
 from recoil.runtime import NodeOverrides, open_configured
 from recoil.sessions.cell import current_correlation_id
 from recoil.sessions.interface import Session, SessionSpec
-from recoil.sessions.results import Progress, Result
 
 _WATCH_SECONDS = 0.1
 # A flood that outruns the network loses its middle, as a flood on one machine does.

@@ -13,9 +13,9 @@ from recoil.cluster.node_connection import NodeConnection, NodeLost
 from recoil.cluster.reservations import Reservation, reserve_beside
 from recoil.cluster.slots import Slot
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.results import Progress, Result
 from recoil.runtime import Runtime
 from recoil.sessions.interface import SessionSpec
-from recoil.sessions.results import Progress, Result
 
 FindRoom = Callable[[], Awaitable[tuple[Reservation, NodeConnection]]]
 

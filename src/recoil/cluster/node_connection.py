@@ -33,9 +33,9 @@ from recoil.cluster.thread import RAY_THREAD
 from recoil.cluster.wire import Endpoint, accept
 from recoil.config import Settings
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.results import Progress
 from recoil.runtime import Runtime
 from recoil.sessions.cell import current_correlation_id
-from recoil.sessions.results import Progress
 
 # Ray has to start a Python process, which then imports Recoil, perhaps over the network.
 _OPEN_SECONDS = 60

@@ -10,11 +10,11 @@ from typing import Any
 from recoil.cluster.lodging import FindRoom, Lodging
 from recoil.cluster.node_connection import NodeLost
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.results import Progress, Result, SessionInfo, Status, Variables, call_text
 from recoil.runtime import Runtime
 from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS, Cell
 from recoil.sessions.history import Entry
 from recoil.sessions.interface import SessionSpec
-from recoil.sessions.results import Progress, Result, SessionInfo, Status, Variables, call_text
 from recoil.sessions.validation import check_name, check_sizes, check_variables
 
 

@@ -7,13 +7,13 @@ from typing import TypeVar
 
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.results import NOTICE_PREFIX, Result, Status
 from recoil.output.transcript import Transcript
 from recoil.processes.process import Process, describe_exit
 from recoil.server.tool import Call
 from recoil.sessions.advice import advise
 from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS
 from recoil.sessions.jobs import Outcome
-from recoil.sessions.results import NOTICE_PREFIX, Result, Status
 from recoil.sessions.scripts import Program
 
 # Of each stream, and of a file that is read. These tools cannot page, so it is generous.

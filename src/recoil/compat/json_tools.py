@@ -11,9 +11,9 @@ from pydantic.alias_generators import to_camel
 from recoil.compat import advice
 from recoil.compat.jobs import JobFailed
 from recoil.errors import RecoilError
+from recoil.model.results import Result, Status
 from recoil.runtime import Runtime
 from recoil.server.tool import Arguments, Call, Reply, Tool
-from recoil.sessions.results import Result, Status
 
 Body = dict[str, Any]
 # Takes the message, and the arguments as they came.

@@ -9,12 +9,12 @@ from pydantic import Field
 
 from recoil.compat import advice
 from recoil.errors import RecoilError
+from recoil.model.results import Result, Status
 from recoil.runtime import DEFAULT_SESSION, Runtime
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Reply, Seconds, Tool, Toolset
 from recoil.server.tools import files, packages, project, session
 from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS
 from recoil.sessions.jobs import Job
-from recoil.sessions.results import Result, Status
 from recoil.sessions.validation import MAX_NAME_CHARS
 
 _POLL = 'python_execute(code="", session_id='

@@ -144,6 +144,14 @@ class Settings(BaseModel):
     queue_timeout_seconds: _Number = _seconds(30, 3600)
     max_output_chars: _Whole = _whole(10_000, 1_000, 500_000)
     audit_retention_days: _Whole = _whole(30, 1, 365)
+    keep_seconds: _Number = Field(
+        0, ge=0, le=_YEAR_SECONDS, description=f"a number of seconds from 0 to {_YEAR_SECONDS}"
+    )
+    history_days: _Whole = _whole(14, 0, 3650)
+    file_history_mb: _Whole = _whole(2048, 0, _MOST_MEMORY_MB)
+    test_command: _Word | None = Field(None, description="a command, such as 'python -m pytest'")
+    dotenv: Literal["on", "no-tests", "off"] = Field("on", description="on, no-tests or off")
+    ask: bool = Field(True, description="true or false")
     mcp_config: _Path | None = Field(None, description="the path of an mcpServers file")
     allow_tool: Annotated[tuple[_Word, ...], _LIST, _DISTINCT] = Field(
         (), description="a list of patterns, such as git.*"

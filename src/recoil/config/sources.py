@@ -22,6 +22,9 @@ Defaults = Mapping[str, object] | Callable[[tuple[str, ...]], Mapping[str, objec
 
 # What a server is built from when it starts.
 _NEED_RESTART = (
+    "keep_seconds",
+    "history_days",
+    "file_history_mb",
     "project",
     "toolset",
     "sandbox",

@@ -1,12 +1,12 @@
 """The values that sessions give back. All are plain data."""
 
+import base64
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
 from recoil.errors import ErrorCode
-from recoil.output.images import Image
 
 NOTICE_PREFIX = "[recoil] "
 
@@ -26,6 +26,29 @@ class Status(StrEnum):
     @property
     def is_failure(self) -> bool:
         return self in (Status.ERROR, Status.TIMEOUT, Status.CRASHED)
+
+
+@dataclass(frozen=True)
+class Image:
+    data: bytes
+    mime: str
+
+    @property
+    def base64(self) -> str:
+        return base64.b64encode(self.data).decode()
+
+
+@dataclass(frozen=True)
+class CellError:
+    """The exception that ended a cell."""
+
+    type: str
+    message: str
+    # The line of the cell that was running.
+    line: int | None = None
+    # What an ImportError or a NameError did not find.
+    name: str | None = None
+    traceback: str = ""
 
 
 @dataclass(frozen=True)

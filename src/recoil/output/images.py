@@ -1,21 +1,11 @@
 """Images in replies."""
 
 import base64
-from dataclasses import dataclass
 
 from recoil.kernel.protocol.limits import MAX_IMAGE_BYTES
+from recoil.model.results import Image
 
 _SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
-
-
-@dataclass(frozen=True)
-class Image:
-    data: bytes
-    mime: str
-
-    @property
-    def base64(self) -> str:
-        return base64.b64encode(self.data).decode()
 
 
 def decode_image(encoded: str) -> Image | None:

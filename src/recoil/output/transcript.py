@@ -6,8 +6,9 @@ from typing import Any
 from recoil.base.tool_calls import ToolCall
 from recoil.kernel.protocol.limits import MAX_IMAGES
 from recoil.masking import Masker
+from recoil.model.results import Image
 from recoil.output.cleaning import Cleaner
-from recoil.output.images import Image, decode_image
+from recoil.output.images import decode_image
 from recoil.output.log import OutputLog
 
 _MAX_NOTICES = 20

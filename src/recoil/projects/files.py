@@ -22,7 +22,7 @@ from recoil.base import atomic
 from recoil.config.files import MAX_FILE_BYTES
 from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import MARKER, Masker
-from recoil.output.images import Image
+from recoil.model.results import Image
 from recoil.projects.opening import OpenParent, open_parent
 from recoil.projects.reading import SAMPLE_BYTES, Page, read_image, read_page
 from recoil.sandbox.access import Access

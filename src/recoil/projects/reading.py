@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import Masker
-from recoil.output.images import Image
+from recoil.model.results import Image
 
 # How much of a file's start tells its kind and its line ends.
 SAMPLE_BYTES = 8192

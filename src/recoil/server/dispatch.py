@@ -8,11 +8,11 @@ from typing import Any
 
 from recoil.audit.log import new_correlation_id
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.results import Progress, Result, Status
 from recoil.runtime import Runtime
 from recoil.server import toolsets
 from recoil.server.tool import Call, Reply, Tool, refusal
 from recoil.sessions.cell import current_correlation_id
-from recoil.sessions.results import Progress, Result, Status
 
 
 class Dispatcher:

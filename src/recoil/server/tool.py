@@ -8,8 +8,8 @@ from typing import Annotated, Any, Generic, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.results import Progress, Result, Status
 from recoil.runtime import Runtime
-from recoil.sessions.results import Progress, Result, Status
 
 DEFAULT_WAIT_SECONDS = 30
 _SCHEMA_KEYS = ("type", "enum", "items", "properties", "required", "description")

@@ -9,8 +9,8 @@ from datetime import UTC, datetime, timedelta
 
 from recoil.base.tool_calls import tally
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.results import NOTICE_PREFIX, Progress, Result, Status, call_text
 from recoil.output.transcript import Transcript
-from recoil.sessions.results import NOTICE_PREFIX, Progress, Result, Status, call_text
 
 DEFAULT_TIMEOUT_SECONDS = 600
 _PROGRESS_SECONDS = 1.0

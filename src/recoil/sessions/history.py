@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import IO
 
 from recoil.errors import ErrorCode, RecoilError
-from recoil.output.images import Image
+from recoil.model.results import NOTICE_PREFIX, Image
 from recoil.output.log import MEMORY_CHARS
 from recoil.sessions.cell import Cell
-from recoil.sessions.results import NOTICE_PREFIX
 
 # Past this, cells are recorded without their output.
 MAX_JOURNAL_BYTES = 256 << 20

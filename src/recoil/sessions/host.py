@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.results import Progress, Result, SessionInfo, Status, call_text
 from recoil.output.log import MEMORY_CHARS, OutputLog
 from recoil.sessions.cell import Cell
 from recoil.sessions.history import Entry, Journal
-from recoil.sessions.results import Progress, Result, SessionInfo, Status, call_text
 from recoil.sessions.services import Services
 
 # The full output of a session's latest long cells is kept, up to these limits.

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from recoil.model.results import Progress, Result, SessionInfo, Variables
 from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS, Cell
 from recoil.sessions.history import Entry
-from recoil.sessions.results import Progress, Result, SessionInfo, Variables
 
 
 class Pollable(Protocol):

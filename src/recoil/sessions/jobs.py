@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.results import Progress, Result, SessionInfo, Status
 from recoil.output.transcript import Transcript
 from recoil.sessions.cell import Cell
 from recoil.sessions.host import CellHost
-from recoil.sessions.results import Progress, Result, SessionInfo, Status
 from recoil.sessions.services import Services
 
 

@@ -7,9 +7,9 @@ import time
 from collections.abc import Iterator
 
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.results import Progress, Result
 from recoil.sessions.interface import Pollable, Session
 from recoil.sessions.jobs import Job, Work
-from recoil.sessions.results import Progress, Result
 from recoil.sessions.services import Services
 
 MAX_FINISHED_JOBS = 32

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from recoil.base.tool_calls import Caller
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.results import Progress, Result, Status, call_text
 from recoil.processes.channel import ChannelClosed, Message
 from recoil.processes.pipes import Sink
 from recoil.processes.process import INTERRUPT_GRACE_SECONDS, Streams
@@ -16,7 +17,6 @@ from recoil.sessions.checkpoints import State
 from recoil.sessions.history import Journal
 from recoil.sessions.host import CellHost
 from recoil.sessions.kernel import Kernel
-from recoil.sessions.results import Progress, Result, Status, call_text
 from recoil.sessions.services import Services
 from recoil.sessions.timeline import Timeline
 from recoil.sessions.validation import check_sizes
@@ -113,7 +113,7 @@ class CellRunner(CellHost):
             reply = None
         cell.on_stop = lambda: None
         # A cell can pass a limit and end between two of the monitor's looks.
-        if reply and reply.get("worked_hard"):
+        if reply and reply.get("check_memory"):
             await self._services.monitor.check(kernel.process)
         if reply is not None and not reply.keys() >= {"ok", "text", "notices"}:
             channel.close()

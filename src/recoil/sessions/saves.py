@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from recoil.base import atomic
-from recoil.base.paths import Paths, private_folder
+from recoil.base.paths import Paths, private_folder, project_key
 from recoil.errors import ErrorCode, RecoilError
 
 FORMAT = 1
@@ -30,7 +30,7 @@ class Saves:
 
     def __init__(self, paths: Paths, project: Path) -> None:
         self._root = paths.saves
-        self._folder = paths.saves / hashlib.sha256(os.fsencode(project)).hexdigest()[:16]
+        self._folder = paths.saves / project_key(project)
 
     def path(self, name: str) -> Path:
         if not _NAME.fullmatch(name):

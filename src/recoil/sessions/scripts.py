@@ -12,13 +12,13 @@ from recoil.base.tool_calls import Caller
 from recoil.environments.manifest.inline import has_metadata
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.results import Status
 from recoil.output.transcript import Transcript
 from recoil.processes.launch import Script
 from recoil.processes.process import Process, Streams, describe_exit
 from recoil.sessions.advice import advise
 from recoil.sessions.cell import current_correlation_id
 from recoil.sessions.jobs import Outcome
-from recoil.sessions.results import Status
 from recoil.sessions.services import Services
 from recoil.sessions.validation import MAX_CODE_CHARS, check_sizes, check_variables
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.results import Result, SessionInfo, Status, Variable, Variables
 from recoil.processes.pipes import Sink
 from recoil.sessions import transfers
 from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS
 from recoil.sessions.checkpoints import Checkpoint, State
 from recoil.sessions.history import Entry, Journal
-from recoil.sessions.results import Result, SessionInfo, Status, Variable, Variables
 from recoil.sessions.running import NOT_ROLLED_BACK, CellRunner
 from recoil.sessions.saves import Saves
 from recoil.sessions.services import Services

@@ -17,12 +17,12 @@ from recoil.compat.code_executor_mcp.sources import Sources
 from recoil.compat.jobs import describe_gap
 from recoil.compat.json_tools import CamelArguments
 from recoil.errors import RecoilError
+from recoil.model.results import Result, Status
 from recoil.output.transcript import Transcript
 from recoil.runtime import Runtime
 from recoil.server.tool import Call, Reply, Tool
 from recoil.sessions.cell import Cell
 from recoil.sessions.interface import Session
-from recoil.sessions.results import Result, Status
 
 SESSION_NAME = "code-executor"
 MAX_OUTPUT_CHARS = 25_000

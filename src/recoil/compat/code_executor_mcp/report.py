@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from recoil.base.tool_calls import ToolCall
+from recoil.model.results import Result, Status
 from recoil.server.tool import Reply
-from recoil.sessions.results import Result, Status
 
 _HEADLINES = {Status.OK: "SUCCESS", Status.TIMEOUT: "TIMEOUT"}
 

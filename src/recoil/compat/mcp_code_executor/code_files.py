@@ -12,9 +12,8 @@ from recoil.compat.jobs import MAX_TEXT_CHARS, TimeLimit, run_program
 from recoil.compat.json_tools import Answer, Body, JsonTools
 from recoil.compat.mcp_code_executor.selection import Selection
 from recoil.errors import ErrorCode, RecoilError
-from recoil.output.images import Image
+from recoil.model.results import Image, Result, Status
 from recoil.server.tool import Arguments, Call, Tool
-from recoil.sessions.results import Result, Status
 from recoil.sessions.scripts import Program
 from recoil.sessions.validation import check_sizes
 

@@ -11,8 +11,8 @@ from recoil.compat.jobs import Run, TimeLimit, run_program
 from recoil.compat.json_tools import Answer, Body, JsonTools
 from recoil.compat.python_executor.venvs import InVenvArguments, Venvs
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.results import Status
 from recoil.server.tool import Call, Tool
-from recoil.sessions.results import Status
 from recoil.sessions.scripts import Program
 
 # What Python exits with after an exception, or after `sys.exit("a message")`.

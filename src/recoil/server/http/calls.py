@@ -11,11 +11,11 @@ from mcp_types import CallToolRequest
 from pydantic import ValidationError
 
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.results import Progress, Result
 from recoil.runtime import Runtime
 from recoil.server.dispatch import Dispatcher
 from recoil.server.http.metrics import Metrics
 from recoil.server.tool import Reply, Tool
-from recoil.sessions.results import Progress, Result
 from recoil.sessions.validation import MAX_NAME_CHARS
 
 # Clients and proxies that send a broken request again by themselves do so within seconds.

@@ -13,8 +13,8 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import Message, Receive, Send
 
 from recoil.errors import RecoilError
+from recoil.model.results import NOTICE_PREFIX
 from recoil.runtime import Runtime
-from recoil.sessions.results import NOTICE_PREFIX
 
 MAX_EVENT_BYTES = 1_000_000
 # JSON spends up to 12 bytes on a character, and a reply has a few blocks of text at most.

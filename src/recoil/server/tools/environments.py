@@ -11,12 +11,12 @@ from recoil.environments.find import conda_folders
 from recoil.environments.installed import distributions
 from recoil.environments.managed.store import ManagedEnvironment
 from recoil.errors import RecoilError
+from recoil.model.results import Result
 from recoil.output.transcript import Transcript
 from recoil.runtime import Runtime
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Tool, required
 from recoil.server.tools.packages import INSTALL_TIMEOUT_SECONDS
 from recoil.sessions.jobs import Outcome
-from recoil.sessions.results import Result
 
 
 class EnvironmentsArguments(Arguments):

@@ -5,10 +5,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from recoil.output.images import Image
+from recoil.model.results import Image, Result, call_text
 from recoil.runtime import Runtime
 from recoil.server.tool import Arguments, Call, Tool, required
-from recoil.sessions.results import Result, call_text
 
 # Kept free for notices, beside the path that they repeat, under the cap on a reply.
 _NOTICE_CHARS = 320

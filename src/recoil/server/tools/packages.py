@@ -10,11 +10,11 @@ from pydantic import Field
 from recoil.environments.environment import Environment
 from recoil.environments.installed import distributions
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.results import Result
 from recoil.output.transcript import Transcript
 from recoil.runtime import DEFAULT_SESSION, Runtime
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Seconds, Tool, required
 from recoil.sessions.jobs import Outcome
-from recoil.sessions.results import Result
 
 if TYPE_CHECKING:
     from recoil.environments.install.report import InstallReport

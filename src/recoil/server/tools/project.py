@@ -6,12 +6,12 @@ from typing import Literal
 from pydantic import Field
 
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.results import Result, Status
 from recoil.output.transcript import Transcript
 from recoil.runtime import Runtime
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Seconds, Tool
 from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS
 from recoil.sessions.jobs import Outcome
-from recoil.sessions.results import Result, Status
 
 
 class ProjectArguments(Arguments):

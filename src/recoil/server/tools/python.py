@@ -2,10 +2,10 @@
 
 from pydantic import ConfigDict, Field
 
+from recoil.model.results import Result
 from recoil.runtime import DEFAULT_SESSION
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Seconds, Tool
 from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS
-from recoil.sessions.results import Result
 from recoil.sessions.validation import check_sizes
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from recoil.model.results import Result, SessionInfo, call_text
 from recoil.runtime import DEFAULT_SESSION
 from recoil.server.tool import (
     DEFAULT_WAIT_SECONDS,
@@ -17,7 +18,6 @@ from recoil.server.tool import (
 )
 from recoil.sessions.history import Entry
 from recoil.sessions.interface import Session
-from recoil.sessions.results import Result, SessionInfo, call_text
 from recoil.sessions.running import NOT_ROLLED_BACK
 
 _NOTICE_ROOM = 200

@@ -1,0 +1,1 @@
+"""Commands, events, notices and results: frozen data with no I/O."""

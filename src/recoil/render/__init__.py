@@ -1,0 +1,1 @@
+"""Turning data into the text of replies."""

@@ -1,0 +1,41 @@
+"""The words for each kind of notice.
+
+Each module of this package has a `WORDING` table for one area. An entry is a format string or a
+function, and either takes the notice's fields.
+"""
+
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
+from functools import cache
+from importlib import import_module
+from types import MappingProxyType
+
+from recoil.model.notices import Notice, as_notice
+
+Wording = Mapping[str, str | Callable[..., str]]
+
+# Set for a call to a toolset that has other tools, and so other words. "" leaves a notice out.
+toolset_wording: ContextVar[Wording] = ContextVar("wording", default=MappingProxyType({}))
+
+
+def word(said: Notice | str) -> str:
+    notice = as_notice(said)
+    entry = toolset_wording.get().get(notice.kind, _wording()[notice.kind])
+    return entry.format(**notice.fields) if isinstance(entry, str) else entry(**notice.fields)
+
+
+def word_all(notices: Iterable[Notice | str]) -> tuple[str, ...]:
+    return tuple(filter(None, map(word, notices)))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+@cache
+def _wording() -> Wording:
+    table: dict[str, str | Callable[..., str]] = {"text": "{text}"}
+    for module in pkgutil.iter_modules(__path__):
+        table |= import_module(f"{__name__}.{module.name}").WORDING
+    return table
