@@ -1,7 +1,16 @@
-"""Inputs that break other Python executors, in the newest, the oldest and the tests' Python."""
+"""Runs every `*cases.toml` of this folder, in the newest, the oldest and the tests' Python.
+
+Besides the keys that cases.toml describes, a case may have:
+
+- `pythons`: the ones to run in, out of "own", "3.9" and "3.14". A case that names a library of the
+  tests' environment runs only there.
+- `flags`: for a server of its own. Names in `files` that start with ../ give it one too: they lie
+  beside the project, and ../home is HOME.
+"""
 
 import asyncio
 import itertools
+import re
 import sys
 import tomllib
 from pathlib import Path
@@ -12,16 +21,33 @@ from support.pythons import find_python
 
 CASES = [
     case
-    for name in ("cases.toml", "hostile_cases.toml")
-    for case in tomllib.loads((Path(__file__).parent / name).read_text())["case"]
+    for path in sorted(Path(__file__).parent.glob("*cases.toml"))
+    for case in tomllib.loads(path.read_text())["case"]
 ]
-NEEDS_PACKAGES = ("matplotlib", "numpy")
+LIBRARIES = re.compile(
+    r"altair|duckdb|IPython|joblib|matplotlib|numba|numpy|pandas|PIL|plotly|polars|pyarrow|sklearn"
+    r"|import (httpx|requests|rich)|from rich"
+)
 numbers = itertools.count()
 
 
-def fits(version, case):
-    code = "".join(cell["code"] for cell in case["cell"])
-    return version == "own" or not any(name in code for name in NEEDS_PACKAGES)
+def pythons_of(case):
+    needs_library = any(LIBRARIES.search(cell["code"]) for cell in case["cell"])
+    return case.get("pythons", ["own"] if needs_library else ["own", "3.9", "3.14"])
+
+
+def needs_own_server(case):
+    return "flags" in case or any(name.startswith("../") for name in case.get("files", {}))
+
+
+LONE_CASES = [case for case in CASES if needs_own_server(case)]
+
+
+def write_files(project, case):
+    project.mkdir()
+    for name, content in case.get("files", {}).items():
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text(content)
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +64,7 @@ async def server(request, tmp_path_factory):
         pytest.param(version, case, id=f"{version}-{case['name']}")
         for version in ("own", "3.9", "3.14")
         for case in CASES
-        if fits(version, case)
+        if version in pythons_of(case) and not needs_own_server(case)
     ],
     indirect=["server"],
     scope="module",
@@ -46,16 +72,26 @@ async def server(request, tmp_path_factory):
 async def test_case(server, case):
     client, root = server
     name = f"case-{next(numbers)}"
-    (root / name).mkdir()
-    for file, content in case.get("files", {}).items():
-        (root / name / file).write_text(content)
+    write_files(root / name, case)
     await client.do("create", name=name, project=name)
+    await run_cells(client, name, case)
+    await client.do("close", name=name)
+
+
+@pytest.mark.parametrize("case", LONE_CASES, ids=lambda case: case["name"])
+async def test_case_with_its_own_server(tmp_path, case):
+    project, home = tmp_path / "project", tmp_path / "home"
+    home.mkdir()
+    write_files(project, case)
+    async with open_client(project, *case.get("flags", ()), env={"HOME": str(home)}) as client:
+        await run_cells(client, "default", case)
+
+
+async def run_cells(client, session, case):
     for cell in case["cell"]:
         await asyncio.sleep(cell.get("pause", 0))
         options = {key: cell.get(key) for key in ("timeout", "stdin")}
-        reply = await client.python(cell["code"], session=name, wait=100, **options)
-        check(reply, cell)
-    await client.do("close", name=name)
+        check(await client.python(cell["code"], session=session, wait=100, **options), cell)
 
 
 def check(reply, cell):
