@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 MAX_LISTED = 1000
 _PREVIEW_CHARS = 80
 _DETAIL_CHARS = 8000
+_PAGE_ROWS = 50
+_PAGE_COLUMNS = 200
 _STALL_SECONDS = 1.0
 _CONTAINERS = (dict, list, tuple, set, frozenset)
 
@@ -30,6 +32,14 @@ def users_names(namespace: dict[str, Any]) -> list[str]:
         for name in list(namespace)
         if isinstance(name, str) and not (name.startswith("__") and name.endswith("__"))
     ]
+
+
+def answer(namespace: dict[str, Any], request: Message) -> Message:
+    """With an `offset`, a variable that is a table comes with its rows from there on."""
+    name, offset = request["name"], request.get("offset")
+    if offset is not None and _is_table(namespace.get(name)):
+        return throwaway_fork.run(lambda *_: _page(namespace[name], offset), _STALL_SECONDS)
+    return describe(namespace, name)
 
 
 def describe(namespace: dict[str, Any], only: str | None) -> Message:
@@ -49,6 +59,40 @@ def describe(namespace: dict[str, Any], only: str | None) -> Message:
         return {"variables": list(described.values()), "total": len(names)}
 
     return throwaway_fork.run(work, _STALL_SECONDS)
+
+
+def _is_table(value: Any) -> bool:
+    kinds = (("pandas", "Series"), ("polars", "Series"), ("numpy", "ndarray"))
+    if any(issubclass(type(value), getattr(sys.modules.get(m), name, ())) for m, name in kinds):
+        return len(value.shape) in (1, 2)
+    return value_text.table_library(value) is not None
+
+
+def _page(table: Any, offset: int) -> Message:
+    """Taken column by column, which keeps each one's type and needs no thread pool."""
+    length = table.shape[0]
+    rows = slice(offset, offset + _PAGE_ROWS)
+    labels: Any = range(length)[rows]
+    table = table.to_frame() if hasattr(type(table), "to_frame") else table
+    library = value_text.table_library(table)
+    if library == "pandas":
+        labels = table.index[rows]
+        columns = list(table.iloc[rows, :_PAGE_COLUMNS].items())
+    elif library == "polars":
+        columns = [(each.name, each[rows]) for each in table.get_columns()[:_PAGE_COLUMNS]]
+    else:
+        table = table[:, None] if table.ndim == 1 else table
+        columns = list(enumerate(table[rows, :_PAGE_COLUMNS].T))
+    return {
+        "columns": [[_entry(name), _entry(values.dtype)] for name, values in columns],
+        "rows": [list(map(_entry, row)) for row in zip(labels, *(each for _, each in columns))],
+        "shape": [length, table.shape[1]],
+        "step": _PAGE_ROWS,
+    }
+
+
+def _entry(value: Any) -> str:
+    return _shorten(_attempt(str, value), _PREVIEW_CHARS)
 
 
 def _attempt(function: Callable[..., str], *arguments: Any) -> str:
