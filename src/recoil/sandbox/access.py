@@ -11,6 +11,7 @@ from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox.layout import Level, nearest_entry
 from recoil.sandbox.policy import Policy
 from recoil.sandbox.resolved_access import ResolvedAccess, nearest_existing
+from recoil.sandbox.watcher import Watcher
 
 # No system takes more, and resolving costs the square of the length.
 MAX_PATH_CHARS = 4096
@@ -22,14 +23,16 @@ class Access:
     def __init__(self, configuration: Configuration, temporary: Path) -> None:
         self._configuration = configuration
         self.temporary = temporary
+        # Set before the first launch, it hears of the calls of every process.
+        self.watcher: Watcher | None = None
         self._kept: ResolvedAccess | None = None
 
     def policy(self, *, read: Iterable[Path] = (), write: Iterable[Path] = ()) -> Policy:
         """The policy for the user's code, plus what one process needs (its interpreter, say)."""
         policy = self._resolved.policy
-        if not read and not write:
-            return policy
-        return replace(policy, read=(*policy.read, *read), write=(*policy.write, *write))
+        return replace(
+            policy, read=(*policy.read, *read), write=(*policy.write, *write), watcher=self.watcher
+        )
 
     def variables(self) -> dict[str, str]:
         """The variables that the user's code starts from."""

@@ -22,6 +22,8 @@ class Unconfined:
 
     @asynccontextmanager
     async def confine(self, command: Command, policy: Policy) -> AsyncIterator[Command]:
+        if policy.watcher:
+            policy.watcher.unwatched("the sandbox is off")
         yield command
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from recoil.sandbox.watcher import Watcher
+
 # Git runs what these hold outside the sandbox, the next time that the user commits.
 GIT_CONTROLS = ("hooks", "config")
 
@@ -24,6 +26,7 @@ class Policy:
     sockets: tuple[Path, ...] = ()
     network: str = "off"
     gpu: bool = False
+    watcher: Watcher | None = None
 
 
 @dataclass(frozen=True)

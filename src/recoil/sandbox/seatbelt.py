@@ -48,6 +48,8 @@ class Seatbelt:
 
     @asynccontextmanager
     async def confine(self, command: Command, policy: Policy) -> AsyncIterator[Command]:
+        if policy.watcher:
+            policy.watcher.unwatched("macOS cannot stop system calls")
         async with AsyncExitStack() as held:
             gateway = Gateway(HostList.parse(policy.network), held)
             profile = build_profile(policy, gateway.listen_outside())

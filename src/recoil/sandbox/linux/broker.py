@@ -6,25 +6,20 @@ runs, so changing the address after the check gains nothing. Pseudo-terminals ar
 """
 
 import errno
-import fcntl
 import os
-import re
-import select
 import socket
 import struct
 from collections.abc import Collection
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from recoil.config.network import Host
 from recoil.sandbox.layout import is_within
-from recoil.sandbox.linux.seccomp import number_of
+from recoil.sandbox.linux.listener import Call, Handler
 from recoil.sandbox.network.hosts import HostList, is_local
 
-_RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
-_NOTIFICATION = struct.Struct("QIIiIQ6Q")
-_REPLACE_DESCRIPTOR = 1
 _MAX_ADDRESS_BYTES = 128
 # Every listener is on this machine, so only one that has stopped accepting takes this long.
 CONNECT_TIMEOUT_SECONDS = 10.0
@@ -33,64 +28,18 @@ _Address = str | tuple[str, int]
 
 
 @dataclass(frozen=True)
-class _Call:
-    """A system call that waits for its answer."""
-
-    listener: int
-    identity: int
-    thread: int
-
-    def read(self, pointer: int, size: int) -> bytes:
-        with open(f"/proc/{self.thread}/mem", "rb", buffering=0) as memory:
-            return os.pread(memory.fileno(), size, pointer)
-
-    def describe(self, descriptor: int) -> dict[str, str]:
-        details = Path(f"/proc/{self.thread}/fdinfo/{descriptor}").read_text()
-        return dict(re.findall(r"^([\w-]+):\s*(\d+)", details, re.MULTILINE))
-
-    def give(self, descriptor: int, flags: int, replacing: int | None = None) -> int:
-        """Copy one of the server's descriptors to the caller. Returns its number there."""
-        how = 0 if replacing is None else _REPLACE_DESCRIPTOR
-        fields = (self.identity, how, descriptor, replacing or 0, flags & os.O_CLOEXEC)
-        request = bytearray(struct.pack("Q4I", *fields))
-        return int(fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, request))
-
-
-@dataclass(frozen=True)
 class Broker:
     hosts: HostList
     sockets: Collection[Path]
 
-    def serve(self, listener: int) -> None:
-        """Answer until the last confined process has ended. This blocks, so give it a thread."""
-        waiting = select.poll()
-        waiting.register(listener, select.POLLIN)
-        try:
-            while waiting.poll()[0][1] & select.POLLIN:
-                with suppress(OSError):  # The caller was interrupted or killed meanwhile.
-                    self._answer(listener)
-        finally:
-            os.close(listener)
+    @property
+    def handlers(self) -> dict[str, Handler]:
+        return {"connect": lambda call: partial(self._connect, call), "ioctl": _open_terminal}
 
-    def _answer(self, listener: int) -> None:
-        notification = fcntl.ioctl(listener, _RECEIVE, bytes(_NOTIFICATION.size))
-        identity, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
-        call = _Call(listener, identity, thread)
-        result = failure = 0
-        try:
-            if number == number_of("connect"):
-                self._connect(call, *arguments[:3])
-            else:
-                result = _open_terminal(call, master=arguments[0], flags=arguments[2])
-        except OSError as error:
-            failure = error.errno or errno.ETIMEDOUT
-        except (ValueError, KeyError, OverflowError, struct.error):
-            failure = errno.EINVAL
-        fcntl.ioctl(listener, _SEND, struct.pack("QqiI", identity, result, -failure, 0))
-
-    def _connect(self, call: _Call, descriptor: int, pointer: int, size: int) -> None:
+    def _connect(self, call: Call) -> int:
+        descriptor, pointer, size = call.arguments[:3]
         raw = call.read(pointer, min(size, _MAX_ADDRESS_BYTES))
-        flags = int(call.describe(descriptor)["flags"], 8)
+        flags = int(call.describe(f"fdinfo/{descriptor}")["flags"], 8)
         with ExitStack() as held:
             family, address = self._destination(call.thread, raw, held)
             connection = held.enter_context(socket.socket(family))
@@ -101,6 +50,7 @@ class Broker:
                 # The caller's options stay on its old socket; this is the one drivers rely on.
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             call.give(connection.fileno(), flags, replacing=descriptor)
+        return 0
 
     def _destination(self, thread: int, raw: bytes, held: ExitStack) -> tuple[int, _Address]:
         (family,) = struct.unpack_from("H", raw)
@@ -120,9 +70,10 @@ class Broker:
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
 
 
-def _open_terminal(call: _Call, master: int, flags: int) -> int:
+def _open_terminal(call: Call) -> int:
     """The other end of a pseudo-terminal whose master the caller holds, and no other."""
-    index = int(call.describe(master)["tty-index"])
+    master, _, flags = call.arguments[:3]
+    index = int(call.describe(f"fdinfo/{master}")["tty-index"])
     terminal = os.open(f"/dev/pts/{index}", os.O_RDWR | os.O_NOCTTY)
     try:
         return call.give(terminal, flags)

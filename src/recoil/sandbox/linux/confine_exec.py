@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 LANDLOCK_CREATE_RULESET, LANDLOCK_ADD_RULE, LANDLOCK_RESTRICT_SELF = 444, 445, 446
 LANDLOCK_RULE_PATH_BENEATH = 1
 PR_SET_DUMPABLE, PR_SET_NO_NEW_PRIVS = 4, 38
-SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER = 1, 8
+SECCOMP_SET_MODE_FILTER, NEW_LISTENER, WAIT_KILLABLE_RECV = 1, 8, 32
 CAPABILITY_VERSION = 0x20080522
 # CHOWN, DAC_OVERRIDE and FOWNER: root in a container needs them in a project that a user owns.
 FILE_CAPABILITIES = 0b1011
@@ -36,11 +36,11 @@ def call(function: str, *arguments: object) -> int:
     return result
 
 
-def hand_over(descriptor: int, channel: int) -> None:
+def hand_over(kind: bytes, descriptor: int, channel: int) -> None:
     """Give the server a descriptor, and keep no copy."""
     sender = _socket.socket(fileno=channel)
     rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))
-    sender.sendmsg([b"."], [rights])
+    sender.sendmsg([kind], [rights])
     sender.detach()
     os.close(descriptor)
 
@@ -56,7 +56,7 @@ def open_ports(plan: "Plan") -> None:
                 continue  # IPv6 is switched off on this machine.
             raise
         listener.listen(_socket.SOMAXCONN)
-        hand_over(listener.detach(), plan["channel"])
+        hand_over(b"P", listener.detach(), plan["channel"])
 
 
 def drop_capabilities() -> None:
@@ -83,21 +83,27 @@ def restrict_files(plan: "Plan") -> None:
     call("syscall", LANDLOCK_RESTRICT_SELF, ruleset, 0)
 
 
+def install_filter(plan: "Plan", code: bytes, flags: int) -> int:
+    instructions = ctypes.create_string_buffer(code)
+    program = struct.pack("HP", len(code) // 8, ctypes.addressof(instructions))
+    return call("syscall", plan["seccomp_call"], SECCOMP_SET_MODE_FILTER, flags, program)
+
+
 def restrict_calls(plan: "Plan") -> None:
-    instructions = ctypes.create_string_buffer(plan["filter"])
-    program = struct.pack("HP", len(plan["filter"]) // 8, ctypes.addressof(instructions))
-    install = ("syscall", plan["seccomp_call"], SECCOMP_SET_MODE_FILTER)
-    if plan["wants_broker"]:
-        try:
-            listener = call(*install, SECCOMP_FILTER_FLAG_NEW_LISTENER, program)
-        except OSError:
-            # A process can have one listener, and a container may have taken it.
-            if plan["needs_broker"]:
-                raise
-        else:
-            hand_over(listener, plan["channel"])
+    if plan["listening_filter"]:
+        # With the second flag, from Linux 5.19, a signal cannot fail a call that was received.
+        for flags in (NEW_LISTENER | WAIT_KILLABLE_RECV, NEW_LISTENER):
+            try:
+                listener = install_filter(plan, plan["listening_filter"], flags)
+            except OSError:
+                continue
+            hand_over(b"L", listener, plan["channel"])
             return
-    call(*install, 0, program)
+        if not plan["plain_filter"]:
+            raise OSError("its hosts and sockets need the seccomp listener, which is taken")
+        os.write(plan["channel"], b"N")
+    install_filter(plan, plan["plain_filter"], 0)
+    plan["variables"].update(plan["plain_variables"])
 
 
 def close_all_but(kept: tuple[int, ...]) -> None:

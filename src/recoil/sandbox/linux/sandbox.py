@@ -1,21 +1,27 @@
 """The Linux sandbox: seccomp, with Landlock, bubblewrap or both."""
 
+import asyncio
 import marshal
 import os
 import shutil
 import socket
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+import threading
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict
+from typing import TypedDict
 
 from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox.layout import Layout, Level, followed, lay_out
-from recoil.sandbox.linux import bubblewrap, landlock, seccomp
+from recoil.sandbox.linux import bubblewrap, landlock, listener, seccomp
+from recoil.sandbox.linux.broker import Broker
+from recoil.sandbox.network.gateway import Gateway
+from recoil.sandbox.network.hosts import HostList
+from recoil.sandbox.network.proxy import Resolver
 from recoil.sandbox.policy import Command, Policy
 from recoil.sandbox.system import (
     SYSTEM_FOLDERS,
@@ -24,9 +30,6 @@ from recoil.sandbox.system import (
     interpreter_files,
     system_secrets,
 )
-
-if TYPE_CHECKING:
-    from recoil.sandbox.network.proxy import Resolver
 
 NO_UNIX_SOCKETS = {"RECOIL_NO_UNIX_SOCKETS": "1"}
 
@@ -53,9 +56,10 @@ class Plan(TypedDict):
     ruleset: bytes
     rules: list[tuple[str, int]]
     seccomp_call: int | None
-    filter: bytes
-    wants_broker: bool
-    needs_broker: bool
+    listening_filter: bytes
+    # These apply where no call needs the server, or where the tree's one listener is taken.
+    plain_filter: bytes
+    plain_variables: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class LinuxSandbox:
     abi: int
     bwrap: str | None = None
     caveat: str = ""
-    resolve: "Resolver | None" = None
+    resolve: Resolver | None = None
 
     @property
     def name(self) -> str:
@@ -80,6 +84,7 @@ class LinuxSandbox:
     async def confine(self, command: Command, policy: Policy) -> AsyncIterator[Command]:
         """A command with no arguments only sets the confinement up, as a trial."""
         calls = self._calls(policy)
+        plain = replace(calls, brokered_terminals=False, traps=())
         async with AsyncExitStack() as held:
             files = held.enter_context(ExitStack())
             # Process 1 of a bubblewrap sandbox ends the tree when this end closes.
@@ -98,14 +103,13 @@ class LinuxSandbox:
                 ruleset=landlock.ruleset(self.abi) if self.abi else b"",
                 rules=self._rules(layout, sockets, policy.gpu) if self.abi else [],
                 seccomp_call=seccomp.number_of("seccomp"),
-                filter=seccomp.build_filter(calls),
-                wants_broker=calls.brokered or calls.brokered_terminals,
-                needs_broker=calls.brokered,
+                listening_filter=seccomp.build_filter(calls) if calls.ask_server else b"",
+                plain_filter=b"" if calls.brokered else seccomp.build_filter(plain),
+                plain_variables={},
             )
             if calls.brokered or not calls.unix_sockets:
                 plan["variables"] |= NO_UNIX_SOCKETS
-            if plan["wants_broker"] or policy.network not in ("on", "off"):
-                self._open_gateway(plan, policy.network, sockets, ours, held)
+            held.enter_context(self._supervise(plan, policy, calls, sockets, ours, held))
 
             # Not os.memfd_create: conda's builds of Python lack it.
             carrier = files.enter_context(tempfile.TemporaryFile()).fileno()  # noqa: SIM115
@@ -146,6 +150,7 @@ class LinuxSandbox:
             brokered_terminals=not self.bwrap,
             limits_of_others=bool(self.bwrap),
             truncation_by_name=bool(self.bwrap) or self.abi >= landlock.TRUNCATION_ABI,
+            traps=policy.watcher.traps if policy.watcher else (),
         )
 
     def _layout(self, policy: Policy) -> Layout:
@@ -173,23 +178,46 @@ class LinuxSandbox:
         rights += [(path, landlock.RESOLVE_UNIX) for path in sockets]
         return landlock.rules(self.abi, rights)
 
-    def _open_gateway(
+    @contextmanager
+    def _supervise(
         self,
         plan: Plan,
-        network: str,
+        policy: Policy,
+        calls: seccomp.Calls,
         sockets: list[Path],
         channel: socket.socket,
         held: AsyncExitStack,
-    ) -> None:
-        from recoil.sandbox.network.gateway import Gateway
-        from recoil.sandbox.network.hosts import HostList
-
-        gateway = Gateway(HostList.parse(network), held, self.resolve)
-        if plan["wants_broker"]:
-            gateway.broker(channel, sockets)
+    ) -> Iterator[None]:
+        """Serve what the stage hands over on `channel`."""
+        hosts = HostList.parse(policy.network)
+        gateway = Gateway(hosts, held, self.resolve)
+        if self.bwrap and not calls.brokered:
+            plan["ports"] = gateway.listen_inside()
         else:
-            plan["ports"] = gateway.listen_inside(channel)
+            hosts = gateway.listen_outside()
         plan["variables"] |= gateway.variables
+        brokered = Broker(hosts, sockets).handlers
+        handlers = {seccomp.number_of(name): (name, each) for name, each in brokered.items()}
+        if watcher := policy.watcher:
+            handle = listener.watching(watcher)
+            handlers |= {seccomp.number_of(trap): (trap.name, handle) for trap in watcher.traps}
+
+        def receive() -> None:
+            kind, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
+            if kind == b"L":
+                arguments = (descriptors[0], handlers)
+                threading.Thread(target=listener.serve, args=arguments, daemon=True).start()
+            elif kind == b"P":
+                gateway.serve(socket.socket(fileno=descriptors[0]))
+            elif kind == b"N" and watcher:
+                watcher.unwatched("a container or WSL holds the one seccomp listener")
+
+        loop = asyncio.get_running_loop()
+        loop.add_reader(channel, receive)
+        try:
+            yield
+        finally:
+            loop.remove_reader(channel)
 
 
 def _located(command: Command) -> tuple[str, ...]:

@@ -7,6 +7,8 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from recoil.sandbox.watcher import Trap
+
 # name: (x86_64, aarch64)
 _NUMBERS = {
     "add_key": (248, 217),
@@ -58,23 +60,31 @@ class Calls:
     limits_of_others: bool
     # Early Landlock lets any file be emptied.
     truncation_by_name: bool
+    # What a watcher hears of, among the calls that are allowed.
+    traps: Sequence[Trap] = ()
+
+    @property
+    def ask_server(self) -> bool:
+        return self.brokered or self.brokered_terminals or bool(self.traps)
 
 
 @dataclass(frozen=True)
 class _Argument:
-    """Holds when the low 32 bits of an argument, under `mask`, equal `value`."""
+    """Holds when the low 32 bits of an argument, under `mask`, equal `value` (or do not)."""
 
     index: int
     value: int
     mask: int = 0xFFFFFFFF
+    equal: bool = True
 
 
 # A call, its verdict, and conditions that must all hold. The first rule that matches decides.
-_Rule = tuple[str, int, Sequence[_Argument]]
+_Rule = tuple[str | Trap, int, Sequence[_Argument]]
 
 
-def number_of(call: str) -> int | None:
-    return _NUMBERS[call][list(ARCHITECTURES).index(os.uname().machine)]
+def number_of(call: str | Trap) -> int | None:
+    numbers = _NUMBERS[call] if isinstance(call, str) else call.numbers
+    return numbers[list(ARCHITECTURES).index(os.uname().machine)]
 
 
 def build_filter(calls: Calls) -> bytes:
@@ -87,15 +97,17 @@ def build_filter(calls: Calls) -> bytes:
         (_IF_AT_LEAST, 0, 1, _X32_CALLS),
         (_RETURN, 0, 0, _ABSENT),
     ]
-    for call, verdict, conditions in (*_socket_rules(calls), *_other_rules(calls)):
+    rules = (*_socket_rules(calls), *_other_rules(calls), *map(_trap_rule, calls.traps))
+    for call, verdict, conditions in rules:
         if (number := number_of(call)) is None:
             continue
         block = [(_RETURN, 0, 0, verdict)]
         for condition in conditions:
+            jumps = (0, len(block)) if condition.equal else (len(block), 0)
             block[:0] = [
                 (_LOAD, 0, 0, _ARGUMENTS_AT + 8 * condition.index),
                 (_AND, 0, 0, condition.mask),
-                (_IF_EQUAL, 0, len(block), condition.value),
+                (_IF_EQUAL, *jumps, condition.value),
             ]
         program += [(_LOAD, 0, 0, _NUMBER_AT), (_IF_EQUAL, 0, len(block), number), *block]
     program.append((_RETURN, 0, 0, _ALLOW))
@@ -151,6 +163,13 @@ def _other_rules(calls: Calls) -> list[_Rule]:
                 emptying = _Argument(index, os.O_TRUNC | mode, os.O_TRUNC | os.O_ACCMODE)
                 rules.append((call, _DENY, [emptying]))
     return rules
+
+
+def _trap_rule(trap: Trap) -> _Rule:
+    if trap.flags is None:
+        return trap, _ASK_SERVER, ()
+    index, bits = trap.flags
+    return trap, _ASK_SERVER, [_Argument(index, 0, bits, equal=False)]
 
 
 def _flag(index: int, bit: int) -> _Argument:

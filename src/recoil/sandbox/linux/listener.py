@@ -1,0 +1,146 @@
+"""seccomp notification: receiving the calls that a process tree's filter stops, and answering."""
+
+import errno
+import fcntl
+import logging
+import os
+import re
+import select
+import struct
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from recoil.sandbox.watcher import Watcher
+
+_RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
+# Early kernels know only this number for ID_VALID, and later ones still accept it.
+_IS_VALID = 0x80082102
+_SET_FLAGS, _SYNC_WAKE_UP = 0x40082104, 1
+_NOTIFICATION = struct.Struct("QIIiIQ6Q")
+_REPLACE_DESCRIPTOR = _CONTINUE = 1
+_PATH_MAX = 4096
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A system call that waits for its answer. `thread` is its caller, as the server sees it."""
+
+    listener: int
+    identity: int
+    thread: int
+    name: str
+    arguments: Sequence[int]
+
+    def read(self, pointer: int, size: int) -> bytes:
+        memory = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
+        try:
+            return os.pread(memory, size, pointer)
+        finally:
+            os.close(memory)
+
+    def read_name(self, pointer: int) -> bytes:
+        return self.read(pointer, _PATH_MAX).partition(b"\0")[0]
+
+    def is_waiting(self) -> bool:
+        """If so, what has been read came from the caller, and not from a successor to its id."""
+        try:
+            fcntl.ioctl(self.listener, _IS_VALID, struct.pack("Q", self.identity))
+        except OSError:
+            return False
+        return True
+
+    def describe(self, entry: str) -> dict[str, str]:
+        """The numbers in a file of the caller's in /proc, such as `status`."""
+        details = Path(f"/proc/{self.thread}/{entry}").read_text(errors="replace")
+        return dict(re.findall(r"^([\w-]+):\s*(\d+)", details, re.MULTILINE))
+
+    def give(self, descriptor: int, flags: int, replacing: int | None = None) -> int:
+        """Copy one of the server's descriptors to the caller. Returns its number there."""
+        how = 0 if replacing is None else _REPLACE_DESCRIPTOR
+        fields = (self.identity, how, descriptor, replacing or 0, flags & os.O_CLOEXEC)
+        request = bytearray(struct.pack("Q4I", *fields))
+        return int(fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, request))
+
+
+# The call's result; None, to let it run; or slow work that gives one of those.
+Answer = int | None | Callable[[], int | None]
+Handler = Callable[[Call], Answer]
+
+
+def serve(listener: int, handlers: Mapping[int | None, tuple[str, Handler]]) -> None:
+    """Answer, by call number, until the tree has ended. This blocks, so give it a thread.
+
+    Until its call is received, a signal makes the caller fail, so nothing slow runs here.
+    """
+    with suppress(OSError):  # Linux 6.6 and later can switch straight between the two threads.
+        fcntl.ioctl(listener, _SET_FLAGS, _SYNC_WAKE_UP)
+    waiting = select.poll()
+    waiting.register(listener, select.POLLIN)
+    slow: list[threading.Thread] = []
+    try:
+        while not (events := waiting.poll()[0][1]) & (select.POLLHUP | select.POLLNVAL):
+            if not events & select.POLLIN:
+                continue
+            try:
+                notification = fcntl.ioctl(listener, _RECEIVE, bytes(_NOTIFICATION.size))
+            except OSError:
+                continue  # The caller was interrupted or killed meanwhile.
+            identity, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
+            name, handler = handlers[number]
+            if worker := _answer(Call(listener, identity, thread, name, arguments), handler):
+                slow = [*filter(threading.Thread.is_alive, slow), worker]
+    finally:
+        for worker in slow:
+            worker.join()
+        os.close(listener)
+
+
+def watching(watcher: Watcher) -> Handler:
+    """A handler that lets each call run, whatever becomes of the watcher."""
+
+    def attempt(step: Callable[[], Answer]) -> Answer:
+        try:
+            return step()
+        except Exception:
+            logger.exception("A watcher of system calls failed")
+            return None
+
+    def handle(call: Call) -> Answer:
+        work = attempt(lambda: watcher.before(call))
+
+        def finish() -> None:
+            assert callable(work)
+            attempt(work)
+
+        return finish if work else None
+
+    return handle
+
+
+def _answer(call: Call, handler: Handler) -> threading.Thread | None:
+    """Returns the thread that will answer, if the answer is slow."""
+    result: Answer = 0
+    failure = 0
+    try:
+        result = handler(call)
+        if callable(work := result):
+            worker = threading.Thread(target=_answer, args=[call, lambda _: work()], daemon=True)
+            worker.start()
+            return worker
+    except OSError as error:
+        failure = error.errno or errno.ETIMEDOUT
+    except RuntimeError:
+        failure = errno.EAGAIN  # The server can start no more threads.
+    except (ValueError, KeyError, OverflowError, struct.error):
+        failure = errno.EINVAL
+    value, flags = (0, _CONTINUE) if result is None else (0 if failure else result, 0)
+    with suppress(OSError):
+        fcntl.ioctl(
+            call.listener, _SEND, struct.pack("QqiI", call.identity, value, -failure, flags)
+        )
+    return None
