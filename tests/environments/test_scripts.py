@@ -40,7 +40,8 @@ async def test_a_script_gets_the_python_that_it_requires(bench, other_python):
 @pytest.mark.parametrize(
     ("lines", "cause"),
     [
-        (["dependencies = ["], "not TOML"),
+        (["dependencies = ["], "not valid TOML"),
+        (["a" + ".a" * 5000 + " = 1"], "nested too deeply"),
         (['dependencies = "one"'], "list of strings"),
         (['dependencies = ["--pre"]'], "an option"),
         (['requires-python = "new"'], "not a Python version"),

@@ -15,6 +15,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from recoil.base.paths import private_folder
+from recoil.base.safe_files import SAFE_FLAGS
 from recoil.masking import Masker
 
 FORMAT_VERSION = 1
@@ -28,9 +29,7 @@ _STATUS_OF_OUTCOME = {
     **dict.fromkeys(("ok", "running", "input"), "success"),
 }
 # The log may be put where code can leave a symlink or a named pipe in its place.
-_APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-for _flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"):
-    _APPEND |= getattr(os, _flag, 0)
+_APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | SAFE_FLAGS
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _logger = logging.getLogger(__name__)

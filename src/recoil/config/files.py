@@ -1,15 +1,14 @@
 """Reading and editing settings files, some of which sandboxed code can write."""
 
 import os
-import re
-import stat
-import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from recoil.base.paths import private_folder
+from recoil.base.safe_files import load_toml as load_toml
+from recoil.base.safe_files import open_regular
 from recoil.errors import ErrorCode, RecoilError
 
 FILE_NAME = "recoil.toml"
@@ -17,11 +16,6 @@ FORMAT_VERSION = 1
 MAX_FILE_BYTES = 1024 * 1024
 # An edit takes milliseconds, so a longer wait means that its holder is stuck.
 LOCK_TIMEOUT_SECONDS = 10
-
-# Opening a named pipe would otherwise wait for a writer, and hang the server.
-_SAFE_OPEN = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
-# tomllib's time and memory grow with the square of the number of parts in a dotted key.
-_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
 
 
 def read_file(
@@ -35,11 +29,7 @@ def read_file(
     if inside is not None and not target.is_relative_to(inside):
         raise _unreadable(path, f"it is a symlink that leads out of {inside}", "Copy the file in.")
     try:
-        with open(
-            target, "rb", opener=lambda name, flags: os.open(name, flags | _SAFE_OPEN)
-        ) as file:
-            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-                raise _unreadable(path, "it is not a regular file", "Remove it.")
+        with open(open_regular(target), "rb") as file:
             content = file.read(limit + 1)
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -48,18 +38,6 @@ def read_file(
     if len(content) > limit:
         raise _unreadable(path, f"it is larger than {limit:,} bytes", "Shorten it.")
     return content
-
-
-def load_toml(text: str) -> dict[str, Any]:
-    """Parse TOML that code may have written. ValueError, with a short reason, if it is not fit."""
-    if _DEEP_KEY.search(text):
-        raise ValueError("its keys are nested too deeply")
-    try:
-        return tomllib.loads(text)
-    except RecursionError:
-        raise ValueError("its values are nested too deeply") from None
-    except ValueError as error:
-        raise ValueError(f"it is not valid TOML: {str(error)[-200:]}") from None
 
 
 def parse_toml(path: Path, content: bytes) -> dict[str, Any]:

@@ -1,11 +1,11 @@
 """Reading the files of projects and environments, which sandboxed code may have written."""
 
 import json
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from recoil.base.safe_files import load_toml
 from recoil.config.files import MAX_FILE_BYTES, read_file
 from recoil.errors import ErrorCode, RecoilError
 
@@ -29,7 +29,7 @@ def read_text(path: Path, *, inside: Path | None, limit: int = MAX_FILE_BYTES) -
 
 def read_toml(path: Path, *, inside: Path | None, limit: int = MAX_FILE_BYTES) -> Table:
     """The keys of a TOML file; none if there is no file."""
-    return _parse(path, read_text(path, inside=inside, limit=limit), tomllib.loads, ValueError)
+    return _parse(path, read_text(path, inside=inside, limit=limit), load_toml, ValueError)
 
 
 def read_json(path: Path, *, inside: Path | None) -> Table:

@@ -19,11 +19,11 @@ from typing import BinaryIO
 from dotenv.parser import parse_stream
 
 from recoil.base import atomic
+from recoil.base.safe_files import OpenParent, open_parent
 from recoil.config.files import MAX_FILE_BYTES
 from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import MARKER, Masker
 from recoil.model.results import Image
-from recoil.projects.opening import OpenParent, open_parent
 from recoil.projects.reading import SAMPLE_BYTES, Page, read_image, read_page
 from recoil.sandbox.access import Access
 

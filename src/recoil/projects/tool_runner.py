@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from recoil.base.safe_files import open_parent
 from recoil.errors import ErrorCode, RecoilError
 from recoil.processes.launch import Completed
 from recoil.processes.launcher import Launcher
-from recoil.projects.opening import open_parent
 from recoil.sandbox.access import Access
 from recoil.sandbox.policy import Policy
 

@@ -1,8 +1,8 @@
 """The inline metadata of a script (PEP 723)."""
 
-import tomllib
 from dataclasses import dataclass
 
+from recoil.base.safe_files import load_toml
 from recoil.environments.reading import Table, strings, table
 from recoil.errors import ErrorCode, RecoilError
 
@@ -28,9 +28,9 @@ def read_metadata(source: str) -> InlineMetadata | None:
     if len(blocks) > 1:
         raise _invalid("there is more than one block")
     try:
-        stated = tomllib.loads(blocks[0])
-    except (ValueError, RecursionError) as error:
-        raise _invalid(f"it is not TOML ({error})") from error
+        stated = load_toml(blocks[0])
+    except ValueError as error:
+        raise _invalid(str(error)) from error
     dependencies, pythons = stated.get("dependencies", []), stated.get("requires-python")
     if strings(dependencies) != dependencies:
         raise _invalid("dependencies must be a list of strings")

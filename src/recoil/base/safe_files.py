@@ -1,25 +1,57 @@
-"""Opening a path that was checked, with no gap for a symlink to be slipped into.
+"""Opening and parsing files that sandboxed code may have written or swapped.
 
-The check is made on a path that holds no symlink. Opening that path one name at a time, and
-following no link, reaches either the very place that was checked or nothing.
+The server is not confined, so it checks a path that holds no symlink. Opening that path one name
+at a time, and following no link, reaches either the very place that was checked or nothing.
 """
 
 import errno
 import os
+import re
 import stat
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 _NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
 _FOLDER = getattr(os, "O_DIRECTORY", 0) | _NO_FOLLOW
 # Passing through a folder needs no permission to list it.
 _PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | _FOLDER
 # Without O_NONBLOCK, opening a named pipe waits for its other end.
-_FILE = _NO_FOLLOW | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+SAFE_FLAGS = _NO_FOLLOW | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 # Windows cannot open relative to a folder. It has no sandbox for a link to lead out of, either.
 _CAN_WALK = os.open in os.supports_dir_fd
+# tomllib's time and memory grow with the square of the number of parts in a dotted key.
+_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
+
+
+def open_regular(
+    path: str | Path, flags: int = os.O_RDONLY, mode: int = 0o666, *, folder: int | None = None
+) -> int:
+    """A descriptor of the regular file at `path`. A symlink, or anything else, raises OSError."""
+    with suppress(FileNotFoundError):  # Merely opening a device can set it going.
+        _require_regular(os.stat(path, dir_fd=folder, follow_symlinks=False))
+    descriptor = os.open(path, flags | SAFE_FLAGS, mode, dir_fd=folder)
+    try:
+        _require_regular(os.fstat(descriptor))
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def load_toml(text: str) -> dict[str, Any]:
+    """Parse TOML that code may have written. ValueError, with a short reason, if it is not fit."""
+    if _DEEP_KEY.search(text):
+        raise ValueError("its keys are nested too deeply")
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise ValueError("its values are nested too deeply") from None
+    except ValueError as error:
+        raise ValueError(f"it is not valid TOML: {str(error)[-200:]}") from None
 
 
 @dataclass(frozen=True)
@@ -30,16 +62,7 @@ class OpenParent:
     folder: int | None
 
     def open(self, flags: int) -> int:
-        """A descriptor of the regular file here. Anything else raises OSError."""
-        with suppress(FileNotFoundError):  # Merely opening a device can set it going.
-            _require_regular(os.stat(self.name, dir_fd=self.folder, follow_symlinks=False))
-        descriptor = os.open(self.name, flags | _FILE, 0o666, dir_fd=self.folder)
-        try:
-            _require_regular(os.fstat(descriptor))
-        except OSError:
-            os.close(descriptor)
-            raise
-        return descriptor
+        return open_regular(self.name, flags, folder=self.folder)
 
     @contextmanager
     def entries(self) -> Iterator[Iterator[os.DirEntry[str]]]:
