@@ -105,6 +105,18 @@ async def test_a_kill_during_a_save_keeps_the_previous_one(session, project):
         server.kill()
     await session.resume("work")
     assert (await session.run("n")).text == "1"
+    assert [path.name for path in file_of("work", project).parent.iterdir()] == ["work.recoil"]
+
+
+def test_a_save_lists_its_variables_and_carries_its_cells(project, tmp_path):
+    saves = Saves(Paths.locate(), project)
+    assert saves.listing() == []
+    (tmp_path / "in").write_bytes(b"pickles")
+    saves.store("v1.2", tmp_path / "in", "3.12.1", {}, ["a", "é"], [{"code": "a = 'é'"}])
+    file_of("broken", project).write_bytes(b"?")
+    assert [(each.name, each.variables) for each in saves.listing()] == [("v1.2", ("a", "é"))]
+    saves.fetch("v1.2", tmp_path / "out", "3.12.9")
+    assert saves.cells("v1.2") == [{"code": "a = 'é'"}]
 
 
 async def test_a_save_of_format_1_still_opens(project):

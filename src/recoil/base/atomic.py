@@ -1,5 +1,6 @@
 """Writing a file so that readers see the old content or the new, never a part."""
 
+import errno
 import os
 import secrets
 import stat
@@ -7,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from recoil.errors import ErrorCode, RecoilError
 
 
 @contextmanager
@@ -39,6 +42,21 @@ def replacing(
 def write_text(path: Path, text: str, *, private: bool = False) -> None:
     with replacing(path, private=private) as file:
         file.write(text.encode())
+
+
+@contextmanager
+def naming_full_disk(folder: Path) -> Iterator[None]:
+    """Turn a write to `folder` that found no room into an error that says so."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise RecoilError(
+            ErrorCode.FILE_ERROR,
+            f"The disk that holds {folder} is full, so nothing was changed.",
+            "Free some space there, then try again.",
+        ) from None
 
 
 def _keep_permissions(path: Path, file: BinaryIO, dir_fd: int | None) -> None:

@@ -1,7 +1,8 @@
 """Saved sessions on disk.
 
-Format 1: the line `recoil-save`, a line of JSON (`format`, `python`, `env`), the kernel's pickles,
-then the SHA-256 of all that. The server copies and checks the bytes; it never unpickles them.
+Format 1: the line `recoil-save`, a line of JSON, the kernel's pickles, the cells as JSON, then the
+SHA-256 of all that. The JSON line has `format`, `python` and `env`; `variables` and `cells_bytes`
+are optional. The server copies and checks the pickles; it never loads them.
 """
 
 import hashlib
@@ -9,7 +10,10 @@ import json
 import os
 import re
 import stat
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,6 +27,18 @@ _SUFFIX = ".recoil"
 _NAME = re.compile(r"\w[\w. -]{0,63}")
 _CHUNK_BYTES = 1 << 20
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_HEADER_BYTES = 16 << 20
+_LISTED_VARIABLES = 1000
+
+
+@dataclass(frozen=True)
+class SaveInfo:
+    name: str
+    # The first thousand. Empty for a save that does not list them.
+    variables: tuple[str, ...]
+    python: str
+    # In seconds since the epoch.
+    saved_at: float
 
 
 class Saves:
@@ -41,36 +57,75 @@ class Saves:
             )
         return self._folder / (name + _SUFFIX)
 
-    def store(self, name: str, pickles: Path, python: str, env: Mapping[str, str]) -> int:
-        """Returns the size in bytes."""
-        header = json.dumps({"format": FORMAT, "python": _minor(python), "env": dict(env)})
-        start = _MAGIC + header.encode() + b"\n"
+    def listing(self) -> list[SaveInfo]:
+        """The readable saves, newest first. Reads one line of each."""
+        self._remove_abandoned_drafts()
+        found = []
+        for path in self._folder.glob(f"*{_SUFFIX}"):
+            with suppress(OSError, RecoilError), path.open("rb") as file:
+                header, _ = _read_header(path.stem, file)
+                variables = tuple(header.get("variables", ()))
+                found.append(SaveInfo(path.stem, variables, header["python"], path.stat().st_mtime))
+        return sorted(found, key=lambda save: -save.saved_at)
+
+    def store(
+        self,
+        name: str,
+        pickles: Path,
+        python: str,
+        env: Mapping[str, str],
+        variables: Sequence[str] = (),
+        cells: Sequence[Any] = (),
+    ) -> int:
+        """`cells`, which built the state, is anything JSON holds. Returns the size in bytes."""
+        end = json.dumps(list(cells)).encode()
+        header = {
+            "format": FORMAT,
+            "python": _minor(python),
+            "env": dict(env),
+            "variables": [variable[:64] for variable in variables[:_LISTED_VARIABLES]],
+            "cells_bytes": len(end),
+        }
+        start = _MAGIC + json.dumps(header).encode() + b"\n"
         digest = hashlib.sha256(start)
-        private_folder(self._root)
-        private_folder(self._folder)
-        with (
-            _open_transfer_file(pickles) as source,
-            atomic.replacing(self.path(name), private=True) as file,
-        ):
-            file.write(start)
-            while chunk := source.read(_CHUNK_BYTES):
-                digest.update(chunk)
-                file.write(chunk)
-            file.write(digest.digest())
-            return file.tell()
+        with atomic.naming_full_disk(self._folder):
+            private_folder(self._root)
+            private_folder(self._folder)
+            self._remove_abandoned_drafts()
+            with (
+                _locked(self._folder, shared=True),
+                _open_transfer_file(pickles) as source,
+                atomic.replacing(self.path(name), private=True) as file,
+            ):
+                file.write(start)
+                while chunk := source.read(_CHUNK_BYTES):
+                    digest.update(chunk)
+                    file.write(chunk)
+                digest.update(end)
+                file.write(end + digest.digest())
+                return file.tell()
+
+    def cells(self, name: str) -> list[Any]:
+        """What `store` was given as `cells`, for a save that `fetch` has checked."""
+        with self.path(name).open("rb") as file:
+            size = _read_header(name, file)[0].get("cells_bytes", 0)
+            file.seek(-size - _DIGEST_BYTES, os.SEEK_END)
+            return list(json.loads(file.read(size) or b"[]"))
 
     def fetch(self, name: str, pickles: Path, python: str) -> dict[str, str]:
         """Write the pickles of a save to the new file `pickles`. Returns the session's `env`."""
         path = self.path(name)
+        self._remove_abandoned_drafts()
         if not path.is_file():
-            names = sorted(
-                each.name.removesuffix(_SUFFIX) for each in self._folder.glob(f"*{_SUFFIX}")
-            )
+            names = sorted(save.name for save in self.listing())
             known = f"Saves of this project: {', '.join(names)}." if names else "Save one first."
             raise RecoilError(ErrorCode.SESSION_ERROR, f"There is no save named {name!r}.", known)
-        with path.open("rb") as file, pickles.open("xb") as target:
-            start = file.read(len(_MAGIC)) + file.readline(_CHUNK_BYTES)
-            header = _parse_header(name, start)
+        with (
+            atomic.naming_full_disk(pickles.parent),
+            path.open("rb") as file,
+            pickles.open("xb") as target,
+        ):
+            header, start = _read_header(name, file)
             digest = hashlib.sha256(start)
             left = os.fstat(file.fileno()).st_size - len(start) - _DIGEST_BYTES
             while left > 0 and (chunk := file.read(min(left, _CHUNK_BYTES))):
@@ -87,11 +142,35 @@ class Saves:
             )
         return dict(header["env"])
 
+    def _remove_abandoned_drafts(self) -> None:
+        """Those of saves that were killed. A save under way holds the folder's lock."""
+        with suppress(OSError), _locked(self._folder, shared=False):
+            for draft in self._folder.glob(".*.tmp"):
+                draft.unlink()
 
-def _parse_header(name: str, start: bytes) -> dict[str, Any]:
+
+@contextmanager
+def _locked(folder: Path, *, shared: bool) -> Iterator[None]:
+    if sys.platform == "win32":  # There, a file that is open cannot be removed.
+        yield
+        return
+    import fcntl
+
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_SH if shared else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(fd)
+
+
+def _read_header(name: str, file: BinaryIO) -> tuple[dict[str, Any], bytes]:
+    """The JSON line's content, and all the bytes that were read."""
+    start = file.read(len(_MAGIC)) + file.readline(_HEADER_BYTES)
     try:
         header: dict[str, Any] = json.loads(start.removeprefix(_MAGIC))
         newer = header["format"] > FORMAT
+        header["python"] = str(header.get("python"))
     except (ValueError, LookupError, TypeError, RecursionError):
         raise _damaged(name) from None
     if newer:
@@ -100,7 +179,7 @@ def _parse_header(name: str, start: bytes) -> dict[str, Any]:
             f"Save {name!r} has format {header['format']}, and this Recoil reads up to {FORMAT}.",
             "Upgrade Recoil.",
         )
-    return header
+    return header, start
 
 
 def _damaged(name: str) -> RecoilError:
