@@ -5,14 +5,23 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from recoil.errors import ErrorCode, RecoilError
-    from recoil.model.results import Image, Result, SessionInfo, Status, Variable, Variables
+    from recoil.model.results import (
+        CellError,
+        Entry,
+        Image,
+        Result,
+        SessionInfo,
+        Status,
+        Variable,
+        Variables,
+    )
     from recoil.placement import open_runtime
     from recoil.runtime import Runtime
-    from recoil.sessions.history import Entry
     from recoil.sessions.interface import Session
 
 __version__ = "0.1.0"
 __all__ = [
+    "CellError",
     "Entry",
     "ErrorCode",
     "Image",
@@ -28,7 +37,7 @@ __all__ = [
 ]
 
 # Loaded on first use, so that each command imports only what it needs.
-_MODULES = ("errors", "model.results", "sessions.interface", "placement")
+_MODULES = ("errors", "model.results", "sessions.interface", "runtime", "placement")
 
 if not TYPE_CHECKING:
 

@@ -1,8 +1,10 @@
 """Assembling the parts into one runtime."""
 
 import asyncio
+import logging
 import os
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -18,20 +20,25 @@ from recoil.base.paths import private_folder
 from recoil.config import Configuration, Settings
 from recoil.environments.resolver import EnvironmentResolver, ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
+from recoil.history.store import RuntimeHistory, open_history, remove_expired
 from recoil.masking import Masker
+from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS, Run
+from recoil.model.notices import Notice
 from recoil.model.results import Progress, Result, SessionInfo
+from recoil.output.transcript import masked_notice
 from recoil.processes.launcher import Launcher
 from recoil.processes.monitor import Monitor
+from recoil.render.notices import word_all
+from recoil.render.replies import to_result
 from recoil.sandbox.access import Access
 from recoil.sandbox.detect import choose_sandbox
 from recoil.sandbox.policy import Sandbox
-from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS
 from recoil.sessions.interface import Placement, Pollable, Session, SessionSpec
 from recoil.sessions.jobs import Job, Work
 from recoil.sessions.registry import Registry
 from recoil.sessions.scripts import Program, Scripts
 from recoil.sessions.services import Services
-from recoil.sessions.session import Session as LocalSession
+from recoil.sessions.session import LocalSession
 from recoil.upstream.source import McpConfigSnapshot, pin
 
 if TYPE_CHECKING:
@@ -42,6 +49,7 @@ if TYPE_CHECKING:
 
 DEFAULT_SESSION = "default"
 _EXPIRY_CHECK_SECONDS = 1.0
+_MAX_ANNOUNCED = 50
 
 
 class LocalPlacement:
@@ -49,8 +57,7 @@ class LocalPlacement:
         self._runtime = runtime
 
     def add_session(self, spec: SessionSpec) -> Session:
-        services, register = self._runtime.services, self._runtime.registry.add
-        return LocalSession(services, register=register, **vars(spec))
+        return LocalSession(self._runtime.services, self._runtime.registry, spec)
 
     async def close(self) -> None:
         pass
@@ -81,12 +88,19 @@ class Runtime:
     """One owner's sessions, scripts, environments and project. Get one from `open_runtime`."""
 
     def __init__(
-        self, configuration: Configuration, access: Access, masker: Masker, shared: ServerResources
+        self,
+        configuration: Configuration,
+        access: Access,
+        masker: Masker,
+        shared: ServerResources,
+        history: RuntimeHistory,
     ) -> None:
         self.configuration = configuration
         self.access = access
         self.masker = masker
         self.shared = shared
+        self.history = history
+        self._announced: deque[Notice] = deque(maxlen=_MAX_ANNOUNCED)
         self.launcher = Launcher(shared.sandbox, access.temporary)
         self.resolver = EnvironmentResolver(configuration, access, self.launcher, masker)
         self.services = Services(
@@ -98,6 +112,8 @@ class Runtime:
             shared.admission,
             shared.monitor,
             spill_folder=private_folder(configuration.paths.cache / "output"),
+            history=history,
+            announce=self.announce,
             serve_tool_call=lambda fd, caller: self.upstreams.serve(fd, caller),
             write_file=lambda path, content: self.files.write_bytes(path, content),
         )
@@ -133,14 +149,8 @@ class Runtime:
 
     def session(self, name: str = DEFAULT_SESSION) -> Session:
         """The session called `name`. The default one is created on first use."""
-        host = self._find(name)
-        if isinstance(host, Job):
-            raise RecoilError(
-                ErrorCode.SESSION_ERROR,
-                f"{name!r} is a job, which can only be polled, paged through or interrupted.",
-                "Use a session for that.",
-            )
-        return host
+        self._find(name)
+        return self.registry.session(name)
 
     def host(self, name: str = DEFAULT_SESSION) -> Pollable:
         """The session, or the script or other job, called `name`."""
@@ -171,7 +181,7 @@ class Runtime:
         program = Program(path, module, code, args, stdin, env or {})
         work = partial(self.scripts.run, program, environment)
         return await self.run_job(
-            "script", work, wait=wait, timeout=timeout, on_progress=on_progress
+            "script", work, wait=wait, timeout=timeout, on_progress=on_progress, about=str(program)
         )
 
     async def run_job(
@@ -182,12 +192,25 @@ class Runtime:
         wait: float | None = None,
         timeout: float = DEFAULT_TIMEOUT_SECONDS,
         on_progress: Progress | None = None,
+        about: str = "",
     ) -> Result:
-        """Work that outlasts `wait` goes on under the name in the result: see `host`."""
+        """Work that outlasts `wait` goes on under the name in the result: see `host`.
+
+        `about` is what the event log shows in the place of a cell's code.
+        """
         self.configuration.refresh()
-        return await self.registry.run_job(
-            kind, work, wait=wait, timeout=timeout, on_progress=on_progress
-        )
+        _, report = await self.registry.run_job(kind, work, Run(about, wait, timeout), on_progress)
+        return to_result(report, self.settings.max_output_chars)
+
+    def announce(self, said: Notice | str) -> None:
+        """Put a notice in the next reply of any tool."""
+        self._announced.append(masked_notice(said, self.masker))
+
+    def take_notices(self) -> tuple[str, ...]:
+        """What was announced, and news of the settings."""
+        announced = word_all(self._announced) if self._announced else ()
+        self._announced.clear()
+        return (*announced, *map(self.masker.mask, self.configuration.take_notices()))
 
     async def warm_up(self) -> None:
         """Start the default interpreter ahead of the first call, which reports any failure."""
@@ -284,18 +307,32 @@ async def open_configured(
         access = Access(configuration, stack.enter_context(scratch.temporary_folder()))
         if shared is None:
             shared = await _share(configuration, access, masker, placement, delegation)
-            stack.callback(asyncio.create_task(shared.monitor.watch()).cancel)
+            stack.callback(asyncio.create_task(_keep_running(shared.monitor.watch)).cancel)
             asyncio.get_running_loop().run_in_executor(None, scratch.remove_abandoned)
-        runtime = Runtime(configuration, access, masker, shared)
+        settings = configuration.settings
+        retention = configuration.paths, settings.project, settings.history_days
+        history = stack.enter_context(open_history(*retention))
+        asyncio.get_running_loop().run_in_executor(None, remove_expired, *retention)
+        runtime = Runtime(configuration, access, masker, shared, history)
         shared.monitor.sources.append(runtime.launcher.processes)
         stack.callback(shared.monitor.forget, runtime.launcher.processes)
         if delegation is None:  # Else the server does it.
-            stack.callback(asyncio.create_task(runtime._expire_idle_sessions()).cancel)
+            stack.callback(asyncio.create_task(_keep_running(runtime._expire_idle_sessions)).cancel)
         try:
             yield runtime
         finally:
             with anyio.CancelScope(shield=True):
                 await runtime.close()
+
+
+async def _keep_running(watch: Callable[[], Awaitable[None]]) -> None:
+    """Limits must go on being enforced after a fault in one check."""
+    while True:
+        try:
+            return await watch()
+        except Exception:
+            logging.getLogger("recoil").exception("A periodic check failed")
+            await asyncio.sleep(_EXPIRY_CHECK_SECONDS)
 
 
 async def _share(

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from support.raw import raw_server
 
 from recoil.output.log import OutputLog
+from recoil.render.replies import fit
 
 
 @given(
@@ -19,8 +20,9 @@ def test_a_log_reads_back_any_range(tmp_path_factory, runs, data):
     start = data.draw(st.integers(0, len(text)))
     end = data.draw(st.integers(start, len(text)))
     assert log.read(start, end) == text[start:end]
-    assert len(log.excerpt(start, 1000, lambda offset, count: f"{count} left out")) <= 1000
-    log.close()
+    assert (
+        len(fit(log.excerpt(start, 1000), 1000, lambda offset, count: f"{count} left out")) <= 1000
+    )
 
 
 async def test_the_call_in_the_notice_reads_the_rest(client):

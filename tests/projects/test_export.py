@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 from nbclient import NotebookClient
 
 from recoil.errors import RecoilError
-from recoil.model.results import Image
+from recoil.model.results import Entry, Image
 from recoil.sessions.export import render
-from recoil.sessions.history import Entry
 
 
 def history(*cells):

@@ -73,7 +73,7 @@ class Admission:
         except asyncio.CancelledError:
             # The slot can arrive in the same step of the loop as the cancellation.
             if not turn.cancelled() and turn.result():
-                self.release()
+                Admission.release(self)
             raise
         finally:
             timer.cancel()
@@ -86,6 +86,32 @@ class Admission:
             f"The limit on concurrent {self._work} ({self.max}) is reached, and {reason}.",
             f"Nothing ran. Try again when one has ended, or ask the user to raise {self._setting}.",
         )
+
+
+class Slot:
+    """One cell's place under a limit: held in an `async with`, and given back at a prompt."""
+
+    def __init__(self, admission: Admission) -> None:
+        self._admission = admission
+        self._held = False
+
+    async def take(self) -> None:
+        if not self._held:
+            await self._admission.acquire()
+            if self._held:  # Two answers came at once.
+                self._admission.release()
+            self._held = True
+
+    def give_back(self) -> None:
+        if self._held:
+            self._held = False
+            self._admission.release()
+
+    async def __aenter__(self) -> None:
+        await self.take()
+
+    async def __aexit__(self, *_: object) -> None:
+        self.give_back()
 
 
 def _expire(turn: asyncio.Future[bool]) -> None:

@@ -47,6 +47,10 @@ class Paths:
     def saves(self) -> Path:
         return self.data / "saves"
 
+    @property
+    def history(self) -> Path:
+        return self.data / "history"
+
 
 def project_key(project: Path) -> str:
     """The name of the folders that hold what Recoil keeps for one project."""

@@ -6,14 +6,18 @@ import os
 import signal
 from collections.abc import Callable
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from recoil.audit import AuditLog
 from recoil.cluster import folders
 from recoil.cluster.messages import (
+    AddSession,
+    Admit,
+    AllowTools,
     Audited,
+    Cancel,
     FromNode,
     Learned,
     NodeReply,
@@ -24,14 +28,12 @@ from recoil.cluster.messages import (
     Setup,
     Stderr,
 )
-from recoil.cluster.mirror import Mirror
 from recoil.cluster.slots import AdmissionResult, RelayedAdmission, awaited_verdict
 from recoil.cluster.wire import Endpoint, invite
 from recoil.errors import ErrorCode, RecoilError
-from recoil.model.results import Progress, Result
+from recoil.model.commands import Fork
 from recoil.runtime import NodeOverrides, open_configured
 from recoil.sessions.cell import current_correlation_id
-from recoil.sessions.interface import Session, SessionSpec
 
 _WATCH_SECONDS = 0.1
 # A flood that outruns the network loses its middle, as a flood on one machine does.
@@ -39,13 +41,11 @@ _MAX_BACKLOG_BYTES = 32 << 20
 
 
 class RecoilNode:
-    """An operation is the `_do_` method of its name, or else the session's own method."""
-
     def __init__(self) -> None:
         self._stack = AsyncExitStack()
         self._answering: dict[int, asyncio.Task[None]] = {}
         self._verdicts: dict[int, AdmissionResult] = {}
-        self._standings: dict[str, SessionStatus] = {}
+        self._statuses: dict[str, SessionStatus] = {}
 
     async def open(self, setup: Setup) -> Endpoint | RecoilError:
         if os.name == "posix":  # Ray blocks SIGINT in this thread, and children would inherit that.
@@ -91,86 +91,56 @@ class RecoilNode:
         del self._answering[request.number]
 
     async def _carry_out(self, request: NodeRequest) -> object:
-        arguments = dict(request.arguments)
-        if request.wants_progress:
-            arguments["on_progress"] = partial(self._progress, request.number)
+        name, registry = request.session, self._runtime.registry
         if request.awaits_slot:
             self._verdicts[request.number] = asyncio.get_running_loop().create_future()
         awaited_verdict.set(self._verdicts.get(request.number))
-        if own := getattr(self, f"_do_{request.operation}", None):
-            return await own(request.session, **arguments)
-        return await getattr(self._session(request.session), request.operation)(**arguments)
+        match request.command:
+            case AddSession(spec, relays_stderr):
+                relay = partial(self._relay_stderr, name) if relays_stderr else None
+                self._statuses.pop(name, None)
+                self._runtime.placement.add_session(replace(spec, on_stderr=relay))
+            case AllowTools(allowed):
+                registry.session(name).allowed_tools = allowed
+            case Admit(number, refusal):
+                self._verdicts.pop(number).set_result(refusal)
+            case Cancel(number):
+                if task := self._answering.get(number):
+                    task.cancel()
+            case Fork(name=fork) as command:
+                await registry.session(name).send(command)
+                self._statuses.pop(fork, None)
+                await self._tell_changes(fork)
+            case command:
+                progress = partial(self._progress, request.number)
+                return await registry.session(name).send(
+                    command, progress if request.wants_progress else None
+                )
+        return None
 
-    async def _do_add(
-        self,
-        name: str,
-        project: Path,
-        environment: str | None,
-        env: dict[str, str],
-        stderr_apart: bool,
-    ) -> None:
-        def relay(data: bytes) -> None:
-            if self._wire.backlog < _MAX_BACKLOG_BYTES:
-                self._send(Stderr(name, data))
-
-        spec = SessionSpec(name, project, environment, env, relay if stderr_apart else None)
-        self._standings.pop(name, None)
-        self._runtime.placement.add_session(spec)
-
-    async def _do_fork(self, name: str, fork: str) -> None:
-        await self._session(name).fork(fork)
-        self._standings.pop(fork, None)
-        await self._tell_changes(fork)
-
-    async def _do_run_mirrored(
-        self,
-        name: str,
-        code: str,
-        timeout: float,
-        interactive: bool,
-        preamble: str,
-        wait: float | None,
-        on_progress: Progress | None = None,
-    ) -> tuple[Result, Mirror]:
-        session = self._session(name)
-        cell = session.submit(code, timeout)
-        cell.interactive, cell.preamble = interactive, preamble
-        return await session.first_report(cell, wait, on_progress), Mirror.of(cell)
-
-    async def _do_allow(self, name: str, allowed: Callable[[str, str], bool] | None) -> None:
-        self._session(name).allowed_tools = allowed
-
-    async def _do_admit(self, name: str, number: int, refusal: RecoilError | None) -> None:
-        self._verdicts.pop(number).set_result(refusal)
-
-    async def _do_cancel(self, name: str, number: int) -> None:
-        if task := self._answering.get(number):
-            task.cancel()
+    def _relay_stderr(self, name: str, data: bytes) -> None:
+        if self._wire.backlog < _MAX_BACKLOG_BYTES:
+            self._send(Stderr(name, data))
 
     async def _progress(self, number: int, seconds: float, line: str) -> None:
         self._send(Progressed(number, seconds, line))
-
-    def _session(self, name: str) -> Session:
-        self._runtime.registry.get(name)  # The default session must not appear by itself here.
-        return self._runtime.session(name)
 
     async def _tell_changes(self, name: str) -> None:
         if lessons := self._secrets.unsent():
             self._send(Learned(lessons))
         if name not in self._runtime.registry:
-            self._standings.pop(name, None)
+            self._statuses.pop(name, None)
             return
         session = self._runtime.session(name)
-        working = (await session.info()).state != "idle"
-        standing = SessionStatus(name, session.environment_prefix, working)
-        if standing != self._standings.get(name):
-            self._standings[name] = standing
-            self._send(standing)
+        status = SessionStatus(name, session.environment_prefix, (await session.info()).state)
+        if status != self._statuses.get(name):
+            self._statuses[name] = status
+            self._send(status)
 
     async def _watch_working(self) -> None:
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
-            for name in [name for name, standing in self._standings.items() if standing.working]:
+            for name in [name for name, status in self._statuses.items() if status.state != "idle"]:
                 await self._tell_changes(name)
 
 

@@ -1,6 +1,6 @@
 """What a server and its actors say to each other. Both are trusted."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +9,8 @@ from recoil.cluster.folders import SharedFolderCheck
 from recoil.config import Configuration
 from recoil.errors import RecoilError
 from recoil.masking import Masker
+from recoil.model.commands import Command
+from recoil.sessions.interface import SessionSpec
 from recoil.upstream.source import McpConfigSnapshot
 
 SecretUpdate = tuple[str, str, bool]
@@ -25,13 +27,33 @@ class Setup:
     proofs: list[SharedFolderCheck]
 
 
+class AddSession(NamedTuple):
+    spec: SessionSpec
+    relays_stderr: bool
+
+
+class AllowTools(NamedTuple):
+    allowed: Callable[[str, str], bool] | None
+
+
+class Admit(NamedTuple):
+    request: int
+    refusal: RecoilError | None
+
+
+class Cancel(NamedTuple):
+    request: int
+
+
+NodeCommand = Command[Any] | AddSession | AllowTools | Admit | Cancel
+
+
 class NodeRequest(NamedTuple):
     number: int
     session: str
-    operation: str
-    arguments: Mapping[str, Any]
+    command: NodeCommand
     wants_progress: bool
-    # Its cell may not start until an `admit` request says so.
+    # Its cell may not start until an `Admit` says so.
     awaits_slot: bool
     correlation_id: str | None
     lessons: list[SecretUpdate]
@@ -70,7 +92,7 @@ class SessionStatus(NamedTuple):
     session: str
     environment_prefix: Path | None
     # A cell goes on after the call that started it was answered.
-    working: bool
+    state: str
 
 
 SessionEvent = Stderr | SessionStatus

@@ -5,9 +5,8 @@ import itertools
 import logging
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any, Protocol
 
 import ray
@@ -17,9 +16,12 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from recoil.cluster import folders
 from recoil.cluster.actor import RecoilNode
 from recoil.cluster.messages import (
+    Admit,
     Audited,
+    Cancel,
     FromNode,
     Learned,
+    NodeCommand,
     NodeReply,
     NodeRequest,
     Progressed,
@@ -28,7 +30,7 @@ from recoil.cluster.messages import (
     Setup,
 )
 from recoil.cluster.reservations import DEVICE_VARIABLES, ReservedNode
-from recoil.cluster.slots import Slot
+from recoil.cluster.slots import SessionSlot
 from recoil.cluster.thread import RAY_THREAD
 from recoil.cluster.wire import Endpoint, accept
 from recoil.config import Settings
@@ -49,8 +51,8 @@ _ACTOR: Any = ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0)(RecoilN
 class NodeLost(Exception):
     """The actor is gone, and its sessions with it."""
 
-    def __init__(self, link: "NodeConnection", *, sent: bool) -> None:
-        self.link = link
+    def __init__(self, node: "NodeConnection", *, sent: bool) -> None:
+        self.node = node
         # Whether the request may have been carried out.
         self.sent = sent
 
@@ -58,7 +60,7 @@ class NodeLost(Exception):
 class SessionListener(Protocol):
     def on_event(self, event: SessionEvent) -> None: ...
 
-    def on_departure(self) -> None: ...
+    def on_node_lost(self) -> None: ...
 
 
 class NodeConnection:
@@ -66,9 +68,9 @@ class NodeConnection:
         self, runtime: Runtime, place: ReservedNode, on_end: Callable[["NodeConnection"], None]
     ) -> None:
         self.place = place
-        self.node = place.node_id
+        self.name = place.node_id
         self.ended = False
-        self.tenants: dict[str, SessionListener] = {}
+        self.listeners: dict[str, SessionListener] = {}
         self._runtime = runtime
         self._on_end = on_end
         self._secrets = Secrets(runtime.masker)
@@ -83,11 +85,10 @@ class NodeConnection:
     def send(
         self,
         session: str,
-        operation: str,
-        arguments: Mapping[str, Any],
+        command: NodeCommand,
         *,
         progress: bool = False,
-        slot: Slot | None = None,
+        slot: SessionSlot | None = None,
     ) -> int:
         """Returns the number to pass to `reply`. Requests begin in the order of these calls."""
         if self.ended:
@@ -96,8 +97,7 @@ class NodeConnection:
         request = NodeRequest(
             next(self._numbers),
             session,
-            operation,
-            arguments,
+            command,
             progress,
             awaits_slot,
             current_correlation_id.get(),
@@ -106,14 +106,15 @@ class NodeConnection:
         self._wire.send(request)
         self._inboxes[request.number] = asyncio.Queue()
         if slot and awaits_slot:
-            admit = partial(self.post, session, "admit", number=request.number)
-            slot.verdict.add_done_callback(lambda verdict: admit(refusal=verdict.result()))
+            slot.verdict.add_done_callback(
+                lambda verdict: self.post(session, Admit(request.number, verdict.result()))
+            )
         return request.number
 
-    def post(self, session: str, operation: str, **arguments: Any) -> None:
+    def post(self, session: str, command: NodeCommand) -> None:
         """Send a request whose outcome does not matter."""
         if not self.ended:
-            del self._inboxes[self.send(session, operation, arguments)]
+            del self._inboxes[self.send(session, command)]
 
     async def reply(self, number: int, on_progress: Progress | None = None) -> Any:
         """Cancelling this cancels the request on the node."""
@@ -123,7 +124,7 @@ class NodeConnection:
                 assert on_progress
                 await on_progress(item.seconds, item.line)
         except asyncio.CancelledError:
-            self.post("", "cancel", number=number)
+            self.post("", Cancel(number))
             raise
         finally:
             del self._inboxes[number]
@@ -152,8 +153,8 @@ class NodeConnection:
         RAY_THREAD.submit(ray.kill, self._actor)
         for inbox in self._inboxes.values():
             inbox.put_nowait(None)
-        for tenant in self.tenants.values():
-            tenant.on_departure()
+        for listener in self.listeners.values():
+            listener.on_node_lost()
         self._on_end(self)
 
     async def _open(self) -> RecoilError | None:
@@ -164,11 +165,11 @@ class NodeConnection:
             self._end()
             return error
         except Exception as error:
-            logging.getLogger("recoil").error("No actor on node %s: %r", self.node, error)
+            logging.getLogger("recoil").error("No actor on node %s: %r", self.name, error)
             self._end()
             return RecoilError(
                 ErrorCode.ENV_ERROR,
-                f"Recoil did not start on node {self.node} ({type(error).__name__}).",
+                f"Recoil did not start on node {self.name} ({type(error).__name__}).",
                 "Nothing ran. Try again, or ask the user to check that the node has the same "
                 "Recoil and accepts connections from the server, whose log has the details.",
             )
@@ -179,11 +180,11 @@ class NodeConnection:
     async def _set_up(self) -> Endpoint:
         nodes = await asyncio.to_thread(ray.nodes)
         node = next(each for each in nodes if each["NodeID"] == self.place.node_id)
-        self.node = f"{node['NodeName']} ({node['NodeID']})"
+        self.name = f"{node['NodeName']} ({node['NodeID']})"
         configuration, shared = self._runtime.configuration, self._runtime.shared
         with folders.proofs(configuration) as proofs:
             setup = Setup(
-                node=self.node,
+                node=self.name,
                 address=node["NodeManagerAddress"],
                 configuration=configuration,
                 pinned=shared.pinned,
@@ -207,7 +208,7 @@ class NodeConnection:
             async for message in self._wire:
                 self._receive(message)
         except Exception:
-            logging.getLogger("recoil").exception("Cannot follow node %s", self.node)
+            logging.getLogger("recoil").exception("Cannot follow node %s", self.name)
         self._end()
 
     def _receive(self, message: FromNode) -> None:
@@ -218,8 +219,8 @@ class NodeConnection:
             self._secrets.learn(message.lessons)
         elif isinstance(message, Audited):
             self._runtime.shared.audit.record(message.event_type, message.status, **message.details)
-        elif tenant := self.tenants.get(message.session):
-            tenant.on_event(message)
+        elif listener := self.listeners.get(message.session):
+            listener.on_event(message)
 
 
 def _variables(settings: Settings, place: ReservedNode) -> dict[str, str]:

@@ -19,58 +19,58 @@ _AVOID_SECONDS = 60
 class Nodes:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._links: dict[ReservedNode, NodeConnection] = {}
+        self._connections: dict[ReservedNode, NodeConnection] = {}
         self._failed_at: dict[str, float] = {}
         self._closing: set[asyncio.Task[None]] = set()
         self._closed = False
 
     def add_session(self, spec: SessionSpec) -> Session:
-        return RemoteSession(self._runtime, self._find_room, spec)
+        return RemoteSession(self._runtime, self._reserve_node, spec)
 
     async def close(self) -> None:
         self._closed = True
-        for link in list(self._links.values()):
-            self._retire(link)
+        for connection in list(self._connections.values()):
+            self._retire(connection)
         await asyncio.gather(*self._closing)
 
-    async def _find_room(self) -> tuple[Reservation, NodeConnection]:
+    async def _reserve_node(self) -> tuple[Reservation, NodeConnection]:
         recent = time.monotonic() - _AVOID_SECONDS
         self._failed_at = {node: at for node, at in self._failed_at.items() if at > recent}
         reservation, place = await reserve(self._runtime.settings, list(self._failed_at))
         try:
-            link = self._links.get(place) or self._start(place)
-            if problem := await asyncio.shield(link.opening):
+            connection = self._connections.get(place) or self._start(place)
+            if problem := await asyncio.shield(connection.opening):
                 raise problem
         except BaseException:
             reservation.release()
             raise
         self._failed_at.pop(place.node_id, None)
-        return reservation, link
+        return reservation, connection
 
     def _start(self, place: ReservedNode) -> NodeConnection:
         if self._closed:
             raise RecoilError(ErrorCode.SESSION_ERROR, "The runtime is closed.", "Open another.")
-        link = self._links[place] = NodeConnection(self._runtime, place, self._on_end)
-        self._retire_if_unused(link, was_unused=False)
-        return link
+        connection = self._connections[place] = NodeConnection(self._runtime, place, self._on_end)
+        self._retire_if_unused(connection, was_unused=False)
+        return connection
 
-    def _retire_if_unused(self, link: NodeConnection, was_unused: bool) -> None:
-        unused = link.opening.done() and not link.tenants
-        if self._links.get(link.place) is not link:
+    def _retire_if_unused(self, connection: NodeConnection, was_unused: bool) -> None:
+        unused = connection.opening.done() and not connection.listeners
+        if self._connections.get(connection.place) is not connection:
             return
         if unused and was_unused:
-            self._retire(link)
+            self._retire(connection)
         else:
             loop = asyncio.get_running_loop()
-            loop.call_later(_LINGER_SECONDS / 2, self._retire_if_unused, link, unused)
+            loop.call_later(_LINGER_SECONDS / 2, self._retire_if_unused, connection, unused)
 
-    def _retire(self, link: NodeConnection) -> None:
-        del self._links[link.place]
-        task = asyncio.create_task(link.close())
+    def _retire(self, connection: NodeConnection) -> None:
+        del self._connections[connection.place]
+        task = asyncio.create_task(connection.close())
         self._closing.add(task)
         task.add_done_callback(self._closing.discard)
 
-    def _on_end(self, link: NodeConnection) -> None:
-        if self._links.get(link.place) is link:
-            del self._links[link.place]
-            self._failed_at[link.place.node_id] = time.monotonic()
+    def _on_end(self, connection: NodeConnection) -> None:
+        if self._connections.get(connection.place) is connection:
+            del self._connections[connection.place]
+            self._failed_at[connection.place.node_id] = time.monotonic()

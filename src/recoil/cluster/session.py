@@ -1,184 +1,201 @@
-"""A session on another node, with the methods of a local one."""
+"""A session on another node: it is placed there, its commands are forwarded, and a loss is told."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from recoil.cluster.lodging import FindRoom, Lodging
-from recoil.cluster.node_connection import NodeLost
+from recoil.cluster.messages import AddSession, AllowTools, SessionEvent, SessionStatus
+from recoil.cluster.node_connection import NodeConnection, NodeLost
+from recoil.cluster.reservations import Reservation, reserve_beside
+from recoil.cluster.slots import SessionSlot
 from recoil.errors import ErrorCode, RecoilError
-from recoil.model.results import Progress, Result, SessionInfo, Status, Variables, call_text
+from recoil.model import commands
+from recoil.model.commands import Answer, Command
+from recoil.model.notices import as_notice, notice
+from recoil.model.reports import Report
+from recoil.model.results import Progress, SessionInfo, Status, call_text
 from recoil.runtime import Runtime
-from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS, Cell
-from recoil.sessions.history import Entry
-from recoil.sessions.interface import SessionSpec
-from recoil.sessions.validation import check_name, check_sizes, check_variables
+from recoil.sessions.interface import Session, SessionSpec
+
+ReserveNode = Callable[[], Awaitable[tuple[Reservation, NodeConnection]]]
 
 
-class RemoteSession(Lodging):
-    def __init__(self, runtime: Runtime, find_room: FindRoom, spec: SessionSpec) -> None:
-        check_name(spec.name, "session")
-        check_variables(spec.env)
-        super().__init__(runtime, find_room, spec)
-        runtime.registry.add(self)
-        self._timeouts: dict[Cell, float] = {}
+class RemoteSession(Session):
+    """The first command finds a node. So does the first one after a loss has been reported."""
 
-    async def start(self) -> None:
-        await self._ask("start")
+    def __init__(self, runtime: Runtime, reserve_node: ReserveNode, spec: SessionSpec) -> None:
+        super().__init__(runtime.services, runtime.registry, spec)
+        self._runtime = runtime
+        self._reserve_node = reserve_node
+        self._spec = spec
+        self._status = SessionStatus(spec.name, None, "idle")
+        self._node: NodeConnection | None = None
+        self._reservation: Reservation | None = None
+        self._lost_node: str | None = None
+        self._open_calls = 0
+        self._slot: SessionSlot | None = None
+        self._last_change = time.monotonic()
+        # Held while a node is found, so that the commands which wait for it keep their order.
+        self._sending = asyncio.Lock()
 
-    async def info(self) -> SessionInfo:
-        link, project = self._link, str(self._blueprint.project)
-        if link:
+    @property
+    def busy(self) -> bool:
+        return self._open_calls > 0 or self._status.state != "idle"
+
+    @property
+    def last_used(self) -> float:
+        return time.monotonic() if self._working else self._last_change
+
+    @property
+    def environment_prefix(self) -> Path | None:
+        return self._status.environment_prefix
+
+    def on_event(self, event: SessionEvent) -> None:
+        if isinstance(event, SessionStatus):
+            self._status = event
+            self._note_change()
+        elif self._spec.on_stderr:
+            self._spec.on_stderr(event.data)
+
+    def on_node_lost(self) -> None:
+        self.on_event(SessionStatus(self.name, None, "idle"))
+        if self._reservation:
+            self._reservation.release()  # Else Ray would move it off a dead node.
+
+    @property
+    def _working(self) -> bool:
+        return self._open_calls > 0 or self._status.state == Status.RUNNING
+
+    def _on_allowed_tools(self) -> None:
+        if self._node:
+            self._node.post(self.name, AllowTools(self.allowed_tools))
+
+    async def _carry_out(self, command: Command[Answer], on_progress: Progress | None) -> Answer:
+        answer: Any = None
+        try:
+            if isinstance(command, commands.Describe):
+                answer = await self._describe()
+            elif isinstance(command, commands.Close):
+                await self._close(command)
+            elif isinstance(command, commands.Fork):
+                # As on one machine, a fork is completed even if its caller is cancelled.
+                await asyncio.shield(self._fork(command))
+            else:
+                answer = await self._forward(command, on_progress)
+        except NodeLost as lost:
+            if self._node is lost.node:
+                self._node, self._reservation, self._lost_node = None, None, lost.node.name
+            answer = await self._after_loss(command, lost)
+        if isinstance(command, commands.SetEnv):
+            self._spec = replace(self._spec, env={**self._spec.env, **command.variables})
+        if isinstance(answer, Report) and self._lost_node and self._node:
+            news, self._lost_node = notice("node_replaced", node=self._node.name), None
+            answer = replace(answer, notices=(news, *answer.notices))
+        return answer  # type: ignore[no-any-return]
+
+    async def _forward(self, command: Command[Any], on_progress: Progress | None = None) -> Any:
+        answers_prompt = isinstance(command, commands.Poll) and command.stdin is not None
+        self._open_calls += 1
+        try:
+            async with self._sending:
+                node = await self._ensure_placed()
+                runs = answers_prompt or isinstance(command, commands.Run)
+                slot = await self._ask_for_slot() if runs else None
+                if self.closed:
+                    raise self._closed_error()
+                number = node.send(self.name, command, progress=bool(on_progress), slot=slot)
+            return await node.reply(number, on_progress)
+        finally:
+            self._open_calls -= 1
+            self._note_change()
+
+    async def _after_loss(self, command: Command[Any], lost: NodeLost) -> Any:
+        resume = call_text("session", action="resume", session=self.name, name="...")
+        cause = (
+            f"Node {lost.node.name} was lost: it died, or Recoil's process on it did. "
+            f"The memory, checkpoints and history of session {self.name!r} are gone."
+        )
+        next_step = f"Bring a save back on another node with {resume}, or send code to start empty."
+        match command:
+            case commands.Resume() | commands.Restart(replay=()):  # These need no old memory.
+                with suppress(NodeLost):
+                    return await self._forward(command)
+            case commands.Run() | commands.Poll():
+                fate = "A cell that was sent may have run, in part or whole, and is not run again."
+                if isinstance(command, commands.Run) and not lost.sent:
+                    fate = "The cell did not run."
+                notices = as_notice(f"{cause} {fate}"), as_notice(next_step)
+                return Report(Status.CRASHED, notices, self.name, code=ErrorCode.SESSION_ERROR)
+        raise RecoilError(ErrorCode.SESSION_ERROR, cause, next_step) from None
+
+    async def _describe(self) -> SessionInfo:
+        node, project = self._node, str(self._spec.project)
+        if node:
             with suppress(NodeLost, RecoilError):  # A fork may not be there yet.
-                info: SessionInfo = await link.reply(link.send(self.name, "info", {}))
-                return replace(info, node=link.node)
-        lost_node = link.node if link and link.ended else self._lost_node
+                info: SessionInfo = await node.reply(node.send(self.name, commands.Describe()))
+                return replace(info, node=node.name)
+        lost_node = node.name if node and node.ended else self._lost_node
         return SessionInfo(self.name, "lost" if lost_node else "idle", 0, project, node=lost_node)
 
-    async def run(
-        self,
-        code: str,
-        *,
-        wait: float | None = None,
-        timeout: float = DEFAULT_TIMEOUT_SECONDS,
-        stdin: str | None = None,
-        on_progress: Progress | None = None,
-    ) -> Result:
-        check_sizes(code, stdin)
-        arguments = {"code": code, "wait": wait, "timeout": timeout, "stdin": stdin}
+    async def _close(self, command: commands.Close) -> None:
+        self.closed = True
+        if node := self._node:
+            del node.listeners[self.name]
+            try:
+                with suppress(NodeLost, RecoilError):  # It may have ended there already.
+                    await node.reply(node.send(self.name, command))
+            finally:
+                self.on_node_lost()
+
+    async def _fork(self, command: commands.Fork) -> None:
+        spec = replace(self._spec, name=command.name, on_stderr=None)
+        fork = RemoteSession(self._runtime, self._reserve_node, spec)
         try:
-            return self._with_news(await self._request("run", arguments, on_progress))
-        except NodeLost as lost:
-            return self._crashed(lost, may_have_run=lost.sent)
+            async with fork._sending:
+                async with self._sending:
+                    node = await self._ensure_placed()
+                    if node.ended:
+                        raise NodeLost(node, sent=False)
+                    fork._attach(await reserve_beside(self._runtime.settings, node.place), node)
+                    number = node.send(self.name, command)
+                await node.reply(number)
+            if fork.closed:  # Its own request to close came before it existed there.
+                node.post(fork.name, commands.Close())
+        except BaseException:
+            await fork.close()
+            raise
 
-    def submit(self, code: str, timeout: float) -> Cell:
-        check_sizes(code, None)
-        cell = Cell(self.name, 0, code, timeout, self._runtime.services.new_transcript())
-        self._timeouts[cell] = timeout
-        return cell
+    async def _ensure_placed(self) -> NodeConnection:
+        if self._node:
+            return self._node
+        reservation, node = await self._reserve_node()
+        self._attach(reservation, node)
+        spec = self._spec
+        node.post(self.name, AddSession(replace(spec, on_stderr=None), spec.on_stderr is not None))
+        if self.allowed_tools:
+            self._on_allowed_tools()
+        return node
 
-    async def first_report(
-        self, cell: Cell, wait: float | None, on_progress: Progress | None
-    ) -> Result:
-        arguments = {
-            "code": cell.code,
-            "timeout": self._timeouts.pop(cell),
-            "interactive": cell.interactive,
-            "preamble": cell.preamble,
-            "wait": wait,
-        }
-        try:
-            plain, mirror = await self._request("run_mirrored", arguments, on_progress)
-        except NodeLost as lost:
-            result = self._crashed(lost, may_have_run=lost.sent)
-            cell.transcript.notices += result.notices
-        else:
-            mirror.fill(cell)
-            result = self._with_news(plain)
-            cell.transcript.notices[:0] = result.notices[: len(result.notices) - len(plain.notices)]
-        cell.number, cell.status = result.cell or 0, result.status
-        return result
+    def _attach(self, reservation: Reservation, node: NodeConnection) -> None:
+        if self.closed or node.ended:
+            reservation.release()
+        if self.closed:
+            raise self._closed_error()
+        self._node, self._reservation = node, reservation
+        node.listeners[self.name] = self
 
-    async def poll(
-        self,
-        cell: int | None = None,
-        *,
-        wait: float | None = None,
-        timeout: float | None = None,
-        stdin: str | None = None,
-        on_progress: Progress | None = None,
-    ) -> Result:
-        arguments = {"cell": cell, "wait": wait, "timeout": timeout, "stdin": stdin}
-        try:
-            return self._with_news(await self._request("poll", arguments, on_progress))
-        except NodeLost as lost:
-            return self._crashed(lost, may_have_run=True)
+    async def _ask_for_slot(self) -> SessionSlot:
+        if self._slot is None or self._slot.refused:
+            self._slot = SessionSlot(self._runtime.shared.admission)
+            await asyncio.sleep(0)  # Time enough to get one that is free.
+        return self._slot
 
-    async def interrupt(self, cell: int | None = None) -> Result:
-        return await self._act("interrupt", cell=cell)
-
-    async def output(self, cell: int | None = None, offset: int = 0) -> Result:
-        return await self._act("output", cell=cell, offset=offset)
-
-    async def news(self) -> Result:
-        return await self._act("news")
-
-    async def history(self) -> list[Entry]:
-        return list(await self._ask("history"))
-
-    async def variables(self, name: str | None = None) -> Variables:
-        found: Variables = await self._ask("variables", name=name)
-        return found
-
-    async def set_env(self, variables: Mapping[str, str]) -> Result:
-        result = await self._act("set_env", variables=dict(variables))
-        self._blueprint = replace(self._blueprint, env={**self._blueprint.env, **variables})
-        return result
-
-    async def restart(self, replay: Sequence[int] = (), *, wait: float | None = None) -> Result:
-        act = self._act if replay else self._act_anywhere
-        return await act("restart", replay=list(replay), wait=wait)
-
-    async def undo(self, steps: int = 1) -> Result:
-        return await self._act("undo", steps=steps)
-
-    async def checkpoint(self, name: str) -> Result:
-        return await self._act("checkpoint", name=name)
-
-    async def restore(self, name: str) -> Result:
-        return await self._act("restore", name=name)
-
-    async def fork(self, name: str) -> "RemoteSession":
-        spec = replace(self._blueprint, name=name, on_stderr=None)
-        fork = RemoteSession(self._runtime, self._find_room, spec)
-        try:
-            # As on one machine, a fork is completed even if its caller is cancelled.
-            await asyncio.shield(self._fork_into(fork))
-        except NodeLost as lost:
-            raise self._loss(lost) from None
-        return fork
-
-    async def save(self, name: str) -> Result:
-        return await self._act("save", name=name)
-
-    async def resume(self, name: str) -> Result:
-        return await self._act_anywhere("resume", name=name)
-
-    async def export(self, path: str | Path) -> Result:
-        return await self._act("export", path=path)
-
-    async def _ask(self, operation: str, **arguments: Any) -> Any:
-        try:
-            return await self._request(operation, arguments)
-        except NodeLost as lost:
-            raise self._loss(lost) from None
-
-    async def _act(self, operation: str, **arguments: Any) -> Result:
-        return self._with_news(await self._ask(operation, **arguments))
-
-    async def _act_anywhere(self, operation: str, **arguments: Any) -> Result:
-        """For what runs no cell and needs nothing of the old memory."""
-        try:
-            return self._with_news(await self._request(operation, arguments))
-        except NodeLost:
-            return await self._act(operation, **arguments)
-
-    def _loss(self, lost: NodeLost) -> RecoilError:
-        resume = call_text("session", action="resume", session=self.name, name="...")
-        return RecoilError(
-            ErrorCode.SESSION_ERROR,
-            f"Node {lost.link.node} was lost: it died, or Recoil's process on it did. "
-            f"The memory, checkpoints and history of session {self.name!r} are gone.",
-            f"Bring a save back on another node with {resume}, or send code to start empty.",
-        )
-
-    def _crashed(self, lost: NodeLost, *, may_have_run: bool) -> Result:
-        fate = "The cell did not run."
-        if may_have_run:
-            fate = "A cell that was sent may have run, in part or whole, and is not run again."
-        error = self._loss(lost)
-        notices = (f"{error.cause} {fate}", error.next_step)
-        return Result(Status.CRASHED, notices=notices, session=self.name, code=error.code)
+    def _note_change(self) -> None:
+        self._last_change = time.monotonic()
+        if self._slot and not self._working:
+            self._slot.release()
+            self._slot = None

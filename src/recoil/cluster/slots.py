@@ -13,7 +13,7 @@ AdmissionResult = asyncio.Future[RecoilError | None]
 awaited_verdict: ContextVar[AdmissionResult | None] = ContextVar("verdict", default=None)
 
 
-class Slot:
+class SessionSlot:
     """The server's side. A session's cells take turns, so one slot covers them all."""
 
     def __init__(self, admission: Admission) -> None:

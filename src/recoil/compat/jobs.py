@@ -1,19 +1,21 @@
 """Waiting for the runtime's jobs to end, for tools whose callers cannot poll."""
 
-from collections.abc import Awaitable, Callable
-from contextlib import closing
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS, Run
+from recoil.model.notices import Notice
+from recoil.model.reports import Report
 from recoil.model.results import NOTICE_PREFIX, Result, Status
 from recoil.output.transcript import Transcript
-from recoil.processes.process import Process, describe_exit
+from recoil.render.notices import word_all
+from recoil.render.replies import fit, to_result
 from recoil.server.tool import Call
-from recoil.sessions.advice import advise
-from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS
-from recoil.sessions.jobs import Outcome
+from recoil.sessions.jobs import Job, Outcome, Work
 from recoil.sessions.scripts import Program
 
 # Of each stream, and of a file that is read. These tools cannot page, so it is generous.
@@ -44,45 +46,29 @@ class TimeLimit:
 
 
 @dataclass(frozen=True)
-class Run:
-    """How a program ended. After a failure, `result.notices` say how, and then what to do."""
+class ProgramRun:
+    """After a failure, `ending` says how it ended and `advice` what to do."""
 
     result: Result
     stdout: str
     stderr: str
-    exit_code: int | None
+    exit_code: int | None = None
+    ending: Notice | str = ""
+    advice: Sequence[Notice | str] = ()
 
 
 async def complete(
     call: Call, kind: str, work: Callable[[str, Transcript], Awaitable[_Value]], limit: TimeLimit
 ) -> _Value:
     """The value of `work`, which runs as a job: admitted, timed, and ended if the call is."""
-    values: list[_Value] = []
-    errors: list[RecoilError] = []
 
-    async def keep_outcome(name: str, transcript: Transcript) -> Outcome:
-        try:
-            values.append(await work(name, transcript))
-        except RecoilError as error:
-            errors.append(error)
-        return Outcome(text="")
+    async def with_value(name: str, transcript: Transcript) -> Outcome:
+        return Outcome(text="", value=await work(name, transcript))
 
-    job = await call.runtime.run_job(
-        kind, keep_outcome, timeout=limit.seconds, on_progress=call.progress
-    )
-    if values:
-        return values[0]
-    if errors:
-        raise JobFailed(Status.ERROR, errors[0]) if _began(errors[0]) else errors[0]
-    if job.status is Status.ERROR:
-        raise RecoilError(job.code or ErrorCode.SESSION_ERROR, " ".join(job.notices), "")
-    if job.status is Status.TIMEOUT:
-        cause = f"Timeout: the {kind} timed out after {limit.seconds * 1000:.0f} ms."
-        status, next_step = Status.TIMEOUT, limit.advice
-    else:
-        status, cause, next_step = Status.ERROR, f"The {kind} was interrupted.", "Call again."
-    said = f"{next_step}\n{job.output}".strip()
-    raise JobFailed(status, RecoilError(ErrorCode.EXECUTION_ERROR, cause, said))
+    job, report = await _run_job(call, kind, with_value, limit)
+    progress = to_result(report, call.runtime.settings.max_output_chars).output
+    value: _Value = _outcome(job, kind, limit, progress).value
+    return value
 
 
 async def run_program(
@@ -92,52 +78,54 @@ async def run_program(
     limit: TimeLimit,
     *,
     merged: bool = False,
-) -> Run:
+) -> ProgramRun:
     """With `merged`, stdout holds both streams in the order they were written."""
-    runtime = call.runtime
-    stdout = runtime.services.new_transcript()
-    stderr = None if merged else runtime.services.new_transcript()
-    errors = stderr or stdout
-    with runtime.scripts.locate(program) as script, closing(stdout.log), closing(errors.log):
-
-        async def work(name: str, _: Transcript) -> Process:
-            return await runtime.scripts.execute(program, script, prepared, name, stdout, stderr)
-
-        try:
-            process = await complete(call, "script", work, limit)
-        except JobFailed as failure:
-            result = Result(failure.status, notices=(str(failure),), code=failure.code)
-            return Run(result, _whole(stdout), _whole(stderr), None)
-        exit_code = process.ended.result()
-        if process.exceeded:
-            notice = f"The script was ended because {process.exceeded}."
-            result = Result(Status.CRASHED, notices=(notice,), code=ErrorCode.LIMIT_ERROR)
-        elif exit_code == 0:
-            result = Result()
-        else:
-            await advise(runtime.services, prepared, errors, script.source)
-            result = Result(
-                Status.ERROR if exit_code and exit_code > 0 else Status.CRASHED,
-                notices=(
-                    f"The script {describe_exit(exit_code)}.",
-                    *prepared.notices,
-                    *errors.notices,
-                ),
-                code=ErrorCode.EXECUTION_ERROR,
-            )
-        return Run(result, _whole(stdout), _whole(stderr), exit_code)
+    stderr = None if merged else call.runtime.services.new_transcript()
+    work = partial(call.runtime.scripts.run, program, prepared, stderr=stderr)
+    job, _ = await _run_job(call, "script", work, limit, str(program))
+    streams = _whole(job.cell.transcript), _whole(stderr)
+    try:
+        outcome = _outcome(job, "script", limit)
+    except JobFailed as failure:
+        return ProgramRun(Result(failure.status, code=failure.code), *streams, None, str(failure))
+    *advice, ending = outcome.notices or [""]
+    result = Result(outcome.status, code=outcome.code)
+    return ProgramRun(result, *streams, outcome.value, ending, advice)
 
 
 def describe_gap(_offset: int, count: int) -> str:
     return f"{NOTICE_PREFIX}{count:,} characters left out. Write output of this size to a file."
 
 
-def _began(error: RecoilError) -> bool:
-    return error.code in (ErrorCode.PACKAGE_ERROR, ErrorCode.EXECUTION_ERROR)
+async def _run_job(
+    call: Call, kind: str, work: Work, limit: TimeLimit, about: str = ""
+) -> tuple[Job, Report]:
+    command = Run(about, timeout=limit.seconds, interactive=False)
+    job, report = await call.runtime.registry.run_job(kind, work, command, call.progress)
+    await job.close()  # These tools cannot page through it.
+    if job.outcome is None and report.status is Status.ERROR:
+        said = " ".join(word_all(report.notices))
+        raise RecoilError(report.code or ErrorCode.SESSION_ERROR, said, "")
+    return job, report
+
+
+def _outcome(job: Job, kind: str, limit: TimeLimit, progress: str = "") -> Outcome:
+    if isinstance(outcome := job.outcome, Outcome):
+        return outcome
+    if outcome:
+        began = outcome.code in (ErrorCode.PACKAGE_ERROR, ErrorCode.EXECUTION_ERROR)
+        raise JobFailed(Status.ERROR, outcome) if began else outcome
+    if job.cell.status is Status.TIMEOUT:
+        cause = f"Timeout: the {kind} timed out after {limit.seconds * 1000:.0f} ms."
+        status, next_step = Status.TIMEOUT, limit.advice
+    else:
+        status, cause, next_step = Status.ERROR, f"The {kind} was interrupted.", "Call again."
+    said = f"{next_step}\n{progress}".strip()
+    raise JobFailed(status, RecoilError(ErrorCode.EXECUTION_ERROR, cause, said))
 
 
 def _whole(transcript: Transcript | None) -> str:
     if transcript is None:
         return ""
     transcript.finish()
-    return transcript.log.excerpt(0, MAX_TEXT_CHARS, describe_gap)
+    return fit(transcript.log.excerpt(0, MAX_TEXT_CHARS), MAX_TEXT_CHARS, describe_gap)

@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 from pydantic import ConfigDict
 from pydantic.alias_generators import to_camel
 
-from recoil.compat import advice
 from recoil.compat.jobs import JobFailed
 from recoil.errors import RecoilError
+from recoil.model.notices import Notice
 from recoil.model.results import Result, Status
+from recoil.render.notices import word_all, worded_with
 from recoil.runtime import Runtime
 from recoil.server.tool import Arguments, Call, Reply, Tool
 
@@ -67,19 +68,10 @@ class JsonTools:
 
         return Tool(name, description, arguments, handle, refuse)
 
-    def explained(self, text: str, notices: Sequence[str]) -> str:
+    def explained(self, text: str, notices: Sequence[Notice | str]) -> str:
         """The `text` of a failure, followed by `notices` and any news of the settings."""
-        said = (*notices, *self.runtime.configuration.take_notices())
-        install = f'{self.installer}(packages=["{{}}"])'
-        return Result(output=text, notices=advice.installing_with(install, said)).text
+        with worded_with({"install_call": f'{self.installer}(packages=["{{package}}"])'}):
+            return Result(output=text, notices=word_all(notices) + self.runtime.take_notices()).text
 
     def _reply(self, body: Body, result: Result) -> Reply:
-        return Reply([json.dumps(self._masked(body), ensure_ascii=False)], result)
-
-    def _masked(self, value: object) -> object:
-        """Before encoding, which would change how a secret is spelled."""
-        if isinstance(value, dict):
-            return {self._masked(key): self._masked(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._masked(item) for item in value]
-        return self.runtime.masker.mask(value) if isinstance(value, str) else value
+        return Reply([json.dumps(self.runtime.masker.mask_data(body), ensure_ascii=False)], result)

@@ -7,17 +7,21 @@ from typing import Any
 
 from pydantic import Field
 
-from recoil.compat import advice
 from recoil.errors import RecoilError
-from recoil.model.results import Result, Status
+from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS, Run
+from recoil.model.results import Result, Status, call_text
+from recoil.render.notices import worded_with
 from recoil.runtime import DEFAULT_SESSION, Runtime
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Reply, Seconds, Tool, Toolset
 from recoil.server.tools import files, packages, project, session
-from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS
 from recoil.sessions.jobs import Job
 from recoil.sessions.validation import MAX_NAME_CHARS
 
-_POLL = 'python_execute(code="", session_id='
+_WORDING = {
+    "python_call": lambda session, code="", **more: call_text(
+        "python_execute", code=code, session_id=session, **more
+    )
+}
 _SUFFIX_BYTES = 4
 
 
@@ -55,12 +59,13 @@ async def _create(call: Call, arguments: CreateArguments) -> Reply:
 async def _execute(call: Call, arguments: ExecuteArguments) -> Reply:
     name = arguments.session_id or DEFAULT_SESSION
     host = call.runtime.host(name)
-    if not arguments.code and (host.busy or isinstance(host, Job)):
-        return _reply(call, await host.poll(wait=DEFAULT_WAIT_SECONDS, on_progress=call.progress))
-    target = call.runtime.session(name)
-    cell = target.submit(arguments.code, arguments.timeout)
-    cell.interactive = False
-    return _reply(call, await target.first_report(cell, None, call.progress))
+    with worded_with(_WORDING):
+        if not arguments.code and (host.busy or isinstance(host, Job)):
+            result = await host.poll(wait=DEFAULT_WAIT_SECONDS, on_progress=call.progress)
+        else:
+            command = Run(arguments.code, timeout=arguments.timeout, interactive=False)
+            result = await host.request(command, call.progress)
+    return _reply(call, result)
 
 
 def _reply(call: Call, result: Result) -> Reply:
@@ -68,9 +73,9 @@ def _reply(call: Call, result: Result) -> Reply:
     notices = (
         *([result.code.value] if result.code else []),
         *result.notices,
-        *call.runtime.configuration.take_notices(),
+        *call.runtime.take_notices(),
     )
-    said = Result(notices=advice.polling_with(_POLL, notices)).text
+    said = Result(notices=notices).text
     return Reply([result.output, said] if said else [result.output], result)
 
 
@@ -82,10 +87,8 @@ def _without_python_tool(tool: Tool[Any]) -> Tool[Any]:
     """`tool`, pointing at `python_execute` wherever it would name `python`."""
 
     async def handle(call: Call, arguments: Any) -> Result | Reply:
-        answer = await tool.handle(call, arguments)
-        if isinstance(answer, Result):
-            return replace(answer, notices=advice.polling_with(_POLL, answer.notices))
-        return answer
+        with worded_with(_WORDING):
+            return await tool.handle(call, arguments)
 
     description = str(tool.description).replace("`python`", "`python_execute`")
     return replace(tool, description=description, handle=handle)

@@ -5,7 +5,9 @@ much slower, is applied only to a piece that has something to replace.
 """
 
 import re
+import threading
 from collections.abc import Collection, Mapping
+from typing import Any
 from urllib.parse import unquote
 
 from recoil.masking import recognition, urls
@@ -20,6 +22,7 @@ class Masker:
 
     def __init__(self) -> None:
         self._known = _KnownSecrets({}, set())
+        self._learning = threading.Lock()
         self._password_markers: dict[str, str] = {}
         self._learned: dict[bool, set[tuple[str, str]]] = {False: set(), True: set()}
         # All that was learned, in order, for passing on to the masker of another process.
@@ -27,21 +30,36 @@ class Masker:
 
     def learn(self, variables: Mapping[str, str], *, withheld: bool = False) -> None:
         """Remember the secrets among `variables`. `withheld` says that code does not get them."""
-        markers: dict[str, str] = {}
-        for name, value in sorted(variables.items() - self._learned[withheld]):
-            self._learned[withheld].add((name, value))
-            self.lessons.append((name, value, withheld))
-            marker = "[masked:" + re.sub(r"[^\w.-]", "_", name)[:100] + "]"
-            for secret in [*recognition.secrets_in(name, value), *self._passwords(value, marker)]:
-                for spelling in recognition.spellings(secret):
-                    markers.setdefault(spelling, marker)
-        if markers:
-            # Replaced whole, so that a thread that is masking never sees half a change.
-            given = self._known.given.union(() if withheld else markers)
-            self._known = _KnownSecrets(markers | self._known.markers, given)
+        with self._learning:  # Threads learn too.
+            markers: dict[str, str] = {}
+            for name, value in sorted(variables.items() - self._learned[withheld]):
+                self._learned[withheld].add((name, value))
+                self.lessons.append((name, value, withheld))
+                marker = "[masked:" + re.sub(r"[^\w.-]", "_", name)[:100] + "]"
+                secrets = [*recognition.secrets_in(name, value), *self._passwords(value, marker)]
+                for secret in secrets:
+                    for spelling in recognition.spellings(secret):
+                        markers.setdefault(spelling, marker)
+            if markers:
+                # Replaced whole, so that a thread that is masking never sees half a change.
+                given = self._known.given.union(() if withheld else markers)
+                self._known = _KnownSecrets(markers | self._known.markers, given)
 
     def mask(self, text: str) -> str:
         return self._mask_passwords(self._known.mask(text))
+
+    def mask_data(self, value: Any) -> Any:
+        """Mask every text in JSON data: before encoding, which changes how a secret is spelled."""
+        if isinstance(value, str):
+            return self.mask(value)
+        if isinstance(value, Mapping):
+            return {self.mask_data(key): self.mask_data(item) for key, item in value.items()}
+        return [*map(self.mask_data, value)] if isinstance(value, list | tuple) else value
+
+    def mask_preview(self, text: str) -> str:
+        """A preview may cut a secret short with "...", and its start must not show."""
+        *cut, last = text.split("...")
+        return "...".join([*map(self.mask_start, cut), self.mask(last)])
 
     def mask_known(self, text: str) -> str:
         """Mask only what was learned, leaving the passwords of other URLs."""

@@ -1,11 +1,11 @@
 """What happens in a session. Every text in an event is already masked."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from recoil.model.notices import Notice
 from recoil.model.results import CellError, Status
+from recoil.model.results import Display as Display
 
 Actor = Literal["agent", "user"]
 
@@ -41,21 +41,11 @@ class CellStarted:
 
 @dataclass(frozen=True)
 class Output:
-    """Text from `offset` on. Of a long output, the log has only the start and the end."""
+    """Text that replaces all from `offset` on. Of a long output, the log has only the ends."""
 
     cell: int
     offset: int
     text: str
-
-
-@dataclass(frozen=True)
-class Display:
-    """A MIME bundle as Jupyter stores it. It stands for `length` characters at `offset`."""
-
-    cell: int
-    offset: int
-    length: int
-    bundle: Mapping[str, Any]
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,17 @@
 
 import base64
 import json
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any, ClassVar, Self
 
 from recoil.errors import ErrorCode
+from recoil.model.notices import Notice
 
 NOTICE_PREFIX = "[recoil] "
+_SIGNATURES = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
 
 # Takes the seconds waited so far, and the last line of output.
 Progress = Callable[[float, str], Awaitable[None]]
@@ -33,9 +37,30 @@ class Image:
     data: bytes
     mime: str
 
+    __pydantic_config__: ClassVar = {"ser_json_bytes": "base64", "val_json_bytes": "base64"}
+
+    @classmethod
+    def of(cls, bundle: Mapping[str, Any]) -> Self | None:
+        """The bundle's PNG or JPEG, if it really is one: a bad image fails a model's request."""
+        for mime, signature in _SIGNATURES.items():
+            with suppress(KeyError, TypeError, ValueError):
+                if (data := base64.b64decode(bundle[mime])).startswith(signature):
+                    return cls(data, mime)
+        return None
+
     @property
     def base64(self) -> str:
         return base64.b64encode(self.data).decode()
+
+
+@dataclass(frozen=True)
+class Display:
+    """A MIME bundle as Jupyter stores it. It stands for `length` characters at `offset`."""
+
+    cell: int
+    offset: int
+    length: int
+    bundle: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -62,6 +87,9 @@ class Result:
     session: str | None = None
     cell: int | None = None
     code: ErrorCode | None = None
+    error: CellError | None = None
+    # The data behind `notices`.
+    facts: tuple[Notice, ...] = field(default=(), repr=False, compare=False, kw_only=True)
 
     @property
     def text(self) -> str:
@@ -70,6 +98,20 @@ class Result:
         lines = [NOTICE_PREFIX + line for notice in self.notices for line in notice.splitlines()]
         separator = "\n" if self.output and not self.output.endswith("\n") else ""
         return self.output + separator + "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A finished cell. `result` is its value's `repr`, or its traceback."""
+
+    number: int
+    code: str
+    status: str
+    output: str
+    result: str
+    images: tuple[Image, ...]
+    error: CellError | None = None
+    displays: tuple[Display, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -97,6 +139,8 @@ class SessionInfo:
     version: str | None = None
     checkpoints: tuple[str, ...] = ()
     node: str | None = None
+    # The path of its event log.
+    log: str | None = None
 
 
 def call_text(tool: str, **arguments: str | int) -> str:

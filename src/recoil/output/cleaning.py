@@ -66,6 +66,11 @@ class Cleaner:
         return self.flush()
 
     @property
+    def screen(self) -> str:
+        """What `flush` would give, without giving it."""
+        return "\n".join([*self._rows, *reversed(self._below)])
+
+    @property
     def last_line(self) -> str:
         return self._rows[-1].rpartition("\n")[2] or "\n".join(self._rows).rstrip().split("\n")[-1]
 

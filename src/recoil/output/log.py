@@ -2,10 +2,12 @@
 
 import bisect
 import tempfile
+import weakref
 from collections import deque
-from collections.abc import Callable
 from pathlib import Path
 from typing import IO
+
+from recoil.model.reports import Excerpt
 
 MEMORY_CHARS = 1 << 16
 # Past this, only the last TAIL_CHARS are kept.
@@ -14,7 +16,7 @@ TAIL_CHARS = 1 << 19
 
 
 class OutputLog:
-    """The spill file has no name, so it cannot outlive the server."""
+    """The spill file has no name, and goes when the last session that has this log lets go."""
 
     def __init__(self, folder: Path) -> None:
         self.length = 0
@@ -50,35 +52,30 @@ class OutputLog:
         tail = "".join(self._tail) if end > tail_start else ""
         return self._read_file(start, end) + tail[max(0, start - tail_start) : end - tail_start]
 
-    def excerpt(self, start: int, limit: int, describe_gap: Callable[[int, int], str]) -> str:
-        """The text from `start` on or, past `limit`, its head and tail around a note of the gap."""
-        if self.length - start <= limit and (not self.dropped or start >= self.dropped.stop):
-            return self.read(start, self.length)
-        room = max(0, limit - len(describe_gap(self.length, self.length)) - 2)
-        head = self.read(start, min(start + room // 2, self.length - room // 2))
-        tail = self.read(max(self.length - room // 2, start + len(head)), self.length)
-        # Whole lines read better, where that costs little.
-        head = head[: head.rfind("\n", len(head) * 3 // 4) + 1 or None]
-        tail = tail[tail.find("\n", 0, len(tail) // 4) + 1 :]
-        gap = describe_gap(start + len(head), self.length - start - len(head) - len(tail))
-        return f"{head.removesuffix(chr(10))}\n{gap}\n{tail}"
-
-    def close(self) -> None:
-        if self._file:
-            self._file.close()
-        self._file = None
-        self._block_chars, self._block_bytes, self.spilled_bytes = [0], [0], 0
+    def excerpt(self, start: int, chars: int, cell: int | None = None) -> Excerpt:
+        """The text from `start` on, with at most `chars` of each end."""
+        dropped, end = self.dropped, self.length
+        kept_until = max(start, dropped.start) if dropped and start < dropped.stop else end
+        head = self.read(start, min(start + chars, kept_until))
+        if len(head) == end - start:
+            return Excerpt(start, end, head, cell=cell)
+        tail_start = max(end - chars, start + len(head) // 2, dropped.stop if dropped else 0)
+        return Excerpt(start, end, head, self.read(tail_start, end), cell)
 
     def _spill(self) -> None:
         text = "".join(self._tail)
         try:
-            self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
             self._file.seek(self.spilled_bytes)
-            self.spilled_bytes += self._file.write(text.encode())
-            self._file.flush()
+            data = text.encode()
+            if self._file.write(data) < len(data):
+                raise OSError
         except OSError:  # A full disk costs the middle of the output, not the cell.
             self._full = True
             return
+        self.spilled_bytes += len(data)
         self._block_chars.append(self.length)
         self._block_bytes.append(self.spilled_bytes)
         self._tail.clear()

@@ -1,34 +1,65 @@
-"""Everything that one cell or script shows: cleaned, masked and stored as it arrives."""
+"""Everything that one cell or job shows: cleaned, masked and stored as it arrives."""
 
+import copy
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from recoil.base.tool_calls import ToolCall
-from recoil.kernel.protocol.limits import MAX_IMAGES
+from recoil.kernel.protocol.limits import MAX_IMAGE_BYTES, MAX_IMAGES
 from recoil.masking import Masker
-from recoil.model.results import Image
+from recoil.model.events import Event, Noticed, Output
+from recoil.model.notices import Notice, as_notice, notice
+from recoil.model.results import Display, Image
 from recoil.output.cleaning import Cleaner
-from recoil.output.images import decode_image
-from recoil.output.log import OutputLog
+from recoil.output.log import MEMORY_CHARS, OutputLog
 
-_MAX_NOTICES = 20
-_MAX_NOTICE_CHARS = 2000
+# Limits on what code can send. Recoil's own notices have none.
+_MAX_NOTICES_FROM_CODE = 20
+_MAX_DISPLAY_CHARS = 64 << 20
 _PROGRESS_CHARS = 200
+# Past its first MEMORY_CHARS, the event log gets only this much of the end of an output.
+_LIVE_TAIL_CHARS = 2000
+_FINAL_TAIL_CHARS = MEMORY_CHARS // 2
+_BINARY_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
+
+# Gives a waiting prompt its text, or end of file.
+Answer = Callable[[str | None], None]
 
 
 class Transcript:
+    """It may gather output before it has a cell. From `attach` on, it writes that cell's events."""
+
     def __init__(self, masker: Masker, folder: Path) -> None:
         self.log = OutputLog(folder)
         self.images: list[Image] = []
-        self.notices: list[str] = []
+        self.notices: list[Notice] = []
         self.calls: list[ToolCall] = []
         # Where the final value or the traceback starts.
         self.result_start: int | None = None
+        self.ask: Callable[[Answer], None] = _end_of_file
+        self._cell = 0
+        self._early: list[Display | Noticed] = []
+        self._emit: Callable[[Event], object] | None = None
+        self._published = 0
+        self._live_tail = (0, "")
         self._written = False
+        self._notices_from_code = self._display_chars = 0
         self._progress = ""
         self._masker = masker
         self._cleaner = Cleaner()
         self._masked = masker.stream()
+
+    def attach(self, cell: int, emit: Callable[[Event], object]) -> None:
+        self._cell, self._emit = cell, emit
+        while self._early:
+            emit(replace(self._early.pop(0), cell=cell))
+
+    def detach(self) -> None:
+        """Its cell has ended. That also breaks their cycle, which would keep a spill file open."""
+        self._emit, self.ask = None, _end_of_file
 
     def write(self, data: bytes) -> None:
         self._written = True
@@ -45,28 +76,55 @@ class Transcript:
     def write_result(self, text: str) -> None:
         """The value or traceback goes on a line of its own, after what was printed."""
         if text and self.result_start is None:
-            self.finish()
-            if self.log.length and self.log.read(self.log.length - 1, self.log.length) != "\n":
-                self.log.append("\n")
-            self._cleaner = Cleaner()
-            self.result_start = self.log.length
+            self.result_start = self._start_line()
         self.write_text(text)
 
-    def notice(self, text: str) -> None:
-        if len(self.notices) < _MAX_NOTICES:
-            self.notices.append(self._masker.mask(text)[:_MAX_NOTICE_CHARS])
+    def display(self, bundle: Mapping[str, Any], text: str = "") -> None:
+        """Show a MIME bundle here. A reply gets `text`, and the bundle's PNG or JPEG."""
+        start = self._start_line() if text else self._commit()
+        self.write_text(text)
+        length = self._commit() - start
+        self._written = True
+        if "image/png" in bundle or "image/jpeg" in bundle:
+            image = Image.of(bundle)
+            if image is None or len(image.data) > MAX_IMAGE_BYTES:
+                self._notice_from_code(notice("bad_image"))
+            elif len(self.images) < MAX_IMAGES:
+                self.images.append(image)
+        self._display_chars += sum(len(str(data)) for data in bundle.values())
+        if self._display_chars <= _MAX_DISPLAY_CHARS:
+            mask = self._masker.mask_data
+            kept = {k: v if k in _BINARY_TYPES else mask(v) for k, v in bundle.items()}
+            self._add(Display(self._cell, start, length, kept))
+
+    def notice(self, said: Notice | str) -> None:
+        self.notices.append(masked_notice(said, self._masker))
+        self._add(Noticed(self._cell, self.notices[-1]))
+
+    def take_notices(self) -> list[Notice]:
+        """Before `attach`: hand the notices over, in place of keeping them for a cell."""
+        notices, self.notices = self.notices, []
+        self._early = [event for event in self._early if not isinstance(event, Noticed)]
+        return notices
 
     def record(self, message: dict[str, Any]) -> None:
-        """Take an image, a notice or part of a result from a kernel or a script."""
+        """Take a display, a notice or part of a result from a kernel or a script."""
         if message["op"] == "result":
-            self.write_result(str(message["text"]))
+            self.write_result(message["text"])
         elif message["op"] == "notice":
-            self.notice(str(message["text"]))
-        elif message["op"] == "image" and len(self.images) < MAX_IMAGES:
-            if image := decode_image(message["data"]):
-                self.images.append(image)
-            else:
-                self.notice("An image was left out: it is not a PNG or a JPEG of up to 1 MiB.")
+            self.record_notice(message.get("notice") or message["text"])
+        elif message["op"] == "display":
+            self.display(message["bundle"], message.get("text") or "")
+        elif message["op"] == "image":
+            kind = "jpeg" if message["data"].startswith("/9j/") else "png"
+            self.display({f"image/{kind}": message["data"]})
+
+    def record_notice(self, sent: object) -> None:
+        """From a kernel: a sentence, or a dict of "kind" and the notice's fields."""
+        if isinstance(sent, dict):
+            self._notice_from_code(Notice(str(sent.pop("kind", "")), sent))
+        else:
+            self._notice_from_code(str(sent))
 
     def flush(self) -> None:
         """Put the text so far in the log, but for what may be the start of a secret."""
@@ -75,9 +133,27 @@ class Transcript:
     def finish(self) -> None:
         self.log.append(self._masked.feed(self._cleaner.finish()) + self._masked.finish())
 
+    def publish(self, *, final: bool = False) -> None:
+        """Write the new text as events. That includes lines which may yet be redrawn."""
+        assert self._emit
+        length, head_end = self.log.length, min(self.log.length, MEMORY_CHARS)
+        if self._published < head_end:
+            text = self.log.read(self._published, head_end)
+            self._emit(Output(self._cell, self._published, text))
+            self._published, self._live_tail = head_end, (head_end, "")
+        start = max(head_end, length - (_FINAL_TAIL_CHARS if final else _LIVE_TAIL_CHARS))
+        text = self.log.read(start, length) if start < length else ""
+        if not final:
+            text += copy.copy(self._masked).feed(self._cleaner.screen)
+        (earlier_start, earlier), self._live_tail = self._live_tail, (start, text)
+        if text and (start, text) != (earlier_start, earlier):
+            both = [text, earlier if start == earlier_start else ""]
+            same = len(os.path.commonprefix(both))  # noqa: RUF071 (these are not paths)
+            self._emit(Output(self._cell, start + same, text[same:]))
+
     @property
     def is_empty(self) -> bool:
-        return not (self._written or self.images or self.notices or self.calls)
+        return not (self._written or self.notices or self.calls)
 
     @property
     def last_line(self) -> str:
@@ -85,3 +161,36 @@ class Transcript:
 
     def tail(self, chars: int) -> str:
         return self.log.read(max(0, self.log.length - chars), self.log.length)
+
+    def _commit(self) -> int:
+        self.flush()
+        return self.log.length
+
+    def _start_line(self) -> int:
+        self.finish()
+        if self.log.length and self.tail(1) != "\n":
+            self.log.append("\n")
+        self._cleaner = Cleaner()
+        return self.log.length
+
+    def _notice_from_code(self, said: Notice | str) -> None:
+        self._notices_from_code += 1
+        if self._notices_from_code <= _MAX_NOTICES_FROM_CODE:
+            self.notice(said)
+        elif self._notices_from_code == _MAX_NOTICES_FROM_CODE + 1:
+            self.notice(notice("too_many_notices", limit=_MAX_NOTICES_FROM_CODE))
+
+    def _add(self, event: Display | Noticed) -> None:
+        if self._emit:
+            self._emit(event)
+        else:
+            self._early.append(event)
+
+
+def masked_notice(said: Notice | str, masker: Masker) -> Notice:
+    found = as_notice(said)
+    return Notice(found.kind, masker.mask_data(found.fields))
+
+
+def _end_of_file(answer: Answer) -> None:
+    answer(None)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import os
 import socket
 from collections import deque
@@ -16,6 +17,15 @@ Message = dict[str, Any]
 _READ_BYTES = 32 << 10
 # More than a socket holds, so that a drain ends even if the peer never stops.
 _DRAIN_READS = 64
+# What a peer's messages must hold. One that lacks it breaks the protocol.
+_FIELDS: dict[str, dict[str, type]] = {
+    "result": {"text": str},
+    "display": {"bundle": dict},
+    "image": {"data": str},
+    "frozen": {"pid": int},
+    "woken": {"pid": int},
+    "exit": {"code": int},
+}
 
 
 class ChannelClosed(Exception):
@@ -41,7 +51,8 @@ class Channel:
         self._socket = socket.socket(fileno=fd) if write_fd is None else None
         os.set_blocking(fd, False)
         os.set_blocking(self._write_fd, False)
-        self._received = bytearray()
+        self._frames = wire.Frames(wire.MAX_FRAME_BYTES)
+        self._has_logged = False
         self._descriptors: list[int] = []
         self._unsent: deque[tuple[memoryview, Sequence[int]]] = deque()
         self._replies: deque[asyncio.Future[Message | None]] = deque()
@@ -136,32 +147,17 @@ class Channel:
                 data = os.read(self._fd, _READ_BYTES)
             if not data:
                 raise EOFError
-            self._received += data
-            while not self.closed and (message := self._next_message()) is not None:
-                self._deliver(message)
+            self._frames.received += data
+            while not self.closed and self._frames.complete:
+                self._deliver(_checked(json.loads(self._frames.take())))
             if len(self._descriptors) > wire.MAX_DESCRIPTORS:
                 raise ValueError("descriptors without a message")
         except BlockingIOError:
             return False
-        except (OSError, EOFError, ValueError, LookupError, TypeError, RecursionError) as error:
+        except (OSError, EOFError, ValueError, RecursionError) as error:
             self.last_unread |= isinstance(error, ConnectionResetError)
             self.close()
         return True
-
-    def _next_message(self) -> Message | None:
-        if len(self._received) < wire.HEADER_BYTES:
-            return None
-        size = int.from_bytes(self._received[: wire.HEADER_BYTES])
-        if size > wire.MAX_FRAME_BYTES:
-            raise ValueError("an oversized message")
-        end = wire.HEADER_BYTES + size
-        if len(self._received) < end:
-            return None
-        message = json.loads(self._received[wire.HEADER_BYTES : end])
-        del self._received[:end]
-        if not isinstance(message, dict):
-            raise TypeError("not a message")
-        return message
 
     def _deliver(self, message: Message) -> None:
         count = message.get("fds", 0)
@@ -171,12 +167,24 @@ class Channel:
             if message["op"] != "reply":
                 self.on_message(message)
             elif self._replies:
-                self.on_reply()
-                future = self._replies.popleft()
-                if not future.done():
+                if not (future := self._replies.popleft()).done():
                     future.set_result(message)
+                self.on_reply()
+        except Exception:  # The server's own fault must not cost the user a kernel.
+            if not self._has_logged:
+                logging.getLogger("recoil").exception("Cannot handle %.40r", message["op"])
+            self._has_logged = True
         finally:
             close_all(message.pop("fds", ()))
+
+
+def _checked(message: object) -> Message:
+    if isinstance(message, dict) and isinstance(operation := message.get("op"), str):
+        fields = _FIELDS.get(operation, {}).items()
+        well_typed = all(isinstance(message.get(name), kind) for name, kind in fields)
+        if well_typed and isinstance(message.get("fds", 0), int):
+            return message
+    raise ValueError("not a message")
 
 
 def close_all(descriptors: Sequence[int]) -> None:

@@ -63,5 +63,5 @@ class Capture:
 
     @property
     def text(self) -> str:
-        gap = f"\n[recoil] {self._dropped:,} bytes left out.\n" if self._dropped else ""
+        gap = f"\n... {self._dropped:,} bytes left out ...\n" if self._dropped else ""
         return (self._head + gap.encode() + self._tail).decode(errors="replace")

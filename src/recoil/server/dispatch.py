@@ -44,7 +44,7 @@ class Dispatcher:
                 refused = self._masked(RecoilError.wrapping(error))
                 answer = (tool.refuse if tool else refusal)(refused, arguments)
             if isinstance(answer, Result):
-                if news := self.runtime.configuration.take_notices():
+                if news := self.runtime.take_notices():
                     answer = replace(answer, notices=(*answer.notices, *news))
                 answer = Reply([answer.text], answer)
             result = answer.result

@@ -1,44 +1,56 @@
-"""What to do about a traceback, where Recoil knows better than the error says."""
+"""What to do about a failure, where Recoil knows better than the error says."""
 
 import re
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from recoil.environments.environment import Environment
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import RecoilError
+from recoil.model.notices import Notice, notice
 from recoil.output.transcript import Transcript
+from recoil.sessions.cell import Cell
 from recoil.sessions.services import Services
+from recoil.sessions.timeline import Timeline
 
 _EXAMINED_CHARS = 8000
+# As the interpreter itself says it, after `python FILE` or `python -m MODULE`.
 _MISSING_MODULE = re.compile(r"No module named '?([\w.]+)'?\s*\Z")
 
 
-async def advise(
-    services: Services,
-    prepared: ResolvedEnvironment,
-    transcript: Transcript,
-    code: str,
-    destination: str = "",
-    find_again: Callable[[], Awaitable[ResolvedEnvironment]] | None = None,
-) -> None:
-    """`destination` is where a failed connection was going, which socket errors do not say.
-
-    `find_again` gives the environment that a restart would use.
-    """
-    transcript.finish()
-    text = transcript.tail(_EXAMINED_CHARS)
-    if missing := _MISSING_MODULE.search(text):
-        from recoil.environments.installed.missing_imports import missing_import_advice
-
-        advice = missing_import_advice(missing[1], prepared.environment)
+async def advise_cell(
+    services: Services, timeline: Timeline, cell: Cell, destination: str
+) -> Notice | str | None:
+    """`destination` is where a failed connection was going, which socket errors do not say."""
+    assert timeline.origin
+    prepared, error = timeline.origin.prepared, cell.error
+    if error is None:
+        return None
+    if error.type == "ModuleNotFoundError" and error.name:
+        advice = _about_import(error.name, prepared.environment)
         with suppress(RecoilError):
-            now = (await find_again() if find_again else prepared).environment
-            if advice and now.prefix != prepared.environment.prefix:
-                advice = (
-                    f"This session runs in {prepared.environment.name}, and the project now uses "
-                    f'{now.name}. session(action="restart") moves it there.'
-                )
-    else:
-        advice = services.access.explain(f"{text}\n{destination}", prepared.launch.cwd, code=code)
-    if advice:
-        transcript.notice(advice)
+            old, new = prepared.environment, (await timeline.find_environment()).environment
+            if advice and new.prefix != old.prefix:
+                return notice("environment_moved", old=old.name, new=new.name)
+        return advice
+    text = f"{_end_of(cell.transcript)}\n{destination}"
+    return services.access.explain(text, prepared.launch.cwd, code=cell.command.code)
+
+
+def advise_script(
+    services: Services, prepared: ResolvedEnvironment, stderr: Transcript, code: str
+) -> Notice | str | None:
+    text = _end_of(stderr)
+    if missing := _MISSING_MODULE.search(text):
+        return _about_import(missing[1], prepared.environment)
+    return services.access.explain(text, prepared.launch.cwd, code=code)
+
+
+def _about_import(module: str, environment: Environment) -> Notice | None:
+    from recoil.environments.installed.missing_imports import missing_import_advice
+
+    return missing_import_advice(module, environment)
+
+
+def _end_of(transcript: Transcript) -> str:
+    transcript.finish()
+    return transcript.tail(_EXAMINED_CHARS)

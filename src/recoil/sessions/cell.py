@@ -1,62 +1,115 @@
-"""One cell's life: queued, running, at a prompt, finished; and what callers have seen of it."""
+"""One cell's life, from the queue to its end, and how much of it each reader has seen."""
 
 import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
-from datetime import UTC, datetime, timedelta
+from dataclasses import replace
+from enum import Enum, auto
 
+from recoil.base.admission import Admission, Slot
 from recoil.base.tool_calls import tally
 from recoil.errors import ErrorCode, RecoilError
-from recoil.model.results import NOTICE_PREFIX, Progress, Result, Status, call_text
-from recoil.output.transcript import Transcript
+from recoil.history.log import EventLog
+from recoil.model import events
+from recoil.model.commands import Run
+from recoil.model.events import Actor
+from recoil.model.notices import Notice, notice
+from recoil.model.reports import Report
+from recoil.model.results import CellError, Progress, Status
+from recoil.output.transcript import Answer, Transcript
 
-DEFAULT_TIMEOUT_SECONDS = 600
 _PROGRESS_SECONDS = 1.0
-_MIN_OUTPUT_CHARS = 300
-_MIN_NOTICE_CHARS = 200
-
-# Gives a waiting prompt its text, or end of file.
-Answer = Callable[[str | None], None]
+# How often a running cell's output goes to the event log.
+_PUBLISH_SECONDS = 0.25
 
 # Ties what a cell does to the audit entry of the call that started it.
 current_correlation_id: ContextVar[str | None] = ContextVar("correlation_id", default=None)
 
 
+class Phase(Enum):
+    QUEUED = auto()
+    WITHDRAWN = auto()
+    RUNNING = auto()
+    AT_PROMPT = auto()
+    STOPPING = auto()
+    FINISHED = auto()
+
+
+# What each step makes of each phase. A step that is not listed is ignored.
+_NEXT: dict[tuple[Phase, str], Phase] = {
+    (Phase.QUEUED, "begin"): Phase.RUNNING,
+    (Phase.QUEUED, "stop"): Phase.WITHDRAWN,
+    (Phase.WITHDRAWN, "begin"): Phase.STOPPING,
+    (Phase.RUNNING, "ask"): Phase.AT_PROMPT,
+    (Phase.RUNNING, "stop"): Phase.STOPPING,
+    (Phase.AT_PROMPT, "ask"): Phase.AT_PROMPT,
+    (Phase.AT_PROMPT, "answer"): Phase.RUNNING,
+    (Phase.AT_PROMPT, "stop"): Phase.STOPPING,
+    **{(phase, "finish"): Phase.FINISHED for phase in Phase if phase is not Phase.FINISHED},
+}
+
+
 class Cell:
+    """In `log` it has the number `key`, which differs from `number` only for a job."""
+
     def __init__(
-        self, session: str, number: int, code: str, timeout: float, transcript: Transcript
+        self, session: str, number: int, command: Run, log: EventLog, key: int, admission: Admission
     ) -> None:
         self.session = session
         self.number = number
-        self.code = code
+        self.command = command
+        self.key = key
         self.correlation_id = current_correlation_id.get()
-        self.transcript = transcript
-        # False gives every prompt end of file, for callers that cannot answer one.
-        self.interactive = True
-        # Code that each new interpreter runs once, unseen, before a cell that has it.
-        self.preamble = ""
-        self.status = Status.RUNNING
+        self.slot = Slot(admission)
+        self.phase = Phase.QUEUED
         self.error_code: ErrorCode | None = None
-        self.started = False
-        self.finished = False
-        self.reported = False
-        self.was_cut = False
-        # Why it was told to stop, and how its host stops it.
+        self.error: CellError | None = None
+        # Why it was told to stop, and how to stop it.
         self.stop_reason: Status | None = None
         self.on_stop: Callable[[], object] = lambda: None
-        self._timeout = timeout
+        # The sequence numbers of its first and latest events.
+        self.first_event = self.last_event = -1
+        self.prompted_at = 0.0
+        self._log = log
+        self._outcome = Status.RUNNING
+        self._timeout = command.timeout
         self._spent = 0.0
         self._running_since: float | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._stdin: deque[str] = deque()
+        self._stdin = deque(() if command.stdin is None else [command.stdin])
         self._prompt: Answer | None = None
         self._waiters: list[asyncio.Future[None]] = []
-        self._seen_chars = self._seen_images = self._seen_notices = 0
+        # By reader: the characters, images and notices that it has been given.
+        self._cursors: dict[Actor, tuple[int, int, int]] = {}
+
+    @property
+    def status(self) -> Status:
+        return Status.INPUT if self.phase is Phase.AT_PROMPT else self._outcome
+
+    @property
+    def started(self) -> bool:
+        return self.phase not in (Phase.QUEUED, Phase.WITHDRAWN)
+
+    @property
+    def finished(self) -> bool:
+        return self.phase is Phase.FINISHED
+
+    def emit(self, event: events.Event, actor: Actor | None = None) -> None:
+        self.last_event = self._log.append(event, actor or self.command.actor)
+        if self.first_event < 0:
+            self.first_event = self.last_event
+
+    def write_to(self, transcript: Transcript) -> None:
+        """Take `transcript` in place of the one it had."""
+        self.transcript, transcript.ask = transcript, self._ask
+        transcript.attach(self.key, self.emit)
+        self._cursors.clear()
 
     def begin(self) -> None:
-        self.started = True
+        self._step("begin")
+        self.emit(events.CellStarted(self.key))
         self._run_clock()
 
     def set_timeout(self, seconds: float) -> None:
@@ -64,54 +117,58 @@ class Cell:
         if self._running_since is not None:
             self._run_clock()
 
-    def ask(self, answer: Answer) -> None:
-        """The code wants input."""
-        if self.stop_reason or not self.interactive:
-            answer(None)
-        elif self._stdin:
-            answer(self._stdin.popleft())
+    async def supply(self, text: str, actor: Actor) -> None:
+        """Answer its prompt, or else the next one."""
+        if self.phase is Phase.AT_PROMPT:
+            await self.slot.take()
+        if self._prompt and self._step("answer"):
+            answer, self._prompt = self._prompt, None
+            self.emit(events.InputGiven(self.key), actor)
+            self._run_clock()
+            answer(text)
+        elif self.finished:
+            self.slot.give_back()
         else:
-            self._prompt, self.status = answer, Status.INPUT
-            self._pause_clock()
-            self._wake_waiters()
-
-    def supply(self, text: str) -> None:
-        if self._prompt is None:
             self._stdin.append(text)
-            return
-        answer, self._prompt, self.status = self._prompt, None, Status.RUNNING
-        self._run_clock()
-        answer(text)
 
     def stop(self, reason: Status) -> None:
-        if not self.finished and self.stop_reason is None:
-            self.stop_reason, self.status = reason, Status.RUNNING
+        if self._step("stop"):
+            self.stop_reason = reason
             self.on_stop()
 
     def fail(self, error: RecoilError) -> None:
         self.transcript.notice(str(error))
         self.finish(Status.ERROR, error.code)
 
-    def finish(self, status: Status, code: ErrorCode | None = None) -> None:
+    def finish(
+        self,
+        status: Status,
+        code: ErrorCode | None = None,
+        *,
+        in_memory: bool = False,
+        after: int | None = None,
+    ) -> None:
+        self._step("finish")
         self._pause_clock()
         if self._prompt:  # A thread is still waiting there.
             self._prompt(None)
-        self.transcript.finish()
+        transcript = self.transcript
+        transcript.finish()
+        transcript.publish(final=True)
         if status is Status.TIMEOUT:
-            self.transcript.notice(
-                f"Stopped at its timeout of {self._timeout:g} s. "
-                "Pass a larger timeout, or 0 for none."
-            )
-        if self.transcript.calls:
-            self.transcript.notice(f"Tool calls: {tally(self.transcript.calls)}.")
-        self.status, self.finished = status, True
+            transcript.notice(notice("timeout", seconds=self._timeout))
+        if transcript.calls:
+            transcript.notice(notice("tool_calls", tally=tally(transcript.calls)))
+        self._outcome = status
         self.error_code = code or (ErrorCode.EXECUTION_ERROR if status.is_failure else None)
         self._prompt, self.on_stop = None, lambda: None
+        sizes = transcript.log.length, transcript.result_start
+        seconds = round(self._spent, 4)
+        self.emit(
+            events.CellFinished(self.key, status, seconds, *sizes, self.error, in_memory, after)
+        )
+        transcript.detach()
         self._wake_waiters()
-
-    def replace_transcript(self, transcript: Transcript) -> None:
-        self.transcript = transcript
-        self._seen_chars = self._seen_images = self._seen_notices = 0
 
     async def wait(self, seconds: float | None, on_progress: Progress | None = None) -> None:
         """Until it finishes or prompts, or `seconds` have passed."""
@@ -124,64 +181,76 @@ class Cell:
             if on_progress and self.status is Status.RUNNING and left > 0:
                 await on_progress(time.monotonic() - start, self.transcript.last_line)
 
-    def report(self, limit: int, extra: tuple[str, ...] = (), *, peek: bool = False) -> Result:
-        """What is new since the last report, in at most `limit` characters."""
-        transcript = self.transcript
+    def report(self, reader: Actor, chars: int, *extra: Notice, peek: bool = False) -> Report:
+        """What `reader` has not been given yet, with up to `chars` of each end of the output."""
+        transcript, log = self.transcript, self.transcript.log
         if not self.finished:
             transcript.flush()
-        news = transcript.notices[self._seen_notices :]
-        if sum(map(len, news)) > limit // 2:
-            news = [notice[: max(limit // 2 // len(news), _MIN_NOTICE_CHARS)] for notice in news]
-        notices = (*news, *self._next_step(), *extra)
-        room = limit - sum(len(NOTICE_PREFIX) + len(notice) + 1 for notice in notices)
-        output = transcript.log.excerpt(self._seen_chars, max(room, _MIN_OUTPUT_CHARS), self._gap)
-        if transcript.result_start == self._seen_chars + 1 and self._seen_chars:
-            output = output.removeprefix("\n")  # It only ended a prompt that was already shown.
-        result = Result(
+        seen, images, notices = self._cursors.get(reader, (0, 0, 0))
+        if seen and transcript.result_start == seen + 1 and log.read(seen, seen + 1) == "\n":
+            seen += 1  # It only ends a prompt that was already shown.
+        if not peek:
+            self._cursors[reader] = log.length, len(transcript.images), len(transcript.notices)
+        report = Report(
             self.status,
-            output.removesuffix("\n"),
-            notices,
-            tuple(transcript.images[self._seen_images :]),
+            (*transcript.notices[notices:], *self._next_step(), *extra),
             self.session,
             self.number,
+            (log.excerpt(seen, chars, self.number),),
+            tuple(transcript.images[images:]),
             self.error_code,
+            self.error,
+            calls=tuple(transcript.calls),
         )
-        if not peek:
-            self._seen_chars, self.reported = transcript.log.length, self.finished
-            self._seen_images, self._seen_notices = len(transcript.images), len(transcript.notices)
-        return result
+        if self.error and transcript.result_start is not None:
+            return replace(report, traceback=log.excerpt(transcript.result_start, chars))
+        return report
 
-    def _gap(self, offset: int, count: int) -> str:
-        self.was_cut = True
-        call = call_text(
-            "session", action="output", session=self.session, cell=self.number, offset=offset
-        )
-        return f"{NOTICE_PREFIX}{count:,} characters left out. Read them with {call}."
+    def _step(self, step: str) -> bool:
+        following = _NEXT.get((self.phase, step))
+        self.phase = following or self.phase
+        return following is not None
 
-    def _next_step(self) -> tuple[str, ...]:
+    def _ask(self, answer: Answer) -> None:
+        if not self.command.interactive or (self.phase, "ask") not in _NEXT:
+            answer(None)
+        elif self._stdin:
+            answer(self._stdin.popleft())
+        else:
+            self._step("ask")
+            self._prompt, self.prompted_at = answer, time.monotonic()
+            self._pause_clock()
+            self.slot.give_back()  # Nobody may ever answer.
+            self.transcript.publish()
+            self.emit(events.InputRequested(self.key))
+            self._wake_waiters()
+
+    def _next_step(self) -> tuple[Notice, ...]:
         if self.finished:
             return ()
-        interrupt = call_text("session", action="interrupt", session=self.session)
-        if self.status is Status.INPUT:
-            answer = call_text("python", session=self.session, stdin="...")
-            return (f"Cell {self.number} waits for input. Answer with {answer}, or {interrupt}.",)
-        poll = call_text("python", session=self.session, cell=self.number)
-        state = f"is still running, {self._deadline()}" if self.started else "waits for its turn"
-        return (f"Cell {self.number} {state}. Wait with {poll}, or stop it with {interrupt}.",)
+        where = {"session": self.session, "cell": self.number}
+        if self.phase is Phase.AT_PROMPT:
+            return (notice("waits_for_input", **where),)
+        left = self._seconds_left()
+        deadline = time.time() + left if left < float("inf") else None
+        return (notice("unfinished", **where, started=self.started, deadline=deadline),)
 
-    def _deadline(self) -> str:
-        if not self._timeout or self._running_since is None:
-            return "with no deadline"
-        left = max(0, self._timeout - self._spent - (time.monotonic() - self._running_since))
-        moment = datetime.now(UTC) + timedelta(seconds=left)
-        return f"with a deadline in {left:.0f} s ({moment:%H:%M:%S} UTC)"
+    def _seconds_left(self) -> float:
+        if not self._timeout or self._running_since is None or self.stop_reason:
+            return float("inf")
+        return self._timeout - self._spent - (time.monotonic() - self._running_since)
 
     def _run_clock(self) -> None:
         self._pause_clock()
         self._running_since = time.monotonic()
-        if self._timeout:
-            left = self._timeout - self._spent
-            self._timer = asyncio.get_running_loop().call_later(left, self.stop, Status.TIMEOUT)
+        delay = min(self._seconds_left(), _PUBLISH_SECONDS)
+        self._timer = asyncio.get_running_loop().call_later(delay, self._tick)
+
+    def _tick(self) -> None:
+        self.transcript.publish()
+        if self._seconds_left() <= 0:
+            self.stop(Status.TIMEOUT)
+        self._run_clock()
 
     def _pause_clock(self) -> None:
         if self._running_since is not None:

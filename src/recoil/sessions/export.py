@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from recoil.errors import ErrorCode, RecoilError
-from recoil.sessions.history import Entry
+from recoil.model.results import Entry
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _POSTPONE = "from __future__ import annotations"

@@ -1,113 +1,24 @@
-"""What callers may count on in a session, whether it runs on this machine or on a cluster."""
+"""The library's sessions and jobs. Each method sends one command, and words the answer."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Protocol
 
-from recoil.model.results import Progress, Result, SessionInfo, Variables
-from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS, Cell
-from recoil.sessions.history import Entry
+from recoil.errors import ErrorCode, RecoilError
+from recoil.model import commands
+from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS, Answer, Command
+from recoil.model.reports import Report
+from recoil.model.results import Entry, Progress, Result, SessionInfo, Variables
+from recoil.render.replies import to_result
+from recoil.sessions.services import Services
+from recoil.sessions.user_actions import describe_user_action
+from recoil.sessions.validation import check_name, check_sizes, check_variables
 
-
-class Pollable(Protocol):
-    """A session, or a script or other job."""
-
-    name: str
-    closed: bool
-    last_used: float
-
-    @property
-    def busy(self) -> bool: ...
-
-    async def info(self) -> SessionInfo: ...
-
-    async def poll(
-        self,
-        cell: int | None = None,
-        *,
-        wait: float | None = None,
-        timeout: float | None = None,
-        stdin: str | None = None,
-        on_progress: Progress | None = None,
-    ) -> Result:
-        """Wait again for `cell`, or else the current one, and return what is new."""
-
-    async def interrupt(self, cell: int | None = None) -> Result:
-        """Stop `cell`, or else the running cell and the queue."""
-
-    async def output(self, cell: int | None = None, offset: int = 0) -> Result:
-        """A page of the full output of `cell`, or else of the current one."""
-
-    async def close(self) -> None: ...
-
-
-class Session(Pollable, Protocol):
-    """Get one from `Runtime.create_session`. Every refusal is a `RecoilError`."""
-
-    # Decides which upstream tools the cells to come may call, in place of the settings.
-    allowed_tools: Callable[[str, str], bool] | None
-
-    @property
-    def environment_prefix(self) -> Path | None: ...
-
-    async def start(self) -> None:
-        """Start the interpreter now, rather than with the first cell."""
-
-    async def run(
-        self,
-        code: str,
-        *,
-        wait: float | None = None,
-        timeout: float = DEFAULT_TIMEOUT_SECONDS,
-        stdin: str | None = None,
-        on_progress: Progress | None = None,
-    ) -> Result:
-        """Run a cell. Returns when it ends or prompts, or after `wait`. Cancelling stops it."""
-
-    def submit(self, code: str, timeout: float) -> Cell:
-        """The first half of `run`, for a caller that adjusts the cell or reads its transcript."""
-
-    async def first_report(
-        self, cell: Cell, wait: float | None, on_progress: Progress | None
-    ) -> Result:
-        """The second half, which must follow at once."""
-
-    async def news(self) -> Result:
-        """What Recoil would otherwise say with the next cell."""
-
-    async def history(self) -> list[Entry]:
-        """The cells that led to the present state, oldest first."""
-
-    async def variables(self, name: str | None = None) -> Variables:
-        """Each variable in brief, or the one called `name` in detail."""
-
-    async def set_env(self, variables: Mapping[str, str]) -> Result:
-        """Set environment variables, now and after a restart."""
-
-    async def restart(self, replay: Sequence[int] = (), *, wait: float | None = None) -> Result:
-        """Start empty in the interpreter that is found now, then run `replay`'s cells again."""
-
-    async def undo(self, steps: int = 1) -> Result:
-        """Go back to before the last `steps` cells."""
-
-    async def checkpoint(self, name: str) -> Result:
-        """Keep the present state under `name`."""
-
-    async def restore(self, name: str) -> Result:
-        """Return to the checkpoint called `name`."""
-
-    async def fork(self, name: str) -> "Session":
-        """A new, independent session with a copy of the present state."""
-
-    async def save(self, name: str) -> Result:
-        """Write the variables to disk under `name`."""
-
-    async def resume(self, name: str) -> Result:
-        """Load the variables saved under `name`, over those of the same names."""
-
-    async def export(self, path: str | Path) -> Result:
-        """Write the history as a notebook (`.ipynb`) or a script (`.py`)."""
+if TYPE_CHECKING:
+    from recoil.sessions.registry import Registry
 
 
 @dataclass(frozen=True)
@@ -120,6 +31,184 @@ class SessionSpec:
     env: Mapping[str, str]
     # Gets the error stream, which is otherwise part of the output.
     on_stderr: Callable[[bytes], None] | None
+
+
+class Pollable(ABC):
+    """A session, or a script or other job."""
+
+    def __init__(self, services: Services, name: str) -> None:
+        self.name = name
+        self.closed = False
+        self._services = services
+
+    @property
+    @abstractmethod
+    def busy(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def last_used(self) -> float:
+        """By `time.monotonic`: now, if it is at work. A prompt that nobody answers is no work."""
+
+    @abstractmethod
+    async def _carry_out(
+        self, command: Command[Answer], on_progress: Progress | None
+    ) -> Answer: ...
+
+    async def send(self, command: Command[Answer], on_progress: Progress | None = None) -> Answer:
+        """The one way in. The agent's next reply tells of what the user has sent."""
+        if self.closed and not isinstance(command, commands.Describe):
+            raise self._closed_error()
+        answer = await self._carry_out(command, on_progress)
+        if command.actor == "user" and (said := describe_user_action(self.name, command, answer)):
+            self._services.announce(said)
+        return answer
+
+    async def info(self) -> SessionInfo:
+        return await self.send(commands.Describe())
+
+    async def poll(
+        self,
+        cell: int | None = None,
+        *,
+        wait: float | None = None,
+        timeout: float | None = None,
+        stdin: str | None = None,
+        on_progress: Progress | None = None,
+    ) -> Result:
+        """Wait again for `cell`, or else the current one, and return what is new."""
+        return await self.request(commands.Poll(cell, wait, timeout, stdin), on_progress)
+
+    async def interrupt(self, cell: int | None = None) -> Result:
+        """Stop `cell`, or else the running cell and the queue."""
+        return await self.request(commands.Interrupt(cell))
+
+    async def output(self, cell: int | None = None, offset: int = 0) -> Result:
+        """A page of the full output of `cell`, or else of the current one."""
+        return await self.request(commands.ReadOutput(cell, offset))
+
+    async def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            await self._carry_out(commands.Close(), None)
+
+    async def request(self, command: Command[Report], progress: Progress | None = None) -> Result:
+        """`send`, with the answer in words."""
+        report = await self.send(command, progress)
+        return to_result(report, self._services.settings.max_output_chars)
+
+    def _closed_error(self) -> RecoilError:
+        return RecoilError(
+            ErrorCode.SESSION_ERROR, f"Session {self.name!r} is closed.", "Create another."
+        )
+
+
+class Session(Pollable):
+    """Get one from `Runtime.create_session`. Every refusal is a `RecoilError`."""
+
+    def __init__(self, services: Services, registry: "Registry", spec: SessionSpec) -> None:
+        check_name(spec.name, "session")
+        check_variables(spec.env)
+        super().__init__(services, spec.name)
+        self._registry = registry
+        self._allowed_tools: Callable[[str, str], bool] | None = None
+        registry.add(self)
+
+    @property
+    @abstractmethod
+    def environment_prefix(self) -> Path | None: ...
+
+    @property
+    def allowed_tools(self) -> Callable[[str, str], bool] | None:
+        """Decides which upstream tools the cells to come may call, in place of the settings."""
+        return self._allowed_tools
+
+    @allowed_tools.setter
+    def allowed_tools(self, allowed: Callable[[str, str], bool] | None) -> None:
+        self._allowed_tools = allowed
+        self._on_allowed_tools()
+
+    @abstractmethod
+    def _on_allowed_tools(self) -> None: ...
+
+    async def start(self) -> None:
+        """Start the interpreter now, rather than with the first cell."""
+        await self.send(commands.Start())
+
+    async def run(
+        self,
+        code: str,
+        *,
+        wait: float | None = None,
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+        stdin: str | None = None,
+        on_progress: Progress | None = None,
+    ) -> Result:
+        """Run a cell. Returns when it ends or prompts, or after `wait`. Cancelling stops it."""
+        return await self.request(commands.Run(code, wait, timeout, stdin), on_progress)
+
+    def submit(self, code: str, timeout: float, stdin: str | None = None) -> SimpleNamespace:
+        """With `first_report`, an older spelling of `run`."""
+        check_sizes(code, stdin)
+        options = {"timeout": timeout, "stdin": stdin, "interactive": True, "preamble": ""}
+        return SimpleNamespace(code=code, **options)
+
+    async def first_report(
+        self, cell: SimpleNamespace, wait: float | None, on_progress: Progress | None
+    ) -> Result:
+        return await self.request(commands.Run(**vars(cell), wait=wait), on_progress)
+
+    async def news(self) -> Result:
+        """What Recoil would otherwise say with the next cell."""
+        return await self.request(commands.TakeNotices())
+
+    async def history(self) -> list[Entry]:
+        """The cells that led to the present state, oldest first."""
+        return await self.send(commands.ReadHistory())
+
+    async def variables(self, name: str | None = None) -> Variables:
+        """Each variable in brief, or the one called `name` in detail."""
+        return await self.send(commands.ListVariables(name))
+
+    async def set_env(self, variables: Mapping[str, str]) -> Result:
+        """Set environment variables, now and after a restart."""
+        return await self.request(commands.SetEnv(dict(variables)))
+
+    async def restart(self, replay: Sequence[int] = (), *, wait: float | None = None) -> Result:
+        """Start empty in the interpreter that is found now, then run `replay`'s cells again."""
+        return await self.request(commands.Restart(tuple(replay), wait))
+
+    async def undo(self, steps: int = 1) -> Result:
+        """Go back to before the last `steps` cells."""
+        return await self.request(commands.Undo(steps))
+
+    async def checkpoint(self, name: str) -> Result:
+        """Keep the present state under `name`."""
+        return await self.request(commands.KeepCheckpoint(name))
+
+    async def restore(self, name: str) -> Result:
+        """Return to the checkpoint called `name`."""
+        return await self.request(commands.Restore(name))
+
+    async def fork(self, name: str) -> "Session":
+        """A new, independent session with a copy of the present state.
+
+        What did not survive the copy is in its first result, or in its `news`.
+        """
+        await self.send(commands.Fork(name))
+        return self._registry.session(name)
+
+    async def save(self, name: str) -> Result:
+        """Write the variables to disk under `name`."""
+        return await self.request(commands.Save(name))
+
+    async def resume(self, name: str) -> Result:
+        """Load the variables saved under `name`, over those of the same names. Can be undone."""
+        return await self.request(commands.Resume(name))
+
+    async def export(self, path: str | Path) -> Result:
+        """Write the history as a notebook (`.ipynb`) or a script (`.py`)."""
+        return await self.request(commands.Export(str(path)))
 
 
 class Placement(Protocol):

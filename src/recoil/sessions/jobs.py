@@ -1,14 +1,21 @@
 """Jobs: scripts, installs and test runs, which are polled and interrupted like a session's cell."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from recoil.errors import ErrorCode, RecoilError
-from recoil.model.results import Progress, Result, SessionInfo, Status
+from recoil.model import commands
+from recoil.model.commands import Answer, Command
+from recoil.model.notices import Notice
+from recoil.model.reports import Report
+from recoil.model.results import Progress, SessionInfo, Status
 from recoil.output.transcript import Transcript
 from recoil.sessions.cell import Cell
-from recoil.sessions.host import CellHost
+from recoil.sessions.interface import Pollable
+from recoil.sessions.queue import CellQueue
 from recoil.sessions.services import Services
 
 
@@ -18,8 +25,10 @@ class Outcome:
 
     status: Status = Status.OK
     text: str | None = None
-    notices: tuple[str, ...] = ()
+    notices: Sequence[Notice | str] = ()
     code: ErrorCode | None = None
+    # For a caller that waits for the end.
+    value: Any = None
 
 
 # Gets the job's name and a transcript to write to. It is cancelled to interrupt it or at its
@@ -27,51 +36,70 @@ class Outcome:
 Work = Callable[[str, Transcript], Awaitable[Outcome]]
 
 
-class Job(CellHost):
-    def __init__(self, services: Services, name: str, work: Work, timeout: float) -> None:
+class Job(Pollable):
+    """`command` has its time limits and, as its code, what the event log should show for it."""
+
+    def __init__(
+        self, services: Services, name: str, number: int, work: Work, command: commands.Run
+    ) -> None:
         super().__init__(services, name)
-        self._cell = self._new_cell("", timeout)
-        self._drive(self._cell, self._do(work))
+        # What `work` returned or raised, once it has.
+        self.outcome: Outcome | RecoilError | None = None
+        self._work = work
+        self._queue = CellQueue(services, name, services.history.jobs, number)
+        self.cell = self._queue.drive(self._queue.add(command), self._do)
 
     @property
-    def finished(self) -> bool:
-        return self._cell.finished
+    def busy(self) -> bool:
+        return bool(self._queue.tasks)
 
     @property
-    def has_more(self) -> bool:
-        """Is there anything that its first report did not show?"""
-        return not self._cell.reported or self._cell.was_cut
+    def last_used(self) -> float:
+        return self._queue.idle_since
 
-    async def report(self, wait: float | None, on_progress: Progress | None) -> Result:
-        return await self.first_report(self._cell, wait, on_progress)
+    async def first_report(self, on_progress: Progress | None) -> Report:
+        return await self._queue.first_report(self.cell, on_progress)
 
-    async def info(self) -> SessionInfo:
-        return SessionInfo(self.name, self._cell.status.value, 1)
+    async def _carry_out(self, command: Command[Answer], on_progress: Progress | None) -> Answer:
+        answer: Any = None
+        if isinstance(command, commands.Describe):
+            return SessionInfo(self.name, self.cell.status.value, 1)  # type: ignore[return-value]
+        self._queue.last_used = time.monotonic()
+        if isinstance(command, commands.Poll):
+            answer = await self._queue.poll(command, on_progress)
+        elif isinstance(command, commands.Interrupt):
+            answer = await self._queue.interrupt(command)
+        elif isinstance(command, commands.ReadOutput):
+            answer = self._queue.read_output(command)
+        elif isinstance(command, commands.Close):
+            self.closed = True
+            self.cell.stop(Status.INTERRUPTED)
+            if self._queue.tasks:
+                await asyncio.wait(self._queue.tasks)
+        else:
+            raise not_a_session(self.name)
+        return answer  # type: ignore[no-any-return]
 
-    async def _do(self, work: Work) -> None:
-        cell = self._cell
-        async with self._services.admission:
+    async def _do(self, cell: Cell) -> None:
+        async with cell.slot:
             cell.begin()
             try:
-                outcome = await work(self.name, cell.transcript)
-            except RecoilError:
-                self._drop_progress()
+                outcome = self.outcome = await self._work(self.name, cell.transcript)
+            except RecoilError as error:
+                self.outcome = error
+                cell.write_to(self._services.new_transcript())
                 raise
         if outcome.text is not None:
-            self._drop_progress()
+            cell.write_to(self._services.new_transcript())
             cell.transcript.write_text(outcome.text)
         for notice in outcome.notices:
             cell.transcript.notice(notice)
         cell.finish(outcome.status, outcome.code)
 
-    def _drop_progress(self) -> None:
-        self._cell.transcript.log.close()
-        self._cell.replace_transcript(self._services.new_transcript())
 
-    def _supply(self, cell: Cell | None, text: str) -> None:
-        super()._supply(None, text)
-
-    async def _shut_down(self) -> None:
-        self._cell.stop(Status.INTERRUPTED)
-        if self._tasks:
-            await asyncio.wait(self._tasks)
+def not_a_session(name: str) -> RecoilError:
+    return RecoilError(
+        ErrorCode.SESSION_ERROR,
+        f"{name!r} is a job, which can only be polled, paged through or interrupted.",
+        "Use a session for that.",
+    )

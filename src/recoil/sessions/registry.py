@@ -7,9 +7,12 @@ import time
 from collections.abc import Iterator
 
 from recoil.errors import ErrorCode, RecoilError
-from recoil.model.results import Progress, Result
+from recoil.model.commands import Run
+from recoil.model.reports import Report
+from recoil.model.results import Progress
+from recoil.render.replies import is_cut
 from recoil.sessions.interface import Pollable, Session
-from recoil.sessions.jobs import Job, Work
+from recoil.sessions.jobs import Job, Work, not_a_session
 from recoil.sessions.services import Services
 
 MAX_FINISHED_JOBS = 32
@@ -69,7 +72,7 @@ class Registry:
         if name in self:
             return self._hosts[name]
         names = [host.name for host in self]
-        listed = ", ".join(names[:_LISTED_NAMES]) + ", ..." * (len(names) > _LISTED_NAMES)
+        listed = ", ".join([*names[:_LISTED_NAMES], "..."] if len(names) > _LISTED_NAMES else names)
         gone = "was closed after being idle" if name in self._expired else "does not exist"
         raise RecoilError(
             ErrorCode.SESSION_ERROR,
@@ -77,31 +80,30 @@ class Registry:
             'Use one of those, or make it with session(action="create", name=...).',
         )
 
+    def session(self, name: str) -> Session:
+        if isinstance(host := self.get(name), Job):
+            raise not_a_session(name)
+        return host
+
     async def run_job(
-        self,
-        kind: str,
-        work: Work,
-        *,
-        wait: float | None,
-        timeout: float,
-        on_progress: Progress | None,
-    ) -> Result:
+        self, kind: str, work: Work, command: Run, on_progress: Progress | None
+    ) -> tuple[Job, Report]:
         """The job keeps its name only while there is more to fetch from it."""
-        names = (f"{kind}-{number}" for number in self._job_numbers)
-        job = Job(self._services, next(name for name in names if name not in self), work, timeout)
-        self._hosts[job.name] = job
-        result = await job.report(wait, on_progress)
-        if job.has_more:
-            finished = [host for host in self if isinstance(host, Job) and host.finished]
-            for old in finished[:-MAX_FINISHED_JOBS]:
+        number = next(each for each in self._job_numbers if f"{kind}-{each}" not in self)
+        job = Job(self._services, f"{kind}-{number}", number, work, command)
+        self._hosts[job.name], has_more = job, False
+        try:
+            report = await job.first_report(on_progress)
+            limit = self._services.settings.max_output_chars
+            has_more = not job.cell.finished or is_cut(report, limit)
+            return job, report
+        finally:
+            for old in self._finished_jobs()[:-MAX_FINISHED_JOBS] if has_more else [job]:
                 self._discard(old)
-        else:
-            self._discard(job)
-        return result
 
     def expire_idle(self, seconds: float) -> None:
         for host in self:
-            if not host.busy and time.monotonic() - host.last_used > seconds:
+            if time.monotonic() - host.last_used > seconds:
                 self._discard(host)
                 self._expired[host.name] = None
         while len(self._expired) > _REMEMBERED_EXPIRIES:
@@ -109,6 +111,9 @@ class Registry:
 
     async def close(self) -> None:
         await asyncio.gather(*(host.close() for host in self), *self._closing)
+
+    def _finished_jobs(self) -> list[Job]:
+        return [host for host in self if isinstance(host, Job) and host.cell.finished]
 
     def _discard(self, host: Pollable) -> None:
         self._hosts.pop(host.name, None)

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shlex
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -12,11 +13,13 @@ from recoil.base.tool_calls import Caller
 from recoil.environments.manifest.inline import has_metadata
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.notices import notice
 from recoil.model.results import Status
 from recoil.output.transcript import Transcript
+from recoil.processes.channel import Message
 from recoil.processes.launch import Script
 from recoil.processes.process import Process, Streams, describe_exit
-from recoil.sessions.advice import advise
+from recoil.sessions.advice import advise_script
 from recoil.sessions.cell import current_correlation_id
 from recoil.sessions.jobs import Outcome
 from recoil.sessions.services import Services
@@ -47,6 +50,11 @@ class Program:
         check_sizes(self.code, self.stdin)
         check_variables(self.env)
 
+    def __str__(self) -> str:
+        """Its code, or the command that it stands for."""
+        target = ["-m", self.module] if self.module else [str(self.path)]
+        return shlex.join(["python", *target, *self.args]) if self.code is None else self.code
+
 
 class Scripts:
     """`open_file` opens a file in the allowed folders for reading."""
@@ -62,31 +70,40 @@ class Scripts:
         self._prepare_inline = prepare_inline
 
     async def run(
-        self, program: Program, environment: str | None, name: str, transcript: Transcript
+        self,
+        program: Program,
+        environment: ResolvedEnvironment | str | None,
+        name: str,
+        stdout: Transcript,
+        stderr: Transcript | None = None,
     ) -> Outcome:
-        """The work of the `script` tool."""
-        project = self._services.settings.project
-        with self.locate(program) as script:
-            prepared = None
-            if environment is None and has_metadata(script.source):
-                prepared = await self._prepare_inline(
-                    script.source, project, transcript.show_progress
-                )
-            prepared = prepared or await self._services.resolver.prepare(project, environment)
-            process = await self.execute(program, script, prepared, name, transcript)
+        """A job's work. Its value is the exit code, and a failure's last notice is how it ended."""
+        with self._locate(program) as script:
+            prepared = await self._prepare(script, environment, stdout)
+            process = await self._execute(program, script, prepared, name, stdout, stderr)
         code = process.ended.result()
         if process.exceeded:
-            notices = (f"The script was ended because {process.exceeded}.",)
-            return Outcome(Status.CRASHED, notices=notices, code=ErrorCode.LIMIT_ERROR)
+            ending = notice("script_ended", how=f"was ended because {process.exceeded}")
+            return Outcome(Status.CRASHED, None, [ending], ErrorCode.LIMIT_ERROR, code)
         if code == 0:
-            return Outcome()
-        for notice in prepared.notices:
-            transcript.notice(notice)
-        await advise(self._services, prepared, transcript, script.source)
+            return Outcome(value=code)
+        advice = advise_script(self._services, prepared, stderr or stdout, script.source)
+        ending = notice("script_ended", how=describe_exit(code))
         status = Status.ERROR if code and code > 0 else Status.CRASHED
-        return Outcome(status, notices=(f"The script {describe_exit(code)}.",))
+        notices = [*prepared.notices, *filter(None, [advice]), ending]
+        return Outcome(status, None, notices, ErrorCode.EXECUTION_ERROR, code)
 
-    async def execute(
+    async def _prepare(
+        self, script: Script, environment: ResolvedEnvironment | str | None, progress: Transcript
+    ) -> ResolvedEnvironment:
+        if isinstance(environment, ResolvedEnvironment):
+            return environment
+        project, inline = self._services.settings.project, None
+        if environment is None and has_metadata(script.source):
+            inline = await self._prepare_inline(script.source, project, progress.show_progress)
+        return inline or await self._services.resolver.prepare(project, environment)
+
+    async def _execute(
         self,
         program: Program,
         script: Script,
@@ -100,19 +117,26 @@ class Scripts:
         if program.env:
             services.masker.learn(program.env)
         caller = Caller(name, stdout.calls.append, correlation_id=current_correlation_id.get())
+        started: list[Process] = []
+
+        def on_message(message: Message) -> None:
+            for process in started:  # So that a display keeps its place among the text.
+                process.drain_output()
+            stdout.record(message)
+
         streams = Streams(
             stdout.write,
             stderr.write if stderr else None,
             (program.stdin or "").encode(errors="replace"),
-            stdout.record,
+            on_message,
             lambda fd: services.serve_tool_call(fd, caller),
         )
-        process = await services.launcher.start_script(launch, script, streams)
-        await process.wait()
-        return process
+        started.append(await services.launcher.start_script(launch, script, streams))
+        await started[0].wait()
+        return started[0]
 
     @contextmanager
-    def locate(self, program: Program) -> Iterator[Script]:
+    def _locate(self, program: Program) -> Iterator[Script]:
         """Code gets a real file, which `multiprocessing`, `inspect` and tracebacks all need."""
         args = tuple(program.args)
         if program.path is not None:

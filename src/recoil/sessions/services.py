@@ -8,11 +8,14 @@ from recoil.base.admission import Admission
 from recoil.base.tool_calls import Caller
 from recoil.config import Configuration, Settings
 from recoil.environments.resolver import EnvironmentResolver
+from recoil.history.store import RuntimeHistory
 from recoil.masking import Masker
+from recoil.model.notices import Notice
 from recoil.output.transcript import Transcript
 from recoil.processes.launcher import Launcher
 from recoil.processes.monitor import Monitor
 from recoil.sandbox.access import Access
+from recoil.sessions.saves import Saves
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,9 @@ class Services:
     monitor: Monitor
     # For files that the user's code must not reach.
     spill_folder: Path
+    history: RuntimeHistory
+    # Puts a notice in the next reply of any tool.
+    announce: Callable[[Notice | str], None]
     # Takes ownership of the socket over which code makes one tool call.
     serve_tool_call: Callable[[int, Caller], None]
     # Writes inside the allowed folders.
@@ -34,6 +40,10 @@ class Services:
     @property
     def settings(self) -> Settings:
         return self.configuration.settings
+
+    @property
+    def saves(self) -> Saves:
+        return Saves(self.configuration.paths, self.settings.project)
 
     def new_transcript(self) -> Transcript:
         return Transcript(self.masker, self.spill_folder)

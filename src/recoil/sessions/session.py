@@ -1,293 +1,337 @@
-"""A session: persistent Python state, and what can be done with it between cells."""
+"""A session on this machine: a queue of cells, a timeline of states, and the log of both."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, Literal
 
 from recoil.errors import ErrorCode, RecoilError
-from recoil.model.results import Result, SessionInfo, Status, Variable, Variables
-from recoil.processes.pipes import Sink
+from recoil.model import commands, events
+from recoil.model.commands import Answer, Command
+from recoil.model.notices import Notice, notice
+from recoil.model.reports import Report
+from recoil.model.results import Entry, Progress, SessionInfo, Status, Variable, Variables
 from recoil.sessions import transfers
-from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS
+from recoil.sessions.cell import Cell
 from recoil.sessions.checkpoints import Checkpoint, State
-from recoil.sessions.history import Entry, Journal
-from recoil.sessions.running import NOT_ROLLED_BACK, CellRunner
-from recoil.sessions.saves import Saves
+from recoil.sessions.interface import Session, SessionSpec
+from recoil.sessions.queue import CellQueue
+from recoil.sessions.registry import Registry
+from recoil.sessions.runner import CellRunner
 from recoil.sessions.services import Services
 from recoil.sessions.transfers import name_losses
-from recoil.sessions.undo import checkpoint_before, name_lasting_calls
-from recoil.sessions.validation import check_name, check_variables
+from recoil.sessions.undo import checkpoint_before, name_lasting_calls, named_checkpoint
+from recoil.sessions.validation import check_name, check_sizes, check_variables
 
+MAX_QUEUED_CELLS = 1000
 _INSPECT_SECONDS = 60
 
 
-class Session(CellRunner):
-    """Get one from `Runtime.create_session`. Every refusal is a `RecoilError`."""
-
+class LocalSession(Session):
     def __init__(
         self,
         services: Services,
-        name: str,
-        project: Path,
-        environment: str | None,
-        env: Mapping[str, str],
-        register: Callable[["Session"], None],
-        journal: Journal | None = None,
-        on_stderr: Sink | None = None,
+        registry: Registry,
+        spec: SessionSpec,
+        parent: "LocalSession | None" = None,
     ) -> None:
-        check_name(name, "session")
-        check_variables(env)
-        super().__init__(services, name, project, environment, env, journal, on_stderr)
-        self._register = register
-        register(self)
+        super().__init__(services, registry, spec)
+        services.masker.learn(spec.env)
+        self._log = services.history.new_log()
+        self._queue = CellQueue(services, spec.name, self._log)
+        self._runner = CellRunner(services, spec, self._queue, self._log)
+        self._timeline = self._runner.timeline
+        if parent:
+            self._queue.archive.inherit(parent._queue.archive)
+        name, origin = services.masker.mask(spec.name), parent._log.path.name if parent else None
+        last_cell = self._queue.archive.last_number
+        self._log.append(events.SessionOpened(name, str(spec.project), origin, last_cell))
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._queue.tasks)
+
+    @property
+    def last_used(self) -> float:
+        return self._queue.idle_since
 
     @property
     def environment_prefix(self) -> Path | None:
         origin = self._timeline.origin
         return origin.prepared.environment.prefix if origin else None
 
-    async def start(self) -> None:
-        """Start the interpreter now, rather than with the first cell."""
-        await self._in_turn(self._timeline.ready)
+    async def _carry_out(self, command: Command[Answer], on_progress: Progress | None) -> Answer:
+        answer: Any
+        if isinstance(command, commands.Run):
+            answer = await self._queue.first_report(self._submit(command), on_progress)
+        elif isinstance(command, commands.Poll):
+            answer = await self._poll(command, on_progress)
+        elif handle := _BETWEEN_CELLS.get(type(command)):
+            answer = await self._between_cells(lambda: handle(self, command))
+        else:
+            answer = await _AT_ANY_TIME[type(command)](self, command)
+        if not isinstance(command, commands.Describe):
+            self._queue.last_used = time.monotonic()
+        return answer  # type: ignore[no-any-return]
 
-    async def info(self) -> SessionInfo:
-        timeline = self._timeline
+    def _on_allowed_tools(self) -> None:
+        self._runner.allowed_tools = self.allowed_tools
+
+    def _submit(self, command: commands.Run) -> Cell:
+        check_sizes(command.code, command.stdin)
+        if len(self._queue.active) > MAX_QUEUED_CELLS:
+            raise RecoilError(
+                ErrorCode.LIMIT_ERROR,
+                f"Session {self.name!r} already has {MAX_QUEUED_CELLS:,} cells waiting.",
+                "Wait for them, or interrupt the session.",
+            )
+        return self._queue.drive(self._queue.add(command), self._runner.run)
+
+    async def _poll(self, command: commands.Poll, on_progress: Progress | None) -> Report:
+        """An idle session also hands over what its threads and children have printed since."""
+        runner, queue = self._runner, self._queue
+        is_plain = command.cell is None and command.stdin is None and command.actor == "agent"
+        if not is_plain or runner.turn.locked() or runner.pending.is_empty or queue.has_unreported:
+            return await queue.poll(command, on_progress)
+        cell = queue.add(commands.Run(""))
+        runner.hand_pending_to(cell)
+        runner.finish(cell, Status.OK)
+        return await queue.first_report(cell, None)
+
+    async def _between_cells(self, action: Callable[[], Awaitable[Answer]]) -> Answer:
+        async def unless_closed() -> Answer:
+            if self.closed:
+                raise self._closed_error()
+            return await action()
+
+        return await self._runner.in_turn(unless_closed)
+
+    async def _interrupt(self, command: commands.Interrupt) -> Report:
+        return await self._queue.interrupt(command)
+
+    async def _read_output(self, command: commands.ReadOutput) -> Report:
+        return self._queue.read_output(command)
+
+    async def _describe(self, _: commands.Describe) -> SessionInfo:
+        timeline, current = self._timeline, self._queue.current
         origin = timeline.origin
-        current = next(iter(self._active.values()), None)
         return SessionInfo(
             self.name,
             current.status.value if current else "idle",
-            self._last_number,
+            self._queue.archive.last_number,
             str(timeline.project),
             str(origin.prepared.launch.python) if origin else None,
             origin.version if origin else None,
             tuple(timeline.checkpoints.named),
+            log=str(self._log.path),
         )
 
-    async def history(self) -> list[Entry]:
-        """The cells that led to the present state, oldest first."""
-        self._touch()
-        entries = map(self._entry, reversed(list(self._timeline.state.cells())))
-        return [replace(entry, code=self._services.masker.mask(entry.code)) for entry in entries]
+    async def _close(self, command: commands.Close) -> None:
+        self.closed = True
+        await self._runner.halt()
+        async with self._runner.turn:
+            await self._timeline.close()
+        self._log.append(events.SessionClosed(), command.actor)
+        self._log.flush()
 
-    async def variables(self, name: str | None = None) -> Variables:
-        """Each variable in brief, or the one called `name` in detail."""
+    async def _start(self, _: commands.Start) -> None:
+        await self._runner.ready()
 
-        async def action() -> Variables:
-            kernel = await self._timeline.ready()
-            reply = await kernel.request_within(_INSPECT_SECONDS, {"op": "variables", "name": name})
-            if name is not None and not reply["variables"]:
-                raise RecoilError(
-                    ErrorCode.INVALID_ARGUMENT,
-                    f"Session {self.name!r} has no variable {name[:80]!r}.",
-                    "Leave out the name to list them.",
-                )
-            mask = self._mask_preview
-            listed = (
-                Variable(*(mask(str(each[key])) for key in ("name", "type", "size", "preview")))
-                for each in reply["variables"]
+    async def _take_notices(self, command: commands.TakeNotices) -> Report:
+        return self._queue.say() if self._runner.running else self._done(command)
+
+    async def _read_history(self, command: commands.ReadHistory) -> list[Entry]:
+        numbers, entries = list(self._timeline.state.cells()), []
+        for number in reversed(numbers):
+            entries += self._queue.archive.entries([number], with_output=command.with_output)
+            if command.with_output:
+                await asyncio.sleep(0)  # A long history must not hold up other sessions.
+        mask = self._services.masker.mask
+        return [replace(entry, code=mask(entry.code)) for entry in entries]
+
+    async def _list_variables(self, command: commands.ListVariables) -> Variables:
+        kernel, name = await self._runner.ready(), command.name
+        reply = await kernel.request_within(_INSPECT_SECONDS, {"op": "variables", "name": name})
+        if name is not None and not reply["variables"]:
+            raise RecoilError(
+                ErrorCode.INVALID_ARGUMENT,
+                f"Session {self.name!r} has no variable {name[:80]!r}.",
+                "Leave out the name to list them.",
             )
-            return Variables(tuple(listed), int(reply["total"]))
+        mask = self._services.masker.mask_preview
+        listed = (
+            Variable(*(mask(str(each[key])) for key in ("name", "type", "size", "preview")))
+            for each in reply["variables"]
+        )
+        return Variables(tuple(listed), int(reply["total"]))
 
-        return await self._in_turn(action)
+    async def _set_env(self, command: commands.SetEnv) -> Report:
+        check_variables(command.variables)
+        await self._update_env(command.variables, checkpoint=True)
+        return self._done(command, notice("env_set", names=list(command.variables)))
 
-    async def set_env(self, variables: Mapping[str, str]) -> Result:
-        """Set environment variables, now and after a restart."""
-        check_variables(variables)
-        self._services.masker.learn(variables)
+    async def _restart(self, command: commands.Restart) -> Report:
+        sources = [self._queue.archive.code(number) for number in command.replay]
+        await self._runner.halt()
 
-        async def action() -> Result:
-            await self._set_env(variables)
-            return self._done(f"Set {', '.join(variables)}.")
-
-        return await self._in_turn(action)
-
-    async def restart(self, replay: Sequence[int] = (), *, wait: float | None = None) -> Result:
-        """Start empty in the interpreter found now, then run the cells of `replay` again."""
-        self._touch()
-        sources = [self._entry(number).code for number in replay]
-        await self._halt()
-
-        async def action() -> Result:
+        async def start_over() -> Report:
             await self._timeline.start_over()
-            return self._done(f"Restarted with {self._interpreter()}; all variables are gone.")
+            self._moved("restart", command)
+            origin = (await self._runner.ready()).origin
+            python = str(origin.prepared.launch.python)
+            return self._done(command, notice("restarted", version=origin.version, python=python))
 
-        result = await self._in_turn(action)
-        return await self._replay(result, sources, wait) if sources else result
+        restarted = await self._between_cells(start_over)
+        if not sources:
+            return restarted
+        cells = [self._submit(commands.Run(source, actor=command.actor)) for source in sources]
+        await cells[-1].wait(command.wait)
+        reports = [cell.report(command.actor, self._queue.limit) for cell in cells]
+        worst = next((report for report in reports if report.status is not Status.OK), reports[-1])
+        outcomes = notice("replayed", cells=[(each.cell, each.status.value) for each in reports])
+        return replace(
+            worst,
+            output=tuple(part for report in reports for part in report.output if part.head),
+            images=reports[-1].images,
+            notices=(*restarted.notices, outcomes, *worst.notices),
+        )
 
-    async def undo(self, steps: int = 1) -> Result:
-        """Go back to before the last `steps` cells."""
+    async def _undo(self, command: commands.Undo) -> Report:
+        await self._runner.ready()
+        kept = self._services.settings.checkpoints
+        checkpoint = checkpoint_before(self._timeline, command.steps, kept)
+        return await self._go_to(checkpoint, command, "undo", notice("undone", steps=command.steps))
 
-        async def action() -> Result:
-            await self._timeline.ready()
-            checkpoint = checkpoint_before(
-                self._timeline, steps, self._services.settings.checkpoints
-            )
-            return await self._go_to(checkpoint, f"Undid {steps} cell{'s' * (steps > 1)}")
-
-        return await self._in_turn(action)
-
-    async def checkpoint(self, name: str) -> Result:
-        """Keep the present state under `name`."""
+    async def _keep_checkpoint(self, command: commands.KeepCheckpoint) -> Report:
+        name, checkpoints = command.name, self._timeline.checkpoints
         check_name(name, "checkpoint")
+        checkpoints.check_room_for(name)
+        checkpoint = await self._timeline.freeze()
+        checkpoints.name(name, checkpoint)
+        state = checkpoint.state.describe()
+        return self._done(command, notice("checkpoint_kept", name=name, state=state))
 
-        async def action() -> Result:
-            self._timeline.checkpoints.check_room_for(name)
-            checkpoint = await self._timeline.freeze()
-            self._timeline.checkpoints.name(name, checkpoint)
-            state = checkpoint.state.describe()
-            return self._done(f"Checkpoint {name!r} holds the memory {state}. {NOT_ROLLED_BACK}")
+    async def _restore(self, command: commands.Restore) -> Report:
+        checkpoint = named_checkpoint(self._timeline, self.name, command.name)
+        said = notice("restored", name=command.name)
+        return await self._go_to(checkpoint, command, "restore", said)
 
-        return await self._in_turn(action)
-
-    async def restore(self, name: str) -> Result:
-        async def action() -> Result:
-            self._timeline.require_fork()
-            named = self._timeline.checkpoints.named
-            if name not in named:
-                raise RecoilError(
-                    ErrorCode.SESSION_ERROR,
-                    f"Session {self.name!r} has no checkpoint {name[:80]!r}.",
-                    f"It has: {', '.join(named)}." if named else "Make one with checkpoint.",
-                )
-            return await self._go_to(named[name], f"Restored {name!r}")
-
-        return await self._in_turn(action)
-
-    async def fork(self, name: str) -> "Session":
-        """A new, independent session with a copy of the present state.
-
-        What did not survive the copy is in its first result, or in its `news`.
-        """
+    async def _fork(self, command: commands.Fork) -> None:
         timeline = self._timeline
-        arguments = (timeline.project, timeline.environment, timeline.state.env, self._register)
+        place = timeline.project, timeline.environment, timeline.state.env
+        spec = SessionSpec(command.name, *place, None)
+        fork = LocalSession(self._services, self._registry, spec, self)
+        try:
+            async with fork._runner.turn:
+                checkpoint = await timeline.freeze()
+                try:
+                    await fork._timeline.branch_from(timeline, checkpoint)
+                finally:
+                    checkpoint.drop()
+                fork._moved("fork", command)
+        except BaseException:
+            await fork.close()
+            raise
 
-        async def action() -> Session:
-            fork = Session(self._services, name, *arguments, self._journal)
-            try:
-                async with fork._turn:
-                    checkpoint = await timeline.freeze()
-                    fork._last_number, fork._positions = self._last_number, dict(self._positions)
-                    try:
-                        await fork._timeline.branch_from(timeline, checkpoint)
-                    finally:
-                        checkpoint.drop()
-            except BaseException:
-                await fork.close()
-                raise
-            return fork
+    async def _save(self, command: commands.Save) -> Report:
+        name, saves = command.name, self._services.saves
+        saves.path(name)
+        kernel = await self._runner.ready()
+        with transfers.transfer_file(self._services) as path:
+            dumped = await transfers.dump(kernel, path, label=name)
+            details = (path, kernel.origin.version, self._timeline.state.env)
+            size = await asyncio.to_thread(saves.store, name, *details)
+        saved = notice("saved", name=name, count=len(dumped.names), size=size)
+        return self._done(command, saved, *name_losses("Not saved", dumped.lost))
 
-        return await self._in_turn(action)
+    async def _resume(self, command: commands.Resume) -> Report:
+        name, timeline, saves = command.name, self._timeline, self._services.saves
+        kernel = await self._runner.ready()
+        before = timeline.state
+        with transfers.transfer_file(self._services) as path:
+            if env := await asyncio.to_thread(saves.fetch, name, path, kernel.origin.version):
+                await self._update_env(env, checkpoint=False)
+            state = State(before, None, timeline.state.env)  # One step, for one undo.
+            loaded = await transfers.load(kernel, path, state)
+        self._services.masker.learn(loaded.variables)
+        self._add_step(state, f"# The variables saved as {name!r} were loaded here.", command)
+        resumed = notice("resumed", name=name, names=loaded.names)
+        return self._done(command, resumed, *name_losses("Not loaded", loaded.lost))
 
-    async def news(self) -> Result:
-        """What Recoil would otherwise say with the next cell."""
-        return self._done() if self._running is None else self._say()
-
-    async def save(self, name: str) -> Result:
-        """Write the variables to disk under `name`."""
-        self._saves.path(name)
-
-        async def action() -> Result:
-            kernel = await self._timeline.ready()
-            with transfers.transfer_file(self._services) as path:
-                dumped = await transfers.dump(kernel, path, label=name)
-                details = (path, kernel.origin.version, self._timeline.state.env)
-                size = await asyncio.to_thread(self._saves.store, name, *details)
-            saved = f"Saved {_count(dumped.names)} as {name!r} ({size:,} bytes)."
-            return self._done(saved, *name_losses("Not saved", dumped.lost))
-
-        return await self._in_turn(action)
-
-    async def resume(self, name: str) -> Result:
-        """Load the variables saved under `name`, over those of the same names. Can be undone."""
-
-        async def action() -> Result:
-            timeline = self._timeline
-            kernel = await timeline.ready()
-            with transfers.transfer_file(self._services) as path:
-                env = await asyncio.to_thread(self._saves.fetch, name, path, kernel.origin.version)
-                self._services.masker.learn(env)
-                if env:
-                    await self._set_env(env)
-                state = State(timeline.state, None, timeline.state.env)
-                loaded = await transfers.load(kernel, path, state)
-            self._services.masker.learn(loaded.variables)
-            state.cell = self._record_step(f"# The variables saved as {name!r} were loaded here.")
-            timeline.state = state
-            if timeline.automatic:
-                kernel.checkpoint_soon()
-            resumed = (
-                f"Resumed {_count(loaded.names)} from {name!r}: {', '.join(loaded.names[:40])}"
-            )
-            return self._done(resumed.rstrip(": ") + ".", *name_losses("Not loaded", loaded.lost))
-
-        return await self._in_turn(action)
-
-    async def export(self, path: str | Path) -> Result:
-        """Write the history as a notebook (`.ipynb`) or a script (`.py`)."""
+    async def _export(self, command: commands.Export) -> Report:
         from recoil.sessions.export import render
 
-        target = self._services.access.resolve(self._timeline.project / path, write=True)
-        entries = await self.history()
+        target = self._services.access.resolve(self._timeline.project / command.path, write=True)
+        entries = await self._read_history(commands.ReadHistory())
         version = self._timeline.origin.version if self._timeline.origin else "3"
         content = await asyncio.to_thread(render, entries, target, version)
         self._services.write_file(target, content)
-        return self._say(f"Wrote {len(entries)} cell{'s' * (len(entries) != 1)} to {target}.")
+        return self._queue.say(notice("exported", count=len(entries), path=str(target)))
 
-    @property
-    def _saves(self) -> Saves:
-        return Saves(self._services.configuration.paths, self._services.settings.project)
+    def _done(self, command: Command[Any], *notices: Notice | str) -> Report:
+        """An action's report, with what the timeline has said meanwhile."""
+        report = self._queue.say(*notices, *self._runner.pending.take_notices())
+        for each in report.notices:
+            self._log.append(events.Noticed(None, each), command.actor)
+        return report
 
-    def _done(self, *notices: str) -> Result:
-        return self._say(*notices, *self._take_notices())
+    def _moved(
+        self, cause: Literal["undo", "restore", "restart", "fork"], by: Command[Any]
+    ) -> None:
+        cell = next(self._timeline.state.cells(), None)
+        self._log.append(events.StateMoved(cause, cell), by.actor)
 
-    def _mask_preview(self, text: str) -> str:
-        """A preview may cut a secret short, and its start must not show."""
-        masker = self._services.masker
-        *cut, last = text.split("...")
-        return "...".join([*map(masker.mask_start, cut), masker.mask(last)])
+    def _add_step(self, state: State, comment: str, command: Command[Any]) -> None:
+        """Record `state`, which an action has led to, as a cell that can be undone."""
+        cell = self._queue.add(commands.Run(comment, actor=command.actor))
+        state.cell, self._timeline.state = cell.number, state
+        self._runner.finish(cell, Status.OK, reported=True)
+        if self._timeline.kernel and self._timeline.automatic:
+            self._timeline.kernel.checkpoint_soon()
 
-    def _interpreter(self) -> str:
-        origin = self._timeline.origin
-        assert origin
-        return f"Python {origin.version} at {origin.prepared.launch.python}"
-
-    def _record_step(self, comment: str) -> int:
-        cell = self._new_cell(comment, 0)
-        cell.finish(Status.OK)
-        cell.reported = True
-        self._file_away(cell)
-        return cell.number
-
-    async def _set_env(self, variables: Mapping[str, str]) -> None:
-        timeline = self._timeline
-        kernel = await timeline.ready()
+    async def _update_env(self, variables: Mapping[str, str], *, checkpoint: bool) -> None:
+        self._services.masker.learn(variables)
+        timeline, kernel = self._timeline, await self._runner.ready()
         state = State(timeline.state, None, {**timeline.state.env, **variables})
-        request = {"op": "set_env", "variables": dict(variables), "checkpoint": timeline.automatic}
-        await kernel.request_within(_INSPECT_SECONDS, request, state)
+        request = {"variables": dict(variables), "checkpoint": checkpoint and timeline.automatic}
+        await kernel.request_within(_INSPECT_SECONDS, {"op": "set_env", **request}, state)
         timeline.state = state
 
-    async def _replay(self, restarted: Result, sources: list[str], wait: float | None) -> Result:
-        cells = [self.submit(source, DEFAULT_TIMEOUT_SECONDS) for source in sources]
-        await cells[-1].wait(wait)
-        share = max(self._limit // len(cells) - 100, 0)
-        results = [cell.report(share) for cell in cells]
-        worst = next((result for result in results if result.status is not Status.OK), results[-1])
-        outcomes = ", ".join(f"cell {result.cell} ({result.status})" for result in results)
-        return replace(
-            worst,
-            output="\n".join(result.output for result in results if result.output),
-            images=results[-1].images,
-            notices=(*restarted.notices, f"Ran again as {outcomes}.", *worst.notices),
-        )
-
-    async def _go_to(self, checkpoint: Checkpoint, opening: str) -> Result:
+    async def _go_to(
+        self,
+        checkpoint: Checkpoint,
+        command: commands.Undo | commands.Restore,
+        cause: Literal["undo", "restore"],
+        said: Notice,
+    ) -> Report:
         lasting = name_lasting_calls(self._timeline.state, checkpoint.state)
         await self._timeline.go_to(checkpoint)
-        memory = f"memory is as it was {checkpoint.state.describe()}"
-        return self._done(f"{opening}: {memory}. {NOT_ROLLED_BACK}", *lasting)
+        self._moved(cause, command)
+        said = notice(said.kind, **said.fields, state=checkpoint.state.describe(), files=False)
+        return self._done(command, said, *lasting)
 
 
-def _count(names: list[str]) -> str:
-    return f"{len(names)} variable{'s' * (len(names) != 1)}"
+_Handlers = dict[type[Command[Any]], Callable[[LocalSession, Any], Awaitable[Any]]]
+_AT_ANY_TIME: _Handlers = {
+    commands.Interrupt: LocalSession._interrupt,
+    commands.ReadOutput: LocalSession._read_output,
+    commands.Describe: LocalSession._describe,
+    commands.Close: LocalSession._close,
+    commands.TakeNotices: LocalSession._take_notices,
+    commands.ReadHistory: LocalSession._read_history,
+    commands.Restart: LocalSession._restart,
+    commands.Export: LocalSession._export,
+}
+_BETWEEN_CELLS: _Handlers = {
+    commands.Start: LocalSession._start,
+    commands.ListVariables: LocalSession._list_variables,
+    commands.SetEnv: LocalSession._set_env,
+    commands.Undo: LocalSession._undo,
+    commands.KeepCheckpoint: LocalSession._keep_checkpoint,
+    commands.Restore: LocalSession._restore,
+    commands.Fork: LocalSession._fork,
+    commands.Save: LocalSession._save,
+    commands.Resume: LocalSession._resume,
+}

@@ -2,6 +2,7 @@
 
 from recoil.base.tool_calls import tally
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.notices import Notice, notice
 from recoil.sessions.checkpoints import Checkpoint, State
 from recoil.sessions.timeline import Timeline
 
@@ -30,15 +31,25 @@ def checkpoint_before(timeline: Timeline, steps: int, steps_kept: int) -> Checkp
         most = (
             ", ".join(map(str, reachable)) if furthest > len(reachable) else f"at most {furthest}"
         )
-        next_step = f"It can go back {most} step{'s' * (furthest > 1)}."
+        next_step = f"It can go back {most} {'steps' if furthest > 1 else 'step'}."
     raise RecoilError(ErrorCode.SESSION_ERROR, f"Cannot undo {steps}: {reason}.", next_step)
 
 
-def name_lasting_calls(present: State, target: State) -> list[str]:
+def named_checkpoint(timeline: Timeline, session: str, name: str) -> Checkpoint:
+    timeline.require_fork()
+    named = timeline.checkpoints.named
+    if name not in named:
+        raise RecoilError(
+            ErrorCode.SESSION_ERROR,
+            f"Session {session!r} has no checkpoint {name[:80]!r}.",
+            f"It has: {', '.join(named)}." if named else "Make one with checkpoint.",
+        )
+    return named[name]
+
+
+def name_lasting_calls(present: State, target: State) -> list[Notice]:
     """A notice of the tool calls made since `target`, if there were any."""
     kept = set(target.lineage())
     left = [state for state in present.lineage() if state not in kept]
     calls = [call for state in reversed(left) for call in state.calls if call.sent]
-    return (
-        [f"These tool calls cannot be taken back: {tally(calls, _NAMED_TOOLS)}."] if calls else []
-    )
+    return [notice("lasting_calls", tally=tally(calls, _NAMED_TOOLS))] if calls else []

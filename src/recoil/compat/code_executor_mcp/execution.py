@@ -2,14 +2,13 @@
 
 import time
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from recoil.base.admission import Admission
-from recoil.compat import advice, guest
+from recoil.compat import guest
 from recoil.compat.code_executor_mcp import guards
 from recoil.compat.code_executor_mcp.health import standing_notices
 from recoil.compat.code_executor_mcp.report import Report
@@ -17,18 +16,19 @@ from recoil.compat.code_executor_mcp.sources import Sources
 from recoil.compat.jobs import describe_gap
 from recoil.compat.json_tools import CamelArguments
 from recoil.errors import RecoilError
+from recoil.model import reports
+from recoil.model.commands import Run
 from recoil.model.results import Result, Status
 from recoil.output.transcript import Transcript
+from recoil.render.notices import word_all, worded_with
+from recoil.render.replies import fit, to_result
 from recoil.runtime import Runtime
 from recoil.server.tool import Call, Reply, Tool
-from recoil.sessions.cell import Cell
 from recoil.sessions.interface import Session
 
 SESSION_NAME = "code-executor"
 MAX_OUTPUT_CHARS = 25_000
 
-# A cell's own words on its timeout and its tool calls. This reply has others for both.
-_REPLACED_NOTICES = ("Stopped at its timeout", "Tool calls:")
 _DESCRIPTION = (
     "Run Python in a sandbox. Variables last between calls, top-level await works, json is "
     "imported, and the value of a final expression is added to the output. Built in, with or "
@@ -87,14 +87,13 @@ class Executor:
         self._rate.count_call()
         async with self.turns:
             session, began = await self._session(), time.monotonic()
-            cell, result = await _run(call, session, arguments.code, timeout_ms, allowed)
+            report = await _run(call, session, arguments.code, timeout_ms, allowed)
             milliseconds = round((time.monotonic() - began) * 1000)
             stderr, self._stderr = self._stderr, runtime.services.new_transcript()
-        with closing(stderr.log):
-            output, error = _streams(cell, stderr)
-        result = replace(result, notices=self._notices(cell, timeout_ms))
-        calls = [each for each in cell.transcript.calls if each.sent]
-        return Report(result, output, error, milliseconds, calls).reply()
+        result = to_result(report, MAX_OUTPUT_CHARS)
+        result = replace(result, notices=self._notices(report, timeout_ms))
+        calls = [each for each in report.calls if each.sent]
+        return Report(result, *_streams(report, stderr), milliseconds, calls).reply()
 
     async def _session(self) -> Session:
         runtime = self._runtime
@@ -105,43 +104,49 @@ class Executor:
             SESSION_NAME, on_stderr=lambda data: self._stderr.write(data)
         )
 
-    def _notices(self, cell: Cell, timeout_ms: float) -> tuple[str, ...]:
-        notices = [n for n in cell.transcript.notices if not n.startswith(_REPLACED_NOTICES)]
-        if cell.status is Status.TIMEOUT:
-            notices.append(f"Execution timeout after {timeout_ms:.0f}ms. Pass a larger timeoutMs.")
+    def _notices(self, report: reports.Report, timeout_ms: float) -> tuple[str, ...]:
         runtime = self._runtime
-        standing = standing_notices(runtime, self._sources)
-        notices += [notice for notice in standing if notice not in self._said]
-        notices += map(runtime.masker.mask, runtime.configuration.take_notices())
-        self._said = standing
+        wording = {
+            "timeout": f"Execution timeout after {timeout_ms:.0f}ms. Pass a larger timeoutMs.",
+            "tool_calls": "",  # The reply has a section for them.
+        }
         if {"recoil", "py3repl"}.isdisjoint(runtime.settings.toolset):  # There is no `packages`.
-            return advice.installing_with("ask the user to install {}", notices)
-        return tuple(notices)
+            wording["install_call"] = "ask the user to install {package}"
+        said, self._said = self._said, standing_notices(runtime, self._sources)
+        news = [notice for notice in self._said if notice not in said]
+        with worded_with(wording):
+            return (*word_all(report.notices), *news, *runtime.take_notices())
 
 
 async def _run(
     call: Call, session: Session, code: str, timeout_ms: float, allowed: Callable[[str, str], bool]
-) -> tuple[Cell, Result]:
-    cell = session.submit(code, timeout_ms / 1000)
-    cell.interactive, cell.preamble = False, guest.source_of("helpers")
+) -> reports.Report:
+    preamble = guest.source_of("helpers")
+    command = Run(
+        code,
+        timeout=timeout_ms / 1000,
+        interactive=False,
+        preamble=preamble,
+        output_chars=MAX_OUTPUT_CHARS,
+    )
     session.allowed_tools = allowed
     try:
-        return cell, await session.first_report(cell, None, call.progress)
+        return await session.send(command, call.progress)
     finally:  # A thread that the code left behind must not keep the call's tools.
         session.allowed_tools = lambda server, tool: False
 
 
-def _streams(cell: Cell, stderr: Transcript) -> tuple[str, str]:
+def _streams(report: reports.Report, stderr: Transcript) -> tuple[str, str]:
     """Stdout with the final value, and stderr with the traceback."""
-    log, end = cell.transcript.log, cell.transcript.log.length
-    if cell.status is not Status.OK and cell.transcript.result_start is not None:
-        end = cell.transcript.result_start
-        stderr.write_result(log.excerpt(end, MAX_OUTPUT_CHARS, describe_gap))
+    whole = report.output[0] if report.output else reports.Excerpt(0, 0, "")
+    end = report.traceback.start if report.traceback else whole.end
+    if report.traceback:
+        stderr.write_result(fit(report.traceback, MAX_OUTPUT_CHARS, describe_gap))
     stderr.finish()
-    output = log.read(0, min(end, MAX_OUTPUT_CHARS))
+    output = whole.head[:end]
     if end > MAX_OUTPUT_CHARS:
         output += f"\n\n[Output truncated: {end - MAX_OUTPUT_CHARS} more characters. Print less.]"
-    return output, stderr.log.excerpt(0, MAX_OUTPUT_CHARS, describe_gap)
+    return output, fit(stderr.log.excerpt(0, MAX_OUTPUT_CHARS), MAX_OUTPUT_CHARS, describe_gap)
 
 
 def _refuse(error: RecoilError, _: Mapping[str, Any]) -> Reply:

@@ -124,7 +124,8 @@ class CodeFiles:
         if run.result.status is Status.OK:
             return Answer({"status": "success", "output": run.stdout, **keys}, run.result)
         tail = run.stdout[-_ERROR_CHARS:]
-        error = self.declare.explained(tail[max(tail.find(_TRACEBACK), 0) :], run.result.notices)
+        said = [run.ending, *run.advice]
+        error = self.declare.explained(tail[max(tail.find(_TRACEBACK), 0) :], said)
         return Answer({"status": "error", "error": error, "output": run.stdout, **keys}, run.result)
 
     def _locate(self, file_path: str) -> Path:

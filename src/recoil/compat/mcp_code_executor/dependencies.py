@@ -14,6 +14,7 @@ from recoil.compat.mcp_code_executor.selection import Selection
 from recoil.environments.installed import distributions
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.output.transcript import Transcript
+from recoil.render.notices import word
 from recoil.server.tool import Arguments, Call, Tool
 from recoil.server.tools.packages import INSTALL_TIMEOUT_SECONDS
 from recoil.sessions.scripts import Program
@@ -115,7 +116,7 @@ async def _details(call: Call, prepared: ResolvedEnvironment, found: "PackageChe
     try:
         outcome = json.loads(run.stdout)
     except ValueError:
-        outcome = {"error": " ".join(["The import did not finish.", *run.result.notices[:1]])}
+        outcome = {"error": f"The import did not finish. {word(run.ending)}".rstrip()}
     if "error" in outcome:
         return {"installed": False, "error": outcome["error"]}
     location = outcome["location"] or (found.location and str(found.location))

@@ -7,11 +7,12 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from recoil.compat.jobs import Run, TimeLimit, run_program
+from recoil.compat.jobs import ProgramRun, TimeLimit, run_program
 from recoil.compat.json_tools import Answer, Body, JsonTools
 from recoil.compat.python_executor.venvs import InVenvArguments, Venvs
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.results import Status
+from recoil.render.notices import word
 from recoil.server.tool import Call, Tool
 from recoil.sessions.scripts import Program
 
@@ -90,10 +91,9 @@ class Running:
             self.active -= 1
         _logger.info("A run in the venv %s ended: %s.", name, run.result.status)
         failed = run.result.status is not Status.OK
-        advice = run.result.notices[1:]  # The first says how it ended, as `error` does.
         body = {
             "stdout": run.stdout,
-            "stderr": self.declare.explained(run.stderr, advice) if failed else run.stderr,
+            "stderr": self.declare.explained(run.stderr, run.advice) if failed else run.stderr,
             "venvName": name,
             "error": _error(run) if failed else None,
             "hasError": failed,
@@ -117,7 +117,7 @@ class Running:
         return body
 
 
-def _error(run: Run) -> str:
+def _error(run: ProgramRun) -> str:
     last_line = run.stderr.rstrip().rpartition("\n")[2]
     raised = run.exit_code == _EXIT_AFTER_EXCEPTION and last_line
-    return last_line if raised else run.result.notices[0]
+    return last_line if raised else word(run.ending)

@@ -4,6 +4,7 @@ import sys
 
 from recoil.environments.environment import Environment
 from recoil.environments.installed import distributions
+from recoil.model.notices import Notice, notice
 
 # The distributions whose import names differ from the names that install them.
 _DISTRIBUTIONS = {
@@ -112,7 +113,7 @@ def known_distribution(module: str) -> str | None:
     return next((_DISTRIBUTIONS[name] for name in parents if name in _DISTRIBUTIONS), None)
 
 
-def missing_import_advice(module: str, environment: Environment) -> str | None:
+def missing_import_advice(module: str, environment: Environment) -> Notice | None:
     """The call that installs `module`, unless installing cannot be the cure."""
     parts = module.split(".")
     if not parts[0].isidentifier() or module.startswith("_") or parts[0] in sys.stdlib_module_names:
@@ -124,9 +125,5 @@ def missing_import_advice(module: str, environment: Environment) -> str | None:
     name = known or distributions.canonical(module)
     if distributions.canonical(name) in distributions.versions(environment):
         return None
-    # A guess is marked as one, since a mistyped name may belong to a stranger's package.
-    lead = f"It comes from {name}:" if known else "If that is its package's name:"
-    return (
-        f"{module} is not installed in {environment.name}. {lead} "
-        f'packages(action="install", packages=["{name}"]).'
-    )
+    fields = {"module": module, "environment": environment.name, "package": name}
+    return notice("missing_import", **fields, known=known is not None)

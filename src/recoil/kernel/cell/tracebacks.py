@@ -72,9 +72,10 @@ def describe(error: BaseException) -> dict[str, Any]:
     """A trimmed `error` as data. "line" is where the outermost code was when it raised."""
     kind, traceback = type(error), error.__traceback__
     name = getattr(error, "name", None) if isinstance(error, (ImportError, NameError)) else None
+    message = summarize(error)[len(kind.__name__) + 2 :]
     return {
         "type": kind.__name__,
-        "message": summarize(error)[len(kind.__name__) + 2 :][:_MESSAGE_CHARS],
+        "message": message[:_MESSAGE_CHARS] + "..." if len(message) > _MESSAGE_CHARS else message,
         "line": traceback.tb_lineno if traceback else None,
         "name": name[:_MESSAGE_CHARS] if type(name) is str else None,
     }

@@ -12,7 +12,7 @@ import select
 import sys
 
 from ..protocol.server_connection import to_server
-from ..protocol.wire import HEADER_BYTES, MAX_FRAME_BYTES, Wire
+from ..protocol.wire import HEADER_BYTES, MAX_FRAME_BYTES, Frames, Wire
 from .results import parse
 
 TYPE_CHECKING = False
@@ -83,7 +83,7 @@ class _Exchange:
 
     def __init__(self, request: Message) -> None:
         self._unsent = memoryview(_encode(request))
-        self._received = bytearray()
+        self._frames = Frames()
         self._pid = os.getpid()
         if to_server.tool_call_socket is None:
             raise ToolError(
@@ -121,8 +121,8 @@ class _Exchange:
         except OSError:  # The server may have answered without reading it all.
             self._unsent = memoryview(b"")
         try:
-            while not self._is_complete() and (data := self._socket.recv(_READ_BYTES)):
-                self._received += data
+            while not self._frames.complete and (data := self._socket.recv(_READ_BYTES)):
+                self._frames.received += data
         except BlockingIOError:
             return select.POLLIN
         except OSError:
@@ -130,13 +130,13 @@ class _Exchange:
         return 0
 
     def answer(self) -> Any:
-        if not self._is_complete():
+        if not self._frames.complete:
             raise ToolError(
                 "The connection to Recoil ended before the answer came. A call may have run: "
                 "check before you repeat it.",
                 "unavailable",
             )
-        reply = parse(self._received[HEADER_BYTES:].decode())
+        reply = parse(self._frames.take())
         if "error" in reply:
             raise ToolError(reply["error"], reply["reason"], reply.get("result"))
         return reply["value"]
@@ -156,13 +156,9 @@ class _Exchange:
         except BlockingIOError:
             pass
 
-    def _is_complete(self) -> bool:
-        size = int.from_bytes(self._received[:HEADER_BYTES], "big")
-        return len(self._received) >= HEADER_BYTES + size
-
 
 def _hand_over(fd: int, tool_call_socket: Wire) -> None:
-    # A fork may have inherited the door's lock while it was held, so it uses a copy with its own.
+    # A fork may have inherited the socket's lock while it was held, so it uses a new one.
     own = Wire(os.dup(tool_call_socket.fd)) if to_server.in_fork else tool_call_socket
     try:
         own.send({"op": "call"}, [fd])

@@ -63,6 +63,28 @@ def read_with_descriptors(connection: Any, size: int, descriptors: list[int]) ->
     return data
 
 
+class Frames:
+    """Cuts received bytes into the bodies of frames. It does no I/O."""
+
+    def __init__(self, limit: int = 1 << 32) -> None:
+        self.received = bytearray()
+        self._limit = limit
+
+    @property
+    def complete(self) -> bool:
+        """ValueError if the next frame is announced as larger than the limit."""
+        size = int.from_bytes(self.received[:HEADER_BYTES], "big")
+        if size > self._limit:
+            raise ValueError("an oversized message")
+        return len(self.received) >= HEADER_BYTES + size
+
+    def take(self) -> str:
+        end = HEADER_BYTES + int.from_bytes(self.received[:HEADER_BYTES], "big")
+        body = self.received[HEADER_BYTES:end].decode()
+        del self.received[:end]
+        return body
+
+
 class Wire:
     """One end of a channel: a Unix socket or, with `write_fd`, two pipes."""
 
@@ -73,7 +95,7 @@ class Wire:
         if write_fd is None:
             self.socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, fd)
             self.socket.setblocking(True)  # whatever socket.setdefaulttimeout says
-        self._received = bytearray()
+        self._frames = Frames()
         self._descriptors: list[int] = []
         self._unsent = memoryview(b"")
         self._sending = _thread.allocate_lock()
@@ -99,7 +121,7 @@ class Wire:
 
     def receive(self) -> Message | None:
         """The next message, with its descriptors under "fds". None once the peer has gone."""
-        while not (end := self._frame_end()):
+        while not self._frames.complete:
             try:
                 if self.socket:
                     data = read_with_descriptors(self.socket, _READ_BYTES, self._descriptors)
@@ -109,21 +131,16 @@ class Wire:
                 return None
             if not data:
                 return None
-            self._received += data
-        message: Message = scan_json(self._received[HEADER_BYTES:end].decode(), 0)[0]
-        del self._received[:end]
+            self._frames.received += data
+        message: Message = scan_json(self._frames.take(), 0)[0]
         if count := message.get("fds"):
             message["fds"] = self._descriptors[:count]
             del self._descriptors[:count]
         return message
 
-    def _frame_end(self) -> int:
-        end = HEADER_BYTES + int.from_bytes(self._received[:HEADER_BYTES], "big")
-        return end if len(self._received) >= end else 0
-
     def ready(self, seconds: float | None = 0, *, also: int | None = None) -> bool:
         """Wait for a message or the peer's end. Gives up early if `also` becomes readable."""
-        if self._frame_end():
+        if self._frames.complete:
             return True
         if not self.socket:
             return False  # Windows cannot poll a pipe.

@@ -5,7 +5,8 @@ function, and either takes the notice's fields.
 """
 
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
@@ -15,14 +16,26 @@ from recoil.model.notices import Notice, as_notice
 
 Wording = Mapping[str, str | Callable[..., str]]
 
-# Set for a call to a toolset that has other tools, and so other words. "" leaves a notice out.
-toolset_wording: ContextVar[Wording] = ContextVar("wording", default=MappingProxyType({}))
+_replacements: ContextVar[Wording] = ContextVar("wording", default=MappingProxyType({}))
+
+
+@contextmanager
+def worded_with(wording: Wording) -> Iterator[None]:
+    """For a toolset that has other tools, and so other words. "" leaves a notice out."""
+    token = _replacements.set(wording)
+    try:
+        yield
+    finally:
+        _replacements.reset(token)
 
 
 def word(said: Notice | str) -> str:
     notice = as_notice(said)
-    entry = toolset_wording.get().get(notice.kind, _wording()[notice.kind])
-    return entry.format(**notice.fields) if isinstance(entry, str) else entry(**notice.fields)
+    try:
+        entry = _replacements.get().get(notice.kind, _wording()[notice.kind])
+        return entry.format(**notice.fields) if isinstance(entry, str) else entry(**notice.fields)
+    except (LookupError, TypeError, ValueError):  # From a later release's log, or forged by code.
+        return f"{notice.kind}: {dict(notice.fields)}"
 
 
 def word_all(notices: Iterable[Notice | str]) -> tuple[str, ...]:

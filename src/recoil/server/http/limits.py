@@ -64,23 +64,23 @@ class OwnerQuota(Admission):
         self.max_queued = -(-self._whole.max_queued // parts)
         self._work = "cells" if parts == 1 else "cells of one owner"
 
+    async def acquire(self) -> None:
+        await super().acquire()
+        try:
+            await self._whole.acquire()
+        except BaseException:
+            self._release_own()
+            raise
+
     def release(self) -> None:
+        self._whole.release()
+        self._release_own()
+
+    def _release_own(self) -> None:
         if self.active > self.max:  # The share has shrunk, so this place is handed to nobody.
             self.active -= 1
         else:
             super().release()
-
-    async def __aenter__(self) -> None:
-        await self.acquire()
-        try:
-            await self._whole.acquire()
-        except BaseException:
-            self.release()
-            raise
-
-    async def __aexit__(self, *_: object) -> None:
-        self._whole.release()
-        self.release()
 
 
 async def read_body(request: Request, limit: int) -> bytes:

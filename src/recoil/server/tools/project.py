@@ -6,11 +6,11 @@ from typing import Literal
 from pydantic import Field
 
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS
 from recoil.model.results import Result, Status
 from recoil.output.transcript import Transcript
 from recoil.runtime import Runtime
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Seconds, Tool
-from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS
 from recoil.sessions.jobs import Outcome
 
 

@@ -2,10 +2,10 @@
 
 from pydantic import ConfigDict, Field
 
+from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS
 from recoil.model.results import Result
 from recoil.runtime import DEFAULT_SESSION
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Seconds, Tool
-from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS
 from recoil.sessions.validation import check_sizes
 
 
@@ -26,8 +26,8 @@ class PythonArguments(Arguments):
 
 async def _handle(call: Call, arguments: PythonArguments) -> Result:
     code, stdin, timeout = arguments.code, arguments.stdin, arguments.timeout
-    check_sizes(code, stdin)
     if not code:  # Some clients fill in every argument, with "" for none.
+        check_sizes(None, stdin)
         return await call.runtime.host(arguments.session).poll(
             arguments.cell or None,
             wait=arguments.wait,

@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
+from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS
 from recoil.model.results import Result
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Seconds, Tool, parse_variables
-from recoil.sessions.cell import DEFAULT_TIMEOUT_SECONDS
 
 
 class ScriptArguments(Arguments):

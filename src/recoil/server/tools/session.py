@@ -6,7 +6,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from recoil.model.results import Result, SessionInfo, call_text
+from recoil.model.commands import ReadHistory
+from recoil.model.notices import notice
+from recoil.model.results import Entry, Result, SessionInfo, Status, call_text
+from recoil.render.notices import counted, word
+from recoil.render.notices.sessions import NOT_ROLLED_BACK
+from recoil.render.replies import first_page, with_quoted_output
 from recoil.runtime import DEFAULT_SESSION
 from recoil.server.tool import (
     DEFAULT_WAIT_SECONDS,
@@ -16,9 +21,7 @@ from recoil.server.tool import (
     parse_variables,
     required,
 )
-from recoil.sessions.history import Entry
 from recoil.sessions.interface import Session
-from recoil.sessions.running import NOT_ROLLED_BACK
 
 _NOTICE_ROOM = 200
 _HISTORY_CELL_CHARS = 4000
@@ -74,7 +77,7 @@ async def _fork(call: Call, arguments: SessionArguments) -> Result:
 
 async def _introduce(session: Session, opening: str) -> Result:
     news = await session.news()
-    usage = f"Use it with {call_text('python', session=session.name, code='...')}."
+    usage = f"Use it with {word(notice('python_call', session=session.name, code='...'))}."
     return replace(news, notices=(f"{opening} {usage}", *news.notices))
 
 
@@ -84,7 +87,7 @@ async def _list(call: Call, arguments: SessionArguments) -> Result:
 
 
 def _describe(info: SessionInfo) -> str:
-    parts = [info.state, f"{info.cells} cell{'s' * (info.cells != 1)}"]
+    parts = [info.state, counted(info.cells, "cell")]
     parts += [f"Python {info.version} at {info.python}"] if info.python else []
     parts += [f"in {info.project}"] if info.project else []
     parts += [f"on node {info.node}"] if info.node else []
@@ -103,7 +106,7 @@ async def _variables(call: Call, arguments: SessionArguments) -> Result:
     found = await session.variables(arguments.name or None)
     joint = "\n" if arguments.name else " = "
     lines = [
-        f"{each.name}: {each.type}{f', {each.size}' * bool(each.size)}{joint}{each.preview}"
+        f"{each.name}: {each.type}{each.size and f', {each.size}'}{joint}{each.preview}"
         for each in found.listed
     ]
     if found.total > len(lines):
@@ -113,7 +116,7 @@ async def _variables(call: Call, arguments: SessionArguments) -> Result:
 
 async def _history(call: Call, arguments: SessionArguments) -> Result:
     session = call.runtime.session(arguments.subject)
-    cells = [_show_cell(entry) for entry in await session.history()]
+    cells = [_show_cell(entry) for entry in await session.send(ReadHistory(with_output=False))]
     return _page(call, arguments, cells, "No cell has run yet.", session.name)
 
 
@@ -121,27 +124,23 @@ def _show_cell(entry: Entry) -> str:
     code = entry.code.strip("\n")
     cut = f"\n# ... {len(code) - _HISTORY_CELL_CHARS:,} more characters; export has them all"
     shown = code if len(code) <= _HISTORY_CELL_CHARS else code[:_HISTORY_CELL_CHARS] + cut
-    return f"# cell {entry.number}{f' ({entry.status})' * (entry.status != 'ok')}\n{shown}"
+    status = "" if entry.status == "ok" else f" ({entry.status})"
+    return f"# cell {entry.number}{status}\n{shown}"
 
 
 def _page(
     call: Call, arguments: SessionArguments, items: Sequence[str], empty: str, session: str | None
 ) -> Result:
     """As many of `items` from `offset` as fit in a reply."""
-    room = limit = call.runtime.settings.max_output_chars - _NOTICE_ROOM
-    shown: list[str] = []
-    for item in items[arguments.offset :]:
-        room -= len(item) + 1
-        if room < 0 and shown:
-            break
-        shown.append(item[:limit])
+    limit = call.runtime.settings.max_output_chars - _NOTICE_ROOM
+    shown = first_page(items[arguments.offset :], limit)
     end = arguments.offset + len(shown)
     notices = [] if items else [empty]
     if end < len(items):
         where = {"session": session} if session else {}
         more = call_text("session", action=arguments.action, **where, offset=end)
         notices.append(f"{len(items) - end:,} more. Go on with {more}.")
-    return Result(output="\n".join(shown), notices=tuple(notices), session=session)
+    return with_quoted_output(Result(Status.OK, "\n".join(shown), tuple(notices), session=session))
 
 
 async def _resume(call: Call, arguments: SessionArguments) -> Result:

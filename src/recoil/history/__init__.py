@@ -1,0 +1,1 @@
+"""Event logs on disk: writing them, reading them with no server, and removing old ones."""

@@ -1,0 +1,127 @@
+"""What can be asked of a session. A command's type parameter is the type of its answer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from recoil.model.events import Actor
+from recoil.model.reports import Report
+from recoil.model.results import Entry, SessionInfo, Variables
+
+DEFAULT_TIMEOUT_SECONDS = 600
+
+Answer = TypeVar("Answer")
+
+
+@dataclass(frozen=True)
+class Command(Generic[Answer]):
+    actor: Actor = field(default="agent", kw_only=True)
+
+
+@dataclass(frozen=True)
+class Run(Command[Report]):
+    code: str
+    wait: float | None = None
+    timeout: float = DEFAULT_TIMEOUT_SECONDS
+    stdin: str | None = None
+    # False gives every prompt end of file, for callers that cannot answer one.
+    interactive: bool = True
+    # Code that each new interpreter runs once, unseen, before a cell that has it.
+    preamble: str = ""
+    # How much of each end of the output to report, in place of `max_output_chars`.
+    output_chars: int | None = None
+
+
+@dataclass(frozen=True)
+class Poll(Command[Report]):
+    cell: int | None = None
+    wait: float | None = None
+    timeout: float | None = None
+    stdin: str | None = None
+
+
+@dataclass(frozen=True)
+class Interrupt(Command[Report]):
+    cell: int | None = None
+
+
+@dataclass(frozen=True)
+class ReadOutput(Command[Report]):
+    cell: int | None = None
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Describe(Command[SessionInfo]):
+    pass
+
+
+@dataclass(frozen=True)
+class Close(Command[None]):
+    pass
+
+
+@dataclass(frozen=True)
+class Start(Command[None]):
+    pass
+
+
+@dataclass(frozen=True)
+class TakeNotices(Command[Report]):
+    pass
+
+
+@dataclass(frozen=True)
+class ReadHistory(Command[list[Entry]]):
+    with_output: bool = True
+
+
+@dataclass(frozen=True)
+class ListVariables(Command[Variables]):
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class SetEnv(Command[Report]):
+    variables: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Restart(Command[Report]):
+    replay: tuple[int, ...] = ()
+    wait: float | None = None
+
+
+@dataclass(frozen=True)
+class Undo(Command[Report]):
+    steps: int = 1
+
+
+@dataclass(frozen=True)
+class KeepCheckpoint(Command[Report]):
+    name: str
+
+
+@dataclass(frozen=True)
+class Restore(Command[Report]):
+    name: str
+
+
+@dataclass(frozen=True)
+class Fork(Command[None]):
+    name: str
+
+
+@dataclass(frozen=True)
+class Save(Command[Report]):
+    name: str
+
+
+@dataclass(frozen=True)
+class Resume(Command[Report]):
+    name: str
+
+
+@dataclass(frozen=True)
+class Export(Command[Report]):
+    path: str

@@ -1,0 +1,116 @@
+"""A report as the `Result` that callers get: worded, and cut to fit a reply."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from recoil.model.notices import notice
+from recoil.model.reports import Excerpt, Report
+from recoil.model.results import NOTICE_PREFIX, Result
+from recoil.render.notices import word, word_all
+
+_MIN_OUTPUT_CHARS = 300
+_MIN_NOTICE_CHARS = 200
+_MAX_NOTICE_CHARS = 2000
+# At the start of a line, or after what does not show there.
+_OWN_MARK = re.compile(r"^([^\w\n\"'(]*)\[(recoil)\]", re.MULTILINE | re.IGNORECASE)
+
+# Takes where the text that is left out starts, and how long it is.
+DescribeGap = Callable[[int, int], str]
+
+
+def to_result(report: Report, limit: int) -> Result:
+    """In at most `limit` characters."""
+    notices, room = _notices_and_room(report, limit)
+    parts = [
+        fit(part, room, partial(_gap, report.session, part.cell), quote=True)
+        for part in report.output
+    ]
+    if report.paged:
+        output = "".join(parts)
+    else:
+        output = "\n".join(part.removesuffix("\n") for part in parts if part)
+    error = report.error
+    if error and report.traceback:
+        gap = partial(_gap, report.session, report.cell)
+        error = replace(error, traceback=fit(report.traceback, limit, gap))
+    return Result(
+        report.status,
+        output,
+        notices,
+        report.images,
+        report.session,
+        report.cell,
+        report.code,
+        error,
+        facts=report.notices,
+    )
+
+
+def is_cut(report: Report, limit: int) -> bool:
+    room = _notices_and_room(report, limit)[1]
+    return any(part.end - part.start > room for part in report.output)
+
+
+def fit(excerpt: Excerpt, limit: int, describe_gap: DescribeGap, *, quote: bool = False) -> str:
+    """All of it or, past `limit`, its head and tail around a note of the gap."""
+    shown = quoted if quote else str
+    head, size = excerpt.head, excerpt.end - excerpt.start
+    if len(head) == size <= limit:
+        return shown(head)
+    half = max(0, limit - len(describe_gap(excerpt.end, excerpt.end)) - 2) // 2
+    tail = head[half:] if len(head) == size else excerpt.tail
+    head, tail = head[:half], tail[max(0, len(tail) - half) :]
+    # Whole lines read better, where that costs little.
+    head = head[: head.rfind("\n", len(head) * 3 // 4) + 1 or None]
+    tail = tail[tail.find("\n", 0, len(tail) // 4) + 1 :]
+    gap = describe_gap(excerpt.start + len(head), size - len(head) - len(tail))
+    return "\n".join([shown(head).removesuffix("\n"), gap, shown(tail)])
+
+
+def first_page(items: Sequence[str], limit: int) -> list[str]:
+    """As many of `items` as fit in `limit` characters, one to a line, and at least one."""
+    room, shown = limit, list[str]()
+    for item in items:
+        room -= len(item) + 1
+        if room < 0 and shown:
+            break
+        shown.append(item[:limit])
+    return shown
+
+
+def quoted(text: str) -> str:
+    """`text` with no line that can pass for Recoil's own, and as long as it was."""
+    return _OWN_MARK.sub(r"\1(\2)", text) if "[" in text else text
+
+
+def with_quoted_output(result: Result) -> Result:
+    """For output that is not a cell's or a job's, such as a file's text."""
+    if (output := quoted(result.output)) == result.output:
+        return result
+    return replace(result, output=output, notices=(word(notice("quoted")), *result.notices))
+
+
+def _notices_and_room(report: Report, limit: int) -> tuple[tuple[str, ...], int]:
+    notices = word_all(report.notices)
+    texts = (text for part in report.output for text in (part.head, part.tail))
+    if any(quoted(text) != text for text in texts):
+        notices = (word(notice("quoted")), *notices)
+    if notices and report.cell is not None:
+        share = limit // 2 // len(notices) if sum(map(len, notices)) > limit // 2 else limit
+        longest = min(max(share, _MIN_NOTICE_CHARS), _MAX_NOTICE_CHARS)
+        # The last says what to do next.
+        notices = (*(_cut(each, longest) for each in notices[:-1]), _cut(notices[-1], limit // 2))
+    room = limit - sum(len(NOTICE_PREFIX) + len(each) + 1 for each in notices)
+    return notices, max(room // max(len(report.output), 1), _MIN_OUTPUT_CHARS)
+
+
+def _cut(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def _gap(session: str | None, cell: int | None, offset: int, count: int) -> str:
+    return NOTICE_PREFIX + word(
+        notice("output_cut", session=session, cell=cell, offset=offset, count=count)
+    )

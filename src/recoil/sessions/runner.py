@@ -1,0 +1,242 @@
+"""Giving a session's kernel to one cell or action at a time, and seeing each through."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from recoil.base.tool_calls import Caller
+from recoil.errors import ErrorCode, RecoilError
+from recoil.history.log import EventLog
+from recoil.model.events import KernelStarted, StateMoved
+from recoil.model.notices import Notice, notice
+from recoil.model.results import CellError, Status, call_text
+from recoil.processes.channel import ChannelClosed, Message
+from recoil.processes.process import INTERRUPT_GRACE_SECONDS, Streams
+from recoil.render.notices import word_all
+from recoil.sessions.advice import advise_cell
+from recoil.sessions.cell import Cell
+from recoil.sessions.checkpoints import State
+from recoil.sessions.interface import SessionSpec
+from recoil.sessions.kernel import Kernel
+from recoil.sessions.queue import CellQueue
+from recoil.sessions.services import Services
+from recoil.sessions.timeline import Timeline
+
+# How long an action waits for the cells before it, so that calls sent together keep their order.
+_TURN_SECONDS = 5
+
+_Value = TypeVar("_Value")
+_Ending = tuple[Status, ErrorCode | None]
+
+
+class CellRunner:
+    def __init__(
+        self, services: Services, spec: SessionSpec, queue: CellQueue, log: EventLog
+    ) -> None:
+        streams = Streams(
+            self._on_output, spec.on_stderr, on_message=self._on_message, on_tool_call=self._on_call
+        )
+        self.timeline = Timeline(
+            services, spec.project, spec.environment, spec.env, streams, self._on_notice
+        )
+        self.turn = asyncio.Lock()
+        self.running: Cell | None = None
+        # Output and notices from between cells, which go to the agent's next one.
+        self.pending = services.new_transcript()
+        self.allowed_tools: Callable[[str, str], bool] | None = None
+        self._transcript = self.pending
+        self._services = services
+        self._name = spec.name
+        self._queue = queue
+        self._log = log
+        self._logged_kernel: object = None
+
+    async def run(self, cell: Cell) -> None:
+        async with self.turn, cell.slot:
+            kernel = await self.ready(cell.command.code)
+            if cell.command.actor == "agent" and not self.pending.is_empty:
+                self.hand_pending_to(cell)
+            self._transcript, self.running = cell.transcript, cell
+            try:
+                cell.begin()
+                status, code = await self._execute(cell, kernel)
+            finally:
+                self._transcript, self.running = self.pending, None
+            self.finish(cell, status, code)
+
+    def finish(
+        self, cell: Cell, status: Status, code: ErrorCode | None = None, *, reported: bool = False
+    ) -> None:
+        cells = self.timeline.state.cells()
+        latest = next(cells, None)
+        in_memory = latest == cell.number
+        after = next(cells, None) if in_memory else latest
+        cell.finish(status, code, in_memory=in_memory, after=after)
+        self._queue.retire(cell, reported=reported)
+
+    async def ready(self, first_cell: str | None = None) -> Kernel:
+        kernel = await self.timeline.ready(first_cell)
+        prepared = kernel.origin.prepared
+        if prepared is not self._logged_kernel:
+            self._logged_kernel, python = prepared, str(prepared.launch.python)
+            self._log.append(
+                KernelStarted(python, kernel.origin.version, prepared.environment.name)
+            )
+        return kernel
+
+    def hand_pending_to(self, cell: Cell) -> None:
+        cell.write_to(self.pending)
+        self._transcript = self.pending = self._services.new_transcript()
+
+    async def in_turn(self, action: Callable[[], Awaitable[_Value]]) -> _Value:
+        """Do `action` between cells. It runs to its end even if the caller is cancelled."""
+        return await asyncio.shield(self._queue.spawn(self._await_turn(action)))
+
+    async def halt(self) -> None:
+        """Empty the queue and end whatever is running, at once."""
+        for cell in reversed(list(self._queue.active.values())):
+            if cell is not self.running:
+                cell.stop(Status.INTERRUPTED)
+        if self.turn.locked():
+            await self.timeline.abandon()
+
+    async def _execute(self, cell: Cell, kernel: Kernel, *, may_retry: bool = True) -> _Ending:
+        timeline, channel, command = self.timeline, kernel.process.channel, cell.command
+        after = State(timeline.state, cell.number, timeline.state.env)
+        request = {"cell": cell.number, "code": command.code, "preamble": command.preamble}
+        stopping: list[asyncio.Task[bool]] = []
+        cell.on_stop = lambda: stopping.append(self._queue.spawn(_stop(cell, kernel)))
+        if cell.stop_reason:
+            cell.on_stop()
+        sent = channel.sent
+        try:
+            request |= {"op": "run", "checkpoint": timeline.automatic}
+            reply = await kernel.request(request, after)
+        except ChannelClosed:
+            reply = None
+        cell.on_stop = lambda: None
+        # A cell can pass a limit and end between two of the monitor's looks.
+        if reply and reply.get("check_memory"):
+            await self._services.monitor.check(kernel.process)
+        if reply is not None and not reply.keys() >= {"ok", "text", "notices"}:
+            channel.close()
+            reply = None
+        if kernel.process.exceeded or timeline.kernel is not kernel:
+            reply = None
+        # No signal may be on its way when the next cell starts.
+        killed = bool(stopping) and await stopping[0]
+        if reply is not None:
+            after.calls = cell.transcript.calls or ()
+            timeline.state = after
+            return await self._conclude(cell, kernel, reply), None
+        if timeline.kernel is not kernel:
+            cell.transcript.notice(notice("closed_meanwhile"))
+            return Status.INTERRUPTED, None
+        never_started = channel.last_unread and channel.sent == sent + 1
+        if never_started and may_retry and not cell.stop_reason:
+            return await self._execute(cell, await self.ready(), may_retry=False)
+        return await self._recover_from_crash(cell, kernel, killed=killed)
+
+    async def _conclude(self, cell: Cell, kernel: Kernel, reply: Message) -> Status:
+        transcript = cell.transcript
+        transcript.write_result(str(reply["text"]))
+        for said in reply["notices"]:
+            transcript.record_notice(said)
+        if not reply["ok"]:
+            cell.error = self._error(reply.get("error"))
+        if cell.stop_reason is Status.TIMEOUT or (cell.stop_reason and not reply["ok"]):
+            transcript.notice(notice("interrupted"))
+            return cell.stop_reason
+        destination = str(reply.get("destination") or "")
+        if advice := await advise_cell(self._services, self.timeline, cell, destination):
+            transcript.notice(advice)
+        return Status.OK if reply["ok"] else Status.ERROR
+
+    def _error(self, sent: object) -> CellError:
+        found, masker = sent if isinstance(sent, dict) else {}, self._services.masker
+        line, name = found.get("line"), found.get("name")
+        return CellError(
+            masker.mask(str(found.get("type"))),
+            masker.mask_preview(str(found.get("message"))),
+            line if isinstance(line, int) else None,
+            masker.mask(name) if isinstance(name, str) else None,
+        )
+
+    async def _recover_from_crash(self, cell: Cell, kernel: Kernel, *, killed: bool) -> _Ending:
+        status, before = cell.stop_reason or Status.CRASHED, self.timeline.state
+        before.calls = [*before.calls, *cell.transcript.calls]  # for an undo that passes here
+        cause = "ignored the interrupt and was killed" if killed else await kernel.cause_of_end()
+        cell.transcript.notice(notice("crashed", cell=cell.number, cause=cause))
+        try:
+            await self.timeline.recover()
+            cell.transcript.notice(notice("not_rolled_back"))
+        except RecoilError as error:
+            cell.transcript.notice(str(error))
+        self._log.append(StateMoved("crash", next(self.timeline.state.cells(), None)))
+        if kernel.process.exceeded:
+            return Status.CRASHED, ErrorCode.LIMIT_ERROR
+        return status, None
+
+    async def _await_turn(self, action: Callable[[], Awaitable[_Value]]) -> _Value:
+        turn = asyncio.ensure_future(self.turn.acquire())
+        while not (await asyncio.wait([turn], timeout=_TURN_SECONDS))[0]:
+            if self.running:
+                turn.cancel()
+                raise RecoilError(
+                    ErrorCode.SESSION_ERROR,
+                    f"Session {self._name!r} is busy with cell {self.running.number}.",
+                    f"Wait for it with {call_text('python', session=self._name)}, or interrupt it.",
+                )
+        try:
+            return await action()
+        except ChannelClosed:
+            kernel = self.timeline.kernel
+            cause = await kernel.cause_of_end() if kernel else "was stopped"
+            if kernel:
+                await self.timeline.recover()
+            since = word_all(self.pending.take_notices())
+            raise RecoilError(
+                ErrorCode.SESSION_ERROR,
+                " ".join([f"The interpreter {cause} while doing that.", *since]),
+                "A variable's own code is the likely cause; delete it and try again.",
+            ) from None
+        finally:
+            self.turn.release()
+
+    def _on_output(self, data: bytes) -> None:
+        self._transcript.write(data)
+
+    def _on_notice(self, *notices: Notice | str) -> None:
+        for each in notices:
+            self._transcript.notice(each)
+
+    def _on_call(self, fd: int) -> None:
+        request = self.running.correlation_id if self.running else None
+        caller = Caller(self._name, self._transcript.calls.append, self.allowed_tools, request)
+        self._services.serve_tool_call(fd, caller)
+
+    def _on_message(self, message: Message) -> None:
+        kernel, cell = self.timeline.kernel, self.running
+        if kernel is None:
+            return
+        kernel.process.drain_output()
+        if message["op"] != "input":
+            self._transcript.record(message)
+            return
+
+        def answer(text: str | None) -> None:
+            kernel.process.channel.send({"op": "answer", "cell": message["cell"], "text": text})
+
+        if cell and cell.number == message["cell"]:
+            cell.transcript.ask(answer)
+        else:
+            answer(None)
+
+
+async def _stop(cell: Cell, kernel: Kernel) -> bool:
+    """Interrupt, then kill. True if it came to that."""
+    await kernel.interrupt(cell.number)
+    if await kernel.replies_within(INTERRUPT_GRACE_SECONDS):
+        return False
+    await kernel.process.kill()
+    return True

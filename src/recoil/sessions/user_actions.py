@@ -1,0 +1,37 @@
+"""What the agent is told of the commands that the user sends."""
+
+from typing import Any
+
+from recoil.model import commands
+from recoil.model.notices import Notice, notice
+from recoil.model.reports import Report
+from recoil.render.notices import word_all
+
+_CODE_CHARS = 200
+
+
+def describe_user_action(
+    session: str, command: commands.Command[Any], answer: object
+) -> Notice | None:
+    """None for a command that only looks."""
+    report = answer if isinstance(answer, Report) else Report()
+    said: tuple[str, ...] = ()
+    match command:
+        case commands.Run(code=code):
+            shown = code if len(code) <= _CODE_CHARS else code[:_CODE_CHARS] + "..."
+            return notice("user_ran", session=session, cell=report.cell, code=shown)
+        case commands.Poll(stdin=str()):
+            action = f"answered the prompt of cell {report.cell} in"
+        case commands.Interrupt() if report.cell:
+            action = f"interrupted cell {report.cell} in"
+        case commands.Fork(name=name):
+            action = f"made the fork {name!r} of"
+        case commands.Close():
+            action = "closed"
+        case commands.Poll() | commands.Interrupt() | commands.ReadOutput():
+            return None
+        case _ if report.notices:
+            action, said = "acted on", word_all(report.notices)
+        case _:
+            return None
+    return notice("user_acted", session=session, action=action, said=said)
