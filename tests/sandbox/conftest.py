@@ -33,10 +33,9 @@ class Place:
         argv = (sys.executable, "-c", dedent(code))
         return Command(argv, access.variables() | variables, self.project)
 
-    async def run(self, sandbox, code, watcher=None, **given):
+    async def run(self, sandbox, code, access=None, **given):
         """What `code` prints, a traceback included."""
-        access = self.access(**given)
-        access.watcher = watcher
+        access = access or self.access(**given)
         policy = access.policy(read=PYTHON_FOLDERS)
         return (await run_trial(sandbox, self.command(code, access), policy))[1].strip()
 

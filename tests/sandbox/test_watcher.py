@@ -27,9 +27,10 @@ class Opens:
 
 
 async def watch(sandbox, place, code):
-    watcher = Opens()
+    access = place.access()
+    watcher = access.watcher = Opens()
     code = f"import sys; sys.dont_write_bytecode = True{code}"
-    return watcher, await place.run(sandbox, code, watcher)
+    return watcher, await place.run(sandbox, code, access)
 
 
 async def test_a_watcher_hears_of_its_calls_and_never_stops_them(sandbox, place):

@@ -9,6 +9,7 @@ from pathlib import Path
 from recoil.config import Configuration
 from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox.layout import Level, nearest_entry
+from recoil.sandbox.network.loopback import Loopback
 from recoil.sandbox.policy import Policy
 from recoil.sandbox.resolved_access import ResolvedAccess, nearest_existing
 from recoil.sandbox.watcher import Watcher
@@ -25,14 +26,19 @@ class Access:
         self.temporary = temporary
         # Set before the first launch, it hears of the calls of every process.
         self.watcher: Watcher | None = None
+        self.loopback = Loopback()
         self._kept: ResolvedAccess | None = None
 
     def policy(self, *, read: Iterable[Path] = (), write: Iterable[Path] = ()) -> Policy:
-        """The policy for the user's code, plus what one process needs (its interpreter, say)."""
+        """The policy for the user's code, plus what one process needs (its interpreter, say).
+
+        One that may write more is an installer, which shares nothing else with that code.
+        """
         policy = self._resolved.policy
-        return replace(
-            policy, read=(*policy.read, *read), write=(*policy.write, *write), watcher=self.watcher
-        )
+        policy = replace(policy, read=(*policy.read, *read))
+        if write:
+            return replace(policy, write=(*policy.write, *write))
+        return replace(policy, watcher=self.watcher, loopback=self.loopback)
 
     def variables(self) -> dict[str, str]:
         """The variables that the user's code starts from."""

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from recoil.sandbox.network.loopback import Loopback
 from recoil.sandbox.watcher import Watcher
 
 # Git runs what these hold outside the sandbox, the next time that the user commits.
@@ -27,6 +28,8 @@ class Policy:
     network: str = "off"
     gpu: bool = False
     watcher: Watcher | None = None
+    # Processes that share one reach each other's servers.
+    loopback: Loopback | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

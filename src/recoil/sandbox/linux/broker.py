@@ -1,73 +1,242 @@
 """Acting in the place of confined code, where no namespace can hold it.
 
-seccomp stops each `connect` and asks the server. The server checks its own copy of the address,
-connects a socket of its own, and puts that under the caller's descriptor. The caller's call never
-runs, so changing the address after the check gains nothing. Pseudo-terminals are opened alike.
+The server makes each TCP socket, tied to the loopback device, so whatever listens on it cannot be
+reached from another machine. It makes each connection too, to its own copy of the address: the
+caller's call never runs, so changing the address after the check gains nothing. A call is left to
+run only where the kernel would stop its worst form. Pseudo-terminals are opened alike.
 """
 
 import errno
 import os
+import re
 import socket
 import struct
 from collections.abc import Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
+from ipaddress import ip_address
 from pathlib import Path
 
 from recoil.config.network import Host
 from recoil.sandbox.layout import is_within
-from recoil.sandbox.linux.listener import Call, Handler
-from recoil.sandbox.network.hosts import HostList, is_local
+from recoil.sandbox.linux.listener import Answer, Call, Handler
+from recoil.sandbox.network.hosts import FIRST_OPEN_PORT, HostList, is_local
+from recoil.sandbox.network.loopback import (
+    NETLINK_SOCK_DIAG,
+    Loopback,
+    PrivateNetwork,
+    find_listener,
+)
 
 _MAX_ADDRESS_BYTES = 128
+_INTERNET = (socket.AF_INET, socket.AF_INET6)
 # Every listener is on this machine, so only one that has stopped accepting takes this long.
-CONNECT_TIMEOUT_SECONDS = 10.0
-
-_Address = str | tuple[str, int]
+CONNECT_TIMEOUT_SECONDS = 10
 
 
 @dataclass(frozen=True)
 class Broker:
+    """For Landlock alone. Code reaches its `hosts` and `sockets`, and its owner's listeners."""
+
     hosts: HostList
     sockets: Collection[Path]
+    writable: Collection[Path]
+    loopback: Loopback
+    # Landlock denies the caller every TCP bind, and the server makes them.
+    binds: bool
+    # Landlock tells the code's own Unix sockets from the machine's, and denies every TCP connect.
+    holds_unix: bool
 
     @property
     def handlers(self) -> dict[str, Handler]:
-        return {"connect": lambda call: partial(self._connect, call), "ioctl": _open_terminal}
+        return {
+            "socket": self._open_socket,
+            "bind": _bind,
+            "listen": self._note_listener,
+            "connect": self._connect,
+            "ioctl": _open_terminal,
+        }
 
-    def _connect(self, call: Call) -> int:
-        descriptor, pointer, size = call.arguments[:3]
-        raw = call.read(pointer, min(size, _MAX_ADDRESS_BYTES))
-        flags = int(call.describe(f"fdinfo/{descriptor}")["flags"], 8)
-        with ExitStack() as held:
-            family, address = self._destination(call.thread, raw, held)
-            connection = held.enter_context(socket.socket(family))
-            connection.settimeout(CONNECT_TIMEOUT_SECONDS)
-            connection.connect(address)
-            connection.setblocking(not flags & os.O_NONBLOCK)
-            if family != socket.AF_UNIX:
-                # The caller's options stay on its old socket; this is the one drivers rely on.
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            call.give(connection.fileno(), flags, replacing=descriptor)
-        return 0
+    def _open_socket(self, call: Call) -> int:
+        family, kind = call.arguments[:2]
+        # A bind of the caller's own to a link-local address would untie the socket.
+        if family != socket.AF_INET and not self.binds:
+            raise _error(errno.EAFNOSUPPORT)
+        with _loopback_socket(family) as made:
+            made.setblocking(not kind & os.O_NONBLOCK)
+            return call.give(made.fileno(), kind)
 
-    def _destination(self, thread: int, raw: bytes, held: ExitStack) -> tuple[int, _Address]:
-        (family,) = struct.unpack_from("H", raw)
+    def _note_listener(self, call: Call) -> None:
+        descriptor = call.arguments[0]
+        with suppress(OSError):  # The kernel has the right error for a bad descriptor.
+            inode = os.stat(f"/proc/{call.thread}/fd/{descriptor}").st_ino
+            if _is_tcp(call, descriptor):
+                self.loopback.add(inode, call.process)
+            elif row := re.search(rb" 01 +%d (.+)" % inode, Path("/proc/net/unix").read_bytes()):
+                self.loopback.add(os.path.basename(row[1]), call.process)
+
+    def _connect(self, call: Call) -> Answer:
+        family, raw = _read_address(call)
         if family == socket.AF_UNIX:
-            named = os.fsdecode(raw[2:].partition(b"\0")[0])
-            # Held open, the file that is checked cannot be swapped for a symlink.
-            file = os.open(os.path.join(f"/proc/{thread}/cwd", named), os.O_PATH)
-            held.callback(os.close, file)
-            pinned = f"/proc/self/fd/{file}"
-            if is_within(Path(os.readlink(pinned)), self.sockets):
-                return family, pinned
-        elif family in (socket.AF_INET, socket.AF_INET6):
-            (port,) = struct.unpack_from("!H", raw, 2)
-            address = socket.inet_ntop(family, raw[4:8] if family == socket.AF_INET else raw[8:24])
-            if is_local(address) and self.hosts.allows(Host(address, port)):
-                return family, (address, port)
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+            # A call that runs could disconnect a listed host's socket, which is not tied down.
+            runs = self.holds_unix and not self.hosts.hosts
+            return None if runs else partial(self._connect_unix, call, raw[2:])
+        if family not in _INTERNET:
+            raise _error(errno.EACCES)
+        address, port = _destination(family, raw)
+        if is_local(address) and self.hosts.allows(Host(address, port)):
+            return lambda: _connect_instead(call, socket.socket(family), (address, port))
+        if not _is_loopback(address) or not (self.binds or family == socket.AF_INET):
+            raise _error(errno.EACCES)
+        with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_SOCK_DIAG) as diagnostics:
+            listener = find_listener(diagnostics, address, port)
+        if listener is None:
+            raise _error(errno.ECONNREFUSED)
+        if not self.loopback.processes(listener):
+            raise _error(errno.EACCES)
+        if self.binds:
+            return lambda: _connect_itself(call, family, (address, port))
+        return lambda: _connect_instead(call, _loopback_socket(family), (address, port))
+
+    def _connect_unix(self, call: Call, name: bytes) -> int:
+        with ExitStack() as held:
+            if name.startswith(b"\0"):
+                address, known_as = name, name.replace(b"\0", b"@")
+            else:
+                # Held open, the file that is checked cannot be swapped for a symlink.
+                named = os.path.join(b"/proc/%d/cwd" % call.thread, name.partition(b"\0")[0])
+                held.callback(os.close, file := os.open(named, os.O_PATH))
+                address = b"/proc/self/fd/%d" % file
+                path = Path(os.fsdecode(known_as := os.readlink(address)))
+                if is_within(path, self.sockets):
+                    return _connect_instead(call, socket.socket(socket.AF_UNIX), address)
+                if not is_within(path, self.writable):
+                    raise _error(errno.EACCES)
+            if not (owners := self.loopback.processes(os.path.basename(known_as))):
+                raise _error(errno.EACCES)
+            return _connect_instead(call, socket.socket(socket.AF_UNIX), address, owners)
+
+
+def connect_across(loopback: Loopback, own: PrivateNetwork, call: Call) -> Answer:
+    """For bubblewrap: a port that nothing serves here leads to the owner's sandbox that does."""
+    try:
+        family, raw = _read_address(call)
+        if family not in _INTERNET or not _is_tcp(call, call.arguments[0]):
+            return None
+        address, port = _destination(family, raw)
+    except (OSError, ValueError, struct.error):
+        return None
+    if _is_loopback(address) and port not in own.forwarded:
+        networks = (own, *loopback.networks)
+        serving = next((network for network in networks if network.serves(address, port)), own)
+        if serving is not own:
+            return lambda: _connect_instead(call, serving.open_socket(family), (address, port))
+    return None
+
+
+def _bind(call: Call) -> int | None:
+    try:
+        family, raw = _read_address(call)
+    except OSError:
+        return None
+    if family not in _INTERNET:
+        return None
+    address, port = _parse(family, raw)
+    if 0 < port < FIRST_OPEN_PORT:  # The server may have a right to these that the code has not.
+        raise _error(errno.EACCES)
+    with _callers_socket(call, family) as theirs:
+        theirs.bind((address, port))
+    return 0
+
+
+def _connect_itself(call: Call, family: int, address: tuple[str, int]) -> int:
+    """Connect the caller's own socket, which keeps its options and its copies."""
+    with _callers_socket(call, family) as theirs:
+        _connect_in_time(theirs, address)
+    return 0
+
+
+def _connect_instead(
+    call: Call,
+    connection: socket.socket,
+    address: tuple[str, int] | bytes,
+    peers: Collection[int] | None = None,
+) -> int:
+    """Put `connection` in the place of the caller's socket, if one of the `peers` answers it."""
+    with connection:
+        descriptor = call.arguments[0]
+        flags = int(call.describe(f"fdinfo/{descriptor}")["flags"], 8)
+        _connect_in_time(connection, address)
+        if peers and connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED) not in peers:
+            raise _error(errno.EACCES)
+        connection.setblocking(not flags & os.O_NONBLOCK)
+        if connection.family != socket.AF_UNIX:
+            # The caller's options stay on its old socket; this is the one drivers rely on.
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        call.give(connection.fileno(), flags, replacing=descriptor)
+    return 0
+
+
+def _connect_in_time(connection: socket.socket, address: tuple[str, int] | bytes) -> None:
+    """The caller cannot be interrupted while it waits."""
+    option = (socket.SOL_SOCKET, socket.SO_SNDTIMEO)
+    before = connection.getsockopt(*option, 16)
+    connection.setsockopt(*option, struct.pack("qq", CONNECT_TIMEOUT_SECONDS, 0))
+    failure = connection.connect_ex(address)
+    connection.setsockopt(*option, before)
+    if failure in (errno.EINPROGRESS, errno.EAGAIN) and os.get_blocking(connection.fileno()):
+        failure = errno.ETIMEDOUT
+    if failure:
+        raise _error(failure)
+
+
+def _callers_socket(call: Call, family: int) -> socket.socket:
+    descriptor = call.take(call.arguments[0])
+    try:
+        theirs = socket.socket(fileno=descriptor)
+    except OSError:
+        os.close(descriptor)
+        raise
+    if theirs.family != family:
+        theirs.close()
+        raise _error(errno.EAFNOSUPPORT)
+    return theirs
+
+
+def _loopback_socket(family: int) -> socket.socket:
+    made = socket.socket(family)
+    # Only a capability that the code lacks could undo this.
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+    return made
+
+
+def _read_address(call: Call) -> tuple[int, bytes]:
+    raw = call.read(call.arguments[1], min(call.arguments[2] & 0xFFFFFFFF, _MAX_ADDRESS_BYTES))
+    return struct.unpack_from("H", raw)[0], raw
+
+
+def _parse(family: int, raw: bytes) -> tuple[str, int]:
+    address = socket.inet_ntop(family, raw[4:8] if family == socket.AF_INET else raw[8:24])
+    return address, struct.unpack_from("!H", raw, 2)[0]
+
+
+def _destination(family: int, raw: bytes) -> tuple[str, int]:
+    address, port = _parse(family, raw)
+    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address), port
+
+
+def _is_loopback(address: str) -> bool:
+    return is_local(address) or ip_address(address).is_loopback
+
+
+def _is_tcp(call: Call, descriptor: int) -> bool:
+    protocol = os.getxattr(f"/proc/{call.thread}/fd/{descriptor}", "system.sockprotoname")
+    return protocol.startswith(b"TCP")
+
+
+def _error(number: int) -> OSError:
+    return OSError(number, os.strerror(number))
 
 
 def _open_terminal(call: Call) -> int:

@@ -23,6 +23,7 @@ SECCOMP_SET_MODE_FILTER, NEW_LISTENER, WAIT_KILLABLE_RECV = 1, 8, 32
 CAPABILITY_VERSION = 0x20080522
 # CHOWN, DAC_OVERRIDE and FOWNER: root in a container needs them in a project that a user owns.
 FILE_CAPABILITIES = 0b1011
+NETLINK_SOCK_DIAG = 4
 CANNOT_START = 127
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -36,13 +37,22 @@ def call(function: str, *arguments: object) -> int:
     return result
 
 
-def hand_over(kind: bytes, descriptor: int, channel: int) -> None:
-    """Give the server a descriptor, and keep no copy."""
+def hand_over(channel: int, kind: bytes, *descriptors: int) -> None:
+    """Give the server descriptors, and keep no copy."""
     sender = _socket.socket(fileno=channel)
-    rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))
-    sender.sendmsg([kind], [rights])
+    numbers = struct.pack(f"{len(descriptors)}i", *descriptors)
+    sender.sendmsg([kind], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, numbers)])
     sender.detach()
-    os.close(descriptor)
+    for descriptor in descriptors:
+        os.close(descriptor)
+
+
+def offer_network(plan: "Plan") -> int:
+    """Let the server see who listens here. Returns the socket on which it asks for others."""
+    ours, theirs = _socket.socketpair()
+    diagnostics = _socket.socket(_socket.AF_NETLINK, _socket.SOCK_RAW, NETLINK_SOCK_DIAG)
+    hand_over(plan["channel"], b"S", theirs.detach(), diagnostics.detach())
+    return ours.detach()
 
 
 def open_ports(plan: "Plan") -> None:
@@ -56,7 +66,7 @@ def open_ports(plan: "Plan") -> None:
                 continue  # IPv6 is switched off on this machine.
             raise
         listener.listen(_socket.SOMAXCONN)
-        hand_over(b"P", listener.detach(), plan["channel"])
+        hand_over(plan["channel"], b"P", listener.detach())
 
 
 def drop_capabilities() -> None:
@@ -97,7 +107,7 @@ def restrict_calls(plan: "Plan") -> None:
                 listener = install_filter(plan, plan["listening_filter"], flags)
             except OSError:
                 continue
-            hand_over(b"L", listener, plan["channel"])
+            hand_over(plan["channel"], b"L", listener)
             return
         if not plan["plain_filter"]:
             raise OSError("its hosts and sockets need the seccomp listener, which is taken")
@@ -115,13 +125,19 @@ def close_all_but(kept: tuple[int, ...]) -> None:
 def serve_as_init(command: int, channel: int) -> None:
     """Be process 1, whose exit ends the whole namespace, until the command or the server ends."""
 
-    def end_with_server() -> None:
-        os.read(channel, 1)
-        os._exit(128 + _signal.SIGKILL)
+    def supply_sockets() -> None:
+        try:
+            while family := os.read(channel, 1):
+                try:
+                    hand_over(channel, b"S", _socket.socket(family[0]).detach())
+                except OSError:
+                    os.write(channel, b"N")
+        finally:
+            os._exit(128 + _signal.SIGKILL)
 
     close_all_but((channel,))
     call("prctl", PR_SET_DUMPABLE, 0, 0, 0, 0)
-    _thread.start_new_thread(end_with_server, ())
+    _thread.start_new_thread(supply_sockets, ())
     while True:
         ended, status = os.wait()
         if ended == command:
@@ -134,6 +150,7 @@ def confine_and_run(plan: "Plan") -> None:
     for number in (_signal.SIGINT, _signal.SIGPIPE, _signal.SIGXFSZ):
         _signal.signal(number, _signal.SIG_DFL)
     open_ports(plan)
+    server = offer_network(plan) if plan["joined"] else plan["channel"]
     os.chdir(plan["cwd"])
     call("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     drop_capabilities()
@@ -141,7 +158,7 @@ def confine_and_run(plan: "Plan") -> None:
         restrict_files(plan)
     restrict_calls(plan)
     if plan["init"] and (command := os.fork()):
-        serve_as_init(command, plan["channel"])
+        serve_as_init(command, server)
     close_all_but((0, 1, 2, *plan["keep"]))
     if plan["argv"]:
         os.execve(plan["argv"][0], plan["argv"], plan["variables"])

@@ -14,6 +14,7 @@ ABI_VARIABLE = "RECOIL_LANDLOCK_ABI"
 
 # The first ABI that can restrict each of these.
 TRUNCATION_ABI = 3
+PORTS_ABI = 4
 SCOPES_ABI = 6
 SOCKET_FILES_ABI = 9
 
@@ -25,6 +26,7 @@ TRUNCATE, IOCTL_DEV, RESOLVE_UNIX = 1 << 14, 1 << 15, 1 << 16
 _RIGHT_COUNTS = {1: 13, 2: 14, TRUNCATION_ABI: 15, 5: 16, SOCKET_FILES_ABI: 17}
 _FILE_RIGHTS = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEV | RESOLVE_UNIX
 _ABSTRACT_SOCKETS_AND_SIGNALS = 0b11
+_BIND_TCP, _CONNECT_TCP = 1, 2
 _CREATE_RULESET, _VERSION_QUERY = 444, 1
 
 RIGHTS = {
@@ -47,10 +49,13 @@ def available_abi() -> int:
     return min(abi, int(cap)) if cap else abi
 
 
-def ruleset(abi: int) -> bytes:
-    """A `landlock_ruleset_attr` that restricts all it can but ports, which name no host."""
+def ruleset(abi: int, *, bind: bool, connect: bool) -> bytes:
+    """A `landlock_ruleset_attr`. A port names no host, so TCP calls are all allowed or none."""
+    if not abi:
+        return b""
+    denied = (0 if bind else _BIND_TCP) | (0 if connect else _CONNECT_TCP)
     scopes = _ABSTRACT_SOCKETS_AND_SIGNALS if abi >= SCOPES_ABI else 0
-    return struct.pack("3Q", _known_rights(abi), 0, scopes)
+    return struct.pack("3Q", _known_rights(abi), denied if abi >= PORTS_ABI else 0, scopes)
 
 
 def rules(abi: int, rights: list[tuple[Path, int]]) -> list[tuple[str, int]]:

@@ -1,5 +1,6 @@
 """seccomp notification: receiving the calls that a process tree's filter stops, and answering."""
 
+import ctypes
 import errno
 import fcntl
 import logging
@@ -22,6 +23,10 @@ _SET_FLAGS, _SYNC_WAKE_UP = 0x40082104, 1
 _NOTIFICATION = struct.Struct("QIIiIQ6Q")
 _REPLACE_DESCRIPTOR = _CONTINUE = 1
 _PATH_MAX = 4096
+_PIDFD_OPEN, _PIDFD_GETFD = 434, 438
+_ONE = ctypes.c_ulong(1)
+
+_libc = ctypes.CDLL(None, use_errno=True)
 
 logger = logging.getLogger(__name__)
 
@@ -36,12 +41,16 @@ class Call:
     name: str
     arguments: Sequence[int]
 
+    @property
+    def process(self) -> int:
+        return int(self.describe("status")["Tgid"])
+
     def read(self, pointer: int, size: int) -> bytes:
-        memory = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
-        try:
-            return os.pread(memory, size, pointer)
-        finally:
-            os.close(memory)
+        """Up to `size` bytes of the caller's memory."""
+        copy = ctypes.create_string_buffer(size)
+        ours, theirs = (struct.pack("2Q", at, size) for at in (ctypes.addressof(copy), pointer))
+        count = _checked(_libc.process_vm_readv(self.thread, ours, _ONE, theirs, _ONE, None))
+        return copy.raw[:count]
 
     def read_name(self, pointer: int) -> bytes:
         return self.read(pointer, _PATH_MAX).partition(b"\0")[0]
@@ -59,6 +68,16 @@ class Call:
         details = Path(f"/proc/{self.thread}/{entry}").read_text(errors="replace")
         return dict(re.findall(r"^([\w-]+):\s*(\d+)", details, re.MULTILINE))
 
+    def take(self, descriptor: int) -> int:
+        """A copy of one of the caller's descriptors. See `can_take_descriptors`."""
+        process = _checked(_libc.syscall(_PIDFD_OPEN, self.process, 0))
+        try:
+            if not self.is_waiting():
+                raise ProcessLookupError
+            return _checked(_libc.syscall(_PIDFD_GETFD, process, descriptor, 0))
+        finally:
+            os.close(process)
+
     def give(self, descriptor: int, flags: int, replacing: int | None = None) -> int:
         """Copy one of the server's descriptors to the caller. Returns its number there."""
         how = 0 if replacing is None else _REPLACE_DESCRIPTOR
@@ -70,6 +89,11 @@ class Call:
 # The call's result; None, to let it run; or slow work that gives one of those.
 Answer = int | None | Callable[[], int | None]
 Handler = Callable[[Call], Answer]
+
+
+def can_take_descriptors() -> bool:
+    """Docker's default filter says no."""
+    return _libc.syscall(_PIDFD_GETFD, -1, 0, 0) < 0 and ctypes.get_errno() == errno.EBADF
 
 
 def serve(listener: int, handlers: Mapping[int | None, tuple[str, Handler]]) -> None:
@@ -120,6 +144,12 @@ def watching(watcher: Watcher) -> Handler:
         return finish if work else None
 
     return handle
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
 
 
 def _answer(call: Call, handler: Handler) -> threading.Thread | None:

@@ -1,14 +1,12 @@
 """The Linux sandbox: seccomp, with Landlock, bubblewrap or both."""
 
-import asyncio
 import marshal
 import os
 import shutil
 import socket
 import tempfile
-import threading
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.machinery import SourceFileLoader
@@ -18,9 +16,7 @@ from typing import TypedDict
 from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox.layout import Layout, Level, followed, lay_out
 from recoil.sandbox.linux import bubblewrap, landlock, listener, seccomp
-from recoil.sandbox.linux.broker import Broker
-from recoil.sandbox.network.gateway import Gateway
-from recoil.sandbox.network.hosts import HostList
+from recoil.sandbox.linux.supervisor import Supervisor
 from recoil.sandbox.network.proxy import Resolver
 from recoil.sandbox.policy import Command, Policy
 from recoil.sandbox.system import (
@@ -52,6 +48,7 @@ class Plan(TypedDict):
     keep: tuple[int, ...]
     channel: int
     init: bool
+    joined: bool
     ports: list[tuple[int, str, int]]
     ruleset: bytes
     rules: list[tuple[str, int]]
@@ -84,7 +81,6 @@ class LinuxSandbox:
     async def confine(self, command: Command, policy: Policy) -> AsyncIterator[Command]:
         """A command with no arguments only sets the confinement up, as a trial."""
         calls = self._calls(policy)
-        plain = replace(calls, brokered_terminals=False, traps=())
         async with AsyncExitStack() as held:
             files = held.enter_context(ExitStack())
             # Process 1 of a bubblewrap sandbox ends the tree when this end closes.
@@ -92,6 +88,9 @@ class LinuxSandbox:
             command = replace(command, argv=_located(command))
             layout = self._layout(policy)
             sockets = [real for real, _ in followed(policy.sockets, policy.write)]
+            ruleset = landlock.ruleset(
+                self.abi, bind=not calls.brokered_binds, connect=not calls.brokered
+            )
             plan = Plan(
                 argv=command.argv,
                 variables=dict(command.variables),
@@ -99,17 +98,21 @@ class LinuxSandbox:
                 keep=tuple(command.pass_fds),
                 channel=theirs.fileno(),
                 init=bool(self.bwrap),
+                joined=calls.joined,
                 ports=[],
-                ruleset=landlock.ruleset(self.abi) if self.abi else b"",
+                ruleset=ruleset,
                 rules=self._rules(layout, sockets, policy.gpu) if self.abi else [],
                 seccomp_call=seccomp.number_of("seccomp"),
                 listening_filter=seccomp.build_filter(calls) if calls.ask_server else b"",
-                plain_filter=b"" if calls.brokered else seccomp.build_filter(plain),
-                plain_variables={},
+                plain_filter=self._plain_filter(policy, calls),
+                plain_variables={} if calls.unix_sockets else NO_UNIX_SOCKETS,
             )
-            if calls.brokered or not calls.unix_sockets:
+            if not calls.unix_sockets and not calls.brokered:
                 plan["variables"] |= NO_UNIX_SOCKETS
-            held.enter_context(self._supervise(plan, policy, calls, sockets, ours, held))
+            supervisor = Supervisor(policy, calls, sockets, held, self.resolve)
+            plan["ports"] = supervisor.ports
+            plan["variables"] |= supervisor.variables
+            supervisor.receive_from(ours)
 
             # Not os.memfd_create: conda's builds of Python lack it.
             carrier = files.enter_context(tempfile.TemporaryFile()).fileno()  # noqa: SIM115
@@ -133,25 +136,33 @@ class LinuxSandbox:
             holds_unix = not shares_network or self.abi >= landlock.SCOPES_ABI
         else:
             holds_unix = self.abi >= landlock.SOCKET_FILES_ABI
-        lists_hosts = policy.network not in ("on", "off")
-        needs_broker = bool(policy.sockets) and not holds_unix
-        if needs_broker and shares_network:
+        if policy.sockets and shares_network and not holds_unix:
             raise RecoilError(
                 ErrorCode.ENV_ERROR,
                 f"With the network on, this sandbox ({self.description}) cannot open"
                 f" {policy.sockets[0]} without opening the machine's other Unix sockets.",
                 "List the hosts that the code needs with --network, or drop --allow-socket.",
             )
-        brokered = needs_broker or (lists_hosts and not self.bwrap)
+        brokered = not self.bwrap and not shares_network
+        can_bind = self.abi >= landlock.PORTS_ABI and listener.can_take_descriptors()
         return seccomp.Calls(
-            internet_sockets=bool(self.bwrap) or policy.network != "off",
-            unix_sockets=bool(policy.sockets) if brokered else holds_unix,
+            internet_sockets=not brokered,
+            unix_sockets=holds_unix,
             brokered=brokered,
+            brokered_binds=brokered and can_bind,
+            joined=bool(self.bwrap and policy.loopback) and not shares_network,
             brokered_terminals=not self.bwrap,
             limits_of_others=bool(self.bwrap),
             truncation_by_name=bool(self.bwrap) or self.abi >= landlock.TRUNCATION_ABI,
             traps=policy.watcher.traps if policy.watcher else (),
         )
+
+    def _plain_filter(self, policy: Policy, calls: seccomp.Calls) -> bytes:
+        """The filter that asks the server nothing, if it can give what the user has allowed."""
+        needs_sockets = policy.sockets and not calls.unix_sockets
+        if calls.brokered and (policy.network != "off" or needs_sockets):
+            return b""
+        return seccomp.build_filter(calls.without_server())
 
     def _layout(self, policy: Policy) -> Layout:
         granted = (*policy.read, *policy.write)
@@ -177,47 +188,6 @@ class LinuxSandbox:
         rights.append((Path("/proc"), write if gpu and self.bwrap else read))
         rights += [(path, landlock.RESOLVE_UNIX) for path in sockets]
         return landlock.rules(self.abi, rights)
-
-    @contextmanager
-    def _supervise(
-        self,
-        plan: Plan,
-        policy: Policy,
-        calls: seccomp.Calls,
-        sockets: list[Path],
-        channel: socket.socket,
-        held: AsyncExitStack,
-    ) -> Iterator[None]:
-        """Serve what the stage hands over on `channel`."""
-        hosts = HostList.parse(policy.network)
-        gateway = Gateway(hosts, held, self.resolve)
-        if self.bwrap and not calls.brokered:
-            plan["ports"] = gateway.listen_inside()
-        else:
-            hosts = gateway.listen_outside()
-        plan["variables"] |= gateway.variables
-        brokered = Broker(hosts, sockets).handlers
-        handlers = {seccomp.number_of(name): (name, each) for name, each in brokered.items()}
-        if watcher := policy.watcher:
-            handle = listener.watching(watcher)
-            handlers |= {seccomp.number_of(trap): (trap.name, handle) for trap in watcher.traps}
-
-        def receive() -> None:
-            kind, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
-            if kind == b"L":
-                arguments = (descriptors[0], handlers)
-                threading.Thread(target=listener.serve, args=arguments, daemon=True).start()
-            elif kind == b"P":
-                gateway.serve(socket.socket(fileno=descriptors[0]))
-            elif kind == b"N" and watcher:
-                watcher.unwatched("a container or WSL holds the one seccomp listener")
-
-        loop = asyncio.get_running_loop()
-        loop.add_reader(channel, receive)
-        try:
-            yield
-        finally:
-            loop.remove_reader(channel)
 
 
 def _located(command: Command) -> tuple[str, ...]:

@@ -5,13 +5,15 @@ import os
 import socket
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from recoil.sandbox.watcher import Trap
 
 # name: (x86_64, aarch64)
 _NUMBERS = {
     "add_key": (248, 217),
+    "bind": (49, 200),
     "bpf": (321, 280),
     "connect": (42, 203),
     "io_uring_setup": (425, 425),
@@ -28,6 +30,7 @@ _NUMBERS = {
     "sendmmsg": (307, 269),
     "sendmsg": (46, 211),
     "sendto": (44, 206),
+    "setsockopt": (54, 208),
     "socket": (41, 198),
     "socketpair": (53, 199),
     "syslog": (103, 116),
@@ -40,7 +43,7 @@ _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16
 _X32_CALLS = 0x40000000
 _ALLOW, _ASK_SERVER, _ERRNO = 0x7FFF0000, 0x7FC00000, 0x00050000
-_DENY, _ABSENT = _ERRNO | errno.EACCES, _ERRNO | errno.ENOSYS
+_DENY, _ABSENT, _IGNORE = _ERRNO | errno.EACCES, _ERRNO | errno.ENOSYS, _ERRNO | 0
 
 _TIOCSTI, _TIOCLINUX, _TIOCGPTPEER = 0x5412, 0x541C, 0x5441
 _SOCKET_TYPE = 0xF
@@ -52,8 +55,11 @@ class Calls:
 
     internet_sockets: bool
     unix_sockets: bool
-    # The server makes each connection in the code's place (see broker.py).
+    # The server makes TCP sockets and connections in the code's place (see broker.py).
     brokered: bool
+    brokered_binds: bool
+    # The server may lead a connection into another of the owner's private networks.
+    joined: bool
     # It also opens their pseudo-terminals, where /dev/pts holds the user's own too.
     brokered_terminals: bool
     # Without a PID namespace, lowering another process's limits is a way to kill it.
@@ -65,7 +71,11 @@ class Calls:
 
     @property
     def ask_server(self) -> bool:
-        return self.brokered or self.brokered_terminals or bool(self.traps)
+        return self.brokered or self.joined or self.brokered_terminals or bool(self.traps)
+
+    def without_server(self) -> Self:
+        alone = replace(self, brokered=False, brokered_binds=False, brokered_terminals=False)
+        return replace(alone, joined=False, traps=())
 
 
 @dataclass(frozen=True)
@@ -123,22 +133,26 @@ def _socket_rules(calls: Calls) -> list[_Rule]:
     # A datagram pair could be pointed at any address afterwards.
     pairs = [[unix, stream], [unix, _Argument(1, socket.SOCK_SEQPACKET, _SOCKET_TYPE)]]
     rules: list[_Rule] = []
+    if calls.internet_sockets:
+        sockets += [[family] for family in internet]
+    if calls.unix_sockets:
+        sockets.append([unix])
+        pairs = [[unix]]
+    if calls.brokered or calls.joined:
+        rules.append(("connect", _ASK_SERVER, ()))
+    if calls.brokered_binds:
+        rules.append(("bind", _ASK_SERVER, ()))
     if calls.brokered:
+        sockets.append([unix, stream])
         tcp = [_Argument(2, protocol) for protocol in (0, socket.IPPROTO_TCP)]
-        if calls.internet_sockets:
-            sockets += [[family, stream, protocol] for family in internet for protocol in tcp]
-        if calls.unix_sockets:
-            sockets.append([unix, stream])
-        rules += [("connect", _ASK_SERVER, ()), ("listen", _DENY, ())]
+        rules += [("socket", _ASK_SERVER, [ip, stream, each]) for ip in internet for each in tcp]
+        rules.append(("listen", _ASK_SERVER, ()))
+        # Sharing a port would take an outside server's clients. Many servers ask, and few need it.
+        sharing = [_Argument(1, socket.SOL_SOCKET), _Argument(2, socket.SO_REUSEPORT)]
+        rules.append(("setsockopt", _IGNORE, sharing))
         # TCP Fast Open connects without a call to connect.
         for call, index in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
             rules.append((call, _DENY, [_flag(index, socket.MSG_FASTOPEN)]))
-    else:
-        if calls.internet_sockets:
-            sockets += [[family] for family in internet]
-        if calls.unix_sockets:
-            sockets.append([unix])
-            pairs = [[unix]]
     for call, allowed in (("socket", sockets), ("socketpair", pairs)):
         rules += [(call, _ALLOW, conditions) for conditions in allowed]
         rules.append((call, _DENY, ()))

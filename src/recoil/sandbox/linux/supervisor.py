@@ -1,0 +1,75 @@
+"""The server's side of one confined process tree: serving what its first stage hands over."""
+
+import asyncio
+import os
+import socket
+import threading
+from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
+
+from recoil.sandbox.linux import listener, seccomp
+from recoil.sandbox.linux.broker import Broker, connect_across
+from recoil.sandbox.network.gateway import Gateway
+from recoil.sandbox.network.hosts import HostList
+from recoil.sandbox.network.loopback import Loopback, PrivateNetwork
+from recoil.sandbox.network.proxy import Resolver
+from recoil.sandbox.policy import Policy
+
+
+class Supervisor:
+    """Everything that it starts ends when `held` closes, or else with the tree."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        calls: seccomp.Calls,
+        sockets: list[Path],
+        held: AsyncExitStack,
+        resolve: Resolver | None,
+    ) -> None:
+        self._held = held
+        self._watcher = policy.watcher
+        self._loopback = policy.loopback or Loopback()
+        hosts = HostList.parse(policy.network)
+        self._gateway = Gateway(hosts, held, resolve)
+        # What the stage listens on in a private network.
+        self.ports = [] if calls.brokered else self._gateway.listen_inside()
+        self._handlers = Broker(
+            self._gateway.listen_outside() if calls.brokered else hosts,
+            sockets,
+            [Path(os.path.realpath(folder)) for folder in policy.write],
+            self._loopback,
+            binds=calls.brokered_binds,
+            holds_unix=calls.unix_sockets,
+        ).handlers
+        self.variables = self._gateway.variables
+
+    def receive_from(self, channel: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        loop.add_reader(channel, self._receive, channel)
+        self._held.callback(loop.remove_reader, channel)
+
+    def _receive(self, channel: socket.socket) -> None:
+        kind, descriptors, _, _ = socket.recv_fds(channel, 1, 2)
+        if kind == b"P":
+            self._gateway.serve(socket.socket(fileno=descriptors[0]))
+        elif kind == b"S":
+            self._join(PrivateNetwork(descriptors[0], descriptors[1], {p for *_, p in self.ports}))
+        elif kind == b"L":
+            self._answer(descriptors[0])
+        elif kind == b"N" and self._watcher:
+            self._watcher.unwatched("a container or WSL holds the one seccomp listener")
+
+    def _join(self, network: PrivateNetwork) -> None:
+        self._held.callback(network.close)
+        self._loopback.networks.append(network)
+        self._held.callback(self._loopback.networks.remove, network)
+        self._handlers["connect"] = partial(connect_across, self._loopback, network)
+
+    def _answer(self, notifications: int) -> None:
+        handlers = {seccomp.number_of(name): (name, each) for name, each in self._handlers.items()}
+        if watcher := self._watcher:
+            handle = listener.watching(watcher)
+            handlers |= {seccomp.number_of(trap): (trap.name, handle) for trap in watcher.traps}
+        threading.Thread(target=listener.serve, args=[notifications, handlers], daemon=True).start()
