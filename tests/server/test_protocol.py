@@ -41,6 +41,21 @@ def test_malformed_lines_cost_only_themselves(project):
         while "result" not in (reply := server.receive()):
             assert reply["error"]["code"] == -32700
         assert reply["result"]["content"][0]["text"] == "'é'"
+        huge = b'"params":{"id":1,"code":"' + b"x" * (129 << 20) + b'"}'
+        for line, id, code in [
+            (b"{not json", None, -32700),
+            (b'{"jsonrpc":"2.0","id":"a-1","method":"ping","params":{', "a-1", -32700),
+            (b"[" * 100_000, None, -32700),
+            (b"[]", None, -32600),
+            (b'{"jsonrpc":"2.0","id":3}', 3, -32600),
+            (b'{"method":"tools/call",%b,"jsonrpc":"2.0","id":4}' % huge, 4, -32600),
+        ]:
+            server.stdin.write(line + b"\n")
+            server.stdin.flush()
+            reply = server.receive()
+            assert (reply["id"], reply["error"]["code"]) == (id, code)
+        assert "surrogates" in server.python("'\ud800'")
+        assert server.python("1 + 1") == "2"
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,6 @@ def command(given: dict[str, object]) -> None:
     from recoil.server.serving import serve
 
     asyncio.run(serve(given))
-    # With a file or a terminal as stdin, the SDK's reader thread would keep the process alive.
+    # Every process has ended, and tearing the modules down would only keep the client waiting.
     sys.stderr.flush()
     os._exit(0)

@@ -6,7 +6,6 @@ import logging
 import signal
 from collections.abc import Mapping
 from contextlib import suppress
-from importlib import import_module
 from typing import Any
 
 from recoil.base.paths import Paths
@@ -15,6 +14,7 @@ from recoil.placement import open_placed
 from recoil.runtime import Runtime
 from recoil.server import toolsets
 from recoil.server.dispatch import Dispatcher
+from recoil.server.stdio import StdioClient, take_standard_streams
 
 # On a signal, open calls get this long; then their cells are ended and they are answered.
 DRAIN_SECONDS = 3.0
@@ -47,29 +47,22 @@ async def _serve_http(runtime: Runtime, stop: asyncio.Future[str]) -> None:
 
 
 async def _serve_stdio(runtime: Runtime, stop: asyncio.Future[str]) -> None:
-    # The interpreter starts while the SDK is imported.
     warming = asyncio.create_task(runtime.warm_up())
     dispatcher = Dispatcher(runtime)
-    await asyncio.to_thread(import_module, "recoil.server.stdio")
-    from recoil.server.protocol import build_server
-    from recoil.server.stdio import serve_stdio
-
-    serving = asyncio.create_task(serve_stdio(build_server(dispatcher)))
+    client = StdioClient(dispatcher, *take_standard_streams())
     gc.freeze()
     gc.enable()
-    either: list[asyncio.Future[Any]] = [serving, stop]
+    either: list[asyncio.Future[Any]] = [client.ended, stop]
     try:
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if serving.done():
-            return serving.result()
-        await dispatcher.drain(DRAIN_SECONDS)
-        await runtime.close()
-        await dispatcher.drain(_LAST_REPLIES_SECONDS)
-        await asyncio.sleep(0.01)
+        if stop.done():
+            await dispatcher.drain(DRAIN_SECONDS)
+            await runtime.close()
+            await dispatcher.drain(_LAST_REPLIES_SECONDS)
     finally:
         warming.cancel()
-        serving.cancel()
-        await asyncio.wait([warming, serving], timeout=_LAST_REPLIES_SECONDS)
+        await client.close()
+        await asyncio.wait([warming], timeout=_LAST_REPLIES_SECONDS)
 
 
 def _stop_signal() -> asyncio.Future[str]:

@@ -1,125 +1,167 @@
-"""Serving on stdin and stdout."""
+"""Serving one client on a pair of descriptors, a JSON message to a line."""
 
 import asyncio
 import os
+import re
 import stat
 import sys
+import threading
 import time
-from collections.abc import AsyncIterator
-from typing import Any, Self
-
-from mcp.server import Server
-from mcp.server.stdio import stdio_server
-from mcp.shared.message import SessionMessage
+from collections.abc import Callable
+from contextlib import suppress
 
 from recoil.processes.readiness import Stop, when_readable, when_writable
+from recoil.server import protocol
+from recoil.server.connection import Connection
+from recoil.server.dispatch import Dispatcher
+from recoil.server.protocol import Message, ProtocolError
 
 # Far above the limit on code, so that oversized code gets a tool error that says so.
 MAX_REQUEST_BYTES = 128 << 20
+_TOO_LONG = f"The request is larger than {MAX_REQUEST_BYTES:,} bytes. Nothing ran. Send less."
 _READ_BYTES = 32 << 10
 _LAST_REPLY_SECONDS = 1
+# Clients write a request's id ahead of its params, or last.
+_ID = rb'"id"\s*:\s*(-?\d{1,30}|"[\w .:-]{0,200}")\s*'
+_ID_AT_AN_END = re.compile(rb"^\s*\{[^{]*?%b,|,\s*%b\}\s*$" % (_ID, _ID))
+_END_BYTES = 512
 
 
-async def serve_stdio(server: Server[Any]) -> None:
-    """Until stdin closes."""
-    pipes: tuple[Any, ...] = _pipes() if _on_pipes() else ()
-    async with stdio_server(*pipes) as (incoming, outgoing), outgoing:
-        # Replies skip the SDK's writer task, which then only refuses malformed requests.
-        replies = pipes[1] if pipes else outgoing
-        await server.run(incoming, replies, server.create_initialization_options())
-
-
-def _on_pipes() -> bool:
-    modes = (os.fstat(fd).st_mode for fd in (0, 1))
-    return sys.platform != "win32" and all(stat.S_ISFIFO(m) or stat.S_ISSOCK(m) for m in modes)
-
-
-def _pipes() -> tuple["_Reader", "_Writer"]:
-    """The SDK's own streams make three thread hops a call, which is most of a warm call's time."""
+def take_standard_streams() -> tuple[int, int]:
+    """Copies of stdin and stdout. Nothing else can then read a request, or write into a reply."""
     source, sink = os.dup(0), os.dup(1)
-    # Nothing else in the process can then read a request, or write into a reply.
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
-    return _Reader(source), _Writer(sink)
+    return source, sink
 
 
-class _Reader:
-    """The lines of a pipe, read on the event loop."""
+class StdioClient:
+    """`state` and `unread` carry on a conversation that the front began."""
 
-    def __init__(self, fd: int) -> None:
-        os.set_blocking(fd, False)
-        self._fd = fd
-        self._partial = bytearray()
-        # An empty line marks the end.
-        self._lines: asyncio.Queue[str] = asyncio.Queue()
-        self._stop = when_readable(fd, self._read)
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        source: int,
+        sink: int,
+        state: Message | None = None,
+        unread: bytes = b"",
+    ) -> None:
+        self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._writer = _Writer(sink)
+        self._connection = Connection(dispatcher, self._writer.send, state)
+        self._line = bytearray()
+        self._is_oversized = False
+        if unread:
+            self._feed(unread)
+        self._stop_reading = _read(source, self._feed)
 
-    async def __aiter__(self) -> AsyncIterator[str]:
-        while line := await self._lines.get():
-            yield line
+    async def close(self, reason: str | None = None) -> None:
+        """Cancel the open calls with `reason`. The descriptors are the caller's to close."""
+        self._stop_reading()
+        self._connection.close(reason)
+        await self._writer.close()
 
-    def _read(self) -> None:
-        try:
-            data = os.read(self._fd, _READ_BYTES)
-        except BlockingIOError:
-            return
-        except ConnectionError:
-            data = b""
+    def _feed(self, data: bytes) -> None:
         *ends, rest = (data or b"\n").split(b"\n")
         for end in ends:
-            line, self._partial = self._partial + end, bytearray()
-            if len(line) > MAX_REQUEST_BYTES:  # The SDK answers this with a parse error.
-                self._lines.put_nowait("?")
-            elif line and not line.isspace():
-                self._lines.put_nowait(line.decode(errors="replace"))
-        if len(self._partial) <= MAX_REQUEST_BYTES:
-            self._partial += rest
+            self._add(end)
+            line, self._line = self._line, bytearray()
+            try:
+                if self._is_oversized:
+                    self._is_oversized = False
+                    raise ProtocolError(protocol.INVALID_REQUEST, _TOO_LONG)
+                if line and not line.isspace():
+                    self._connection.receive(protocol.decode(line))
+            except ProtocolError as error:
+                self._writer.send(error.reply(_guess_id(line)))
+        self._add(rest)
         if not data:
-            self._stop()
-            self._lines.put_nowait("")
+            self._stop_reading()
+            self.ended.set_result(None)
+
+    def _add(self, data: bytes) -> None:
+        self._line += data
+        self._is_oversized |= len(self._line) > MAX_REQUEST_BYTES
+        if self._is_oversized:
+            del self._line[_END_BYTES:-_END_BYTES]
+
+
+def _guess_id(line: bytearray) -> object:
+    """Of a request that cannot be parsed. Without it a client waits on, in spite of the error."""
+    found = _ID_AT_AN_END.search(line[:_END_BYTES] + line[_END_BYTES:][-_END_BYTES:])
+    if found is None:
+        return None
+    text = (found[1] or found[2]).decode()
+    return text[1:-1] if text.startswith('"') else int(text)
+
+
+def _read(fd: int, feed: Callable[[bytes], None]) -> Stop:
+    """Give `feed` what arrives, and nothing at the end."""
+
+    def read() -> bytes:
+        try:
+            return os.read(fd, _READ_BYTES)
+        except BlockingIOError:
+            raise
+        except OSError:
+            return b""
+
+    def read_once() -> None:
+        with suppress(BlockingIOError):
+            feed(read())
+
+    def read_all(loop: asyncio.AbstractEventLoop) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            while data := read():
+                loop.call_soon_threadsafe(feed, data)
+            loop.call_soon_threadsafe(feed, b"")
+
+    if _is_pipe(fd) or (sys.platform != "win32" and os.isatty(fd)):
+        return when_readable(fd, read_once)
+    threading.Thread(target=read_all, args=[asyncio.get_running_loop()], daemon=True).start()
+    return lambda: None
+
+
+def _is_pipe(fd: int) -> bool:
+    """The event loop cannot wait on a file, nor on Windows' pipes."""
+    mode = os.fstat(fd).st_mode
+    return sys.platform != "win32" and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode))
 
 
 class _Writer:
-    """Both a file for the SDK's writer task, and a stream of messages for its server."""
+    """What a pipe has no room for goes out as it drains, so a reply is never cut short."""
 
     def __init__(self, fd: int) -> None:
-        os.set_blocking(fd, False)
+        if _is_pipe(fd):
+            os.set_blocking(fd, False)
         self._fd = fd
         self._unsent = bytearray()
         self._stop: Stop | None = None
+        self._is_closed = False
 
-    async def send(self, item: SessionMessage) -> None:
-        await self.write(item.message.model_dump_json(by_alias=True, exclude_unset=True) + "\n")
+    def send(self, message: Message) -> None:
+        if not self._is_closed:
+            self._unsent += protocol.encode(message) + b"\n"
+            self._write_some()
 
-    async def write(self, text: str) -> None:
-        """What the pipe has no room for goes out as it drains, so a reply is never cut short."""
-        self._unsent += text.encode()
+    async def close(self) -> None:
+        self._is_closed = True
+        deadline = time.monotonic() + _LAST_REPLY_SECONDS
+        while self._unsent and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+        self._unsent.clear()
         self._write_some()
 
     def _write_some(self) -> None:
         try:
-            del self._unsent[: os.write(self._fd, self._unsent)]
+            while self._unsent:
+                del self._unsent[: os.write(self._fd, self._unsent)]
         except BlockingIOError:
-            pass
-        except ConnectionError:  # The client has gone, and stdin is about to say so.
-            self._unsent.clear()
-        if self._unsent:
             self._stop = self._stop or when_writable(self._fd, self._write_some)
-        elif self._stop:
+            return
+        except OSError:  # The client has gone, and stdin is about to say so.
+            self._unsent.clear()
+        if self._stop:
             self._stop()
             self._stop = None
-
-    async def flush(self) -> None:
-        pass
-
-    async def aclose(self) -> None:
-        pass
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        deadline = time.monotonic() + _LAST_REPLY_SECONDS
-        while self._unsent and time.monotonic() < deadline:
-            await asyncio.sleep(0.01)

@@ -1,6 +1,7 @@
-"""How a tool is declared. Free of the SDK, which is slow to import."""
+"""How a tool is declared."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, Generic, TypeVar
@@ -16,6 +17,11 @@ _SCHEMA_KEYS = ("type", "enum", "items", "properties", "required", "description"
 
 Seconds = Annotated[float, Field(ge=0, le=1e9)]
 
+# Puts a question to the user, with titles by choice. Gives the choice, or None for no answer.
+Ask = Callable[[str, Mapping[str, str]], Awaitable[str | None]]
+# Set for the length of a call whose client can show a question.
+current_ask: ContextVar[Ask | None] = ContextVar("current_ask", default=None)
+
 
 class Arguments(BaseModel):
     """Unknown arguments are ignored, since some clients add their own; null means left out."""
@@ -28,6 +34,7 @@ class Call:
     runtime: Runtime
     # None unless the client asked for progress notifications.
     progress: Progress | None = None
+    ask: Ask | None = field(default_factory=current_ask.get)
 
 
 @dataclass(frozen=True)

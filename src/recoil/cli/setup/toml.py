@@ -9,7 +9,7 @@ import tomlkit
 from tomlkit.container import OutOfOrderTableProxy
 from tomlkit.items import InlineTable, Table
 
-from recoil.config.files import load_toml
+from recoil.base.safe_files import load_toml
 
 load = load_toml
 

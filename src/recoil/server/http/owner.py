@@ -18,7 +18,7 @@ from recoil.server.http.exchange import Exchange
 from recoil.server.http.limits import OwnerQuota, RequestLimits
 from recoil.server.http.metrics import Metrics
 from recoil.server.http.refusals import Refusal
-from recoil.server.protocol import build_server
+from recoil.server.http.sdk_server import build_server
 
 # Calls whose cells have been ended get this long to be answered, and the answers to leave.
 _LAST_REPLIES_SECONDS = 0.5

@@ -1,0 +1,173 @@
+"""Recoil answers MCP's requests itself. Here its answers are held against the SDK's."""
+
+import asyncio
+import json
+import sys
+
+import anyio
+import mcp_types as types
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from mcp.server import Server
+from mcp.shared.message import SessionMessage
+
+import recoil
+from recoil.model.results import Result
+from recoil.server import answers, protocol
+from recoil.server.connection import Connection
+from recoil.server.dispatch import Dispatcher
+from recoil.server.tool import Arguments, Tool
+
+ENVELOPE = {protocol.VERSION_KEY: protocol.MODERN_VERSION, protocol.CAPABILITIES_KEY: {}}
+HELLO = {"capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+REQUESTS = [
+    *((method, {}) for method in ("ping", "tools/list", "prompts/list", "server/discover")),
+    *((method, {}) for method in ("resources/list", "tools/call", "nothing")),
+    ("logging/setLevel", {"level": "info"}),
+    ("tools/call", {"name": "nothing"}),
+    ("tools/call", {"name": "files", "arguments": {"action": "read", "path": "dot.png"}}),
+    ("tools/call", {"name": "files", "arguments": []}),
+    ("prompts/get", {"name": "create-venv", "arguments": {"purpose": "é"}}),
+]
+MODERN = [(method, {**params, "_meta": ENVELOPE}) for method, params in REQUESTS]
+DOT = bytes.fromhex(
+    "89504e470d0a1a0a0000000d49484452000000010000000108060000001f15c489"
+    "0000000d49444154789c6360606060000000050001a5f645400000000049454e44ae426082"
+)
+
+
+@pytest.fixture(scope="module", params=[["recoil"], ["recoil", "python-executor"]], ids=" ".join)
+async def dispatcher(request, tmp_path_factory):
+    project = tmp_path_factory.mktemp("project")
+    (project / "dot.png").write_bytes(DOT)
+    async with recoil.open_runtime(project, python=sys.executable, toolset=request.param) as opened:
+        yield Dispatcher(opened)
+
+
+def sdk_server(dispatcher):
+    """The same tools behind the SDK, which checks each result and wraps it for its era."""
+    listing = answers.listing(dispatcher)
+
+    def giving(model, result=None):
+        async def handle(context, _):
+            request = {"method": context.method, "params": context.params}
+            return model.model_validate(result or await answers.carry_out(dispatcher, request, id))
+
+        return handle
+
+    prompts = {
+        "on_list_prompts": giving(types.ListPromptsResult, {"prompts": listing["prompts"]}),
+        "on_get_prompt": giving(types.GetPromptResult),
+    }
+    return Server(
+        "recoil",
+        version=recoil.__version__,
+        instructions=listing["instructions"],
+        on_list_tools=giving(types.ListToolsResult, {"tools": listing["tools"]}),
+        on_call_tool=giving(types.CallToolResult),
+        **(prompts if listing["prompts"] else {}),
+    )
+
+
+class Peer:
+    def __init__(self, dispatcher):
+        self.sent = asyncio.Queue()
+        self.connection = Connection(dispatcher, self.sent.put_nowait)
+
+    async def exchange(self, **message):
+        self.connection.receive(protocol.decode(protocol.encode({"jsonrpc": "2.0", **message})))
+        return json.loads(protocol.encode(await self.sent.get()))
+
+
+def handshake(version):
+    return ("initialize", {"protocolVersion": version, **HELLO})
+
+
+@pytest.mark.parametrize(
+    "requests",
+    [
+        *([handshake(version), *REQUESTS] for version in (*protocol.HANDSHAKE_VERSIONS, "2030")),
+        [*REQUESTS, ("initialize", {}), handshake("2026-07-28"), MODERN[1]],
+        [*MODERN, REQUESTS[1], handshake("2025-11-25")],
+        [("tools/list", {"_meta": {**ENVELOPE, protocol.VERSION_KEY: "2030"}}), MODERN[1]],
+    ],
+)
+async def test_the_answers_are_those_of_the_sdk(dispatcher, requests):
+    server, ours = sdk_server(dispatcher), Peer(dispatcher)
+    to_sdk, incoming = anyio.create_memory_object_stream(1)
+    outgoing, from_sdk = anyio.create_memory_object_stream(1)
+    options = server.create_initialization_options()
+    running = asyncio.create_task(server.run(incoming, outgoing, options))
+    with to_sdk, from_sdk:
+        for id, (method, params) in enumerate(requests):
+            request = {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
+            await to_sdk.send(SessionMessage(types.JSONRPCRequest(**request)))
+            sent = (await from_sdk.receive()).message
+            theirs = sent.model_dump(mode="json", by_alias=True, exclude_unset=True)
+            reply = await ours.exchange(**request)
+            if "error" in theirs:  # The words are Recoil's own.
+                assert reply["error"]["code"] == theirs["error"]["code"], request
+            else:
+                assert reply == theirs
+    await running
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.sampled_from(["2.0", "ping", "tools/call"]),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["name", "_meta", *ENVELOPE, *HELLO]), inner)
+    ),
+    max_leaves=6,
+)
+METHODS = st.sampled_from(["initialize", *(method for method, _ in REQUESTS)])
+
+
+@given(st.fixed_dictionaries({"id": JSON, "method": METHODS | JSON, "params": JSON}))
+def test_any_request_gets_an_answer_or_an_error(message):
+    conversation = protocol.Conversation({"instructions": "", "tools": [{}], "prompts": []})
+    try:
+        request = protocol.decode(protocol.encode({"jsonrpc": "2.0", **message}))
+    except protocol.ProtocolError as error:
+        assert error.code == protocol.INVALID_REQUEST
+    else:
+        reply = conversation.answer(request)
+        assert reply["id"] == message["id"] if reply else request["method"] == "tools/call"
+
+
+@pytest.mark.parametrize("modern", [False, True])
+@pytest.mark.parametrize(
+    ("answer", "chosen"),
+    [
+        ({"action": "accept", "content": {"choice": "yes"}}, "yes"),
+        ({"action": "accept", "content": {"choice": "other"}}, "None"),
+        ({"action": "accept", "content": {}}, "None"),
+        ({"action": "decline", "content": {"choice": "yes"}}, "None"),
+    ],
+)
+async def test_a_question_to_the_user_runs_its_call_once(dispatcher, modern, answer, chosen):
+    runs = []
+
+    async def handle(call, _):
+        runs.append(call)
+        return Result(output=str(await call.ask("May it?", {"yes": "Yes", "no": "No"})))
+
+    asking = Dispatcher(dispatcher.runtime)
+    asking.tools["ask"] = Tool("ask", "", Arguments, handle)
+    peer, offered = Peer(asking), {"elicitation": {}}
+    if modern:
+        params = {"name": "ask", "_meta": {**ENVELOPE, protocol.CAPABILITIES_KEY: offered}}
+        result = (await peer.exchange(id=1, method="tools/call", params=params))["result"]
+        ((key, question),) = types.InputRequiredResult.model_validate(result).input_requests.items()
+        params |= {"requestState": result["requestState"], "inputResponses": {key: answer}}
+        reply = await peer.exchange(id=2, method="tools/call", params=params)
+        assert "error" in await peer.exchange(id=3, method="tools/call", params=params)
+    else:
+        hello = {**handshake("2025-11-25")[1], "capabilities": offered}
+        await peer.exchange(id=1, method="initialize", params=hello)
+        request = await peer.exchange(id=2, method="tools/call", params={"name": "ask"})
+        question = types.ElicitRequest.model_validate(request)
+        reply = await peer.exchange(id=request["id"], result=answer)
+    assert question.params.message == "May it?"
+    assert (reply["id"], reply["result"]["content"][0]["text"], len(runs)) == (2, chosen, 1)
