@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import _io
+import _signal  # type: ignore[import-not-found]
 import atexit
 import gc
 import os
 import sys
 
-from . import libc
+from . import libc, writers
 from .cell import tracebacks
 from .checkpoint import descriptors
 from .protocol.server_connection import to_server
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 _BUFFERED = frozenset((_io.TextIOWrapper, _io.BufferedWriter, _io.BufferedRandom))
+# How long the end of a session waits for threads that are no daemons.
+_JOIN_SECONDS = 0.5
 
 
 def exit_code(error: BaseException | None) -> int:
@@ -35,6 +38,25 @@ def exit_code(error: BaseException | None) -> int:
     else:
         _quietly(lambda: sys.excepthook(type(error), tracebacks.trim(error), error.__traceback__))
     return 1
+
+
+def end_session(namespace: dict[str, Any], *, run_finalizers: bool) -> NoReturn:
+    """Files come before anything that may be slow, since the server's patience has a limit."""
+    writers.flush()
+    if writers.any_open() or not to_server.wire.carries_descriptors:
+        to_server.wire.send({"op": "closing_files"})
+    if run_finalizers:
+        if hasattr(_signal, "setitimer"):
+            _signal.signal(_signal.SIGALRM, _signal.default_int_handler)
+            _signal.setitimer(_signal.ITIMER_REAL, _JOIN_SECONDS)
+            _quietly(lambda: sys.modules["threading"]._shutdown())
+            _signal.signal(_signal.SIGALRM, _signal.SIG_IGN)
+        atexit._run_exitfuncs()
+    writers.finish()
+    if run_finalizers:
+        flush_files()
+        finalize([namespace])
+    leave(0)
 
 
 def run_exit_handlers() -> None:
@@ -74,6 +96,7 @@ def flush_files() -> None:
 
 
 def flush_output() -> None:
+    writers.flush()
     for name in ("stdout", "stderr"):
         try:
             getattr(sys, name).flush()

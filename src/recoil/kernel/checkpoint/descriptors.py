@@ -8,66 +8,28 @@ from __future__ import annotations
 
 import _socket
 import _stat
-import fcntl
 import os
-import sys
 
-from ..supervise.process_tree import read_small
+from ..writers import LISTING, dumb_databases
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Container
 
-_LISTING = "/proc/self/fd" if sys.platform == "linux" else "/dev/fd"
+    from .open_files import OpenFile
+
 # The major number of /dev/null, /dev/zero and /dev/urandom on Linux.
 _MEMORY_DEVICES = 1
 
 
-class File:
-    """A file, remembered by identity and offset."""
-
-    def __init__(self, fd: int, status: os.stat_result) -> None:
-        self.fd = fd
-        self.size = status.st_size
-        self.had_name = status.st_nlink > 0
-        kept_flags = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | os.O_SYNC
-        self.flags = fcntl.fcntl(fd, fcntl.F_GETFL) & kept_flags
-        self.offset = os.lseek(fd, 0, os.SEEK_CUR)
-        self.locked = b"\nlock:" in read_small(f"/proc/self/fdinfo/{fd}")
-        if sys.platform == "linux":
-            self.path = f"{_LISTING}/{fd}"
-            self.name = os.readlink(self.path)
-            # Follows the file through a rename or a deletion, without holding it open.
-            replace(fd, os.open(self.path, os.O_PATH))
-        else:
-            path = fcntl.fcntl(fd, fcntl.F_GETPATH, bytes(1024))
-            self.path = self.name = os.fsdecode(path.rstrip(b"\0"))
-            replace(fd, os.open(os.devnull, os.O_RDONLY))
-        self._placeholder = os.fstat(fd)
-
-    def is_held(self) -> bool:
-        try:
-            return os.path.samestat(os.fstat(self.fd), self._placeholder)
-        except OSError:
-            return False
-
-    def reopen(self) -> str | None:
-        """Returns what about the file did not survive, if anything."""
-        try:
-            replace(self.fd, os.open(self.path, self.flags))
-            os.lseek(self.fd, self.offset, os.SEEK_SET)
-        except OSError as error:
-            return f"the open file {self.name} ({error.strerror})"
-        if self.had_name and not os.fstat(self.fd).st_nlink:
-            return f"the open file {self.name} (deleted or replaced since)"
-        return f"the lock on {self.name}" if self.locked else None
-
-
 class SavedDescriptors:
-    """What a checkpoint knows about the descriptors that it gave up."""
+    """What a checkpoint knows about the descriptors that it gives up.
 
-    def __init__(self, fds: list[int], output: int) -> None:
-        self.files: list[File] = []
+    Making one only looks, and must be over before the live kernel goes on.
+    """
+
+    def __init__(self, fds: list[int], output: int, *, release: bool = True) -> None:
+        self.files: list[OpenFile] = []
         self.outputs: list[int] = []
         self.broken: dict[int, str] = {}
         self._dead_end: os.stat_result | None = None
@@ -80,33 +42,67 @@ class SavedDescriptors:
             if os.path.samestat(status, output_status):
                 self.outputs.append(fd)
             elif not _is_stateless(status):
-                self._release(fd, status)
-        if self.broken:
-            self._break()
+                self._note(fd, status)
+        if self.files:
+            from . import open_files
 
-    def _release(self, fd: int, status: os.stat_result) -> None:
+            open_files.complete(self.files)
+        self.given_up = [*(file.fd for file in self.files), *self.outputs, *self.broken]
+        if release:
+            self.release()
+
+    def _note(self, fd: int, status: os.stat_result) -> None:
         try:
             if _stat.S_ISREG(status.st_mode) or _stat.S_ISDIR(status.st_mode):
-                self.files.append(File(fd, status))
+                from .open_files import OpenFile
+
+                self.files.append(OpenFile(fd, status))
                 return
         except OSError:
             pass
         self.broken[fd] = _describe(fd, status)
 
-    def _break(self) -> None:
-        """Reads then see end of file and writes fail, so nothing waits for ever."""
-        dead_end, peer = _socket.socketpair()
-        peer.close()
-        self._dead_end = os.fstat(dead_end.fileno())
-        for fd in self.broken:
-            os.dup2(dead_end.fileno(), fd, os.get_inheritable(fd))
-        dead_end.close()
+    def close(self) -> None:
+        """In the live kernel, if it was made there, once the copy exists."""
+        for file in self.files:
+            file.close_anchor()
 
-    def restore(self, output: int) -> list[str]:
-        for fd in self.outputs:
+    def release(self) -> None:
+        """In the copy. Reads then see end of file and writes fail, so nothing waits for ever."""
+        for file in self.files:
+            file.release()
+        if self.broken:
+            dead_end, peer = _socket.socketpair()
+            peer.close()
+            self._dead_end = os.fstat(dead_end.fileno())
+            for fd in self.broken:
+                os.dup2(dead_end.fileno(), fd, os.get_inheritable(fd))
+            dead_end.close()
+
+    def restore(self, output: int, *, is_fork: bool = False) -> list[str]:
+        """In a woken kernel, before other threads run. Names what it reads that is gone."""
+        self.files = [file for file in self.files if file.is_held()]
+        if self.files:
+            from . import open_files
+
+            open_files.restore(self.files, is_fork=is_fork)
+        redirected = [file.fd for file in self.files if file.why_cut_off and file.fd in (1, 2)]
+        for fd in self.outputs + redirected:
             os.dup2(output, fd, os.get_inheritable(fd))
-        # A fork handler may have closed a file while the copy woke.
-        return [loss for file in self.files if file.is_held() and (loss := file.reopen())]
+        return [
+            f"the open file {file.name} (deleted or replaced since)"
+            for file in self.files
+            if not (file.why_cut_off or file.is_nameless or os.fstat(file.fd).st_nlink)
+        ]
+
+    def close_cut_off(self, namespace: dict[str, object], *, is_fork: bool) -> list[str]:
+        """After `restore`, once other threads run: close and name what has lost its file."""
+        files = [file for file in self.files if file.why_cut_off]
+        if not files and not dumb_databases:
+            return []
+        from . import cut_off
+
+        return cut_off.close_and_name(files, namespace, is_fork=is_fork)
 
     def still_broken(self) -> dict[int, str]:
         """The broken descriptors that no repair has closed."""
@@ -120,7 +116,7 @@ class SavedDescriptors:
 def listed(without: Container[int] = ()) -> list[int]:
     """The open descriptors."""
     found = []
-    for fd in map(int, os.listdir(_LISTING)):
+    for fd in map(int, os.listdir(LISTING)):
         try:
             if fd not in without:
                 os.get_inheritable(fd)
@@ -128,11 +124,6 @@ def listed(without: Container[int] = ()) -> list[int]:
         except OSError:  # the listing's own
             pass
     return found
-
-
-def replace(fd: int, source: int) -> None:
-    os.dup2(source, fd, os.get_inheritable(fd))
-    os.close(source)
 
 
 def _is_stateless(status: os.stat_result) -> bool:

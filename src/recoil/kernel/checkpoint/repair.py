@@ -5,12 +5,11 @@ from __future__ import annotations
 import _io
 import _socket
 import _thread
-import gc
 import os
 import sys
 
 from ..hooks.imports import standard_library
-from . import descriptors
+from . import objects
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,27 +19,18 @@ if TYPE_CHECKING:
     from .freezing import RestoreState
 
 _KILLED = -9
-_SEARCH_DEPTH = 5
-_SEARCH_OBJECTS = 300
-_APPEND_SEARCH_BYTES = 16 << 20
 _POOL_THREADS = ("concurrent.futures.", "joblib.", "multiprocessing.", "tqdm.")
 
 
 def run(restore_state: RestoreState, namespace: dict[str, Any]) -> list[str]:
     """Repair what can be repaired, and name the rest."""
     released = restore_state.released
-    still_open = descriptors.listed()
-    appended = [f for f in released.files if f.flags & os.O_APPEND and f.fd in still_open]
     lost = [f"thread {t.name!r}" for t in restore_state.threads if not _belongs_to_a_pool(t)]
-    if not (restore_state.threads or released.broken or appended or _may_have_children()):
+    if not (restore_state.threads or released.broken or _may_have_children()):
         return lost
     with standard_library:
-        objects = _by_class(gc.get_objects())
-        for file in appended:
-            _settle_buffer(file, objects, is_fork=restore_state.request["fork"])
         _forget_helper_processes()
-        casualties = _apply_repairs(objects, had_threads=bool(restore_state.threads))
-        del objects
+        casualties = _apply_repairs(had_threads=bool(restore_state.threads))
         broken = released.still_broken()
         casualties.update({id(thread): "its thread" for thread in restore_state.threads})
         for value in namespace.values() if lost else ():
@@ -63,53 +53,6 @@ def _belongs_to_a_pool(thread: Any) -> bool:
     return any(str(owner).startswith(_POOL_THREADS) for owner in owners)
 
 
-def _by_class(objects: list[Any]) -> Callable[[str], list[Any]]:
-    """A way to list the live instances of a class, given by its dotted name."""
-    kinds = set(map(type, objects))
-
-    def instances(dotted: str) -> list[Any]:
-        module, _, name = dotted.rpartition(".")
-        wanted = getattr(sys.modules.get(module), name, None)
-        matching = {kind for kind in kinds if wanted in kind.__mro__} if wanted else None
-        return [each for each in objects if type(each) in matching] if matching else []
-
-    return instances
-
-
-def _settle_buffer(
-    file: descriptors.File, instances: Callable[[str], list[Any]], *, is_fork: bool
-) -> None:
-    """Write out an appending file's buffer, unless the kernel that was copied did, or will."""
-    import tempfile
-
-    streams = [
-        stream
-        for kind in ("_io.TextIOWrapper", "_io.BufferedWriter", "_io.BufferedRandom")
-        for stream in instances(kind)
-        if _descriptor_of(stream) == file.fd
-    ]
-    real = os.dup(file.fd)
-    with tempfile.TemporaryFile() as catcher:
-        descriptors.replace(file.fd, os.dup(catcher.fileno()))
-        for stream in streams:
-            stream.flush()
-        descriptors.replace(file.fd, real)
-        catcher.seek(0)
-        pending = catcher.read()
-    if pending and not is_fork:
-        with open(file.path, "rb") as written:
-            written.seek(file.size)
-            if pending not in written.read(len(pending) + _APPEND_SEARCH_BYTES):
-                os.write(file.fd, pending)
-
-
-def _descriptor_of(stream: Any) -> int | None:
-    try:
-        return int(stream.fileno())
-    except Exception:
-        return None
-
-
 def _forget_helper_processes() -> None:
     """These start again on demand."""
     for module in ("multiprocessing", "joblib.externals.loky.backend"):
@@ -127,7 +70,7 @@ def _forget_helper_processes() -> None:
         vars(loky)["_executor"] = None
 
 
-def _apply_repairs(instances: Callable[[str], list[Any]], *, had_threads: bool) -> dict[int, str]:
+def _apply_repairs(*, had_threads: bool) -> dict[int, str]:
     """Returns what each object that cannot be repaired has lost, by the object's id."""
     repairs: list[tuple[str, Callable[[Any], str | None]]] = [
         ("asyncio.selector_events.BaseSelectorEventLoop", _renew_loop),
@@ -141,8 +84,9 @@ def _apply_repairs(instances: Callable[[str], list[Any]], *, had_threads: bool) 
     if had_threads:
         repairs.append(("concurrent.futures._base.Future", _fail_future))
     casualties = {}
-    for found, repair in [(instances(kind), repair) for kind, repair in repairs]:
-        for each in found:
+    instances = objects.by_class(kind for kind, _ in repairs)
+    for kind, repair in repairs:
+        for each in instances[kind]:
             try:
                 loss = repair(each)
             except Exception as error:
@@ -257,30 +201,14 @@ def _name_holders(
     unnamed = dict(broken)
     for name, value in list(namespace.items()):
         losses = []
-        for each in () if name.startswith("__") else _within(value):
+        for each in () if name.startswith("__") else objects.within(value):
             if id(each) in casualties:
                 losses.append(casualties[id(each)])
             elif issubclass(type(each), (_io.FileIO, _socket.socket)):
-                fd = _descriptor_of(each)
+                fd = objects.descriptor_of(each)
                 if fd in unnamed:
                     losses.append(unnamed[fd])
                     broken.pop(fd, None)
         if losses:
             named.append(f"`{name}` ({losses[0]})")
     return named
-
-
-def _within(value: Any) -> list[Any]:
-    """`value` and a bounded number of the objects near it."""
-    shared = (type, type(sys), type(_within))
-    found: list[Any] = []
-    level = [value]
-    for _ in range(_SEARCH_DEPTH):
-        level = [each for each in level[:_SEARCH_OBJECTS] if not issubclass(type(each), shared)]
-        found += level
-        level = gc.get_referents(*(each for each in level if not _is_big(each)))
-    return found
-
-
-def _is_big(value: Any) -> bool:
-    return type(value) in (list, tuple, dict, set) and len(value) > _SEARCH_OBJECTS

@@ -1,0 +1,240 @@
+"""Closing the objects whose files a woken kernel cut off, so that using one raises.
+
+Their descriptors already lead nowhere. Libraries also go by a file's path, and share what they know
+of it with the next connection to it, so each is closed in a way that touches no file.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from .. import writers
+from ..hooks.imports import standard_library
+from . import objects
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    from .objects import Instances
+    from .open_files import OpenFile
+
+    # Each object that was closed, and the path of its file.
+    Closed = Iterator[tuple[Any, str]]
+
+_CLASSES = (
+    *writers.ARCHIVES,
+    *("_io.FileIO", "logging.FileHandler", "h5py.HLObject", "_gdbm.gdbm", "_dbm.dbm"),
+    *("sqlite3.Connection", "sqlite3.Cursor", "duckdb.DuckDBPyConnection"),
+    *("numpy.ndarray", "mmap.mmap", "builtins.memoryview"),
+)
+
+
+def close_and_name(files: list[OpenFile], namespace: dict[str, Any], *, is_fork: bool) -> list[str]:
+    """Returns the losses: each variable that held a file of `files`, and each other file."""
+    reasons = {writers.database_of(file.name): file.why_cut_off for file in files}
+    closed = list(_close_dumb_databases(reasons, is_fork=is_fork))
+    if files:
+        with standard_library:
+            # Only a connection or an array can be unknown to the garbage collector.
+            is_native = not all(writers.is_stream(file.fd) for file in files)
+            instances = objects.by_class(_CLASSES, untracked=is_native)
+            for path in _reopen_logs(instances, files, is_fork=is_fork):
+                reasons.pop(path, None)
+            for close in (_close_sqlite, _close_duckdb, _close_hdf5, _close_dbm, _close_maps):
+                closed += close(instances, files)
+            closed += _close_streams(instances, files)
+    paths = {id(each): writers.database_of(path) for each, path in closed}
+    holders = {}
+    for name, value in list(namespace.items()) if paths else ():
+        held = (paths.get(id(each)) for each in objects.within(value))
+        if not name.startswith("__") and (lost := [p for p in held if p and p in reasons]):
+            holders[name] = lost[0]
+    named = [f"`{n}` (closed: {os.path.basename(p)} {reasons[p]})" for n, p in holders.items()]
+    others = [path for path in reasons if path not in holders.values()]
+    return named + [f"the open file {path} (closed: it {reasons[path]})" for path in others]
+
+
+def _reopen_logs(instances: Instances, files: list[OpenFile], *, is_fork: bool) -> list[str]:
+    """A handler without a stream opens its file by name. Returns the paths that are no loss."""
+    by_number = {file.fd: file for file in files}
+    paths = []
+    for handler in instances["logging.FileHandler"]:
+        file = by_number.get(objects.descriptor_of(handler.stream) or -1)
+        # A parent that does not append would write over its fork's lines.
+        if file and (file.flags & os.O_APPEND or not is_fork):
+            stream, handler.stream, handler.mode = handler.stream, None, "a"
+            stream.buffer.raw.close()
+            paths.append(file.name)
+    return paths
+
+
+def _close_streams(instances: Instances, files: list[OpenFile]) -> Closed:
+    paths: dict[int | None, str] = {file.fd: file.name for file in files}
+    archives = writers.archives(instances, paths)
+    for raw in instances["_io.FileIO"]:
+        fd = objects.descriptor_of(raw)
+        if fd is not None and fd in paths:
+            kept = os.dup(fd)  # Someone else may know the number.
+            raw.close()
+            os.dup2(kept, fd, inheritable=False)
+            os.close(kept)
+            yield raw, paths[fd]
+    for archive, fd in archives:
+        writers.call_quietly([archive], "close")
+        yield archive, paths[fd]
+
+
+def _close_sqlite(instances: Instances, files: list[OpenFile]) -> Closed:
+    paths = {file.name for file in files}
+    for connection in instances["sqlite3.Connection"]:
+        try:
+            listed = sys.modules["sqlite3"].Cursor(connection).execute("pragma database_list")
+            cut = {os.fsdecode(n): os.fsdecode(p) for _, n, p in listed if os.fsdecode(p) in paths}
+        except Exception:  # It is closed, or another thread's.
+            continue
+        if not cut:
+            continue
+        # An unfinished query would keep the connection, and SQLite's record of its locks, alive.
+        cursors = [each for each in instances["sqlite3.Cursor"] if each.connection is connection]
+        writers.call_quietly(cursors, "close")
+        writers.call_quietly([connection], "rollback")
+        if "main" in cut or not _detach(connection, cut):
+            with _LogsKept(list(cut.values())):
+                writers.call_quietly([connection], "close")
+        yield connection, next(iter(cut.values()))
+
+
+def _close_duckdb(instances: Instances, files: list[OpenFile]) -> Closed:
+    paths = {file.name for file in files}
+    connections = instances["duckdb.DuckDBPyConnection"]
+    if "duckdb" in sys.modules and any(file.locks for file in files):
+        connections.append(sys.modules["duckdb"].default_connection())
+    # Closing one closes its cursors, so all are asked first.
+    for connection, (cut, is_default) in [(each, _ask_duckdb(each, paths)) for each in connections]:
+        if cut:
+            with _LogsKept(list(cut.values())):
+                writers.call_quietly([connection], "rollback")
+                if is_default or not _detach(connection, cut):
+                    writers.call_quietly([connection], "close")
+            yield connection, next(iter(cut.values()))
+
+
+def _ask_duckdb(connection: Any, paths: set[str]) -> tuple[dict[str, str], bool]:
+    """Its databases among `paths` by name, and whether its default one is among them."""
+    query = "select database_name, path, database_name = current_database() from duckdb_databases()"
+    try:
+        with connection.cursor() as cursor:
+            rows = [row for row in cursor.execute(query).fetchall() if row[1]]
+            cut = {name: real for name, p, _ in rows if (real := os.path.realpath(p)) in paths}
+            if cut:  # They are about to be closed.
+                cursor.execute("pragma disable_checkpoint_on_shutdown")
+    except Exception:  # It is closed.
+        return {}, False
+    return cut, any(is_default and name in cut for name, _, is_default in rows)
+
+
+def _detach(connection: Any, names: dict[str, str]) -> bool:
+    """Leaves the connection its other databases, such as the one in memory."""
+    try:
+        for name in names:
+            connection.execute('detach "{}"'.format(name.replace('"', '""')))
+    except Exception:
+        return False
+    return True
+
+
+class _LogsKept:
+    """Puts back the logs of these databases, if a stale connection removes them as it closes."""
+
+    def __init__(self, databases: list[str]) -> None:
+        self._links = {
+            path + suffix: f"{path}{suffix}.{os.getpid()}.kept"
+            for path in databases
+            for suffix in writers.DATABASE_SUFFIXES
+        }
+
+    def __enter__(self) -> None:
+        for path, link in list(self._links.items()):
+            try:
+                os.link(path, link)
+            except OSError:
+                del self._links[path]
+
+    def __exit__(self, *_: object) -> None:
+        for path, link in self._links.items():
+            if os.path.exists(path):
+                os.unlink(link)
+            else:
+                os.rename(link, path)
+
+
+def _close_hdf5(instances: Instances, files: list[OpenFile]) -> Closed:
+    """HDF5 does not survive a close that fails, so it writes to a scratch file."""
+    for file in files:
+        for opened in writers.hdf5_files({file.fd}):
+            import tempfile
+
+            parts = instances["h5py.HLObject"]
+            held = [each for each in parts if each.id.valid and each.id.fileno == opened.id.fileno]
+            with tempfile.TemporaryFile() as scratch:
+                os.dup2(scratch.fileno(), file.fd, inheritable=False)
+            writers.call_quietly([opened], "close")
+            yield from ((each, file.name) for each in held)
+
+
+def _close_dbm(instances: Instances, files: list[OpenFile]) -> Closed:
+    for database in instances["_gdbm.gdbm"] + instances["_dbm.dbm"]:
+        path = writers.dbm_paths.get(id(database))
+        for file in files:
+            if path in (file.name, os.path.splitext(file.name)[0]):
+                database.close()
+                yield database, file.name
+
+
+def _close_dumb_databases(reasons: dict[str, str], *, is_fork: bool) -> Closed:
+    for reference, stamp in writers.dumb_databases.values():
+        database = reference()
+        if database is None or database._index is None or database._readonly:
+            continue
+        if is_fork or stamp != writers.dumb_stamp(database):
+            database._index = None  # It then counts as closed, and writes no index.
+            path = os.fsdecode(database._datfile)
+            reasons[path] = (
+                "stays with the session that opened it" if is_fork else "has changed since"
+            )
+            yield database, path
+
+
+def _close_maps(instances: Instances, files: list[OpenFile]) -> Closed:
+    """Arrays become read-only, and stay readable."""
+    mapped = [file for file in files if file.maps]
+    if not mapped:
+        return
+
+    def file_at(address: int) -> OpenFile | None:
+        return next(
+            (f for f in mapped for at, size, *_ in f.maps if 0 <= address - at < size), None
+        )
+
+    under_arrays = set()
+    for array in instances["numpy.ndarray"]:
+        if file := file_at(array.__array_interface__["data"][0]):
+            array.flags.writeable = False
+            under_arrays.add(file.name)
+            yield array, file.name
+    import ctypes
+
+    for mapping in instances["mmap.mmap"]:
+        try:
+            file = file_at(ctypes.addressof(ctypes.c_char.from_buffer(mapping)))
+        except (TypeError, ValueError):  # It is read-only, or closed.
+            continue
+        if file and file.name not in under_arrays:  # NumPy would not notice the closing.
+            yield mapping, file.name
+            for view in instances["builtins.memoryview"]:
+                if mapping in objects.within(view):
+                    writers.call_quietly([view], "release")
+            writers.call_quietly([mapping], "close")

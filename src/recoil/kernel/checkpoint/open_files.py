@@ -1,0 +1,288 @@
+"""Open files when memory goes back.
+
+A woken handle reaches its file only if the file is as the checkpoint saw it, its locks can be taken
+again, and it is not another session's. Otherwise it is cut off. An append-only log and an SQLite
+connection outside a transaction hold nothing that a change outdates, and need only their locks.
+"""
+
+from __future__ import annotations
+
+import _stat
+import fcntl
+import os
+import sys
+import time
+
+from .. import libc, writers
+from ..hooks.imports import KERNEL_FOLDER
+from . import locks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+HAS_PROC = sys.platform == "linux"
+_SQLITE_MAGIC = b"SQLite format 3\0"
+# In SQLite's -shm file every connection locks this byte, and a transaction a lower one.
+_SQLITE_CONNECTED_BYTE = 128
+# gzip, bzip2, xz, Zstandard, LZ4: an appending compressor does hold state.
+_COMPRESSED_MAGIC = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18")
+# A write through a mapping may leave the file's time alone, so this much is compared.
+_HASHED_BYTES = 4 << 20
+_COPIED_BYTES = 1 << 30
+_CLOCK_REALTIME_COARSE = 5
+# The kernel that was replaced, or its newest copy, may still be letting go of a lock.
+_LOCK_SECONDS = 0.25
+_POLL_SECONDS = 0.001
+_READ, _WRITE, _SHARED, _PRIVATE, _FIXED, _ANONYMOUS = 1, 2, 1, 2, 0x10, 0x20
+
+
+class OpenFile:
+    """One descriptor, as a checkpoint saw it. Making one changes nothing, and drops no lock."""
+
+    def __init__(self, fd: int, status: os.stat_result) -> None:
+        self.fd = fd
+        self.status = status
+        self.flags = fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND | os.O_SYNC)
+        self.offset = os.lseek(fd, 0, os.SEEK_CUR)
+        self.is_nameless = not status.st_nlink
+        # An earlier descriptor that this one is a duplicate of.
+        self.original: OpenFile | None = None
+        # Each shared mapping's address, length, protection and offset.
+        self.maps: list[tuple[int, int, int, int]] = []
+        self.stamp: object = None
+        self.why_cut_off = ""
+        self._anchor: int | None = None
+        if HAS_PROC:
+            self._path = f"/proc/self/fd/{fd}"
+            self.name = os.readlink(self._path)
+            self.locks = locks.listed(fd)
+            # Follows the file through a rename or a deletion, without holding it open.
+            self._anchor = os.open(self._path, os.O_PATH)
+        else:
+            self._path = self.name = "a temporary file" if self.is_nameless else _name_of(fd)
+            self.locks = locks.probed(fd) if _stat.S_ISREG(status.st_mode) else []
+        self.is_guarded = bool(self.flags & os.O_ACCMODE or self.locks)
+
+    def close_anchor(self) -> None:
+        if self._anchor is not None:
+            os.close(self._anchor)
+            self._anchor = None
+
+    def release(self) -> None:
+        if self._anchor is not None:
+            _put(self._anchor, self.fd)
+            self.close_anchor()
+            if self.maps and self.locks:  # A mapping keeps its open file's lock alive.
+                fresh = os.open(self._path, self.flags)
+                self._map(fresh, _SHARED)
+                os.close(fresh)
+        elif not self.is_nameless:
+            self._block()
+        self._placeholder = os.fstat(self.fd)
+
+    def is_held(self) -> bool:
+        """False if a fork handler has closed it, as matplotlib's does with fonts."""
+        try:
+            return os.path.samestat(os.fstat(self.fd), self._placeholder)
+        except OSError:
+            return False
+
+    def reopen(self) -> None:
+        if self.original:
+            _put(self.original.fd, self.fd)
+        elif HAS_PROC or not self.is_nameless:
+            _put(os.open(self._path, self.flags), self.fd, close=True)
+        os.lseek(self.fd, self.offset, os.SEEK_SET)
+
+    def is_in_place(self) -> bool:
+        try:
+            return self.is_nameless or os.path.samestat(os.stat(self.name), self.status)
+        except OSError:
+            return False
+
+    def take_stamp(self) -> object:
+        """Differs if the file has been written to, or a database's log beside it has."""
+        status = os.fstat(self.fd)
+        is_mapped = any(protection & _WRITE for _, _, protection, _ in self.maps)
+        content = hash(os.pread(self.fd, _HASHED_BYTES, 0)) if is_mapped else None
+        beside = [writers.stamp(self.name + suffix) for suffix in writers.DATABASE_SUFFIXES[1:]]
+        return status.st_size, status.st_mtime_ns, content, beside
+
+    def first_bytes(self) -> bytes:
+        try:
+            with open(self._path, "rb", 0) as file:
+                return file.read(len(_SQLITE_MAGIC))
+        except OSError:
+            return b""
+
+    def move_to_a_copy(self) -> None:
+        """A file without a name is as private as memory, so a fork gets its own."""
+        if self.original:
+            self.reopen()
+        else:
+            path = os.path.join(os.environ.get("TMPDIR", "/tmp"), os.urandom(8).hex())
+            with open(path, "xb+") as copy:
+                os.unlink(path)
+                source = os.open(self._path, os.O_RDONLY) if HAS_PROC else os.dup(self.fd)
+                while chunk := os.pread(source, _HASHED_BYTES, copy.tell()):
+                    copy.write(chunk)
+                os.close(source)
+                copy.seek(self.offset)
+                fcntl.fcntl(copy, fcntl.F_SETFL, self.flags)
+                _put(copy.fileno(), self.fd)
+        self._map(self.fd, _SHARED)
+
+    def cut_off(self, reason: str) -> None:
+        self.why_cut_off = reason
+        # A private mapping can still be read, and nothing written to it reaches the file.
+        if self.name.endswith("-shm") or not self._map(self.fd, _PRIVATE):
+            self._map(-1, _PRIVATE | _ANONYMOUS)
+        self._block()
+
+    def _block(self) -> None:
+        """Reading and writing then fail, and the number stays taken."""
+        _put(os.open(KERNEL_FOLDER, os.O_RDONLY), self.fd, close=True)
+
+    def _map(self, fd: int, flags: int) -> bool:
+        mmap = libc.function("mmap")
+        return all(
+            mmap(*map(libc._Long, (address, length, protection, flags | _FIXED, fd, offset))) != -1
+            for address, length, protection, offset in self.maps
+        )
+
+
+def complete(files: list[OpenFile]) -> None:
+    """Note what needs all the files at hand: duplicates, mappings, and then stamps."""
+    alike: dict[object, list[OpenFile]] = {}
+    for file in files:
+        others = alike.setdefault((file.status[1:3], file.flags, file.offset), [])
+        file.original = next((each for each in others if _is_duplicate(file.fd, each.fd)), None)
+        if not file.original:
+            others.append(file)
+    guarded = [file for file in files if file.is_guarded]
+    if mappable := [file for file in guarded if not file.flags & os.O_WRONLY and HAS_PROC]:
+        _note_maps(mappable)
+    for file in guarded:
+        # File times advance in ticks, so a second write within one would not show.
+        while HAS_PROC and file.status.st_mtime_ns == time.clock_gettime_ns(_CLOCK_REALTIME_COARSE):
+            time.sleep(_POLL_SECONDS)
+        file.stamp = file.take_stamp()
+
+
+def restore(files: list[OpenFile], *, is_fork: bool) -> None:
+    """Bring each file back, or cut it off. A database and its logs share their fate."""
+    groups: dict[Any, list[OpenFile]] = {}
+    for file in files:
+        try:
+            file.reopen()
+        except OSError as error:
+            file.cut_off(f"cannot be opened again: {error.strerror}")
+        if file.is_guarded:
+            key = file.status.st_ino if file.is_nameless else writers.database_of(file.name)
+            groups.setdefault(key, []).append(file)
+        elif not HAS_PROC and not file.is_in_place():
+            file.cut_off("was moved or deleted since")
+    # Closing any descriptor of a file drops its POSIX locks, so all are open before any is locked.
+    deadline = time.monotonic() + (0 if is_fork else _LOCK_SECONDS)
+    for group in groups.values():
+        if reason := _obstacle(group, deadline, is_fork=is_fork):
+            for file in group:
+                file.cut_off(reason)
+
+
+def _obstacle(group: list[OpenFile], deadline: float, *, is_fork: bool) -> str | None:
+    """Why the handles on one file cannot go on. If they can, they have their locks again."""
+    first = group[0]
+    if not all(file.is_in_place() for file in group):
+        return "was moved or deleted since"
+    if failed := [file.why_cut_off for file in group if file.why_cut_off]:
+        return failed[0]
+    is_idle_sqlite = _is_idle_sqlite(group)
+    stateless = is_idle_sqlite or _is_log(group) or first.name.startswith("/dev/shm/")
+    can_write = any(file.flags & os.O_ACCMODE for file in group)
+    if is_fork and can_write and not stateless and not first.is_nameless:
+        return "stays with the session that opened it"
+    if not (is_fork and first.is_nameless) and not _take_locks(group, deadline):
+        return "is locked by another process"
+    if is_idle_sqlite:  # If its index was built again, it may be shorter than our mapping.
+        shrunk = any(f.maps and os.fstat(f.fd).st_size < f.status.st_size for f in group)
+        return "has changed since" if shrunk else None
+    is_shared_memory = first.is_nameless and any(file.maps for file in group)
+    if not (stateless or is_shared_memory) and any(f.take_stamp() != f.stamp for f in group):
+        return "has changed since"
+    return _copy(group) if is_fork and first.is_nameless else None
+
+
+def _is_log(group: list[OpenFile]) -> bool:
+    appending = all(file.flags & os.O_APPEND for file in group)
+    return appending and not group[0].first_bytes().startswith(_COMPRESSED_MAGIC)
+
+
+def _is_idle_sqlite(group: list[OpenFile]) -> bool:
+    """Its locks tell: without a transaction it has none, or in WAL mode only the standing ones."""
+    database = min(group, key=lambda file: len(file.name))
+    if any(writers.is_stream(file.fd) for file in group):
+        return False
+    held = [(file, lock) for file in group for lock in file.locks]
+    if any(file.name.endswith("-shm") for file in group):
+        held = [
+            (file, lock)
+            for file, lock in held
+            if lock.exclusive or lock.start < _SQLITE_CONNECTED_BYTE
+        ]
+    return not held and database.first_bytes() == _SQLITE_MAGIC
+
+
+def _take_locks(group: list[OpenFile], deadline: float) -> bool:
+    while not all(lock.take(file.fd) for file in group for lock in file.locks):
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(_POLL_SECONDS)
+    return True
+
+
+def _copy(group: list[OpenFile]) -> str | None:
+    if group[0].status.st_size > _COPIED_BYTES:
+        return "is too large to copy"
+    try:
+        for file in group:
+            file.move_to_a_copy()
+    except OSError as error:
+        return f"could not be copied: {error.strerror}"
+    return None
+
+
+def _note_maps(files: list[OpenFile]) -> None:
+    with open("/proc/self/maps", "rb") as listing:
+        shared = [line[:-1].split(None, 5) for line in listing if b"-s " in line]
+    for span, mode, offset, _, inode, *path in shared:
+        start, end = (int(address, 16) for address in span.split(b"-"))
+        protection = _READ | _WRITE if b"w" in mode else _READ
+        for file in files:
+            is_same = not file.is_nameless or int(inode) == file.status.st_ino
+            can_map = file.flags & os.O_RDWR or protection == _READ
+            if is_same and can_map and path == [os.fsencode(file.name)]:
+                file.maps.append((start, end - start, protection, int(offset, 16)))
+                break
+
+
+def _is_duplicate(fd: int, other: int) -> bool:
+    """Duplicates share their flags, and this one means nothing for a file."""
+    blocking, before = os.get_blocking(fd), os.get_blocking(other)
+    os.set_blocking(fd, not blocking)
+    after = os.get_blocking(other)
+    os.set_blocking(fd, blocking)
+    return before != after
+
+
+def _name_of(fd: int) -> str:
+    if sys.platform == "linux":
+        return os.readlink(f"/dev/fd/{fd}")
+    return os.fsdecode(fcntl.fcntl(fd, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+
+
+def _put(source: int, fd: int, *, close: bool = False) -> None:
+    os.dup2(source, fd, os.get_inheritable(fd))
+    if close:
+        os.close(source)
