@@ -80,7 +80,7 @@ async def test_an_edited_module_is_pointed_out_once(session, project):
     (project / "helper.py").write_text("N = 1")
     await session.run("import helper, importlib")
     (project / "helper.py").write_text("N = 22")
-    assert "importlib.reload(helper)" in (await session.run("helper.N")).text
+    assert 'action="reload"' in (await session.run("helper.N")).text
     assert (await session.run("helper.N")).text == "1"
     (project / "helper.py").write_text("N = 333")
     assert (await session.run("importlib.reload(helper).N")).text == "333"

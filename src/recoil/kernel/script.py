@@ -10,7 +10,7 @@ import sys
 from . import shutdown
 from .cell import tracebacks
 from .display import images
-from .hooks import imports
+from .hooks import bytecode, imports
 from .protocol.server_connection import to_server
 
 TYPE_CHECKING = False
@@ -29,6 +29,7 @@ def run(start: Message) -> NoReturn:
     stdin = open(0, encoding="utf-8", errors="surrogateescape", closefd=False)  # noqa: SIM115
     stdin.buffer.raw.name = "<stdin>"  # type: ignore[attr-defined]
     vars(sys).update(stdin=stdin, __stdin__=stdin)
+    bytecode.watch_project()
     code, interrupted = _execute(start, namespace)
     try:
         images.send_changed_figures()

@@ -1,15 +1,14 @@
 """What Recoil found in a project, and why it chose as it did."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from recoil.environments.manifest.declared import read_declared
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import RecoilError
 from recoil.projects.linting import LintTools
+from recoil.render.notices.environments import listed
 from recoil.sandbox.access import Access
-
-_MAX_NAMES = 40
 
 
 def describe(
@@ -26,14 +25,14 @@ def describe(
         "Interpreter": f"{launch.python} (Python {environment.version})",
         "Installed packages": str(len(installed)),
         "Dependencies": _dependencies(project, installed),
-        "Imports from": _names(_relative(p, project) for p in (project, *launch.import_paths)),
-        "Variables from .env": _names(prepared.dotenv_names) or "none",
+        "Imports from": listed(_relative(p, project) for p in (project, *launch.import_paths)),
+        "Variables from .env": listed(prepared.dotenv_names) or "none",
         "Tests": f"pytest {installed['pytest']}" if "pytest" in installed else "unittest",
         "Lint": lint_tools.linter.label,
         "Format": lint_tools.formatter.label,
         "Sandbox": sandbox if sandbox == "off" else f"{sandbox}, network {launch.policy.network}",
-        "Writable folders": _names(writable),
-        "Read-only folders": _names(f for f in access.folders(write=False) if f not in writable),
+        "Writable folders": listed(writable),
+        "Read-only folders": listed(f for f in access.folders(write=False) if f not in writable),
     }
     return "\n".join(f"{label}: {value}" for label, value in facts.items() if value)
 
@@ -45,19 +44,13 @@ def _dependencies(project: Path, installed: Collection[str]) -> str:
         return str(error)
     if declared is None:
         return "none declared"
-    parts = [f"{_names(declared.names) or 'none'} (in {_relative(declared.file, project)})"]
+    parts = [f"{listed(declared.names) or 'none'} (in {_relative(declared.file, project)})"]
     if declared.requires_python:
         parts.append(f"requires Python {declared.requires_python}")
     if missing := [name for name in declared.names if name not in installed]:
-        parts.append(f"not installed: {_names(missing)} (`packages sync` installs them)")
+        parts.append(f"not installed: {listed(missing)} (`packages sync` installs them)")
     return "; ".join(parts)
 
 
 def _relative(path: Path, project: Path) -> Path:
     return path.relative_to(project) if path.is_relative_to(project) else path
-
-
-def _names(values: Iterable[object]) -> str:
-    names = list(dict.fromkeys(map(str, values)))
-    more = f" and {len(names) - _MAX_NAMES} more" if len(names) > _MAX_NAMES else ""
-    return ", ".join(names[:_MAX_NAMES]) + more

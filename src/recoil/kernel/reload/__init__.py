@@ -1,0 +1,1 @@
+"""Bringing a session's edited modules up to date in place."""
