@@ -1,5 +1,7 @@
 import json
 import logging
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import pytest
@@ -183,3 +185,15 @@ def test_how_text_is_split_makes_no_difference(text, size):
     whole = made.mask(text)
     assert SECRET not in whole
     assert streamed(made, [text[at : at + size] for at in range(0, len(text), size)]) == whole
+
+
+def test_secrets_that_threads_learn_at_once_are_all_kept():
+    masker, secrets = Masker(), [f"sk-live-{number:020}" for number in range(400)]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda secret: masker.learn({"API_KEY": secret}), secrets))
+    finally:
+        sys.setswitchinterval(interval)
+    assert {masker.mask(secret) for secret in secrets} == {"[masked:API_KEY]"}

@@ -44,3 +44,13 @@ async def test_garbage_on_the_channel_costs_one_cell(session):
         result = await session.run(f"os.write(200, {garbage!r}); import time; time.sleep(60)")
         assert result.status == "crashed", result.text
         assert (await session.run("kept")).text == "7"
+
+
+async def test_a_fault_in_the_servers_handler_is_logged_and_spares_the_peer(caplog):
+    channel, theirs = Channel.pair()
+    channel.on_message = lambda message: message["absent"]
+    os.write(theirs, frame({"op": "x"}))
+    channel.drain()
+    assert not channel.closed and "KeyError" in caplog.text
+    channel.close()
+    os.close(theirs)

@@ -45,7 +45,7 @@ def dump_answer(command: Command[Answer], answer: Answer) -> Any:
 
 
 def load_answer(command: Command[Answer], data: Any) -> Answer:
-    return _answers(command).validate_json(json.dumps(data))
+    return _answers(command).validate_python(data)
 
 
 def _answers(command: Command[Answer]) -> TypeAdapter[Answer]:

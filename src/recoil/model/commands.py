@@ -74,6 +74,8 @@ class TakeNotices(Command[Report]):
 @dataclass(frozen=True)
 class ReadHistory(Command[list[Entry]]):
     with_output: bool = True
+    # Also the cells that had built the saves which were resumed.
+    with_resumed: bool = False
 
 
 @dataclass(frozen=True)

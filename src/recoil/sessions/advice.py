@@ -1,7 +1,9 @@
 """What to do about a failure, where Recoil knows better than the error says."""
 
+import asyncio
 import re
 from contextlib import suppress
+from itertools import islice
 
 from recoil.environments.environment import Environment
 from recoil.environments.resolver import ResolvedEnvironment
@@ -13,6 +15,7 @@ from recoil.sessions.services import Services
 from recoil.sessions.timeline import Timeline
 
 _EXAMINED_CHARS = 8000
+_NEW_SESSION_CELLS = 10
 # As the interpreter itself says it, after `python FILE` or `python -m MODULE`.
 _MISSING_MODULE = re.compile(r"No module named '?([\w.]+)'?\s*\Z")
 
@@ -32,6 +35,8 @@ async def advise_cell(
             if advice and new.prefix != old.prefix:
                 return notice("environment_moved", old=old.name, new=new.name)
         return advice
+    if error.type == "NameError" and (save := await _save_with(services, timeline, error.name)):
+        return notice("name_in_save", name=error.name, save=save, session=cell.session)
     text = f"{_end_of(cell.transcript)}\n{destination}"
     return services.access.explain(text, prepared.launch.cwd, code=cell.command.code)
 
@@ -43,6 +48,14 @@ def advise_script(
     if missing := _MISSING_MODULE.search(text):
         return _about_import(missing[1], prepared.environment)
     return services.access.explain(text, prepared.launch.cwd, code=code)
+
+
+async def _save_with(services: Services, timeline: Timeline, name: str | None) -> str | None:
+    """In a new session, a missing name may be one that was there before a restart."""
+    if next(islice(timeline.state.cells(), _NEW_SESSION_CELLS, None), None):
+        return None
+    saves = await asyncio.to_thread(services.saves.listing)
+    return next((save.name for save in saves if name in save.variables), None)
 
 
 def _about_import(module: str, environment: Environment) -> Notice | None:

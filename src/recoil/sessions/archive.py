@@ -1,12 +1,13 @@
 """A session's finished cells, read back from the event log so that they do not grow the server."""
 
+import asyncio
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 from recoil.errors import ErrorCode, RecoilError
 from recoil.history.log import EventLog
 from recoil.history.reading import as_entry
-from recoil.model.events import CellQueued, Event
+from recoil.model.events import CellFinished, CellQueued, Event
 from recoil.model.results import Entry, Status
 from recoil.output.log import MEMORY_CHARS, OutputLog
 from recoil.sessions.cell import Cell
@@ -30,6 +31,8 @@ class Archive:
     def __init__(self, session: str) -> None:
         self.last_number = 0
         self.long_outputs: dict[int, OutputLog] = {}
+        # For each step that loaded a save: the cells that had built it.
+        self.resumed: dict[int, list[Entry]] = {}
         self._session = session
         self._cells: dict[int, _Location] = {}
 
@@ -47,7 +50,7 @@ class Archive:
                 del logs[next(iter(logs))]
 
     def inherit(self, parent: Self) -> None:
-        self.last_number = parent.last_number
+        self.last_number, self.resumed = parent.last_number, dict(parent.resumed)
         self._cells, self.long_outputs = dict(parent._cells), dict(parent.long_outputs)
 
     def status(self, number: int) -> Status:
@@ -62,10 +65,27 @@ class Archive:
         assert isinstance(queued, CellQueued)
         return queued.code
 
-    def entries(self, numbers: Iterable[int], *, with_output: bool = True) -> list[Entry]:
-        if with_output:
-            return [as_entry(_events(self._locate(number))) for number in numbers]
-        return [Entry(n, self.code(n), self.status(n).value, "", "", ()) for n in numbers]
+    def entry(self, number: int) -> Entry:
+        return as_entry(_events(self._locate(number)))
+
+    async def history(
+        self, numbers: Iterable[int], *, with_output: bool = True, with_resumed: bool = False
+    ) -> list[Entry]:
+        entries: list[Entry] = []
+        for number in numbers:
+            entries += self.resumed.get(number, ()) if with_resumed else ()
+            if with_output:
+                entries.append(self.entry(number))
+            else:
+                entries.append(self._without_output(number))
+            await asyncio.sleep(0)  # A long history must not hold up other sessions.
+        return entries
+
+    def _without_output(self, number: int) -> Entry:
+        where = self._locate(number)
+        (finished,) = _events(where._replace(first_event=where.last_event))
+        assert isinstance(finished, CellFinished)
+        return Entry(number, self.code(number), where.status.value, "", "", (), finished.error)
 
     def _locate(self, number: int) -> _Location:
         if number not in self._cells:

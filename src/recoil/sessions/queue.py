@@ -221,6 +221,6 @@ class CellQueue:
             return cell.transcript.log
         if number in self.archive.long_outputs:
             return self.archive.long_outputs[number]
-        (entry,), log = self.archive.entries([number]), OutputLog(self._services.spill_folder)
+        entry, log = self.archive.entry(number), OutputLog(self._services.spill_folder)
         log.append(entry.output + entry.result)
         return log

@@ -3,12 +3,14 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+from recoil.base import atomic
 from recoil.errors import ErrorCode, RecoilError
-from recoil.model import commands, events
+from recoil.model import codec, commands, events
 from recoil.model.commands import Answer, Command
 from recoil.model.notices import Notice, notice
 from recoil.model.reports import Report
@@ -27,6 +29,7 @@ from recoil.sessions.validation import check_name, check_sizes, check_variables
 
 MAX_QUEUED_CELLS = 1000
 _INSPECT_SECONDS = 60
+_CODE_HISTORY = commands.ReadHistory(with_output=False, with_resumed=True)
 
 
 class LocalSession(Session):
@@ -143,11 +146,11 @@ class LocalSession(Session):
         return self._queue.say() if self._runner.running else self._done(command)
 
     async def _read_history(self, command: commands.ReadHistory) -> list[Entry]:
-        numbers, entries = list(self._timeline.state.cells()), []
-        for number in reversed(numbers):
-            entries += self._queue.archive.entries([number], with_output=command.with_output)
-            if command.with_output:
-                await asyncio.sleep(0)  # A long history must not hold up other sessions.
+        entries = await self._queue.archive.history(
+            reversed(list(self._timeline.state.cells())),
+            with_output=command.with_output,
+            with_resumed=command.with_resumed,
+        )
         mask = self._services.masker.mask
         return [replace(entry, code=mask(entry.code)) for entry in entries]
 
@@ -238,10 +241,13 @@ class LocalSession(Session):
     async def _save(self, command: commands.Save) -> Report:
         name, saves = command.name, self._services.saves
         saves.path(name)
+        cells = []
+        with suppress(RecoilError, OSError):  # The variables matter more than a lost history.
+            cells = codec.dump_answer(_CODE_HISTORY, await self._read_history(_CODE_HISTORY))
         kernel = await self._runner.ready()
         with transfers.transfer_file(self._services) as path:
             dumped = await transfers.dump(kernel, path, label=name)
-            details = (path, kernel.origin.version, self._timeline.state.env)
+            details = path, kernel.origin.version, self._timeline.state.env, dumped.names, cells
             size = await asyncio.to_thread(saves.store, name, *details)
         saved = notice("saved", name=name, count=len(dumped.names), size=size)
         return self._done(command, saved, *name_losses("Not saved", dumped.lost))
@@ -253,10 +259,12 @@ class LocalSession(Session):
         with transfers.transfer_file(self._services) as path:
             if env := await asyncio.to_thread(saves.fetch, name, path, kernel.origin.version):
                 await self._update_env(env, checkpoint=False)
+            cells = codec.load_answer(_CODE_HISTORY, await asyncio.to_thread(saves.cells, name))
             state = State(before, None, timeline.state.env)  # One step, for one undo.
             loaded = await transfers.load(kernel, path, state)
         self._services.masker.learn(loaded.variables)
         self._add_step(state, f"# The variables saved as {name!r} were loaded here.", command)
+        self._queue.archive.resumed[self._queue.archive.last_number] = cells
         resumed = notice("resumed", name=name, names=loaded.names)
         return self._done(command, resumed, *name_losses("Not loaded", loaded.lost))
 
@@ -264,10 +272,11 @@ class LocalSession(Session):
         from recoil.sessions.export import render
 
         target = self._services.access.resolve(self._timeline.project / command.path, write=True)
-        entries = await self._read_history(commands.ReadHistory())
+        entries = await self._read_history(commands.ReadHistory(with_resumed=True))
         version = self._timeline.origin.version if self._timeline.origin else "3"
         content = await asyncio.to_thread(render, entries, target, version)
-        self._services.write_file(target, content)
+        with atomic.naming_full_disk(target.parent):
+            self._services.write_file(target, content)
         return self._queue.say(notice("exported", count=len(entries), path=str(target)))
 
     def _done(self, command: Command[Any], *notices: Notice | str) -> Report:

@@ -1,7 +1,9 @@
 """The `session` tool."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Literal
 
 from pydantic import Field
@@ -22,8 +24,10 @@ from recoil.server.tool import (
     required,
 )
 from recoil.sessions.interface import Session
+from recoil.sessions.saves import SaveInfo
 
 _NOTICE_ROOM = 200
+_SAVED_NAMES = 8
 _HISTORY_CELL_CHARS = 4000
 
 
@@ -83,7 +87,15 @@ async def _introduce(session: Session, opening: str) -> Result:
 
 async def _list(call: Call, arguments: SessionArguments) -> Result:
     lines = [_describe(info) for info in await call.runtime.list_sessions()]
+    saves = await asyncio.to_thread(call.runtime.services.saves.listing)
+    lines += [_describe_save(save) for save in saves]
     return _page(call, arguments, lines, "There are no sessions yet.", None)
+
+
+def _describe_save(save: SaveInfo) -> str:
+    names = [*save.variables[:_SAVED_NAMES], "..."][: len(save.variables)]
+    when = f"{datetime.fromtimestamp(save.saved_at, UTC):%Y-%m-%d %H:%M} UTC"
+    return f"save {save.name!r}: {'; '.join(filter(None, [when, ', '.join(names)]))}"
 
 
 def _describe(info: SessionInfo) -> str:
