@@ -102,12 +102,13 @@ async def test_output_is_cut_at_25000_characters_and_a_traceback_is_not(server):
 
 
 async def test_a_busy_loop_times_out_while_the_server_goes_on_answering(server, root):
-    code = "print('so far'); open('looping', 'w').close()\nwhile True: pass"
-    running = asyncio.create_task(server.call("executePython", code=code, timeoutMs=1500))
+    code = "import os; open('looping', 'w').close()\nwhile os.path.exists('looping'): pass"
+    running = asyncio.create_task(server.call("executePython", code=code))
     await until((root / "project" / "looping").exists)
     pool = (await server.call("health")).raw.structured_content["connectionPool"]
-    assert pool["active"] == 1
-    reply = await running
+    (root / "project" / "looping").unlink()
+    assert pool["active"] == 1 and not (await running).raw.is_error
+    reply = await server.call("executePython", code="print('so far')\nwhile 1: 0", timeoutMs=1500)
     assert reply.raw.is_error and reply.text.startswith("Status: TIMEOUT\nStdout:\n  so far\n")
     assert "timeout after 1500ms" in reply.raw.structured_content["error"]
     assert await output(server, "1") == "1"

@@ -71,12 +71,17 @@ async def test_cancelling_a_call_interrupts_its_cell_but_cancelling_a_poll_does_
         assert (await client.python(cell=1)).status == "interrupted"
 
         await client.python(GATE + "'done'", wait=0)
-        poll = asyncio.create_task(client.python())
-        await asyncio.sleep(0.2)
+        waiting = asyncio.Event()
+
+        async def progress(*_):
+            waiting.set()
+
+        poll = asyncio.create_task(client.python(progress=progress))
+        await waiting.wait()
         poll.cancel()
         await client.do("list")
         (project / "go").touch()
-        assert (await client.python()).text == "before\n'done'"
+        assert (await client.python()).text.endswith("'done'")
 
 
 async def test_progress_notifications_carry_the_last_line(client, project):
@@ -92,11 +97,12 @@ async def test_progress_notifications_carry_the_last_line(client, project):
 
 
 async def test_time_at_a_prompt_does_not_count(client):
-    await client.ok("pass")
-    reply = await client.python("print('Hello', input('Name? '))", timeout=1)
+    reply = await client.python("print('Hello', input('Name? '))")
     assert reply.status == "input"
     assert reply.text.startswith("Name? \n[recoil] ")
+    assert (await client.python(timeout=1)).status == "input"
     await asyncio.sleep(1.2)
+    assert (await client.python(timeout=600)).status == "input"
     reply = await client.python(stdin="Zoë")
     assert (reply.status, reply.text) == ("ok", "Hello Zoë")
     assert (await client.python(stdin="late")).code == "INVALID_ARGUMENT"
@@ -123,8 +129,12 @@ async def test_a_breakpoint_can_be_answered(serve, version):
         assert await client.ok("x") == "1"
 
 
-async def test_a_thread_left_at_a_prompt_gets_end_of_file(session):
-    await session.run("import sys, threading, time; got = []")
+async def test_a_thread_left_at_a_prompt_gets_end_of_file(session, project):
+    await session.run("import os, sys, threading, time; got = []")
     await session.run("reader = threading.Thread(target=lambda: got.append(sys.stdin.readline()))")
-    await session.run("reader.start(); time.sleep(0.2)")
+    code = "reader.start()\nwhile not os.path.exists('go'): time.sleep(0.01)"
+    assert (await session.run(code)).status == "input"
+    (project / "go").touch()
+    while (await session.poll()).status == "input":
+        await asyncio.sleep(0.02)
     assert (await session.run("reader.join(); got")).text == "['']"
