@@ -104,9 +104,9 @@ class RecoilNode:
                 registry.session(name).allowed_tools = allowed
             case Admit(number, refusal):
                 self._verdicts.pop(number).set_result(refusal)
-            case Cancel(number):
+            case Cancel(number, reason):
                 if task := self._answering.get(number):
-                    task.cancel()
+                    task.cancel(reason)
             case Fork(name=fork) as command:
                 await registry.session(name).send(command)
                 self._statuses.pop(fork, None)

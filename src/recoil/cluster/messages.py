@@ -43,6 +43,7 @@ class Admit(NamedTuple):
 
 class Cancel(NamedTuple):
     request: int
+    reason: str | None
 
 
 NodeCommand = Command[Any] | AddSession | AllowTools | Admit | Cancel

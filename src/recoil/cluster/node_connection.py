@@ -37,7 +37,7 @@ from recoil.config import Settings
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.results import Progress
 from recoil.runtime import Runtime
-from recoil.sessions.cell import current_correlation_id
+from recoil.sessions.cell import DETACHED, current_correlation_id, is_detached
 
 # Ray has to start a Python process, which then imports Recoil, perhaps over the network.
 _OPEN_SECONDS = 60
@@ -123,8 +123,8 @@ class NodeConnection:
             while isinstance(item := await inbox.get(), Progressed):
                 assert on_progress
                 await on_progress(item.seconds, item.line)
-        except asyncio.CancelledError:
-            self.post("", Cancel(number))
+        except asyncio.CancelledError as error:
+            self.post("", Cancel(number, DETACHED if is_detached(error) else None))
             raise
         finally:
             del self._inboxes[number]

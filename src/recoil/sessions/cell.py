@@ -20,12 +20,18 @@ from recoil.model.reports import Report
 from recoil.model.results import CellError, Progress, Status
 from recoil.output.transcript import Answer, Transcript
 
+DETACHED = "detached"
 _PROGRESS_SECONDS = 1.0
 # How often a running cell's output goes to the event log.
 _PUBLISH_SECONDS = 0.25
 
 # Ties what a cell does to the audit entry of the call that started it.
 current_correlation_id: ContextVar[str | None] = ContextVar("correlation_id", default=None)
+
+
+def is_detached(error: BaseException) -> bool:
+    """Was the call cancelled only because its client has gone? Its work then goes on."""
+    return isinstance(error, asyncio.CancelledError) and DETACHED in error.args
 
 
 class Phase(Enum):

@@ -16,7 +16,7 @@ from recoil.model.results import Progress, Status
 from recoil.output.log import OutputLog
 from recoil.output.transcript import masked_notice
 from recoil.sessions.archive import Archive
-from recoil.sessions.cell import Cell, Phase
+from recoil.sessions.cell import Cell, Phase, is_detached
 from recoil.sessions.services import Services
 
 _MAX_UNREPORTED_CELLS = 128
@@ -109,8 +109,9 @@ class CellQueue:
         """Wait for a cell that was just sent. Cancelling interrupts it."""
         try:
             return await self._await_report(cell, cell.command, on_progress)
-        except asyncio.CancelledError:
-            cell.stop(Status.INTERRUPTED)
+        except asyncio.CancelledError as error:
+            if not is_detached(error):
+                cell.stop(Status.INTERRUPTED)
             raise
 
     async def poll(self, command: Poll, on_progress: Progress | None) -> Report:

@@ -11,6 +11,7 @@ from recoil.model.commands import Run
 from recoil.model.reports import Report
 from recoil.model.results import Progress
 from recoil.render.replies import is_cut
+from recoil.sessions.cell import is_detached
 from recoil.sessions.interface import Pollable, Session
 from recoil.sessions.jobs import Job, Work, not_a_session
 from recoil.sessions.services import Services
@@ -97,6 +98,9 @@ class Registry:
             limit = self._services.settings.max_output_chars
             has_more = not job.cell.finished or is_cut(report, limit)
             return job, report
+        except asyncio.CancelledError as error:
+            has_more = is_detached(error)
+            raise
         finally:
             for old in self._finished_jobs()[:-MAX_FINISHED_JOBS] if has_more else [job]:
                 self._discard(old)
