@@ -126,7 +126,7 @@ class Kernel:
     def _on_variables(self, request: Message) -> Message:
         from .display import variables
 
-        return variables.describe(self._cells.namespace, request["name"])
+        return variables.answer(self._cells.namespace, request)
 
     def _on_dump(self, request: Message) -> Message:
         from .transfer import variables_file

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from .system import LINUX
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -16,34 +18,59 @@ _CLONE_NUMBERS = {"x86_64": 56, "aarch64": 220}
 
 try:
     _ctypes: Any = __import__("_ctypes")
-    _Long: Any = type("Long", (_ctypes._SimpleCData,), {"_type_": "l"})
+    Long: Any = type("Long", (_ctypes._SimpleCData,), {"_type_": "l"})
     # The second flag keeps the interpreter lock held during the call.
     _flags = _ctypes.FUNCFLAG_CDECL | _ctypes.FUNCFLAG_PYTHONAPI
-    _Function: Any = type("Function", (_ctypes.CFuncPtr,), {"_flags_": _flags, "_restype_": _Long})
+    _Long = Long
+    _Function: Any = type("Function", (_ctypes.CFuncPtr,), {"_flags_": _flags, "_restype_": Long})
 except ImportError:
     _ctypes = None
 
 
+def symbol(name: str, library: str | None = None) -> int:
+    """Its address, or 0 where it cannot be had."""
+    try:
+        return int(_ctypes.dlsym(_ctypes.dlopen(library, os.RTLD_NOW), name))
+    except (AttributeError, OSError):
+        return 0
+
+
 def function(name: str, library: str | None = None) -> Any:
     """A C function of whole numbers, or None where it cannot be had."""
-    try:
-        return _Function(_ctypes.dlsym(_ctypes.dlopen(library, os.RTLD_NOW), name))
-    except (AttributeError, NameError, OSError):
-        return None
+    address = symbol(name, library)
+    return _Function(address) if address else None
 
 
-_prctl = function("prctl")
+def words(count: int, *values: int) -> Any:
+    """A C array of `count` longs."""
+    return (Long * count)(*values)
+
+
+def address_of(array: Any) -> int:
+    return int(_ctypes.addressof(array))
+
+
+def int_at(address: int) -> int:
+    return int(Long.from_address(address).value & 0xFFFFFFFF)
+
+
+def syscall(*arguments: Any) -> int:
+    """A Linux system call, of whole numbers and arrays. Negative if it failed."""
+    result: int = _syscall(*[Long(each) if type(each) is int else each for each in arguments])
+    return result
+
+
+_prctl = function("prctl") if LINUX else None
 _fflush = function("fflush")
 _syscall = function("syscall")
-_clone_number = _CLONE_NUMBERS.get(os.uname().machine) if sys.platform == "linux" else None
+_clone_number = _CLONE_NUMBERS.get(os.uname().machine) if LINUX else None
 can_clone_sibling = bool(_syscall and _clone_number and sys.maxsize > 1 << 32)
 if can_clone_sibling:
-    _clone_arguments = [_Long(n) for n in (_clone_number, _CLONE_PARENT | _SIGCHLD, 0, 0, 0, 0)]
+    _clone_arguments = [Long(n) for n in (_clone_number, _CLONE_PARENT | _SIGCHLD, 0, 0, 0, 0)]
 
 
-def adopt_orphans() -> None:
-    if _prctl:
-        _prctl(_PR_SET_CHILD_SUBREAPER, *map(_Long, (1, 0, 0, 0)))
+def adopt_orphans() -> bool:
+    return bool(_prctl and not _prctl(_PR_SET_CHILD_SUBREAPER, *map(Long, (1, 0, 0, 0))))
 
 
 def flush_streams() -> None:

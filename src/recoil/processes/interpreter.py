@@ -13,6 +13,7 @@ from typing import Any
 
 import recoil.kernel
 from recoil.errors import ErrorCode, RecoilError
+from recoil.kernel.system import PORTABLE_VARIABLE
 from recoil.processes.channel import close_all
 from recoil.processes.launch import InterpreterSpec
 from recoil.processes.pipes import Capture, OutputPipe
@@ -73,9 +74,10 @@ class Interpreter:
         numbers = [_inheritable(fd) for fd in descriptors]
         flags = ("-I", "-S") if launch.bare else ()
         argv = (str(launch.python), "-u", *flags, str(_KERNEL_FOLDER / "boot.py"), role)
-        command = Command(
-            (*argv, *map(str, numbers)), dict(launch.variables), launch.cwd, tuple(numbers)
-        )
+        variables = dict(launch.variables)
+        if os.environ.get(PORTABLE_VARIABLE):
+            variables[PORTABLE_VARIABLE] = "1"
+        command = Command((*argv, *map(str, numbers)), variables, launch.cwd, tuple(numbers))
         readable = (*launch.policy.read, _KERNEL_FOLDER, CLOUDPICKLE.parent)
         descriptors.append(self._pipe.write_fd)
         try:
