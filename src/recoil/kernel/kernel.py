@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import shutdown
+from . import shutdown, writers
 from .cell import tracebacks
 from .cell.execution import Executor
 from .checkpoint import freezing, threads
@@ -31,6 +31,7 @@ class Kernel:
         self._cells = self._executor.cells
         self._checkpoint_due = False
         workers.share_definitions(start["cloudpickle"])
+        writers.adapt_libraries()
 
     def serve(self) -> NoReturn:
         to_server.announce()
@@ -73,7 +74,9 @@ class Kernel:
                 os._exit(1)
 
     def _on_run(self, request: Message) -> Message:
-        return self._executor.run(request)
+        reply = self._executor.run(request)
+        reply["notices"] += writers.flush(request["cell"])
+        return {**reply, "has_writers": writers.any_open()}
 
     def _print(self, text: str) -> None:
         try:
@@ -101,20 +104,23 @@ class Kernel:
                 Wire(channel), stdout, stderr[0] if stderr else stdout, tool_call_socket
             )
             to_server.wire.send({"op": "woken", "pid": os.getpid()})
-            lost = restore_state.released.restore(to_server.output)
+            released, is_fork = restore_state.released, restore_state.request["fork"]
+            lost = released.restore(to_server.output, is_fork=is_fork)
             restore_state.restore_random()
             if restore_state.request["repair"]:
                 from .checkpoint import repair
 
+                lost += released.close_cut_off(self._cells.namespace, is_fork=is_fork)
                 lost = repair.run(restore_state, self._cells.namespace) + lost
             else:
                 lost += [f"thread {thread.name!r}" for thread in restore_state.threads]
-            to_server.wire.send({"op": "reply", "lost": lost})
+            to_server.wire.send({"op": "reply", "lost": lost, "has_writers": writers.any_open()})
         except BaseException:
             os._exit(1)
 
     def _on_freeze(self, request: Message) -> Message | None:
         pid = os.getpid()
+        writers.flush()
         obstacle = self._try_checkpoint(_REQUESTED_SETTLE_SECONDS)
         self._checkpoint_due &= bool(obstacle)
         return {"obstacle": obstacle} if os.getpid() == pid else None
@@ -139,10 +145,10 @@ class Kernel:
         self._executor.packages.take_up_changes()
         return variables_file.load(self._cells, request)
 
+    def _on_finish_files(self, request: Message) -> Message:
+        writers.finish(request["after_cell"])
+        return {}
+
     def _on_exit(self, request: Message) -> NoReturn:
         """Finalizers would remove temporary files that a fork of this session still uses."""
-        if request["finalize"]:
-            shutdown.flush_files()
-            shutdown.run_exit_handlers()
-            shutdown.finalize([self._cells.namespace])
-        shutdown.leave(0)
+        shutdown.end_session(self._cells.namespace, run_finalizers=request["finalize"])

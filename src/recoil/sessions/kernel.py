@@ -17,8 +17,9 @@ from recoil.sessions.services import Services
 # A fork of tens of gigabytes takes about a second. One that takes this long is stuck.
 _FORK_SECONDS = 15
 _WAKE_SECONDS = 20
-# Time for exit handlers and for flushing files.
+# Time for exit handlers, and more once the kernel has said that files are still open.
 _EXIT_SECONDS = 1.0
+_CLOSE_FILES_SECONDS = 15.0
 
 
 class Kernel:
@@ -30,6 +31,9 @@ class Kernel:
         self.state = state
         self.on_checkpoint: Callable[[Checkpoint], None] = Checkpoint.drop
         self.stuck = False
+        # Had it a file open for writing when its last cell ended?
+        self.has_writers = False
+        self._closing_files = False
         self._streams = replace(streams, on_message=self._on_message)
         self._pass_on = streams.on_message
         self._next_state = state
@@ -78,6 +82,7 @@ class Kernel:
             await asyncio.shield(kernel.kill())
             raise ChannelClosed if isinstance(error, TimeoutError) else error from None
         process.active_since = None
+        kernel.has_writers = bool(reply.get("has_writers"))
         return kernel, [str(loss) for loss in reply.get("lost", ())]
 
     @property
@@ -94,6 +99,7 @@ class Kernel:
         finally:
             self.process.active_since = None
             self._idle.set()
+        self.has_writers = bool(reply.get("has_writers", self.has_writers))
         if "failure" in reply:
             raise RecoilError(
                 ErrorCode.SESSION_ERROR,
@@ -130,13 +136,27 @@ class Kernel:
             return f"was ended because {self.process.exceeded}"
         return "stopped answering" if self.stuck else await self.process.cause_of_end()
 
-    async def exit(self, *, finalize: bool) -> None:
-        """Let it flush its files and, with `finalize`, run its exit handlers."""
+    async def finish_files(self, after_cell: int) -> None:
+        """Close the archives that later cells wrote to, which a kill would leave unreadable."""
+        if self.has_writers:
+            with suppress(ChannelClosed, RecoilError):
+                request = {"op": "finish_files", "after_cell": after_cell}
+                await self.request_within(_CLOSE_FILES_SECONDS, request)
+
+    async def exit(self, *, finalize: bool) -> bool:
+        """False unless it finishes its files and, with `finalize`, runs its exit handlers."""
         self.on_checkpoint = Checkpoint.drop
-        if self.alive:
+        try:
+            if not self.alive:
+                return False
             self.process.channel.send({"op": "exit", "finalize": finalize})
-            await self.process.ends_within(_EXIT_SECONDS)
-        await self.kill()
+            if self.process.active_since:
+                await self.process.interrupt()
+            return await self.process.ends_within(_EXIT_SECONDS) or (
+                self._closing_files and await self.process.ends_within(_CLOSE_FILES_SECONDS)
+            )
+        finally:
+            await asyncio.shield(self.kill())
 
     async def kill(self) -> None:
         try:
@@ -161,6 +181,8 @@ class Kernel:
             )
         elif operation == "unfrozen":
             self._clear_fork_deadline()
+        elif operation == "closing_files":
+            self._closing_files = True
         elif operation == "woken" and not self.process.pid:
             self.process.identify(int(message["pid"]))
         else:

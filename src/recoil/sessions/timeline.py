@@ -4,7 +4,8 @@ Its methods run one at a time. If one is cancelled, the next `ready` picks up fr
 """
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,6 +48,8 @@ class Timeline:
         self._streams = streams
         self._say = say
         self._wanted: list[Checkpoint] | None = None
+        # Those that another session took. The handles in them are that session's.
+        self._inherited: set[Checkpoint] = set()
 
     @property
     def automatic(self) -> bool:
@@ -77,7 +80,7 @@ class Timeline:
         await self.abandon()
         losses: list[str] | None = None
         for checkpoint in self.checkpoints.along(before):
-            if (losses := await self._become(checkpoint, fork=False)) is not None:
+            if (losses := await self._become(checkpoint)) is not None:
                 break
         else:
             await self._start_empty()
@@ -96,8 +99,11 @@ class Timeline:
         self._say(*losses or ())
 
     async def go_to(self, checkpoint: Checkpoint) -> None:
+        if self.kernel:
+            kept = set(checkpoint.state.cells()).intersection(self.state.cells())
+            await self.kernel.finish_files(after_cell=max(kept, default=0))
         await self.abandon()
-        if (losses := await self._become(checkpoint, fork=False)) is None:
+        if (losses := await self._become(checkpoint)) is None:
             await self.recover()
             raise RecoilError(
                 ErrorCode.SESSION_ERROR,
@@ -108,7 +114,12 @@ class Timeline:
 
     async def branch_from(self, other: "Timeline", checkpoint: Checkpoint) -> None:
         self.checkpoints = other.checkpoints.copy()
-        if (losses := await self._become(checkpoint, fork=True)) is None:
+        self._inherited = {
+            checkpoint,
+            *self.checkpoints.automatic,
+            *self.checkpoints.named.values(),
+        }
+        if (losses := await self._become(checkpoint)) is None:
             raise RecoilError(
                 ErrorCode.SESSION_ERROR, "The copy did not wake.", "Use save and resume instead."
             )
@@ -143,9 +154,9 @@ class Timeline:
 
     async def start_over(self) -> None:
         """Forget all but the environment variables and the named checkpoints."""
+        await self.halt()
         self.state = State(None, None, self.state.env)
         self.checkpoints.keep_only_before(self.state)
-        await self._let_go()
         await self._start_empty()
 
     async def find_environment(self) -> ResolvedEnvironment:
@@ -157,14 +168,24 @@ class Timeline:
             await asyncio.shield(kernel.kill())
 
     async def close(self) -> None:
+        await self.halt(self.checkpoints.named.values())
         self.checkpoints.clear()
-        await self._let_go()
 
-    async def _let_go(self) -> None:
+    async def halt(self, dropped_next: Iterable[Checkpoint] = ()) -> None:
+        """End the kernel, even in a cell, and leave the files that it had open complete."""
         kernel, self.kernel = self.kernel, None
-        if kernel:
-            # A fork or a checkpoint may still need the temporary files that finalizers remove.
-            await kernel.exit(finalize=len(kernel.process.keeper.holders) == 1)
+        if not kernel:
+            return
+        # A fork or a checkpoint may still need the temporary files that finalizers remove.
+        ending = {kernel.process, *self.checkpoints.automatic, *dropped_next}
+        if await kernel.exit(finalize=ending.issuperset(kernel.process.keeper.holders)):
+            return
+        if kernel.has_writers and (newest := self.checkpoints.along(self.state)):
+            with suppress(ChannelClosed):
+                woken, _ = await Kernel.wake(
+                    self._services, newest[0], self._streams, fork=newest[0] in self._inherited
+                )
+                await woken.exit(finalize=False)
 
     async def _start_empty(self) -> None:
         prepared = await self.find_environment()
@@ -195,11 +216,13 @@ class Timeline:
             self._say(f"Checkpoint {name!r} was dropped to stay within the memory limit.")
         return name is not None
 
-    async def _become(self, checkpoint: Checkpoint, *, fork: bool) -> list[str] | None:
+    async def _become(self, checkpoint: Checkpoint) -> list[str] | None:
         """Returns notices about what did not survive, or None if the copy cannot be woken."""
         checkpoint.share()
         try:
-            kernel, lost = await Kernel.wake(self._services, checkpoint, self._streams, fork=fork)
+            kernel, lost = await Kernel.wake(
+                self._services, checkpoint, self._streams, fork=checkpoint in self._inherited
+            )
             if checkpoint.fragile:
                 donor = kernel
                 try:
