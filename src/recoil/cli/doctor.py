@@ -22,6 +22,7 @@ from recoil.environments.resolver import EnvironmentResolver
 from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import Masker
 from recoil.processes.launcher import Launcher
+from recoil.render.notices import word_all
 from recoil.sandbox.access import Access
 from recoil.sandbox.detect import choose_sandbox
 from recoil.sandbox.layout import is_within
@@ -164,7 +165,7 @@ async def _try_interpreter(
         return
     prepared = await resolver.prepare(project)
     environment, launch = prepared.environment, prepared.launch
-    report.warnings += prepared.notices
+    report.warnings += word_all(prepared.notices)
     report.line(f"{environment.python} ({environment.reason})")
     done = await launcher.run(
         [launch.python, "-c", "import sys; print(sys.version.split()[0])"],
