@@ -1,4 +1,5 @@
 import os
+import re
 import sys
 import tempfile
 from functools import partial
@@ -67,6 +68,15 @@ async def runtime(project):
 @pytest.fixture
 async def session(runtime):
     return await runtime.create_session("work")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A variant of a test for another version of Python is a slow one."""
+    for item in items:
+        values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if any(isinstance(value, str) and re.fullmatch(r"3\.\d+", value) for value in values):
+            item.add_marker("slow")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -42,6 +42,7 @@ VARIANTS = "not 3.9 and not 3.14 and not legacy"
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_sessions_keep_their_contract_on_a_cluster_of_real_nodes(pytestconfig, tmp_path):
     if reason := obstacle():
         pytest.skip(reason)

@@ -118,6 +118,7 @@ def working_folder(process):
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.slow
 async def test_the_blog_is_operated_from_end_to_end(server, root):
     blog = copy_blog(root / "project" / "blog")
 

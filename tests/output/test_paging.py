@@ -1,6 +1,7 @@
 import re
 
 import psutil
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.raw import raw_server
@@ -40,6 +41,7 @@ async def test_the_call_in_the_notice_reads_the_rest(client):
     assert (await client.session("output", cell=9)).code == "INVALID_ARGUMENT"
 
 
+@pytest.mark.slow
 def test_printing_a_gigabyte_barely_grows_the_server(project):
     with raw_server(project) as server:
         server.python("print('x' * 100_000)")

@@ -37,6 +37,7 @@ def cache(tmp_path_factory):
 @pytest.mark.parametrize(
     ("source", "version"), [(as_wheel, None), (as_git_url, None), (as_wheel, "3.14")]
 )
+@pytest.mark.slow
 async def test_an_installed_copy_runs_a_cell(
     source, version, tmp_path, project, cache, monkeypatch
 ):

@@ -178,6 +178,7 @@ async def test_random_sequences_match_a_simple_model(runtime, seed):
         assert len(await session.history()) == len(values) + 1
 
 
+@pytest.mark.slow
 async def test_five_thousand_cells_leave_the_server_flat(project):
     with raw_server(project) as server:
         process = psutil.Process(server.pid)
