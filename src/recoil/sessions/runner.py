@@ -98,7 +98,7 @@ class CellRunner:
             if cell is not self.running:
                 cell.stop(Status.INTERRUPTED)
         if self.turn.locked():
-            await self.timeline.abandon()
+            await self.timeline.halt()
 
     async def _execute(self, cell: Cell, kernel: Kernel, *, may_retry: bool = True) -> _Ending:
         timeline, channel, command = self.timeline, kernel.process.channel, cell.command
