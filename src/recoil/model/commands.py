@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from recoil.model.events import Actor
 from recoil.model.reports import Report
@@ -84,6 +84,14 @@ class ListVariables(Command[Variables]):
 
 
 @dataclass(frozen=True)
+class Inspect(Command[dict[str, Any]]):
+    """The variables, even while a cell runs. With `offset`, a table's rows from there on."""
+
+    name: str | None = None
+    offset: int | None = None
+
+
+@dataclass(frozen=True)
 class SetEnv(Command[Report]):
     variables: Mapping[str, str]
 
@@ -97,6 +105,10 @@ class Restart(Command[Report]):
 @dataclass(frozen=True)
 class Undo(Command[Report]):
     steps: int = 1
+    # Refuse unless this is still the latest cell in memory.
+    from_cell: int | None = None
+    # Only refuse what could not be undone, and change nothing.
+    dry_run: bool = False
 
 
 @dataclass(frozen=True)

@@ -204,7 +204,15 @@ class LocalSession(Session):
     async def _undo(self, command: commands.Undo) -> Report:
         await self._runner.ready()
         kept = self._services.settings.checkpoints
+        if command.from_cell not in (None, next(self._timeline.state.cells(), 0)):
+            raise RecoilError(
+                ErrorCode.SESSION_ERROR,
+                "The session has moved on meanwhile, so nothing was undone.",
+                "Look at it again first.",
+            )
         checkpoint = checkpoint_before(self._timeline, command.steps, kept)
+        if command.dry_run:
+            return Report()
         return await self._go_to(checkpoint, command, "undo", notice("undone", steps=command.steps))
 
     async def _keep_checkpoint(self, command: commands.KeepCheckpoint) -> Report:
