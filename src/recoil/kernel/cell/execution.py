@@ -30,7 +30,7 @@ class Executor:
         self.cells = Cells(vars(sys.modules["__main__"]))
         self.packages = stale_modules.Packages()
         self._stdin = stdin.CellStdin()
-        self._project_modules = stale_modules.ProjectModules()
+        stale_modules.project.watch()
         self._preamble = ""
         self._interrupted = False
         self._in_background = False
@@ -72,7 +72,7 @@ class Executor:
         for start in range(0, len(text) - _TEXT_CHUNK_CHARS, _TEXT_CHUNK_CHARS):
             to_server.wire.send({"op": "result", "text": text[start : start + _TEXT_CHUNK_CHARS]})
         last_chunk = text[max(len(text) - 1, 0) // _TEXT_CHUNK_CHARS * _TEXT_CHUNK_CHARS :]
-        notices += self.packages.take_up_changes() + self._project_modules.edited()
+        notices += self.packages.take_up_changes() + stale_modules.project.notices(error)
         return {**reply, "text": last_chunk, "notices": notices}
 
     def _run_interruptibly(self, request: Message) -> tuple[str, BaseException | None]:
