@@ -10,33 +10,34 @@ from hypothesis import strategies as st
 from nbclient import NotebookClient
 
 from recoil.errors import RecoilError
-from recoil.model.results import Entry, Image
+from recoil.model.results import CellError, Display, Entry
 from recoil.sessions.export import render
 
 
 def history(*cells):
-    """Each cell is its code, or (code, status, result)."""
-    triples = [(cell, "ok", "") if isinstance(cell, str) else cell for cell in cells]
+    """Each cell is its code, or (code, status, the line at which it stopped)."""
+    triples = [(cell, "ok", None) if isinstance(cell, str) else cell for cell in cells]
     return [
-        Entry(number, code, status, "", result, ())
-        for number, (code, status, result) in enumerate(triples, 1)
+        Entry(
+            number, code, status, "", "", (), None if status == "ok" else CellError("E", "", line)
+        )
+        for number, (code, status, line) in enumerate(triples, 1)
     ]
 
 
-STOPPED = 'Traceback:\n  File "<cell 9>", line 4, in <module>\nKeyboardInterrupt'
 AWKWARD = history(
     "state = {}\ndef early(x: int): pass",
-    ('state["text"] = """a\n  b\n"""\nif True:\n\t1 / 0\nstate["late"] = 1', "error", "Error"),
-    ("def broken(:", "error", "SyntaxError: invalid syntax"),
+    ('state["text"] = """a\n  b\n"""\nif True:\n\t1 / 0\nstate["late"] = 1', "error", 1),
+    ("def broken(:", "error", None),
     "from __future__ import annotations\ndef late(x: Unknown): pass",
     "import asyncio\njob = asyncio.create_task(asyncio.sleep(0, 'done'))\nawait asyncio.sleep(0)",
-    ("state['job'] = await job\ndef last(x: Unknown): '\\n'\n1 / 0", "error", "Error"),
+    ("state['job'] = await job\ndef last(x: Unknown): '\\n'\n1 / 0", "error", 1),
     "state['run'] = asyncio.run(asyncio.sleep(0, 5))",
-    ("state['exit'] = 1; exit()", "error", "SystemExit"),
+    ("state['exit'] = 1; exit()", "error", 1),
     (
         "state['begun'] = 1\nwhile True:\n    if 1:\n        pass\nstate['never'] = 1",
         "timeout",
-        STOPPED,
+        4,
     ),
     "import sys\ndef finish(): sys.exit(0)",
     "finish(); state['after exit'] = 1",
@@ -103,8 +104,16 @@ def test_ordinary_cells_stand_in_the_script_as_they_were_written():
 def test_the_notebook_holds_output_images_results_and_errors():
     error = "Traceback (most recent call last):\n  File ...\nValueError: bad \udce9"
     entries = [
-        Entry(1, "plot()", "ok", "drawn\n", "42", (Image(b"\x89PNG", "image/png"),)),
-        Entry(4, "fail()", "error", "", error, ()),
+        Entry(
+            1,
+            "plot()",
+            "ok",
+            "drawn\n",
+            "42",
+            (),
+            displays=(Display(1, 6, 0, {"image/png": "iVBORw=="}),),
+        ),
+        Entry(4, "fail()", "error", "", error, (), CellError("ValueError", "bad \udce9")),
     ]
     first, second = notebook(entries).cells
     stream, image, result = first.outputs
@@ -117,9 +126,9 @@ def test_an_empty_history_gives_a_valid_notebook():
     assert notebook([]).cells == []
 
 
-def test_another_suffix_is_refused_with_the_two_that_work():
+def test_another_suffix_is_refused_with_those_that_work():
     with pytest.raises(RecoilError, match=r"\.ipynb.*\.py"):
-        render([], Path("session.html"), "3.12.1")
+        render([], Path("session.pdf"), "3.12.1")
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)
@@ -129,7 +138,7 @@ def test_another_suffix_is_refused_with_the_two_that_work():
     tail=st.sampled_from(["", "\n1 / 0", "\n'''\"\"\"'''; 1 / 0", "\nglobal y; 1 / 0"]),
 )
 def test_a_string_means_the_same_in_the_script(text, quotes, tail):
-    cell = (f"value = {quotes}{text}{quotes}{tail}", "error" if tail else "ok", "")
+    cell = (f"value = {quotes}{text}{quotes}{tail}", "error" if tail else "ok", 1)
     namespace = {}
     exec(render(history(cell), Path("a.py"), "3.12.1"), namespace)
     assert namespace["value"] == text

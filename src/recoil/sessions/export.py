@@ -5,15 +5,17 @@ A cell that was interrupted might never end, so only the statements that it fini
 """
 
 import ast
-import base64
 import re
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from recoil.errors import ErrorCode, RecoilError
-from recoil.model.results import Entry
+from recoil.kernel.cell import portable_magics
+from recoil.model.results import Display, Entry
+from recoil.sessions import ipython_syntax
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _POSTPONE = "from __future__ import annotations"
@@ -31,6 +33,24 @@ except ImportError:
 exit = quit = __import__("sys").exit""",
 }
 
+_DISPLAY = '__import__("builtins").display = lambda *values, **_: print(*values, sep="\\n")'
+_MAGICS = """\
+# The magics and shell lines that cells used.
+exec({source}, _magics := {{"__name__": "magics"}})
+_magics = _magics["PortableMagics"](globals())
+
+
+def __magics__():
+    return _magics.use(__import__("sys")._getframe(1).f_locals)"""
+# What only shows, sets up or installs something, and so has no place in a script.
+_SESSION_ONLY = re.compile(
+    r"aimport|autoreload|autosave|colors|conda|config|debug|gui|html|(re)?load_ext|lsmagic|mamba"
+    r"|markdown|matplotlib|pinfo2?|pip3?|pprint|precision|psearch|uv|whos?|who_ls|xmode"
+)
+_MAGIC_STATEMENT = re.compile(
+    r"^([ \t]*)__magics__\(\)\.(?:run_line_magic\('(\w+)', |system\()(['\"].*['\"])\)$",
+    re.MULTILINE,
+)
 _SHOW_ERROR = """\
 except BaseException:  # The cell raised in the session too.
     __import__("traceback").print_exc()"""
@@ -59,7 +79,7 @@ def render(entries: Sequence[Entry], path: Path, python_version: str) -> bytes:
         raise RecoilError(
             ErrorCode.INVALID_ARGUMENT,
             f"There is no export format for {path.name!r}.",
-            "Give a path that ends in .ipynb for a notebook, or in .py for a script.",
+            "Give a path that ends in .ipynb for a notebook, .py for a script or .html for a page.",
         )
     with warnings.catch_warnings(action="ignore"):  # The session has shown its SyntaxWarnings.
         return write(entries, python_version).encode(errors="backslashreplace")
@@ -69,9 +89,10 @@ def _repeatable_code(entry: Entry) -> str:
     code = re.sub(r"\r\n?", "\n", entry.code.removeprefix("\ufeff"))
     if entry.status in ("ok", "error"):
         return code
-    stop = re.search(r"line (\d+), in <module>", entry.result)
-    stop_line, finished = int(stop[1]) if stop else 0, 0
-    for statement in _parse(code).body:
+    stop_line, finished = (entry.error and entry.error.line) or 0, 0
+    python = code if _parse(code).body else ipython_syntax.to_python(code) or code
+    has_same_lines = python.rstrip().count("\n") == code.rstrip().count("\n")
+    for statement in _parse(python).body if has_same_lines else ():
         if (statement.end_lineno or stop_line) >= stop_line:
             finished = min(finished, statement.lineno - 1)
             break
@@ -133,33 +154,49 @@ def _notebook(entries: Sequence[Entry], python_version: str) -> str:
 
 
 def _outputs(entry: Entry) -> Iterator[dict[str, object]]:
-    if entry.output:
-        yield {"output_type": "stream", "name": "stdout", "text": entry.output}
-    for image in entry.images:
-        is_text = image.mime == "image/svg+xml"
-        data = (image.data if is_text else base64.b64encode(image.data)).decode(errors="replace")
-        yield {"output_type": "display_data", "data": {image.mime: data}, "metadata": {}}
+    position, value = 0, {"text/plain": entry.result}
+    for display in entry.displays:
+        if _is_value(display, entry):
+            value = dict(display.bundle)
+            continue
+        if text := entry.output[position : display.offset]:
+            yield {"output_type": "stream", "name": "stdout", "text": text}
+        yield {"output_type": "display_data", "data": dict(display.bundle), "metadata": {}}
+        position = display.offset + display.length
+    if text := entry.output[position:]:
+        yield {"output_type": "stream", "name": "stdout", "text": text}
     if entry.status != "ok":
-        raised = re.findall(r"^([A-Za-z_][\w.<>]*)(?:: (.*))?$", entry.result, re.MULTILINE)
-        name, value = raised[-1] if raised else ("Exception", "")
+        name, message = (entry.error.type, entry.error.message) if entry.error else ("Error", "")
         traceback = entry.result.splitlines()
-        yield {"output_type": "error", "ename": name, "evalue": value, "traceback": traceback}
+        yield {"output_type": "error", "ename": name, "evalue": message, "traceback": traceback}
     elif entry.result:
+        count = entry.number
         yield {
             "output_type": "execute_result",
-            "execution_count": entry.number,
-            "data": {"text/plain": entry.result},
+            "execution_count": count,
+            "data": value,
             "metadata": {},
         }
 
 
+def _is_value(display: Display, entry: Entry) -> bool:
+    is_last = display is entry.displays[-1] and entry.status == "ok"
+    return (
+        is_last
+        and bool(entry.result)
+        and display.offset >= len(entry.output)
+        and display.length > 0
+    )
+
+
 def _script(entries: Sequence[Entry], python_version: str) -> str:
-    codes = [_repeatable_code(entry) for entry in entries]
+    codes = _script_codes(entries)
+    raising = list(_raising([replace(e, code=c) for e, c in zip(entries, codes, strict=True)]))
     trees = [_parse(code) for code in codes]
     # A script can postpone annotations only from its first line on, and a session from any cell.
     postponed_from = next((i for i, tree in enumerate(trees) if _postpones(tree)), len(trees))
     hoisted = postponed_from < len(trees)
-    blocks, needs_runner, raising = [], False, list(_raising(entries))
+    blocks, needs_runner = [], False
     for position, (entry, code, tree) in enumerate(zip(entries, codes, trees, strict=True)):
         postponed = position >= postponed_from
         block = _comment_out_postponing(code, tree)
@@ -170,8 +207,61 @@ def _script(entries: Sequence[Entry], python_version: str) -> str:
             block = _within_try(block, _SHOW_ERROR if entry.status == "error" else _IGNORE_EXIT)
         blocks.append(f"# %% Cell {entry.number}\n{block.strip()}")
     header = [f"# Exported from a Recoil session on Python {python_version}."]
-    header += [_POSTPONE] * hoisted + [_RUN_CELL] * needs_runner
+    names = {node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    wanted = {_POSTPONE: hoisted, _RUN_CELL: needs_runner, _DISPLAY: "display" in names}
+    header += [part for part in wanted if wanted[part]]
+    if "__magics__" in names:
+        source = Path(portable_magics.__file__).read_text(encoding="utf-8")
+        header.append(_MAGICS.format(source=_literal(source)))
     return "\n\n\n".join([*header, *blocks]) + "\n"
+
+
+def _script_codes(entries: Sequence[Entry]) -> list[str]:
+    """Each cell as plain Python."""
+    codes = []
+    reads_last_value = any(_reads_last_value(_parse(entry.code)) for entry in entries)
+    for entry in entries:
+        code = _repeatable_code(entry)
+        if entry.error is None or entry.error.line is not None or entry.error.type == "UsageError":
+            code = _without_magics(code)  # Else it did not compile, and nothing ran.
+        last = _parse(code).body[-1:]
+        if reads_last_value and entry.status == "ok" and entry.result and last:
+            lines, row, column = code.encode().split(b"\n"), last[0].lineno - 1, last[0].col_offset
+            lines[row] = b'%s__import__("builtins")._ = %s' % (
+                lines[row][:column],
+                lines[row][column:],
+            )
+            code = b"\n".join(lines).decode()
+        if re.search(r"^\S.*\basyncio\.create_task\(", code, re.MULTILINE) and "await " not in code:
+            code += '\nawait __import__("asyncio").sleep(0)  # A task needs a running loop.'
+        codes.append(code)
+    return codes
+
+
+def _reads_last_value(tree: ast.Module) -> bool:
+    uses = {type(n.ctx) for n in ast.walk(tree) if isinstance(n, ast.Name) and n.id == "_"}
+    return uses == {ast.Load}
+
+
+def _without_magics(code: str) -> str:
+    if _parse(code).body:
+        return code
+    if parts := ipython_syntax.split_cell_magic(code):
+        name, line, body = parts
+        if name in ("time", "prun", "debug"):
+            return f"# %%{name}{line}\n{_without_magics(body)}"
+        if _SESSION_ONLY.fullmatch(name):
+            return f"pass  # %%{name}{line}"
+        body = _without_magics(body) if name in ("capture", "timeit") else body
+        return f"__magics__().run_cell_magic({name!r}, {line!r}, {body!r})"
+
+    def leave_out(found: re.Match[str]) -> str:
+        indent, name, text = found[1], found[2], found[3][1:-1]
+        if name and _SESSION_ONLY.fullmatch(name):
+            return f"{indent}pass  # %{name} {text}"
+        return f"{indent}pass  # !{text}" if re.match(portable_magics.INSTALL, text) else found[0]
+
+    return _MAGIC_STATEMENT.sub(leave_out, ipython_syntax.to_python(code) or code)
 
 
 def _future_imports(tree: ast.Module) -> list[ast.ImportFrom]:

@@ -29,5 +29,13 @@ class InstallReport:
             stderr="".join(run.stderr for run in runs),
         )
 
+    @property
+    def summary(self) -> str:
+        name, lines = self.environment.name, []
+        for verb, versions in (("Installed in", self.installed), ("Removed from", self.removed)):
+            if pins := ", ".join(f"{package}=={version}" for package, version in versions.items()):
+                lines.append(f"{verb} {name}: {pins}")
+        return "\n".join(lines) or f"No version changed: {name} was already as asked."
+
     def noting(self, *notices: str) -> Self:
         return replace(self, notices=(*self.notices, *notices))

@@ -1,9 +1,8 @@
 """The `packages` tool."""
 
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -15,9 +14,6 @@ from recoil.output.transcript import Transcript
 from recoil.runtime import DEFAULT_SESSION, Runtime
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Seconds, Tool, required
 from recoil.sessions.jobs import Outcome
-
-if TYPE_CHECKING:
-    from recoil.environments.install.report import InstallReport
 
 # Gigabytes of wheels on a slow line, or a long build, outlast a cell's usual timeout.
 INSTALL_TIMEOUT_SECONDS = 3600
@@ -51,7 +47,7 @@ async def _work(
     wanted, on_output = arguments.environment or None, transcript.write_text
     if arguments.action == "sync":
         changes = await runtime.packages.sync(project, wanted, on_output=on_output)
-        return Outcome(text=_summary(changes), notices=changes.notices)
+        return Outcome(text=changes.summary, notices=changes.notices)
     prepared = await runtime.resolver.prepare(project, wanted)
     environment = prepared.environment
     if arguments.action == "list":
@@ -68,7 +64,7 @@ async def _work(
     notices = [*changes.notices]
     if not (wanted or arguments.project):
         notices += [*prepared.notices, *_elsewhere_notice(runtime, environment)]
-    return Outcome(text=_summary(changes), notices=tuple(notices))
+    return Outcome(text=changes.summary, notices=tuple(notices))
 
 
 def _folder(runtime: Runtime, given: str | None) -> Path:
@@ -92,17 +88,6 @@ def _listing(environment: Environment) -> str:
     versions = distributions.versions(environment)
     heading = f"Packages in {environment.name} (Python {environment.version}): {len(versions)}"
     return "\n".join([heading, *(f"{name}=={version}" for name, version in versions.items())])
-
-
-def _summary(changes: "InstallReport") -> str:
-    name = changes.environment.name
-    lines = [f"Installed in {name}: {_pins(changes.installed)}"] if changes.installed else []
-    lines += [f"Removed from {name}: {_pins(changes.removed)}"] if changes.removed else []
-    return "\n".join(lines) or f"No version changed: {name} was already as asked."
-
-
-def _pins(versions: Mapping[str, str]) -> str:
-    return ", ".join(f"{name}=={version}" for name, version in versions.items())
 
 
 TOOL = Tool(

@@ -1,0 +1,67 @@
+"""Turning a cell in IPython's syntax into Python, with IPython's own transformer.
+
+It is used only on code that did not compile. The result calls `__magics__()`, not `get_ipython()`:
+defining that would tell libraries that they run in a notebook.
+"""
+
+import re
+import tokenize
+from typing import Any
+
+from IPython.core import inputtransformer2 as ipython
+
+# The transformer tokenizes the whole cell again for each magic. This is about two seconds' work.
+_MAX_TOKENIZED_CHARS = 2_000_000
+_CELL_MAGIC = re.compile(r"(?:[ \t]*+(?:#.*)?\n)*+[ \t]*%%(\w+)(?![\w?])(.*)\n")
+
+
+class _EscapedLine(ipython.EscapedCommand):
+    """Leaves out the escapes `,`, `;` and `/`, which would turn a typing error into a call."""
+
+    @classmethod
+    def find(cls, tokens_by_line: list[list[tokenize.TokenInfo]]) -> Any:
+        for line in tokens_by_line:
+            first = next((token for token in line if token.string.strip()), None)
+            if first and first.string in ("!", "%", "?"):
+                return cls(first.start)
+        return None
+
+
+def normalized(code: str) -> str:
+    return re.sub(r"\r\n?", "\n", code.removeprefix("\ufeff")).removesuffix("\n") + "\n"
+
+
+def split_cell_magic(code: str) -> tuple[str, str, str] | None:
+    """Its name, the rest of its line, and its body."""
+    code = normalized(code)
+    found = _CELL_MAGIC.match(code)
+    return (found[1], found[2], code[found.end() :]) if found else None
+
+
+def to_python(code: str) -> str | None:
+    """None if there is nothing to change, or too much."""
+    code = normalized(code)
+    manager: Any = ipython.TransformerManager()  # type: ignore[no-untyped-call]
+    manager.token_transformers[manager.token_transformers.index(ipython.EscapedCommand)] = (
+        _EscapedLine
+    )
+    lines = re.findall(r".*\n", code)
+    try:
+        for clean in manager.cleanup_transforms:
+            lines = clean(lines)
+        plain = set(lines)
+        for _ in range(_MAX_TOKENIZED_CHARS // len(code)):
+            changed, lines = manager.do_one_token_transform(lines)
+            if not changed:
+                break
+        else:
+            return None
+    except (SyntaxError, ValueError, LookupError, AssertionError, SystemError):
+        return None
+    renamed = (
+        line if line in plain else line.replace("get_ipython().", "__magics__().", 1)
+        for line in lines
+    )
+    # Blank lines at the start are put back, so that line numbers hold.
+    python = "\n" * code[: len(code) - len(code.lstrip())].count("\n") + "".join(renamed)
+    return None if python == code else python
