@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from recoil.errors import ErrorCode, RecoilError
+from recoil.kernel.protocol.limits import MAX_IMAGE_BYTES
 from recoil.masking import Masker
 from recoil.model.results import Image
 
 # How much of a file's start tells its kind and its line ends.
 SAMPLE_BYTES = 8192
-# Model APIs refuse an image past these (5 MB in base64), and with it the whole conversation.
-MAX_IMAGE_BYTES = 3_750_000
+# Model APIs refuse an image past this, and with it the whole conversation.
 MAX_IMAGE_PIXELS = 8000
 # The longest secret that the masker knows, at four bytes a character.
 _CONTEXT_BYTES = 128 * 1024
