@@ -1,10 +1,15 @@
 """What sessions and upstream servers need to know of each other."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 LONG_NAME_PREFIX = "mcp__"
+
+
+class StopCell(Exception):
+    """A host function raises this to end the cell that called it, with the status "ok"."""
 
 
 @dataclass(slots=True)
@@ -41,6 +46,8 @@ class Caller:
     allowed: Callable[[str, str], bool] | None = None
     # Of the request that started the code, for the audit log.
     correlation_id: str | None = None
+    # Those of the program that uses Recoil as a library.
+    functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
 
 
 def tally(calls: Sequence[ToolCall], limit: int = 8) -> str:

@@ -13,7 +13,7 @@ from recoil.config import Configuration
 from recoil.errors import RecoilError
 from recoil.masking import Masker
 from recoil.processes.channel import Channel, Message
-from recoil.upstream import requests
+from recoil.upstream import functions, requests
 from recoil.upstream.directory import Directory
 from recoil.upstream.failures import CallError, Reason
 from recoil.upstream.requests import Request
@@ -136,6 +136,11 @@ class Upstreams:
         self, channel: Channel, message: Message, caller: Caller, refusal: CallError | None
     ) -> None:
         try:
+            if message["op"] == "function":
+                if refusal:
+                    raise refusal
+                channel.send({"value": await functions.call(caller.functions, message)})
+                return
             request = requests.read(message)
             self._directory.refresh()
             if request.op == "call":

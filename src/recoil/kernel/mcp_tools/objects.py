@@ -101,6 +101,30 @@ class Tool:
         return {"op": op, "server": self._server, "tool": self.__name__}
 
 
+class HostFunction:
+    """A function of the program that uses Recoil as a library."""
+
+    __module__ = "mcp_tools"
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __call__(self, /, *positional: Any, **named: Any) -> Any:
+        from ..protocol import values
+
+        try:
+            arguments = values.to_text([positional, named])
+        except ValueError as error:
+            raise TypeError(f"An argument of {self.__name__} cannot be sent: {error}") from None
+        answer = ask({"op": "function", "name": self.__name__, "arguments": arguments})
+        if answer is None:  # The host wants the cell to end here.
+            raise SystemExit
+        return values.from_text(answer)
+
+    def __repr__(self) -> str:
+        return f"<host function {self.__name__}>"
+
+
 class _Verbatim(str):
     def __repr__(self) -> str:
         return str(self)

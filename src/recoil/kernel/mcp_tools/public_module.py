@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from .objects import PAGE_LINES, Server, Tool, UnknownServer
+from .objects import PAGE_LINES, HostFunction, Server, Tool, UnknownServer
 from .results import Lines, Structured, as_lines, value_of
 from .transport import ToolError, ask, ask_async
 
@@ -89,7 +89,7 @@ def build() -> Any:
     module = _module(_NAME, awaited=False)
     module.aio = sys.modules[_NAME + ".aio"] = _module(_NAME + ".aio", awaited=True)
     # Pickles find these here by name.
-    for kind in (Lines, Server, Structured, Tool, UnknownServer):
+    for kind in (HostFunction, Lines, Server, Structured, Tool, UnknownServer):
         setattr(module, kind.__name__, kind)
     return module
 
