@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from recoil.base.tool_calls import StopCell
+    from recoil.blocking import connect
     from recoil.errors import ErrorCode, RecoilError
     from recoil.model.results import (
         CellError,
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
         Variable,
         Variables,
     )
+    from recoil.model.values import Opaque
     from recoil.placement import open_runtime
     from recoil.runtime import Runtime
     from recoil.sessions.interface import Session
@@ -25,19 +28,31 @@ __all__ = [
     "Entry",
     "ErrorCode",
     "Image",
+    "Opaque",
     "RecoilError",
     "Result",
     "Runtime",
     "Session",
     "SessionInfo",
     "Status",
+    "StopCell",
     "Variable",
     "Variables",
+    "connect",
     "open_runtime",
 ]
 
 # Loaded on first use, so that each command imports only what it needs.
-_MODULES = ("errors", "model.results", "sessions.interface", "runtime", "placement")
+_MODULES = (
+    "errors",
+    "base.tool_calls",
+    "model.results",
+    "model.values",
+    "sessions.interface",
+    "runtime",
+    "placement",
+    "blocking",
+)
 
 if not TYPE_CHECKING:
 

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
@@ -33,6 +33,7 @@ from recoil.render.replies import to_result
 from recoil.sandbox.access import Access
 from recoil.sandbox.detect import choose_sandbox
 from recoil.sandbox.policy import Sandbox
+from recoil.sessions.host_values import check_identifiers
 from recoil.sessions.interface import Placement, Pollable, Session, SessionSpec
 from recoil.sessions.jobs import Job, Work
 from recoil.sessions.registry import Registry
@@ -135,10 +136,13 @@ class Runtime:
         environment: str | None = None,
         env: Mapping[str, str] | None = None,
         on_stderr: Callable[[bytes], None] | None = None,
+        functions: Mapping[str, Callable[..., Any]] | None = None,
     ) -> Session:
         """A new session with its interpreter started. Without `name` it gets a unique one."""
+        check_identifiers(functions or ())
         name = self.registry.unique_name() if name is None else name
         session = self._add_session(name, project, environment, env or {}, on_stderr)
+        session.functions.update(functions or {})
         try:
             await session.start()
         except BaseException:

@@ -98,6 +98,9 @@ class RemoteSession(Session):
         return answer  # type: ignore[no-any-return]
 
     async def _forward(self, command: Command[Any], on_progress: Progress | None = None) -> Any:
+        if self.functions:
+            cause = "A session on a cluster cannot call this program's functions."
+            raise RecoilError(ErrorCode.INVALID_ARGUMENT, cause, "Serve them over MCP instead.")
         answers_prompt = isinstance(command, commands.Poll) and command.stdin is not None
         self._open_calls += 1
         try:

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 from recoil.model.events import Actor
 from recoil.model.reports import Report
 from recoil.model.results import Entry, SessionInfo, Variables
+from recoil.model.values import PackedValue
 
 DEFAULT_TIMEOUT_SECONDS = 600
 
@@ -30,6 +31,8 @@ class Run(Command[Report]):
     preamble: str = ""
     # How much of each end of the output to report, in place of `max_output_chars`.
     output_chars: int | None = None
+    # Whether to report the final value itself, besides its text.
+    wants_value: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,16 @@ class Inspect(Command[dict[str, Any]]):
 
     name: str | None = None
     offset: int | None = None
+
+
+@dataclass(frozen=True)
+class SetValues(Command[None]):
+    values: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class GetValue(Command[PackedValue]):
+    name: str
 
 
 @dataclass(frozen=True)

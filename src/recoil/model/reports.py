@@ -6,6 +6,7 @@ from recoil.base.tool_calls import ToolCall
 from recoil.errors import ErrorCode
 from recoil.model.notices import Notice
 from recoil.model.results import CellError, Image, Status
+from recoil.model.values import PackedValue
 
 
 @dataclass(frozen=True)
@@ -34,3 +35,4 @@ class Report:
     calls: tuple[ToolCall, ...] = ()
     # Whether `output` is a page, which must join up with the next exactly.
     paged: bool = False
+    value: PackedValue | None = None

@@ -6,10 +6,12 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from recoil.errors import ErrorCode
 from recoil.model.notices import Notice
+from recoil.model.values import PackedValue
 
 NOTICE_PREFIX = "[recoil] "
 _SIGNATURES = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
@@ -90,6 +92,12 @@ class Result:
     error: CellError | None = None
     # The data behind `notices`.
     facts: tuple[Notice, ...] = field(default=(), repr=False, compare=False, kw_only=True)
+    packed: PackedValue | None = field(default=None, repr=False, compare=False, kw_only=True)
+
+    @cached_property
+    def value(self) -> Any:
+        """That of the final expression, or None. One that cannot cross is an `Opaque`."""
+        return self.packed.unpack() if self.packed else None
 
     @property
     def text(self) -> str:

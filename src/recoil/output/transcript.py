@@ -91,6 +91,8 @@ class Transcript:
                 self._notice_from_code(notice("bad_image"))
             elif len(self.images) < MAX_IMAGES:
                 self.images.append(image)
+            elif (said := notice("too_many_images", limit=MAX_IMAGES)) not in self.notices:
+                self.notice(said)
         self._display_chars += sum(len(str(data)) for data in bundle.values())
         if self._display_chars <= _MAX_DISPLAY_CHARS:
             mask = self._masker.mask_data
@@ -114,7 +116,12 @@ class Transcript:
         elif message["op"] == "notice":
             self.record_notice(message.get("notice") or message["text"])
         elif message["op"] == "display":
-            self.display(message["bundle"], message.get("text") or "")
+            text = str(message.get("text") or "")
+            if message.get("result") and self.result_start is None:
+                self.result_start = self._start_line()
+            self.display(message["bundle"], text)
+            if text and not message.get("result"):
+                self.write_text("\n")
         elif message["op"] == "image":
             kind = "jpeg" if message["data"].startswith("/9j/") else "png"
             self.display({f"image/{kind}": message["data"]})

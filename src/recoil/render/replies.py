@@ -45,6 +45,7 @@ def to_result(report: Report, limit: int) -> Result:
         report.code,
         error,
         facts=report.notices,
+        packed=report.value,
     )
 
 

@@ -18,6 +18,7 @@ from recoil.model.events import Actor
 from recoil.model.notices import Notice, notice
 from recoil.model.reports import Report
 from recoil.model.results import CellError, Progress, Status
+from recoil.model.values import PackedValue
 from recoil.output.transcript import Answer, Transcript
 
 DETACHED = "detached"
@@ -72,6 +73,7 @@ class Cell:
         self.phase = Phase.QUEUED
         self.error_code: ErrorCode | None = None
         self.error: CellError | None = None
+        self.value: PackedValue | None = None
         # Why it was told to stop, and how to stop it.
         self.stop_reason: Status | None = None
         self.on_stop: Callable[[], object] = lambda: None
@@ -207,6 +209,7 @@ class Cell:
             self.error_code,
             self.error,
             calls=tuple(transcript.calls),
+            value=self.value,
         )
         if self.error and transcript.result_start is not None:
             return replace(report, traceback=log.excerpt(transcript.result_start, chars))

@@ -1,17 +1,19 @@
 """The library's sessions and jobs. Each method sends one command, and words the answer."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model import commands
 from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS, Answer, Command
 from recoil.model.reports import Report
 from recoil.model.results import Entry, Progress, Result, SessionInfo, Variables
+from recoil.model.values import Opaque
 from recoil.render.replies import to_result
 from recoil.sessions.services import Services
 from recoil.sessions.user_actions import describe_user_action
@@ -110,6 +112,8 @@ class Session(Pollable):
         check_name(spec.name, "session")
         check_variables(spec.env)
         super().__init__(services, spec.name)
+        # Those of this program that cells can call by name.
+        self.functions: dict[str, Callable[..., Any]] = {}
         self._registry = registry
         self._allowed_tools: Callable[[str, str], bool] | None = None
         registry.add(self)
@@ -145,7 +149,23 @@ class Session(Pollable):
         on_progress: Progress | None = None,
     ) -> Result:
         """Run a cell. Returns when it ends or prompts, or after `wait`. Cancelling stops it."""
-        return await self.request(commands.Run(code, wait, timeout, stdin), on_progress)
+        command = commands.Run(code, wait, timeout, stdin, wants_value=True)
+        return await self.request(command, on_progress)
+
+    async def set(self, /, **values: Any) -> None:
+        """Copy plain data, bytes, arrays or frames into variables. Can be undone."""
+        await self.send(commands.SetValues(values))
+
+    async def get(self, name: str) -> Any:
+        """A copy of a variable's value. Nothing is unpickled."""
+        value = await asyncio.to_thread((await self.send(commands.GetValue(name))).unpack)
+        if isinstance(value, Opaque):
+            cause, next_step = (
+                f"Cannot get {name}: {value.reason}.",
+                "Make it plain data in a cell.",
+            )
+            raise RecoilError(ErrorCode.INVALID_ARGUMENT, cause, next_step)
+        return value
 
     def submit(self, code: str, timeout: float, stdin: str | None = None) -> SimpleNamespace:
         """With `first_report`, an older spelling of `run`."""

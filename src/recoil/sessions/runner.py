@@ -1,8 +1,8 @@
 """Giving a session's kernel to one cell or action at a time, and seeing each through."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
 
 from recoil.base.tool_calls import Caller
 from recoil.errors import ErrorCode, RecoilError
@@ -10,6 +10,7 @@ from recoil.history.log import EventLog
 from recoil.model.events import KernelStarted, StateMoved
 from recoil.model.notices import Notice, notice
 from recoil.model.results import CellError, Status, call_text
+from recoil.model.values import PackedValue
 from recoil.processes.channel import ChannelClosed, Message
 from recoil.processes.process import INTERRUPT_GRACE_SECONDS, Streams
 from recoil.render.notices import word_all
@@ -44,6 +45,8 @@ class CellRunner:
         # Output and notices from between cells, which go to the agent's next one.
         self.pending = services.new_transcript()
         self.allowed_tools: Callable[[str, str], bool] | None = None
+        self.functions: Mapping[str, Callable[..., Any]] = {}
+        self._answering: list[asyncio.Task[None]] = []
         self._transcript = self.pending
         self._services = services
         self._name = spec.name
@@ -62,6 +65,8 @@ class CellRunner:
                 status, code = await self._execute(cell, kernel)
             finally:
                 self._transcript, self.running = self.pending, None
+                while self._answering:
+                    self._answering.pop().cancel()
             self.finish(cell, status, code)
 
     def finish(
@@ -111,6 +116,8 @@ class CellRunner:
         sent = channel.sent
         try:
             request |= {"op": "run", "checkpoint": timeline.automatic}
+            if command.wants_value or self.functions:
+                request |= {"wants_value": command.wants_value, "functions": list(self.functions)}
             reply = await kernel.request(request, after)
         except ChannelClosed:
             reply = None
@@ -142,6 +149,8 @@ class CellRunner:
         transcript.write_result(str(reply["text"]))
         for said in reply["notices"]:
             transcript.record_notice(said)
+        if "value" in reply:
+            cell.value = PackedValue.from_reply(reply["value"])
         if not reply["ok"]:
             cell.error = self._error(reply.get("error"))
         if cell.stop_reason is Status.TIMEOUT or (cell.stop_reason and not reply["ok"]):
@@ -203,6 +212,18 @@ class CellRunner:
         finally:
             self.turn.release()
 
+    async def _answer_magic(self, kernel: Kernel, cell: Cell | None, question: Message) -> None:
+        from recoil.sessions.magic_requests import answer
+
+        found = {}
+        try:
+            if cell and cell.command.interactive:  # The drop-in toolsets run plain Python.
+                where = kernel.origin.prepared, cell.command.code, cell.transcript
+                found = await answer(self._services, *where, question)
+        finally:
+            reply = {"op": "answer", "question": question.get("question"), **found}
+            kernel.process.channel.send(reply)
+
     def _on_output(self, data: bytes) -> None:
         self._transcript.write(data)
 
@@ -212,7 +233,8 @@ class CellRunner:
 
     def _on_call(self, fd: int) -> None:
         request = self.running.correlation_id if self.running else None
-        caller = Caller(self._name, self._transcript.calls.append, self.allowed_tools, request)
+        record = self._transcript.calls.append
+        caller = Caller(self._name, record, self.allowed_tools, request, self.functions)
         self._services.serve_tool_call(fd, caller)
 
     def _on_message(self, message: Message) -> None:
@@ -220,8 +242,13 @@ class CellRunner:
         if kernel is None:
             return
         kernel.process.drain_output()
+        if message["op"] == "ask":
+            self._answering.append(self._queue.spawn(self._answer_magic(kernel, cell, message)))
+            return
         if message["op"] != "input":
             self._transcript.record(message)
+            if "question" in message:  # The kernel waits, so that a display keeps its place.
+                kernel.process.channel.send({"op": "answer", "question": message["question"]})
             return
 
         def answer(text: str | None) -> None:

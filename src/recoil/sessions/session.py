@@ -15,7 +15,8 @@ from recoil.model.commands import Answer, Command
 from recoil.model.notices import Notice, notice
 from recoil.model.reports import Report
 from recoil.model.results import Entry, Progress, SessionInfo, Status, Variable, Variables
-from recoil.sessions import transfers
+from recoil.model.values import PackedValue
+from recoil.sessions import host_values, transfers
 from recoil.sessions.cell import Cell
 from recoil.sessions.checkpoints import Checkpoint, State
 from recoil.sessions.interface import Session, SessionSpec
@@ -46,7 +47,9 @@ class LocalSession(Session):
         self._queue = CellQueue(services, spec.name, self._log)
         self._runner = CellRunner(services, spec, self._queue, self._log)
         self._timeline = self._runner.timeline
+        self._runner.functions = self.functions
         if parent:
+            self.functions.update(parent.functions)
             self._queue.archive.inherit(parent._queue.archive)
         name, origin = services.masker.mask(spec.name), parent._log.path.name if parent else None
         last_cell = self._queue.archive.last_number
@@ -169,6 +172,16 @@ class LocalSession(Session):
             for each in reply["variables"]
         )
         return Variables(tuple(listed), int(reply["total"]))
+
+    async def _set_values(self, command: commands.SetValues) -> None:
+        kernel = await self._runner.ready()
+        state = State(self._timeline.state, None, self._timeline.state.env)
+        await host_values.send(self._services, kernel, command.values, state)
+        self._add_step(state, f"# The host program set: {', '.join(command.values)}", command)
+
+    async def _get_value(self, command: commands.GetValue) -> PackedValue:
+        kernel = await self._runner.ready()
+        return PackedValue(await host_values.fetch(self._services, kernel, command.name))
 
     async def _set_env(self, command: commands.SetEnv) -> Report:
         check_variables(command.variables)
@@ -344,6 +357,8 @@ _AT_ANY_TIME: _Handlers = {
 _BETWEEN_CELLS: _Handlers = {
     commands.Start: LocalSession._start,
     commands.ListVariables: LocalSession._list_variables,
+    commands.SetValues: LocalSession._set_values,
+    commands.GetValue: LocalSession._get_value,
     commands.SetEnv: LocalSession._set_env,
     commands.Undo: LocalSession._undo,
     commands.KeepCheckpoint: LocalSession._keep_checkpoint,

@@ -98,7 +98,8 @@ WORDING: Wording = {
     "output_dropped": "Characters {start:,} to {end:,} were not kept: the output passed its disk "
     "limit. Write output of that size to a file.",
     "quoted": "The output's own [recoil] marks are shown as (recoil). They are not from Recoil.",
-    "bad_image": "An image was left out: it is not a PNG or a JPEG of up to 1 MiB.",
+    "bad_image": "An image was left out: it is not a PNG or a JPEG of up to 700 kB.",
+    "too_many_images": "Only the first {limit} images are shown. Save the others to files.",
     "too_many_notices": "Notices from the code after its first {limit} are left out.",
     # Actions
     "env_set": lambda names: f"Set {', '.join(names)}.",

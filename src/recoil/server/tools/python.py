@@ -2,7 +2,7 @@
 
 from pydantic import ConfigDict, Field
 
-from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS
+from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS, Run
 from recoil.model.results import Result
 from recoil.runtime import DEFAULT_SESSION
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Seconds, Tool
@@ -35,21 +35,18 @@ async def _handle(call: Call, arguments: PythonArguments) -> Result:
             stdin=stdin,
             on_progress=call.progress,
         )
-    return await call.runtime.session(arguments.session).run(
-        code,
-        wait=arguments.wait,
-        timeout=DEFAULT_TIMEOUT_SECONDS if timeout is None else timeout,
-        stdin=stdin,
-        on_progress=call.progress,
-    )
+    timeout = DEFAULT_TIMEOUT_SECONDS if timeout is None else timeout
+    command = Run(code, arguments.wait, timeout, stdin)
+    return await call.runtime.session(arguments.session).request(command, call.progress)
 
 
 TOOL = Tool(
     "python",
     "Run Python in a persistent, sandboxed session in the project's environment. Variables, "
     "imports and functions last between calls. Returns the output, the last expression's value or "
-    "the traceback, and plots as images. Top-level await works. A crash costs only its own cell, "
-    "and `session` can undo a cell. Parallel agents: create a session each.",
+    "the traceback, and plots as images. Top-level await, %magics and !shell work. A crash "
+    "costs only its own cell, and `session` can undo a cell. Parallel agents: create a session "
+    "each.",
     PythonArguments,
     _handle,
 )
