@@ -93,6 +93,10 @@ async def test_ordinary_errors_and_recoils_own_files_get_no_advice(mode, sandbox
             "ProxyError: 403 Blocked by the Recoil sandbox: recoil allow net cdn.test:443",
             "cdn.test:443",
         ),
+        ("curl: (6) Could not resolve host: api.test", "api.test"),
+        ("wget: unable to resolve host address 'api.test'", "api.test"),
+        ("Error: getaddrinfo EAI_AGAIN api.test", "api.test"),
+        ("error: Failed to fetch: `https://api.test/a/`\n  Caused by: dns error", "api.test"),
     ],
 )
 def test_a_blocked_host_is_named(text, host, place):

@@ -46,7 +46,7 @@ async def test_a_write_beside_the_project_fails_instead_of_vanishing(sandbox, pl
 
 
 async def test_links_made_in_the_project_lead_nowhere(sandbox, place):
-    secret = put(place.home / "secret")
+    secret = put(place.home / "private/secret")
     code = f"""
 os.symlink({str(secret)!r}, "soft")
 print(reads("soft"), writes("soft"), attempt(lambda: os.link({str(secret)!r}, "hard")))

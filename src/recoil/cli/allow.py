@@ -5,22 +5,13 @@ from pathlib import Path
 
 import click
 
-from recoil.audit import AuditLog
 from recoil.base.paths import Paths
 from recoil.cli.printable import printable
 from recoil.config import grants
 from recoil.config.files import FILE_NAME
 from recoil.config.location import project_folder
 from recoil.config.user_file import UserFile
-from recoil.masking import Masker
-
-_ACTIONS = {
-    "read": "read",
-    "write": "read and write",
-    "socket": "connect to",
-    "net": "reach",
-    "env": "see the variable",
-}
+from recoil.sandbox.consent import ACTIONS, store
 
 
 @click.command("allow")
@@ -46,21 +37,17 @@ def command(kind: str, values: tuple[str, ...], project: str | None, remove: boo
         _list(UserFile.read(file), folder)
         return
     if not values:
-        raise click.UsageError(f"Say what code may {_ACTIONS[kind]}.")
+        raise click.UsageError(f"Say what code may {ACTIONS[kind]}.")
     # All are checked before any is stored.
     checked = [item for written in values for item in grants.canonical(kind, written)]
     for value in checked:
-        changed = grants.change(file, folder, kind, value, remove=remove)
-        if changed:
-            action = f"{'remove' if remove else 'allow'} {kind}"
-            log = AuditLog(paths.audit, Masker())
-            log.record("grant", "success", action=action, value=value, project=folder)
+        changed = store(paths, folder, kind, value, remove=remove)
         click.echo(printable(_outcome(kind, value, folder, remove, changed)))
     click.echo(f"Grants are kept in {file}. A running server reads them at its next call.")
 
 
 def _outcome(kind: str, value: str, project: Path, remove: bool, changed: bool) -> str:
-    what = f"{_ACTIONS[kind]} {'any host' if (kind, value) == ('net', 'on') else value}"
+    what = f"{ACTIONS[kind]} {'any host' if (kind, value) == ('net', 'on') else value}"
     if remove:
         return f"{'Removed the' if changed else 'There is no'} grant for {project} to {what}."
     missing = kind in ("read", "write", "socket") and not os.path.exists(value)

@@ -76,6 +76,7 @@ class Configuration:
         self.trust = TrustStore(paths)
         self._defaults = defaults or {}
         self._default_layer: Layer | None = None
+        self._unstored_grants: tuple[Layer, ...] = ()
         # Resolved once, so that a symlink made later cannot move what they allow.
         self._overrides = [layers.from_variables().resolved(), layers.from_given(given).resolved()]
         self._start(location.locate_project(paths, given), outer=[])
@@ -117,6 +118,12 @@ class Configuration:
         self.settings = before if vars(after) == vars(before) else after
         return self.settings is not before
 
+    def allow_until_exit(self, kind: str, value: str) -> None:
+        """Like `recoil allow`, from the next `refresh` on, but stored nowhere."""
+        key = "network" if kind == "net" else f"allow_{kind}"
+        self._unstored_grants += (layers.checked({key: value}, lambda _: "the user's answer"),)
+        self._stamps = []
+
     def take_notices(self) -> list[str]:
         """The notices that have appeared since this was last called."""
         if self._taken is self.notices:
@@ -150,7 +157,7 @@ class Configuration:
         below = [general, self._place, section]
         stated = merge([*below, *above])[0]
         defaults = self._defaults_for(stated.toolset)
-        added = [defaults.only(PATH_LISTS), grants]
+        added = [defaults.only(PATH_LISTS), grants, *self._unstored_grants]
         written = merge([*below, *above], added)[0].allow_write
         writable = (project, *(Path(os.path.realpath(path)) for path in written))
 

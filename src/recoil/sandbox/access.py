@@ -8,14 +8,21 @@ from pathlib import Path
 
 from recoil.config import Configuration
 from recoil.errors import ErrorCode, RecoilError
-from recoil.sandbox.layout import Level, nearest_entry
+from recoil.model.notices import Notice
+from recoil.render.notices import word
+from recoil.sandbox.advice import advise
+from recoil.sandbox.advice.remarks import Remarks
+from recoil.sandbox.consent import is_too_wide
+from recoil.sandbox.layout import Level, is_within, nearest_entry
 from recoil.sandbox.network.loopback import Loopback
 from recoil.sandbox.policy import Policy
 from recoil.sandbox.resolved_access import ResolvedAccess, nearest_existing
+from recoil.sandbox.system import real_home
 from recoil.sandbox.watcher import Watcher
 
 # No system takes more, and resolving costs the square of the length.
 MAX_PATH_CHARS = 4096
+_TMP = Path("/tmp")
 
 
 class Access:
@@ -27,6 +34,9 @@ class Access:
         # Set before the first launch, it hears of the calls of every process.
         self.watcher: Watcher | None = None
         self.loopback = Loopback()
+        # What the user has been asked to allow, whatever they answered.
+        self.asked: set[tuple[str, str]] = set()
+        self._remarks = Remarks(self.loopback)
         self._kept: ResolvedAccess | None = None
 
     def policy(self, *, read: Iterable[Path] = (), write: Iterable[Path] = ()) -> Policy:
@@ -37,7 +47,7 @@ class Access:
         policy = self._resolved.policy
         policy = replace(policy, read=(*policy.read, *read))
         if write:
-            return replace(policy, write=(*policy.write, *write))
+            return replace(policy, write=(*policy.write, *write), private=())
         return replace(policy, watcher=self.watcher, loopback=self.loopback)
 
     def variables(self) -> dict[str, str]:
@@ -61,6 +71,11 @@ class Access:
         reach = self._resolved
         real = _real_path(reach.settings.project, path)
         entry = nearest_entry(real, reach.for_tools)
+        if entry is None and is_within(real, [_TMP]) and real != _TMP:
+            # Under bubblewrap, this is the file that code knows by that name.
+            private = _real_path(self.temporary, real.relative_to(_TMP))
+            if private.is_file() and is_within(private, [self.temporary]):
+                return private
         if entry is not None and reach.for_tools[entry] >= (Level.WRITE if write else Level.READ):
             if write and ".git" in (part.lower() for part in real.parts[len(entry.parts) :]):
                 raise RecoilError(
@@ -75,25 +90,38 @@ class Access:
                 f"{path} is among Recoil's own files, which no tool can reach.",
                 f"Use a path in the project, {reach.settings.project}.",
             )
-        verb = "write" if write else "read"
+        place = nearest_existing(real) if write else real
+        if is_too_wide(place) and is_within(real.parent, [real_home()]):
+            place = real
+        command = reach.allow_command("write" if write else "read", place)
         raise RecoilError(
             ErrorCode.FILE_ERROR,
             f"{path} is outside the allowed folders" + (" for writing." if write else "."),
-            f"Use a path in the project, {reach.settings.project}, or ask the user to run: "
-            + reach.allow_command(verb, nearest_existing(real) if write else real),
+            f"Use a path in the project, {reach.settings.project}"
+            + ("." if is_too_wide(place) else f", or ask the user to run: {command}"),
         )
 
-    def explain(self, error_text: str, cwd: Path | None = None, code: str = "") -> str | None:
-        """The `recoil allow` advice, if the sandbox is the likely cause of a traceback.
+    def diagnose(
+        self, error_text: str, cwd: Path | None = None, code: str = "", *, failed: bool = True
+    ) -> Notice | str | None:
+        """What would allow it, if the sandbox is the likely cause of an error.
 
-        `code` is what ran: it may name a host where the traceback does not.
+        `code` is what ran: it may name a host where the traceback does not. Code that has not
+        `failed` may still have printed the error of a program that it started.
         """
         reach = self._resolved
         if reach.settings.sandbox == "off":
             return None
-        from recoil.sandbox.advice import advise
+        return advise(error_text, reach, cwd or reach.settings.project, code, failed=failed)
 
-        return advise(error_text, reach, cwd or reach.settings.project, code)
+    def explain(self, error_text: str, cwd: Path | None = None, code: str = "") -> str | None:
+        """`diagnose` in words, for the next step of an error."""
+        advice = self.diagnose(error_text, cwd, code)
+        return word(advice) if advice else None
+
+    def remarks(self, output: str, code: object) -> list[Notice]:
+        """What is new to say about files and servers that only the sandbox sees."""
+        return list(self._remarks.take(self._resolved, output, str(code or "")))
 
     @property
     def _resolved(self) -> ResolvedAccess:

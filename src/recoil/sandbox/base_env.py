@@ -6,6 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from recoil.config import Settings
+from recoil.config.network import Host
+from recoil.sandbox.model_caches import model_caches
+from recoil.sandbox.network.hosts import HostList
 
 CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
@@ -44,6 +47,22 @@ def inherited(settings: Settings, can_read: Callable[[Path], bool]) -> dict[str,
         # Git stops at a settings file that it can see but not read.
         variables["GIT_CONFIG_GLOBAL"] = os.devnull
     return variables | _present(names)
+
+
+def for_models(settings: Settings, can_read: Callable[[Path], bool]) -> dict[str, str]:
+    """Point libraries at the user's own models, where that is allowed and stops no download."""
+    variables = {}
+    granted = (*settings.allow_read, *settings.allow_write)
+    for cache in model_caches() if settings.sandbox != "off" else ():
+        listed = HostList.parse(settings.network).allows(Host(cache.host, 443))
+        online = settings.network == "on" or listed
+        if used := cache.folder in granted or (not online and can_read(cache.folder)):
+            variables[cache.variable] = str(cache.folder)
+        # Otherwise it tries for most of a minute before it looks in its cache, or fails.
+        hopeless = not online and (used or settings.network == "off")
+        if cache.variable == "HF_HUB_CACHE" and hopeless and cache.has_models:
+            variables["HF_HUB_OFFLINE"] = "1"
+    return variables
 
 
 def passed(settings: Settings) -> dict[str, str]:

@@ -27,6 +27,8 @@ class Policy:
     sockets: tuple[Path, ...] = ()
     network: str = "off"
     gpu: bool = False
+    # Places such as /tmp, each with a folder to show there where the mechanism can.
+    private: tuple[tuple[Path, Path], ...] = ()
     watcher: Watcher | None = None
     # Processes that share one reach each other's servers.
     loopback: Loopback | None = field(default=None, compare=False)

@@ -1,48 +1,72 @@
 """Everything that follows from one version of the settings, worked out once."""
 
-import hashlib
 import os
 import shlex
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
-from recoil.base.paths import Paths, private_folder
+from recoil.base import atomic
+from recoil.base.paths import Paths, private_folder, project_key
 from recoil.config import Settings
 from recoil.config.files import FILE_NAME
 from recoil.errors import ErrorCode, RecoilError
-from recoil.sandbox import base_env
+from recoil.sandbox import base_env, git
 from recoil.sandbox.layout import Level, is_within, level_of, prune
 from recoil.sandbox.policy import Policy
-from recoil.sandbox.system import SYSTEM_FOLDERS
+from recoil.sandbox.system import SYSTEM_FOLDERS, real_home
 
 CACHE_VERSION = 1
+# Each has a private folder of its own, since allowed paths often lie under these.
+_IN_HOME = ("", ".cache", ".config", ".local", ".local/share", ".local/state")
 
 
 class ResolvedAccess:
     def __init__(self, settings: Settings, paths: Paths, temporary: Path) -> None:
         self.settings = settings
-        self._paths = paths
+        self.paths = paths
+        self.temporary = temporary
         self.writable = (settings.project, *self._unsealed(settings.allow_write))
         self.readable = self._unsealed(settings.allow_read)
-        cache = _private_cache(paths, settings.project)
+        key = project_key(settings.project)
+        cache = _private_cache(paths, key)
+        home = real_home()
+        private = {
+            home / name: _private_cache(paths, f"{key}-home{name.replace('/', '-')}")
+            for name in _IN_HOME
+        }
+        self.private_home = private[home]
+        private = {} if home == home.parent else private
+        private[Path(os.path.realpath("/tmp"))] = temporary
+        writable = (*self.writable, temporary, cache)
+        repository, contents = git.worktree_folders(settings.project, writable)
         certificates = [Path(os.environ.get(name, "")) for name in base_env.CERTIFICATES]
         hidden: tuple[Path, ...]
         hidden = (paths.config, paths.audit, _shared(paths.data), _shared(paths.cache))
         if (settings_file := paths.config / FILE_NAME).is_symlink() and settings_file.exists():
             hidden += (settings_file.resolve(),)  # Users link it from a repository of dotfiles.
         self.policy = Policy(
-            read=(*self.readable, *dict.fromkeys(filter(Path.is_absolute, certificates))),
-            write=(*self.writable, temporary, cache),
+            read=(
+                *self.readable,
+                *repository,
+                *dict.fromkeys(filter(Path.is_absolute, certificates)),
+            ),
+            write=(*writable, *contents),
             hidden=tuple(dict.fromkeys(hidden)),
-            sockets=settings.allow_socket,
+            sockets=self._unsealed(settings.allow_socket),
             network=settings.network,
             gpu=settings.gpu,
+            private=tuple(private.items()),
         )
         self.for_tools = self._levels(self.readable, (*self.writable, temporary.resolve()))
         self.for_code = self._levels((*SYSTEM_FOLDERS, *self.policy.read), self.policy.write)
         self.inherited = base_env.inherited(settings, self._can_read)
         self.variables = (
-            self.inherited | base_env.redirected(temporary, cache) | base_env.passed(settings)
+            self.inherited
+            | base_env.redirected(temporary, cache)
+            | base_env.for_models(settings, self._can_read)
+            | self._git_identity(cache / "gitconfig")
+            | base_env.passed(settings)
         )
 
     def is_recoils(self, path: Path) -> bool:
@@ -53,9 +77,9 @@ class ResolvedAccess:
         return shlex.join(("recoil", "allow", kind, str(value), "--project", project))
 
     def _unsealed(self, paths: Iterable[Path]) -> tuple[Path, ...]:
-        """No setting opens the settings, tokens, logs or saves."""
-        own = self._paths
-        sealed = (own.config, own.audit, own.saves)
+        """No setting opens the settings, tokens, logs, saves, history or the runtimes' sockets."""
+        own = self.paths
+        sealed = (own.config, own.audit, own.saves, own.history, own.data / "runtimes")
         # On macOS the settings and the data share a folder.
         usable = (own.workspace, own.environments)
         return tuple(
@@ -67,6 +91,18 @@ class ResolvedAccess:
         wanted = dict.fromkeys(read, Level.READ) | dict.fromkeys(write, Level.WRITE)
         return prune(wanted | dict.fromkeys(self.policy.hidden, Level.HIDDEN))
 
+    def _git_identity(self, file: Path) -> dict[str, str]:
+        """Code that cannot read the user's settings for Git gets their name and address."""
+        if "GIT_CONFIG_GLOBAL" in self.inherited and not self.settings.http:
+            # This git runs outside the sandbox.
+            folders = (os.path.realpath(folder) for folder in os.get_exec_path())
+            trusted = (name for name in folders if not is_within(Path(name), self.policy.write))
+            with suppress(OSError):
+                text = git.identity(self.settings.project, os.pathsep.join(trusted))
+                atomic.write_text(file, text, private=True)
+                return {"GIT_CONFIG_GLOBAL": str(file)}
+        return {}
+
     def _can_read(self, path: Path) -> bool:
         level = level_of(Path(os.path.realpath(path)), self.for_code)
         return self.settings.sandbox == "off" or level != Level.HIDDEN
@@ -76,9 +112,8 @@ def nearest_existing(path: Path) -> Path:
     return next(place for place in (path, *path.parents) if os.path.exists(place))
 
 
-def _private_cache(paths: Paths, project: Path) -> Path:
+def _private_cache(paths: Paths, name: str) -> Path:
     """One for each project, or code in one could plant bytecode for another's wider policy."""
-    name = hashlib.sha256(os.fsencode(project)).hexdigest()[:16]
     try:
         return private_folder(paths.cache / f"sandbox-{CACHE_VERSION}" / name)
     except OSError as error:

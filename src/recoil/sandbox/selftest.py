@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from recoil.base.paths import private_folder
@@ -60,7 +60,8 @@ async def run_selftest(
         script = Path(__file__).with_name("probes.py").read_text()
         argv = (str(base_interpreter()), "-I", "-S", "-B", "-c", script, json.dumps(targets))
         command = Command(argv, access.variables(), access.temporary)
-        policy = access.policy(read=interpreter_files(), write=[Path(str(targets["inside"]))])
+        policy = access.policy(read=interpreter_files())
+        policy = replace(policy, write=(*policy.write, Path(str(targets["inside"]))), watcher=None)
         status, output = await run_trial(sandbox, command, policy)
     if status:
         raise RecoilError(

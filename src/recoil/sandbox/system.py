@@ -25,10 +25,14 @@ _ROOT_SECRETS = ("shadow*", "gshadow*", "ssh/ssh_host_*_key", "ssl/private")
 _GPU_DEVICES = ("nvidia*", "dri", "kfd", "dxg", "accel")
 
 
+def real_home() -> Path:
+    return Path(os.path.realpath(os.path.expanduser("~")))
+
+
 def system_secrets() -> tuple[Path, ...]:
     """What lies in a system folder without being the system's to share."""
     secrets = [path for pattern in _ROOT_SECRETS for path in Path("/etc").glob(pattern)]
-    home = Path(os.path.realpath(os.path.expanduser("~")))
+    home = real_home()
     if is_within(home.parent, SYSTEM_FOLDERS):
         secrets.append(home)
     return tuple(path for path in secrets if os.access(path, os.R_OK))

@@ -1,15 +1,19 @@
-"""A traceback in the parts that advice reads, and the words that advice is given in."""
+"""A traceback in the parts that advice reads, and the notice that advice is given in."""
 
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from recoil.model.notices import Notice, notice
+from recoil.sandbox.consent import may_offer
 from recoil.sandbox.resolved_access import ResolvedAccess
 
 # The end of a traceback holds the error; its start holds the user's own line.
 _MAX_CHARS_AT_EACH_END = 15_000
 _POINTER = re.compile(r" +([~^]+)")
+
+Advice = Notice | str | None
 
 
 @dataclass(frozen=True)
@@ -32,11 +36,19 @@ class Failure:
                 source[-1] = source[-1][pointer.start(1) : pointer.end(1)]
             elif line.startswith("    "):
                 source.append(line)
-            elif not line.startswith(" "):
+            elif not line.startswith("  File "):
                 messages.append(line)
         return cls(text, "\n".join(messages), "\n".join(source), cwd)
 
 
-def allow(blocked: str, reach: ResolvedAccess, kind: str, value: object) -> str:
-    command = reach.allow_command(kind, value)
-    return f"The sandbox blocked {blocked}. To allow it, ask the user to run: {command}"
+def allow(what: str, reach: ResolvedAccess, kind: str, value: object) -> Notice:
+    """`kind` and `value` are those of `recoil allow`. `offer` says whether a click may allow it."""
+    return notice(
+        "blocked",
+        what=what,
+        kind=kind,
+        value=str(value),
+        command=reach.allow_command(kind, value),
+        project=str(reach.settings.project),
+        offer=may_offer(reach.paths, kind, str(value)),
+    )

@@ -8,17 +8,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from recoil.sandbox.advice.failure import Failure, allow
-from recoil.sandbox.layout import Level, level_of, nearest_entry
+from recoil.model.notices import notice
+from recoil.sandbox.advice.failure import Advice, Failure, allow
+from recoil.sandbox.consent import is_too_wide
+from recoil.sandbox.layout import Level, is_within, level_of, nearest_entry
 from recoil.sandbox.policy import GIT_CONTROLS
 from recoil.sandbox.resolved_access import ResolvedAccess, nearest_existing
+from recoil.sandbox.system import real_home
 
 MAX_CANDIDATES = 20
 
 _DENIED = re.compile(r"permission denied|read-only file system|operation not permitted", re.I)
 _MISSING = re.compile(
     r"no such file|non-existent directory|not found|no files found|does not exist"
-    r"|unable to open|cannot open|can't open",
+    r"|unable to open|cannot open|can't open|no such device or address",
     re.I,
 )
 _WRITING = re.compile(
@@ -27,11 +30,12 @@ _WRITING = re.compile(
     r"|sqlite3\.connect)\("
 )
 _REMOVING = re.compile(r"\b(unlink|remove|rmtree|rmdir|rename|os\.replace)\(")
+_NO_REPOSITORY = re.compile(r"not a git repository|\.git\b.{0,40}Permission denied", re.I)
 _QUOTED = re.compile(r"""'(?:[^'\\\n]|\\.){1,1000}'|"(?:[^"\\\n]|\\.){1,1000}\"""")
 _BARE_PATH = re.compile(r"(?<![\w/:.'\"])/[^\s:'\"]+")
 
 
-def about_files(failure: Failure, reach: ResolvedAccess) -> str | None:
+def about_files(failure: Failure, reach: ResolvedAccess) -> Advice:
     lines = reversed(failure.messages.splitlines())
     message = next((line for line in lines if _DENIED.search(line) or _MISSING.search(line)), None)
     if message is None:
@@ -49,7 +53,18 @@ def about_files(failure: Failure, reach: ResolvedAccess) -> str | None:
     return None
 
 
-def _about_path(path: Path, message: str, source: str, reach: ResolvedAccess) -> str | None:
+def about_git(failure: Failure, reach: ResolvedAccess) -> Advice:
+    """In a subfolder of a repository. With `.git` alone, Git would take the rest for deleted."""
+    if _NO_REPOSITORY.search(failure.messages):
+        folders = (failure.cwd, *failure.cwd.parents)
+        root = next((folder for folder in folders if os.path.exists(folder / ".git")), None)
+        if root and level_of(root, reach.for_code) == Level.HIDDEN and not is_too_wide(root):
+            what = f"the Git repository at {root} (to commit, allow write in place of read)"
+            return allow(what, reach, "read", root)
+    return None
+
+
+def _about_path(path: Path, message: str, source: str, reach: ResolvedAccess) -> Advice:
     level = level_of(path, reach.for_code)
     denied = bool(_DENIED.search(message))
     if (reach.is_recoils(path) and level != Level.WRITE) or path.is_relative_to("/proc"):
@@ -62,17 +77,32 @@ def _about_path(path: Path, message: str, source: str, reach: ResolvedAccess) ->
     removing = _REMOVING.search(source)
     writing = removing or _WRITING.search(f"{source}\n{message}")
     if path.exists() and level == Level.HIDDEN and not writing:
+        if is_too_wide(path):
+            return f"The sandbox hides {path}. The user can allow a file or folder in it."
         return allow(f"reading {path}", reach, "read", path) if os.access(path, os.R_OK) else None
     place = nearest_existing(path.parent if removing else path)
     # Under bubblewrap a folder outside looks missing; one that really is missing is no matter.
     looks_missing = writing and level == Level.HIDDEN and place in (path, path.parent)
     if (denied or looks_missing) and os.access(place, os.W_OK):
+        if is_too_wide(place) or any(is_within(own, [place]) for own in reach.policy.hidden):
+            return _about_new_path(path, place, reach)
         blocked = f"writing to {path} (the project and $TMPDIR are writable)"
         return allow(blocked, reach, "write", place)
     return None
 
 
-def _about_allowed_path(path: Path, reach: ResolvedAccess, *, denied: bool) -> str | None:
+def _about_new_path(path: Path, place: Path, reach: ResolvedAccess) -> Advice:
+    """`place`, the nearest folder that exists, is too much to ask for."""
+    what = f"writing to {path}"
+    if path == place or not is_within(place, [real_home()]):
+        return notice("blocked_temporary", what=what)
+    new = place / path.parts[len(place.parts)]
+    return notice(
+        "blocked_new", what=what, value=str(new), command=reach.allow_command("write", new)
+    )
+
+
+def _about_allowed_path(path: Path, reach: ResolvedAccess, *, denied: bool) -> Advice:
     allowed = nearest_entry(path, reach.for_code)
     if allowed and not allowed.exists():
         return f"{allowed} is allowed but does not exist. Ask the user to create it, then restart."

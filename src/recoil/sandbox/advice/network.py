@@ -4,7 +4,8 @@ import re
 from contextlib import suppress
 
 from recoil.config.network import Host, parse_host
-from recoil.sandbox.advice.failure import Failure, allow
+from recoil.sandbox.advice.failure import Advice, Failure, allow
+from recoil.sandbox.model_caches import model_caches
 from recoil.sandbox.network.hosts import REFUSAL, HostList, is_local
 from recoil.sandbox.resolved_access import ResolvedAccess
 
@@ -15,11 +16,17 @@ _LISTENING = re.compile(r"socketserver\.py|create_server|start_server|\.(bind|li
 _UNIX = re.compile(r"AF_UNIX|multiprocessing|_unix_")
 _NO_ROUTE = re.compile(
     r"network is unreachable|name resolution|name or service not known|nodename nor servname"
-    r"|failed to resolve|could not (resolve|translate) host",
+    r"|failed to resolve|(could not|couldn't|unable to) (resolve|translate) host|dns error"
+    r"|EAI_AGAIN|dial tcp: lookup|failed to download extension.*(establish|connection error)",
     re.I,
 )
-_REFUSED = re.compile(r"connection refused|connect call failed|connection attempts failed", re.I)
+_REFUSED = re.compile(
+    r"connection refused|connect call failed|connection attempts failed|failed to connect to", re.I
+)
 _CONNECTING = re.compile(r"socket|connect|urlopen", re.I)
+_NO_DOWNLOAD = re.compile(
+    rf"{_NO_ROUTE.pattern}|{REFUSAL}|LocalEntryNotFound|offline ?mode|couldn't connect to", re.I
+)
 _HOST = r"(?P<name>[\w.:-]{1,253})"
 _ADDRESSES = [
     re.compile(pattern)
@@ -28,12 +35,33 @@ _ADDRESSES = [
         rf'server at "{_HOST}"(?: \([^)\n]*\))?, port (?P<port>\d+)',
         rf'host name "{_HOST}"(?P<port>)',
         rf"""\(["']{_HOST}["'], *(?P<port>\d+)""",
+        rf"[Ff]ailed to connect to {_HOST} port (?P<port>\d+)",
+        r"(?:resolve host(?: address|:)|EAI_AGAIN|tcp: lookup) \W?(?P<name>[\w.-]+)(?P<port>)",
         r"\w://(?:[^\s/@]{1,200}@)?(?P<name>[\w.-]{1,253})(?::(?P<port>\d+))?",
     )
 ]
 
 
-def about_proxy(failure: Failure, reach: ResolvedAccess) -> str | None:
+def about_models(failure: Failure, reach: ResolvedAccess) -> Advice:
+    """A download that failed may be one that the user has made already."""
+    if reach.policy.network == "on" or not _NO_DOWNLOAD.search(failure.messages):
+        return None
+    hosts = HostList.parse(reach.policy.network)
+    for cache in model_caches():
+        if re.search(cache.error, failure.text) and not hosts.allows(Host(cache.host, 443)):
+            if (
+                cache.variable not in reach.variables
+                and cache.has_models
+                and not reach.settings.http
+            ):
+                what = f"{cache.host}, and the models that the user has in their {cache.name} cache"
+                return allow(what, reach, "read", cache.folder)
+            if "HF_HUB_OFFLINE" in reach.variables:  # It has not tried, so it names no host.
+                return allow(f"the connection to {cache.host}", reach, "net", cache.host)
+    return None
+
+
+def about_proxy(failure: Failure, reach: ResolvedAccess) -> Advice:
     with suppress(ValueError):
         if refusal := _PROXY_REFUSAL.search(failure.messages):
             host = parse_host(refusal[1])
@@ -42,13 +70,15 @@ def about_proxy(failure: Failure, reach: ResolvedAccess) -> str | None:
     return None
 
 
-def about_network(failure: Failure, reach: ResolvedAccess, code: str) -> str | None:
+def about_network(failure: Failure, reach: ResolvedAccess, code: str) -> Advice:
     messages = failure.messages
     denied = _DENIED.search(messages) and _CONNECTING.search(failure.text)
     if reach.policy.network == "on" or (denied and _UNIX.search(failure.text)):
         return None
     if denied and _LISTENING.search(failure.text):
-        return allow("listening on a port", reach, "net", "on")
+        return None
+    if denied and "SOCK_DGRAM" in failure.source:
+        return allow("UDP", reach, "net", "on")
     blocked = denied or _NO_ROUTE.search(messages)
     if not blocked and not _REFUSED.search(messages):
         return None

@@ -1,10 +1,13 @@
 """bubblewrap: a layout as mounts, in namespaces of their own."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox.layout import (
@@ -16,7 +19,9 @@ from recoil.sandbox.layout import (
     level_of,
     nearest_entry,
 )
-from recoil.sandbox.policy import GIT_CONTROLS, Command
+from recoil.sandbox.linux import private_folders
+from recoil.sandbox.policy import GIT_CONTROLS, Command, Policy
+from recoil.sandbox.system import gpu_devices
 
 _DEV, _PROC = Path("/dev"), Path("/proc")
 
@@ -38,17 +43,33 @@ def namespace_options(*, share_network: bool) -> list[str]:
     return options if share_network else [*options, "--unshare-net"]
 
 
+class Mounts(NamedTuple):
+    options: list[str]
+    descriptors: list[int]
+    # Where the mounts must end up, as /proc/self/mountinfo spells it.
+    places: list[bytes]
+
+
 def mount_options(
-    layout: Layout, command: Command, devices: Iterable[Path], held: ExitStack
-) -> tuple[list[str], list[int]]:
+    layout: Layout,
+    policy: Policy,
+    private: Mapping[Path, Path],
+    command: Command,
+    held: ExitStack,
+) -> Mounts:
     """Options that build the file system, and the descriptors they name, which `held` closes."""
     levels = _pin_parents(_protect_git(layout.levels))
+    links, folders = _signposts(layout, command)
+    folders = [folder for folder in folders if folder not in private]
+    empty = private_folders.prepare(private, levels, links, [*folders, *policy.hidden], held)
+    levels |= dict.fromkeys(empty, Level.HIDDEN) | dict.fromkeys(private, Level.WRITE)
+    devices = gpu_devices() if policy.gpu else ()
     options: list[str] = []
     descriptors: list[int] = []
     sealed = [] if Path("/") in levels else ["/"]
 
     def mount(path: Path, level: Level) -> None:
-        if level == Level.HIDDEN and path.is_dir():
+        if level == Level.HIDDEN and (path in empty or path.is_dir()):
             options.extend(("--tmpfs", str(path)))
             sealed.append(str(path))
         elif level == Level.HIDDEN:
@@ -56,7 +77,7 @@ def mount_options(
         elif level == Level.WRITE and is_within(path, [_DEV]):
             options.extend(("--dev-bind", str(path), str(path)))
         else:
-            descriptors.append(_open_exactly(path, held))
+            descriptors.append(_open_exactly(private.get(path, path), held))
             option = "--bind-fd" if level == Level.WRITE else "--ro-bind-fd"
             options.extend((option, str(descriptors[-1]), str(path)))
 
@@ -68,33 +89,39 @@ def mount_options(
         if is_within(path, [_DEV]):
             mount(path, level)
 
-    options += _signposts(layout, command)
+    options += [word for folder in folders for word in ("--dir", str(folder))]
+    signs = (
+        ("--symlink", to, str(link)) for link, to in links.items() if link.parent not in private
+    )
+    options += chain.from_iterable(signs)
     # Otherwise a write beside the project would seem to work, and vanish.
-    for folder in sealed:
-        options += ["--remount-ro", folder]
-    return options, descriptors
+    for name in sealed:
+        options += ["--remount-ro", name]
+    places = (os.fsencode(path) for path in levels if is_within(path, private))
+    escaped = [re.sub(rb"[ \t\n\\]", lambda odd: b"\\%03o" % ord(odd[0]), path) for path in places]
+    return Mounts(options, descriptors, escaped)
 
 
-def _signposts(layout: Layout, command: Command) -> list[str]:
+def _signposts(layout: Layout, command: Command) -> tuple[dict[Path, str], list[Path]]:
     """The symlinks and the working folder that no mount brings, so that paths work as spelled."""
 
     def is_missing(path: Path) -> bool:
         return level_of(path, layout.levels) == Level.HIDDEN and not is_within(path, [_DEV, _PROC])
 
-    links = dict(layout.links)
-    for _, passed in followed([*map(Path, command.argv[:1]), command.cwd], writable=()):
+    links, home = dict(layout.links), Path(os.path.expanduser("~"))
+    for _, passed in followed([*map(Path, command.argv[:1]), command.cwd, home], writable=()):
         links |= passed
     cwd = Path(os.path.realpath(command.cwd))
-    options = ["--dir", str(cwd)] if is_missing(cwd) and os.path.isdir(cwd) else []
-    for link, target in links.items():
-        if is_missing(link):
-            options += ["--symlink", target, str(link)]
-    return options
+    folders = [cwd] if is_missing(cwd) and os.path.isdir(cwd) else []
+    return {link: target for link, target in links.items() if is_missing(link)}, folders
 
 
 def _protect_git(levels: Mapping[Path, Level]) -> dict[Path, Level]:
     protected = dict(levels)
     for folder, level in levels.items():
+        if level == Level.WRITE and folder.parent.name == "worktrees":
+            pointers = (folder / name for name in ("commondir", "gitdir", "config.worktree"))
+            protected |= {p: Level.READ for p in pointers if p.is_file() and not p.is_symlink()}
         git = folder / ".git"
         if level != Level.WRITE or os.path.islink(git) or not os.path.exists(git):
             continue

@@ -69,6 +69,13 @@ def open_ports(plan: "Plan") -> None:
         hand_over(plan["channel"], b"P", listener.detach())
 
 
+def check_mounts(plan: "Plan") -> None:
+    """Code that is already running may have led one astray, by a symlink in a private folder."""
+    with open("/proc/self/mountinfo", "rb") as table:
+        if not {line.split(b" ")[4] for line in table}.issuperset(plan["mounts"]):
+            raise OSError("a folder was moved meanwhile; try again")
+
+
 def drop_capabilities() -> None:
     header = struct.pack("Ii", CAPABILITY_VERSION, 0)
     sets = ctypes.create_string_buffer(24)
@@ -149,6 +156,8 @@ def confine_and_run(plan: "Plan") -> None:
     # Python changed these at start-up, and an ignored signal stays ignored across exec.
     for number in (_signal.SIGINT, _signal.SIGPIPE, _signal.SIGXFSZ):
         _signal.signal(number, _signal.SIG_DFL)
+    if plan["mounts"]:
+        check_mounts(plan)
     open_ports(plan)
     server = offer_network(plan) if plan["joined"] else plan["channel"]
     os.chdir(plan["cwd"])

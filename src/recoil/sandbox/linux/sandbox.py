@@ -5,7 +5,7 @@ import os
 import shutil
 import socket
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import cache
@@ -15,7 +15,7 @@ from typing import TypedDict
 
 from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox.layout import Layout, Level, followed, lay_out
-from recoil.sandbox.linux import bubblewrap, landlock, listener, seccomp
+from recoil.sandbox.linux import bubblewrap, landlock, listener, private_folders, seccomp
 from recoil.sandbox.linux.supervisor import Supervisor
 from recoil.sandbox.network.proxy import Resolver
 from recoil.sandbox.policy import Command, Policy
@@ -24,6 +24,7 @@ from recoil.sandbox.system import (
     base_interpreter,
     gpu_devices,
     interpreter_files,
+    real_home,
     system_secrets,
 )
 
@@ -49,6 +50,7 @@ class Plan(TypedDict):
     channel: int
     init: bool
     joined: bool
+    mounts: list[bytes]
     ports: list[tuple[int, str, int]]
     ruleset: bytes
     rules: list[tuple[str, int]]
@@ -87,7 +89,15 @@ class LinuxSandbox:
             ours, theirs = map(files.enter_context, socket.socketpair())
             command = replace(command, argv=_located(command))
             layout = self._layout(policy)
-            sockets = [real for real, _ in followed(policy.sockets, policy.write)]
+            sockets = _allowed_sockets(policy)
+            private = private_folders.in_force(policy, layout) if self.bwrap else {}
+            guard = None
+            if real_home() in private:
+                guard = private_folders.HomeGuard(real_home(), layout)
+                calls = replace(calls, traps=(*calls.traps, *private_folders.CREATING))
+            mounts = bubblewrap.Mounts([], [], [])
+            if self.bwrap:
+                mounts = bubblewrap.mount_options(layout, policy, private, command, files)
             ruleset = landlock.ruleset(
                 self.abi, bind=not calls.brokered_binds, connect=not calls.brokered
             )
@@ -99,9 +109,10 @@ class LinuxSandbox:
                 channel=theirs.fileno(),
                 init=bool(self.bwrap),
                 joined=calls.joined,
+                mounts=mounts.places,
                 ports=[],
                 ruleset=ruleset,
-                rules=self._rules(layout, sockets, policy.gpu) if self.abi else [],
+                rules=self._rules(layout, private, sockets, policy.gpu) if self.abi else [],
                 seccomp_call=seccomp.number_of("seccomp"),
                 listening_filter=seccomp.build_filter(calls) if calls.ask_server else b"",
                 plain_filter=self._plain_filter(policy, calls),
@@ -109,7 +120,7 @@ class LinuxSandbox:
             )
             if not calls.unix_sockets and not calls.brokered:
                 plan["variables"] |= NO_UNIX_SOCKETS
-            supervisor = Supervisor(policy, calls, sockets, held, self.resolve)
+            supervisor = Supervisor(policy, calls, sockets, held, self.resolve, guard)
             plan["ports"] = supervisor.ports
             plan["variables"] |= supervisor.variables
             supervisor.receive_from(ours)
@@ -120,11 +131,9 @@ class LinuxSandbox:
             argv = [str(base_interpreter()), "-I", "-S", "-c", _LOADER, str(carrier)]
             passed = [*command.pass_fds, theirs.fileno(), carrier]
             if self.bwrap:
-                devices = gpu_devices() if policy.gpu else ()
-                mounts, mounted = bubblewrap.mount_options(layout, command, devices, files)
                 namespaces = bubblewrap.namespace_options(share_network=policy.network == "on")
-                argv = [self.bwrap, *namespaces, *mounts, "--", *argv]
-                passed += mounted
+                argv = [self.bwrap, *namespaces, *mounts.options, "--", *argv]
+                passed += mounts.descriptors
             # Some interpreters cannot find their own library without this.
             libraries = {n: os.environ[n] for n in ["LD_LIBRARY_PATH"] if n in os.environ}
             yield Command(tuple(argv), libraries, Path("/"), tuple(passed))
@@ -174,12 +183,15 @@ class LinuxSandbox:
         policy = replace(policy, read=(*policy.read, *policy.sockets))
         return lay_out(policy, (*system, *interpreter_files()))
 
-    def _rules(self, layout: Layout, sockets: list[Path], gpu: bool) -> list[tuple[str, int]]:
+    def _rules(
+        self, layout: Layout, private: Iterable[Path], sockets: list[Path], gpu: bool
+    ) -> list[tuple[str, int]]:
         read, write = landlock.RIGHTS[Level.READ], landlock.RIGHTS[Level.WRITE]
         if self.bwrap:
             # Mounts do the hiding, and /dev is the sandbox's own.
             rights = [(path, landlock.RIGHTS[level]) for path, level in layout.levels.items()]
             rights += [(Path("/"), landlock.READ_DIR), (Path("/dev"), write)]
+            rights += [(place, write) for place in private]
         else:
             devices = [Path("/dev", name).resolve() for name in _SHARED_DEVICES]
             rights = list(landlock.grants_around_hidden(layout.levels))
@@ -188,6 +200,13 @@ class LinuxSandbox:
         rights.append((Path("/proc"), write if gpu and self.bwrap else read))
         rights += [(path, landlock.RESOLVE_UNIX) for path in sockets]
         return landlock.rules(self.abi, rights)
+
+
+def _allowed_sockets(policy: Policy) -> list[Path]:
+    """An allowed folder does not open Recoil's own sockets, if they lie under it."""
+    levels = {real: Level.READ for real, _ in followed(policy.sockets, policy.write)}
+    around = landlock.grants_around_hidden(levels | dict.fromkeys(policy.hidden, Level.HIDDEN))
+    return [path for path, rights in around if rights != landlock.READ_DIR]
 
 
 def _located(command: Command) -> tuple[str, ...]:

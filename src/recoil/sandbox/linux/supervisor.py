@@ -10,11 +10,13 @@ from pathlib import Path
 
 from recoil.sandbox.linux import listener, seccomp
 from recoil.sandbox.linux.broker import Broker, connect_across
+from recoil.sandbox.linux.private_folders import CREATING, HomeGuard
 from recoil.sandbox.network.gateway import Gateway
 from recoil.sandbox.network.hosts import HostList
 from recoil.sandbox.network.loopback import Loopback, PrivateNetwork
 from recoil.sandbox.network.proxy import Resolver
 from recoil.sandbox.policy import Policy
+from recoil.sandbox.watcher import Trap
 
 
 class Supervisor:
@@ -27,8 +29,10 @@ class Supervisor:
         sockets: list[Path],
         held: AsyncExitStack,
         resolve: Resolver | None,
+        guard: HomeGuard | None,
     ) -> None:
         self._held = held
+        self._guard = guard
         self._watcher = policy.watcher
         self._loopback = policy.loopback or Loopback()
         hosts = HostList.parse(policy.network)
@@ -72,4 +76,15 @@ class Supervisor:
         if watcher := self._watcher:
             handle = listener.watching(watcher)
             handlers |= {seccomp.number_of(trap): (trap.name, handle) for trap in watcher.traps}
+        if guard := self._guard:
+            for trap in CREATING:
+                name, after = handlers.get(number := seccomp.number_of(trap), (trap.name, None))
+                handlers[number] = (name, partial(_guarded, guard, trap, after))
         threading.Thread(target=listener.serve, args=[notifications, handlers], daemon=True).start()
+
+
+def _guarded(
+    guard: HomeGuard, trap: Trap, after: listener.Handler | None, call: listener.Call
+) -> listener.Answer:
+    guard.check(trap, call)
+    return after(call) if after else None

@@ -1,0 +1,52 @@
+"""What worked inside the sandbox, but is not where the user would look for it."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from recoil.model.notices import Notice, notice
+from recoil.sandbox.network.loopback import Loopback
+from recoil.sandbox.resolved_access import ResolvedAccess
+
+_LOCAL_URL = re.compile(r"://(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1?\]):(\d{2,5})\b")
+_TEMPORARY_FILE = re.compile(r"""["' >]/tmp/([\w.-]+)""")
+
+
+class Remarks:
+    """Each is made once."""
+
+    def __init__(self, loopback: Loopback) -> None:
+        self._loopback = loopback
+        self._since = time.time()
+        self._made: set[object] = set()
+
+    def take(self, reach: ResolvedAccess, output: str, code: str) -> Iterator[Notice]:
+        for port in {int(port) for port in _LOCAL_URL.findall(output)} - self._made:
+            if port < 65536 and self._is_private(port):
+                self._made.add(port)
+                yield notice("private_port", port=port, command=reach.allow_command("net", "on"))
+        with suppress(OSError), os.scandir(reach.private_home) as entries:
+            for entry in entries:
+                real = Path(entry.path)
+                if entry.name[0] != "." and real not in self._made and self._is_new(real):
+                    self._made.add(real)
+                    yield notice("private_file", path=f"~/{entry.name}", real=entry.path)
+                    break
+        for name in _TEMPORARY_FILE.findall(code) if "/tmp" not in self._made else ():
+            if os.path.isfile(real := reach.temporary / name):
+                self._made.add("/tmp")
+                yield notice("private_file", path=f"/tmp/{name}", real=str(real))
+                break
+
+    def _is_private(self, port: int) -> bool:
+        networks = self._loopback.networks
+        return any(each.serves(host, port) for each in networks for host in ("127.0.0.1", "::1"))
+
+    def _is_new(self, path: Path) -> bool:
+        """An empty folder is only something to mount on."""
+        if not path.name.isprintable() or path.lstat().st_mtime < self._since:
+            return False
+        return path.is_file() or (path.is_dir() and any(path.iterdir()))

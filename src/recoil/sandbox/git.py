@@ -1,0 +1,70 @@
+"""What Git needs from outside the project: the user's identity, and a work tree's repository."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from recoil.sandbox.layout import is_within
+
+# Code can put a pipe where Git expects the repository's settings.
+_TIMEOUT_SECONDS = 5
+# What a commit changes. The repository's hooks and settings are not among them.
+_CONTENTS = ("objects", "refs", "logs", "reftable", "rr-cache", "lfs")
+
+
+def identity(project: Path, search_path: str) -> str:
+    """A settings file with the name and address that the user's own gives in `project`."""
+    lines = ["[user]"]
+    with suppress(OSError, subprocess.TimeoutExpired):
+        if git := shutil.which("git", path=search_path):
+            query = (
+                "config",
+                "--global",
+                "--includes",
+                "-z",
+                "--get-regexp",
+                r"^user\.(name|email)$",
+            )
+            found = subprocess.run(
+                (git, *query),
+                cwd=project,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_TIMEOUT_SECONDS,
+            )
+            for entry in found.stdout.decode(errors="replace").split("\0")[:-1]:
+                key, _, value = entry.partition("\n")
+                quoted = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", " ")
+                lines.append(f'{key.removeprefix("user.")} = "{quoted}"')
+    return "\n".join(lines) + "\n"
+
+
+def worktree_folders(project: Path, writable: Collection[Path]) -> tuple[list[Path], list[Path]]:
+    """What to read and what to write, if `project` is a linked work tree.
+
+    Code can write the `.git` file, so only the repository's own pointer back to it counts.
+    """
+    with suppress(OSError, ValueError):
+        own = _target(project / ".git", "gitdir: ")
+        repository = own.parent.parent
+        if (
+            own.parent.name == "worktrees"
+            and not is_within(own, writable)
+            and (repository / "objects").is_dir()
+            and _target(own / "gitdir") == project / ".git"
+        ):
+            with suppress(OSError):
+                (repository / "logs").mkdir(exist_ok=True)
+            return [repository], [own, *(repository / name for name in _CONTENTS)]
+    return [], []
+
+
+def _target(pointer: Path, prefix: str = "") -> Path:
+    if not pointer.is_file():
+        raise ValueError(pointer)
+    with open(os.open(pointer, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), "rb") as file:
+        named = os.fsdecode(file.readline(8192)).rstrip("\r\n").removeprefix(prefix)
+    return Path(os.path.realpath(pointer.parent / named))

@@ -1,0 +1,134 @@
+"""Under bubblewrap: folders of the sandbox's own, at /tmp and at the home folder.
+
+Allowed paths are mounted on top of them. The way down to such a path is a read-only folder, so
+that a write beside the project fails instead of vanishing.
+"""
+
+import errno
+import fcntl
+import os
+import stat
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from recoil.sandbox.layout import Layout, Level, is_within, level_of, nearest_entry
+from recoil.sandbox.linux.listener import Call
+from recoil.sandbox.policy import Policy
+from recoil.sandbox.system import real_home
+from recoil.sandbox.watcher import Trap
+
+# A mode that no folder of the code's own has.
+_MOUNT_POINT = stat.S_ISVTX | 0o700
+# The calls that usually make a file, each with the argument that names it.
+CREATING = {
+    Trap("open", (2, None), (1, os.O_CREAT)): 0,
+    Trap("openat", (257, 56), (2, os.O_CREAT)): 1,
+    Trap("mkdir", (83, None)): 0,
+    Trap("mkdirat", (258, 34)): 1,
+}
+
+
+class HomeGuard:
+    """Refuses to put in the private home what the user would look for in their own.
+
+    That is a file directly in it, or anything under a name that their own has, unless the name
+    starts with a dot. It guards against mistakes only: what slips past it is still private.
+    """
+
+    def __init__(self, home: Path, layout: Layout) -> None:
+        self._home = home
+        self._levels = layout.levels
+        self._prefixes = tuple(
+            {os.fsencode(f"{name}/") for name in (home, os.path.expanduser("~"))}
+        )
+
+    def check(self, trap: Trap, call: Call) -> None:
+        if trap.flags and not call.arguments[trap.flags[0]] & os.O_CREAT:
+            return
+        try:
+            name = call.read_name(call.arguments[CREATING[trap]])
+        except OSError:
+            return
+        if not name.startswith(self._prefixes):
+            return
+        prefix = next(filter(name.startswith, self._prefixes))
+        rest = os.fsdecode(os.path.normpath(name[len(prefix) :].lstrip(b"/")))
+        top, _, below = rest.partition("/")
+        if top.startswith(".") or level_of(self._home / rest, self._levels) != Level.HIDDEN:
+            return
+        exists_inside = os.path.isdir(b"/proc/%d/root%s" % (call.thread, name))
+        if not exists_inside and ((trap.flags and not below) or os.path.lexists(self._home / top)):
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+
+def in_force(policy: Policy, layout: Layout) -> dict[Path, Path]:
+    """By place, the folders that stand where code would otherwise find nothing."""
+    return {
+        place: folder
+        for place, folder in policy.private
+        if level_of(place, layout.levels) == Level.HIDDEN
+        and folder.is_dir()
+        and place not in layout.links
+        and not is_within(place, policy.hidden)
+    }
+
+
+def prepare(
+    private: Mapping[Path, Path],
+    mounted: Collection[Path],
+    links: Mapping[Path, str],
+    others: Iterable[Path],
+    held: ExitStack,
+) -> set[Path]:
+    """Make in each private folder what lies directly on it. Returns the read-only folders to add.
+
+    `others` are paths that must not be writable for lying in a private folder.
+    """
+    entries = dict.fromkeys((*mounted, *private), Level.READ)
+    sealed = set()
+    for path in {*entries, *links, *others}:
+        above = nearest_entry(path.parent, entries)
+        if above is not None and above in private:
+            top = above / path.parts[len(above.parts)]
+            is_file = top in mounted and not top.is_dir()
+            _make(private[above] / top.name, links.get(top), is_file=is_file)
+            with suppress(OSError):
+                _lock(private[above] / top.name, fcntl.LOCK_SH, held)
+            if top not in entries and top not in links:
+                sealed.add(top)
+    if home := private.get(real_home()):
+        _remove_unused(home)
+    return sealed
+
+
+def _remove_unused(folder: Path) -> None:
+    """A mount point that no sandbox uses would pass for an empty folder of the user's."""
+    for path in folder.iterdir():
+        with suppress(OSError), ExitStack() as held:
+            if path.lstat().st_mode == stat.S_IFDIR | _MOUNT_POINT:
+                _lock(path, fcntl.LOCK_EX, held)
+                path.rmdir()
+
+
+def _lock(folder: Path, how: int, held: ExitStack) -> None:
+    held.callback(os.close, opened := os.open(folder, os.O_DIRECTORY | os.O_NOFOLLOW))
+    fcntl.flock(opened, how | fcntl.LOCK_NB)
+
+
+def _make(path: Path, target: str | None, *, is_file: bool) -> None:
+    """Code can write here, so whatever of another kind is in the way is moved aside."""
+    with suppress(FileNotFoundError):
+        mode = path.lstat().st_mode
+        found = os.readlink(path) if stat.S_ISLNK(mode) else None
+        if found == target and (target or stat.S_ISDIR(mode) != is_file):
+            return
+        path.rename(f"{path}.{os.urandom(4).hex()}")
+    with suppress(FileExistsError):
+        if target:
+            path.symlink_to(target)
+        elif is_file:
+            # Seen without its mount, an empty file would pass for the user's. This never opens.
+            os.mknod(path, stat.S_IFSOCK | 0o600)
+        else:
+            path.mkdir(_MOUNT_POINT)

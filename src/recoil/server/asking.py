@@ -1,0 +1,73 @@
+"""Asking the user, through their client, to allow what the sandbox has just blocked."""
+
+from dataclasses import replace
+
+from recoil.errors import RecoilError
+from recoil.model.notices import Notice, notice
+from recoil.model.results import Result
+from recoil.render.notices import word
+from recoil.runtime import Runtime
+from recoil.sandbox import consent
+from recoil.server.tool import Ask, current_ask
+
+_CHOICES = {
+    "session": "Yes, for this session",
+    "project": "Yes, always for this project",
+    "no": "No",
+}
+
+
+async def follow_up(runtime: Runtime, result: Result, code: object) -> Result:
+    """`result` with the user's answer in place of the advice, and the sandbox's other remarks."""
+    if (
+        result.facts
+        and (ask := current_ask.get())
+        and runtime.settings.ask
+        and not runtime.settings.http
+    ):
+        for fact in result.facts:
+            if fact.kind == "blocked" and (answer := await _settle(runtime, fact, ask)):
+                kept = (said for said in result.notices if said != word(fact))
+                result = replace(result, notices=(*kept, word(answer)))
+    if result.session and (remarks := runtime.access.remarks(result.output, code)):
+        said = (runtime.masker.mask(word(remark)) for remark in remarks)
+        result = replace(result, notices=(*result.notices, *said))
+    return result
+
+
+async def _settle(runtime: Runtime, blocked: Notice, ask: Ask) -> Notice | str | None:
+    configuration, project = runtime.configuration, runtime.settings.project
+    kind, value = str(blocked.fields.get("kind")), str(blocked.fields.get("value"))
+    asked = runtime.access.asked
+    if (kind, value) in asked or not consent.may_offer(configuration.paths, kind, value):
+        return None
+    asked.add((kind, value))
+    action = f"{consent.ACTIONS[kind]} {value}"
+    # A cluster's nodes know only what is stored.
+    choices = {k: v for k, v in _CHOICES.items() if k != "session" or not runtime.settings.ray}
+    choice = None
+    try:
+        choice = await ask(f"Recoil's sandbox stopped code in {project}. Let it {action}?", choices)
+    finally:
+        status = "success" if choice in ("session", "project") else "rejected"
+        runtime.shared.audit.record(
+            "ask",
+            status,
+            action=f"allow {kind}",
+            value=value,
+            project=project,
+            answer=choice or "none",
+        )
+    if choice == "no":
+        return notice("user_refused", action=action)
+    if choice is None or not consent.may_offer(configuration.paths, kind, value):
+        return None
+    try:
+        if choice == "project":
+            consent.store(configuration.paths, project, kind, value, via="client")
+        else:
+            configuration.allow_until_exit(kind, value)
+    except RecoilError as error:
+        return str(error)
+    configuration.refresh()
+    return notice("user_allowed", action=action)
