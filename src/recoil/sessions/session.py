@@ -295,7 +295,15 @@ class LocalSession(Session):
         target = self._services.access.resolve(self._timeline.project / command.path, write=True)
         entries = await self._read_history(commands.ReadHistory(with_resumed=True))
         version = self._timeline.origin.version if self._timeline.origin else "3"
-        content = await asyncio.to_thread(render, entries, target, version)
+        if target.suffix.lower() == ".html":
+            from recoil.report.standalone import render_report
+
+            self._log.flush()
+            python = (await self._describe(commands.Describe())).python or ""
+            about = self.name, python, version, self._services.masker.mask
+            content = await asyncio.to_thread(render_report, self._log.path, *about)
+        else:
+            content = await asyncio.to_thread(render, entries, target, version)
         with atomic.naming_full_disk(target.parent):
             self._services.write_file(target, content)
         return self._queue.say(notice("exported", count=len(entries), path=str(target)))

@@ -45,7 +45,7 @@ class SessionArguments(Arguments):
     cell: int | None = Field(None, description="interrupt, output")
     offset: int = Field(0, ge=0, description="output, history, variables, list")
     steps: int = Field(1, ge=1, description="undo")
-    path: str | None = Field(None, description="export: .ipynb or .py")
+    path: str | None = Field(None, description="export: .ipynb, .py or .html")
 
     @property
     def subject(self) -> str:
