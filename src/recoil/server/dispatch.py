@@ -11,6 +11,7 @@ from recoil.errors import ErrorCode, RecoilError
 from recoil.model.results import Progress, Result, Status
 from recoil.runtime import Runtime
 from recoil.server import toolsets
+from recoil.server.asking import follow_up
 from recoil.server.tool import Call, Reply, Tool, refusal
 from recoil.sessions.cell import current_correlation_id
 
@@ -44,6 +45,7 @@ class Dispatcher:
                 refused = self._masked(RecoilError.wrapping(error))
                 answer = (tool.refuse if tool else refusal)(refused, arguments)
             if isinstance(answer, Result):
+                answer = await follow_up(self.runtime, answer, arguments.get("code"))
                 if news := self.runtime.take_notices():
                     answer = replace(answer, notices=(*answer.notices, *news))
                 answer = Reply([answer.text], answer)

@@ -26,28 +26,32 @@ async def advise_cell(
     """`destination` is where a failed connection was going, which socket errors do not say."""
     assert timeline.origin
     prepared, error = timeline.origin.prepared, cell.error
-    if error is None:
-        return None
-    if error.type == "ModuleNotFoundError" and error.name:
+    if error and error.type == "ModuleNotFoundError" and error.name:
         advice = _about_import(error.name, prepared.environment)
         with suppress(RecoilError):
             old, new = prepared.environment, (await timeline.find_environment()).environment
             if advice and new.prefix != old.prefix:
                 return notice("environment_moved", old=old.name, new=new.name)
         return advice
-    if error.type == "NameError" and (save := await _save_with(services, timeline, error.name)):
+    if (
+        error
+        and error.type == "NameError"
+        and (save := await _save_with(services, timeline, error.name))
+    ):
         return notice("name_in_save", name=error.name, save=save, session=cell.session)
     text = f"{_end_of(cell.transcript)}\n{destination}"
-    return services.access.explain(text, prepared.launch.cwd, code=cell.command.code)
+    return services.access.diagnose(
+        text, prepared.launch.cwd, cell.command.code, failed=bool(error)
+    )
 
 
 def advise_script(
-    services: Services, prepared: ResolvedEnvironment, stderr: Transcript, code: str
+    services: Services, prepared: ResolvedEnvironment, stderr: Transcript, code: str, failed: bool
 ) -> Notice | str | None:
     text = _end_of(stderr)
-    if missing := _MISSING_MODULE.search(text):
+    if failed and (missing := _MISSING_MODULE.search(text)):
         return _about_import(missing[1], prepared.environment)
-    return services.access.explain(text, prepared.launch.cwd, code=code)
+    return services.access.diagnose(text, prepared.launch.cwd, code, failed=failed)
 
 
 async def _save_with(services: Services, timeline: Timeline, name: str | None) -> str | None:

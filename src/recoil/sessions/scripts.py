@@ -85,9 +85,9 @@ class Scripts:
         if process.exceeded:
             ending = notice("script_ended", how=f"was ended because {process.exceeded}")
             return Outcome(Status.CRASHED, None, [ending], ErrorCode.LIMIT_ERROR, code)
+        advice = advise_script(self._services, prepared, stderr or stdout, script.source, code != 0)
         if code == 0:
-            return Outcome(value=code)
-        advice = advise_script(self._services, prepared, stderr or stdout, script.source)
+            return Outcome(notices=[advice] if advice else [], value=code)
         ending = notice("script_ended", how=describe_exit(code))
         status = Status.ERROR if code and code > 0 else Status.CRASHED
         notices = [*prepared.notices, *filter(None, [advice]), ending]
