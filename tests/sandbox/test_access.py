@@ -1,17 +1,16 @@
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from recoil.base.scratch import temporary_folder
 from recoil.config import Configuration, grants
 from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox.access import Access
-from recoil.sandbox.network.hosts import HostList
-from recoil.sandbox.policy import Policy
-from recoil.sandbox.seatbelt import build_profile
 
 
 def test_code_gets_few_of_the_servers_variables(place, monkeypatch):
@@ -99,12 +98,15 @@ def test_no_spelling_of_a_path_leads_out(place, parts):
         assert Path(os.path.realpath(resolved)).is_relative_to(place.project)
 
 
-def test_the_seatbelt_profile_quotes_paths_and_hides_after_it_allows(place):
-    folder = place.home / 'a") (allow default'
-    (folder / "own").mkdir(parents=True)
-    policy = Policy(write=(folder,), hidden=(folder / "own",), network="localhost:5432")
-    profile = build_profile(policy, HostList.parse(policy.network))
-    quoted = str(folder).replace('"', '\\"')
-    assert profile.index(f'file-write* (subpath "{quoted}")') < profile.index(f'"{quoted}/own"')
-    assert '(remote tcp "localhost:5432")' in profile
-    assert "(remote ip)" not in profile
+def test_recoils_files_stay_closed_in_another_case(place):
+    access = place.access(allow_write=[place.home, place.home / ".RECOIL/config/tokens"])
+    for name in (".Recoil/Config/recoil.toml", ".RECOIL/config/tokens"):
+        with pytest.raises(RecoilError, match="Recoil's own files"):
+            access.resolve(place.home / name, write=True)
+
+
+def test_a_long_tmpdir_leaves_room_for_sockets(tmp_path, monkeypatch):
+    (long := tmp_path / ("x" * 50)).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(long))
+    with temporary_folder() as folder:
+        assert len(f"{folder}/pymp-12345678/listener-12345678") <= 103

@@ -76,6 +76,9 @@ class Access:
             private = _real_path(self.temporary, real.relative_to(_TMP))
             if private.is_file() and is_within(private, [self.temporary]):
                 return private
+        # Spelled in another case, a hidden folder would pass for part of the one around it.
+        if entry is not None and reach.is_recoils(real) and not reach.is_recoils(entry):
+            entry = None
         if entry is not None and reach.for_tools[entry] >= (Level.WRITE if write else Level.READ):
             if write and ".git" in (part.lower() for part in real.parts[len(entry.parts) :]):
                 raise RecoilError(

@@ -19,7 +19,7 @@ from recoil.config.files import FILE_NAME
 from recoil.config.network import parse_host
 from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import Masker
-from recoil.sandbox.layout import is_within
+from recoil.sandbox.layout import is_within_any_case
 from recoil.sandbox.model_caches import hugging_face_home, model_caches
 from recoil.sandbox.network.hosts import is_local
 from recoil.sandbox.system import SYSTEM_FOLDERS, real_home
@@ -45,7 +45,7 @@ _MAX_ENTRIES = 10_000
 def is_too_wide(path: Path) -> bool:
     """Whether it holds the whole home folder, or all of the machine's temporary files."""
     wide = (os.path.expanduser("~"), "/tmp", "/var/tmp", tempfile.gettempdir())
-    return any(is_within(Path(os.path.realpath(folder)), [path]) for folder in wide)
+    return any(is_within_any_case(Path(os.path.realpath(folder)), [path]) for folder in wide)
 
 
 def may_offer(paths: Paths, kind: object, value: object) -> bool:
@@ -55,7 +55,7 @@ def may_offer(paths: Paths, kind: object, value: object) -> bool:
             if kind == "net":
                 return _is_one_host(value)
             if kind in ("read", "write") and os.path.realpath(value) == value:
-                system = kind == "write" and is_within(Path(value), SYSTEM_FOLDERS)
+                system = kind == "write" and is_within_any_case(Path(value), SYSTEM_FOLDERS)
                 return not system and _is_data(paths, Path(value), write=kind == "write")
     return False
 
@@ -98,14 +98,14 @@ def _is_one_host(value: str) -> bool:
 
 def _is_data(paths: Paths, path: Path, *, write: bool) -> bool:
     own = (paths.config, paths.data, paths.cache, paths.audit)
-    holds_token = is_within(hugging_face_home() / "token", [path])
-    if is_too_wide(path) or holds_token or is_within(path, (*own, *_MACHINE)):
+    holds_token = is_within_any_case(hugging_face_home() / "token", [path])
+    if is_too_wide(path) or holds_token or is_within_any_case(path, (*own, *_MACHINE)):
         return False
-    if any(is_within(folder, [path]) for folder in own):
+    if any(is_within_any_case(folder, [path]) for folder in own):
         return False
     home = real_home()
     is_models = not write and any(path == cache.folder for cache in model_caches())
-    if is_within(path, [home]) and not is_models:
+    if is_within_any_case(path, [home]) and not is_models:
         # Programs keep their sign-ins there, under names without end.
         top = path.parts[len(home.parts)].lower()
         if top.startswith(".") or top in ("library", "appdata", "snap"):

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from recoil.sandbox.layout import is_within
 
+# Git runs what these hold outside the sandbox, the next time that the user commits.
+CONTROLS = ("hooks", "config")
 # Code can put a pipe where Git expects the repository's settings.
 _TIMEOUT_SECONDS = 5
 # What a commit changes. The repository's hooks and settings are not among them.
@@ -60,6 +62,17 @@ def worktree_folders(project: Path, writable: Collection[Path]) -> tuple[list[Pa
                 (repository / "logs").mkdir(exist_ok=True)
             return [repository], [own, *(repository / name for name in _CONTENTS)]
     return [], []
+
+
+def controls(folder: Path) -> list[Path]:
+    """What to keep read-only in a writable folder. Nothing before `git init`, which writes them."""
+    git = folder / ".git"
+    if folder.parent.name == "worktrees" and os.path.isfile(folder / "gitdir"):
+        return [folder / name for name in ("commondir", "gitdir", "config.worktree")]
+    if os.path.islink(git) or not os.path.exists(git):
+        return []
+    # In a linked work tree `.git` is a file that says where the real folder is.
+    return [git / name for name in CONTROLS] if git.is_dir() else [git]
 
 
 def _target(pointer: Path, prefix: str = "") -> Path:

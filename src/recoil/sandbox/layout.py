@@ -2,6 +2,7 @@
 
 import errno
 import os
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -75,6 +76,16 @@ def nearest_entry(path: Path, levels: Mapping[Path, Level]) -> Path | None:
 def is_within(path: Path, folders: Iterable[Path]) -> bool:
     text = str(path)
     return any(_contains(str(folder), text) for folder in folders)
+
+
+def is_within_any_case(path: Path, folders: Iterable[Path]) -> bool:
+    """For what must stay closed: a Mac's disk takes other cases and accents for the same name."""
+    text = _folded(path)
+    return any(_contains(_folded(folder), text) for folder in folders)
+
+
+def _folded(path: Path) -> str:
+    return unicodedata.normalize("NFD", str(path)).casefold()
 
 
 def _contains(folder: str, path: str) -> bool:

@@ -9,9 +9,6 @@ from typing import Protocol
 from recoil.sandbox.network.loopback import Loopback
 from recoil.sandbox.watcher import Watcher
 
-# Git runs what these hold outside the sandbox, the next time that the user commits.
-GIT_CONTROLS = ("hooks", "config")
-
 
 @dataclass(frozen=True)
 class Policy:

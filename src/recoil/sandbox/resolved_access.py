@@ -12,7 +12,7 @@ from recoil.config import Settings
 from recoil.config.files import FILE_NAME
 from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox import base_env, git
-from recoil.sandbox.layout import Level, is_within, level_of, prune
+from recoil.sandbox.layout import Level, is_within, is_within_any_case, level_of, prune
 from recoil.sandbox.policy import Policy
 from recoil.sandbox.system import SYSTEM_FOLDERS, real_home
 
@@ -70,7 +70,7 @@ class ResolvedAccess:
         )
 
     def is_recoils(self, path: Path) -> bool:
-        return is_within(path, self.policy.hidden)
+        return is_within_any_case(path, self.policy.hidden)
 
     def allow_command(self, kind: str, value: object) -> str:
         project = str(self.settings.project)
@@ -83,7 +83,9 @@ class ResolvedAccess:
         # On macOS the settings and the data share a folder.
         usable = (own.workspace, own.environments)
         return tuple(
-            path for path in paths if is_within(path, usable) or not is_within(path, sealed)
+            path
+            for path in paths
+            if is_within(path, usable) or not is_within_any_case(path, sealed)
         )
 
     def _levels(self, read: Iterable[Path], write: Iterable[Path]) -> dict[Path, Level]:

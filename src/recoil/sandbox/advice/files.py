@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from recoil.model.notices import notice
+from recoil.sandbox import git
 from recoil.sandbox.advice.failure import Advice, Failure, allow
 from recoil.sandbox.consent import is_too_wide
 from recoil.sandbox.layout import Level, is_within, level_of, nearest_entry
-from recoil.sandbox.policy import GIT_CONTROLS
 from recoil.sandbox.resolved_access import ResolvedAccess, nearest_existing
 from recoil.sandbox.system import real_home
 
@@ -108,7 +108,7 @@ def _about_allowed_path(path: Path, reach: ResolvedAccess, *, denied: bool) -> A
         return f"{allowed} is allowed but does not exist. Ask the user to create it, then restart."
     if not denied:
         return None
-    if any(f"/.git/{name}" in str(path) for name in GIT_CONTROLS):
+    if any(f"/.git/{name}" in str(path) for name in git.CONTROLS):
         return "The sandbox keeps .git/hooks and .git/config read-only. Ask the user to edit them."
     if any(hidden.is_relative_to(path.parent) for hidden in reach.policy.hidden):
         return (

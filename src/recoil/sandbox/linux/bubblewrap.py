@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from recoil.errors import ErrorCode, RecoilError
+from recoil.sandbox import git
 from recoil.sandbox.layout import (
     Layout,
     Level,
@@ -20,7 +21,7 @@ from recoil.sandbox.layout import (
     nearest_entry,
 )
 from recoil.sandbox.linux import private_folders
-from recoil.sandbox.policy import GIT_CONTROLS, Command, Policy
+from recoil.sandbox.policy import Command, Policy
 from recoil.sandbox.system import gpu_devices
 
 _DEV, _PROC = Path("/dev"), Path("/proc")
@@ -118,17 +119,11 @@ def _signposts(layout: Layout, command: Command) -> tuple[dict[Path, str], list[
 
 def _protect_git(levels: Mapping[Path, Level]) -> dict[Path, Level]:
     protected = dict(levels)
-    for folder, level in levels.items():
-        if level == Level.WRITE and folder.parent.name == "worktrees":
-            pointers = (folder / name for name in ("commondir", "gitdir", "config.worktree"))
-            protected |= {p: Level.READ for p in pointers if p.is_file() and not p.is_symlink()}
-        git = folder / ".git"
-        if level != Level.WRITE or os.path.islink(git) or not os.path.exists(git):
-            continue
-        with suppress(OSError):  # A missing folder could be created, hooks and all.
-            (git / "hooks").mkdir()
-        # In a linked work tree `.git` is a file that says where the real folder is.
-        for path in [git / name for name in GIT_CONTROLS] if git.is_dir() else [git]:
+    for folder in [folder for folder, level in levels.items() if level == Level.WRITE]:
+        for path in git.controls(folder):
+            if path.name == "hooks":
+                with suppress(OSError):  # A missing folder could be created, hooks and all.
+                    path.mkdir()
             if os.path.exists(path) and not path.is_symlink():
                 protected.setdefault(path, Level.READ)
     return protected

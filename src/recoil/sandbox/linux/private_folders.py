@@ -4,7 +4,6 @@ Allowed paths are mounted on top of them. The way down to such a path is a read-
 that a write beside the project fails instead of vanishing.
 """
 
-import errno
 import fcntl
 import os
 import stat
@@ -13,53 +12,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from recoil.sandbox.layout import Layout, Level, is_within, level_of, nearest_entry
-from recoil.sandbox.linux.listener import Call
 from recoil.sandbox.policy import Policy
 from recoil.sandbox.system import real_home
-from recoil.sandbox.watcher import Trap
 
 # A mode that no folder of the code's own has.
 _MOUNT_POINT = stat.S_ISVTX | 0o700
-# The calls that usually make a file, each with the argument that names it.
-CREATING = {
-    Trap("open", (2, None), (1, os.O_CREAT)): 0,
-    Trap("openat", (257, 56), (2, os.O_CREAT)): 1,
-    Trap("mkdir", (83, None)): 0,
-    Trap("mkdirat", (258, 34)): 1,
-}
-
-
-class HomeGuard:
-    """Refuses to put in the private home what the user would look for in their own.
-
-    That is a file directly in it, or anything under a name that their own has, unless the name
-    starts with a dot. It guards against mistakes only: what slips past it is still private.
-    """
-
-    def __init__(self, home: Path, layout: Layout) -> None:
-        self._home = home
-        self._levels = layout.levels
-        self._prefixes = tuple(
-            {os.fsencode(f"{name}/") for name in (home, os.path.expanduser("~"))}
-        )
-
-    def check(self, trap: Trap, call: Call) -> None:
-        if trap.flags and not call.arguments[trap.flags[0]] & os.O_CREAT:
-            return
-        try:
-            name = call.read_name(call.arguments[CREATING[trap]])
-        except OSError:
-            return
-        if not name.startswith(self._prefixes):
-            return
-        prefix = next(filter(name.startswith, self._prefixes))
-        rest = os.fsdecode(os.path.normpath(name[len(prefix) :].lstrip(b"/")))
-        top, _, below = rest.partition("/")
-        if top.startswith(".") or level_of(self._home / rest, self._levels) != Level.HIDDEN:
-            return
-        exists_inside = os.path.isdir(b"/proc/%d/root%s" % (call.thread, name))
-        if not exists_inside and ((trap.flags and not below) or os.path.lexists(self._home / top)):
-            raise OSError(errno.EROFS, os.strerror(errno.EROFS))
 
 
 def in_force(policy: Policy, layout: Layout) -> dict[Path, Path]:

@@ -16,6 +16,7 @@ from typing import TypedDict
 from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox.layout import Layout, Level, followed, lay_out
 from recoil.sandbox.linux import bubblewrap, landlock, listener, private_folders, seccomp
+from recoil.sandbox.linux.new_files import TRAPS, NewFiles
 from recoil.sandbox.linux.supervisor import Supervisor
 from recoil.sandbox.network.proxy import Resolver
 from recoil.sandbox.policy import Command, Policy
@@ -76,7 +77,9 @@ class LinuxSandbox:
 
     @property
     def description(self) -> str:
-        parts = ["bubblewrap"] * bool(self.bwrap) + [f"Landlock ABI {self.abi}"] * bool(self.abi)
+        parts = ["bubblewrap"] if self.bwrap else []
+        if self.abi:
+            parts.append(f"Landlock ABI {self.abi}")
         return f"{', '.join(parts)} and seccomp" + (f" ({self.caveat})" if self.caveat else "")
 
     @asynccontextmanager
@@ -91,10 +94,6 @@ class LinuxSandbox:
             layout = self._layout(policy)
             sockets = _allowed_sockets(policy)
             private = private_folders.in_force(policy, layout) if self.bwrap else {}
-            guard = None
-            if real_home() in private:
-                guard = private_folders.HomeGuard(real_home(), layout)
-                calls = replace(calls, traps=(*calls.traps, *private_folders.CREATING))
             mounts = bubblewrap.Mounts([], [], [])
             if self.bwrap:
                 mounts = bubblewrap.mount_options(layout, policy, private, command, files)
@@ -120,7 +119,9 @@ class LinuxSandbox:
             )
             if not calls.unix_sockets and not calls.brokered:
                 plan["variables"] |= NO_UNIX_SOCKETS
-            supervisor = Supervisor(policy, calls, sockets, held, self.resolve, guard)
+            home = real_home() if real_home() in private else None
+            new_files = NewFiles(layout, home) if policy.private else None
+            supervisor = Supervisor(policy, calls, sockets, held, self.resolve, new_files)
             plan["ports"] = supervisor.ports
             plan["variables"] |= supervisor.variables
             supervisor.receive_from(ours)
@@ -153,6 +154,7 @@ class LinuxSandbox:
                 "List the hosts that the code needs with --network, or drop --allow-socket.",
             )
         brokered = not self.bwrap and not shares_network
+        watched = policy.watcher.traps if policy.watcher else ()
         can_bind = self.abi >= landlock.PORTS_ABI and listener.can_take_descriptors()
         return seccomp.Calls(
             internet_sockets=not brokered,
@@ -163,7 +165,7 @@ class LinuxSandbox:
             brokered_terminals=not self.bwrap,
             limits_of_others=bool(self.bwrap),
             truncation_by_name=bool(self.bwrap) or self.abi >= landlock.TRUNCATION_ABI,
-            traps=policy.watcher.traps if policy.watcher else (),
+            traps=(*watched, *(TRAPS if policy.private else ())),
         )
 
     def _plain_filter(self, policy: Policy, calls: seccomp.Calls) -> bytes:

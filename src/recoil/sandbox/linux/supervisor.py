@@ -10,13 +10,12 @@ from pathlib import Path
 
 from recoil.sandbox.linux import listener, seccomp
 from recoil.sandbox.linux.broker import Broker, connect_across
-from recoil.sandbox.linux.private_folders import CREATING, HomeGuard
+from recoil.sandbox.linux.new_files import TRAPS, NewFiles
 from recoil.sandbox.network.gateway import Gateway
 from recoil.sandbox.network.hosts import HostList
 from recoil.sandbox.network.loopback import Loopback, PrivateNetwork
 from recoil.sandbox.network.proxy import Resolver
 from recoil.sandbox.policy import Policy
-from recoil.sandbox.watcher import Trap
 
 
 class Supervisor:
@@ -29,10 +28,10 @@ class Supervisor:
         sockets: list[Path],
         held: AsyncExitStack,
         resolve: Resolver | None,
-        guard: HomeGuard | None,
+        new_files: NewFiles | None,
     ) -> None:
         self._held = held
-        self._guard = guard
+        self._new_files = new_files
         self._watcher = policy.watcher
         self._loopback = policy.loopback or Loopback()
         hosts = HostList.parse(policy.network)
@@ -76,15 +75,8 @@ class Supervisor:
         if watcher := self._watcher:
             handle = listener.watching(watcher)
             handlers |= {seccomp.number_of(trap): (trap.name, handle) for trap in watcher.traps}
-        if guard := self._guard:
-            for trap in CREATING:
+        if new_files := self._new_files:
+            for trap in TRAPS:
                 name, after = handlers.get(number := seccomp.number_of(trap), (trap.name, None))
-                handlers[number] = (name, partial(_guarded, guard, trap, after))
+                handlers[number] = (name, partial(new_files.handle, trap, after))
         threading.Thread(target=listener.serve, args=[notifications, handlers], daemon=True).start()
-
-
-def _guarded(
-    guard: HomeGuard, trap: Trap, after: listener.Handler | None, call: listener.Call
-) -> listener.Answer:
-    guard.check(trap, call)
-    return after(call) if after else None
