@@ -6,35 +6,33 @@ Paths are absolute or relative to the project. Every failure is a RecoilError.
 
 import codecs
 import errno
-import io
 import os
-import re
 import stat
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from dotenv.parser import parse_stream
-
 from recoil.base import atomic
 from recoil.base.safe_files import OpenParent, open_parent
-from recoil.config.files import MAX_FILE_BYTES
 from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import MARKER, Masker
+from recoil.masking.dotenv import learn_from_dotenv
+from recoil.model.notices import Notice
 from recoil.model.results import Image
 from recoil.projects.reading import SAMPLE_BYTES, Page, read_image, read_page
 from recoil.sandbox.access import Access
+from recoil.snapshots.calls import Intent
 
-# Other projects' files, and other stages' (.env.production), hold secrets that no session loaded.
-_DOTENV = re.compile(r"\.env(\.(?!example|sample|template|dist).+)?")
+# Records a write, so that it can be reverted, and gives what there is to say of it afterwards.
+Record = Callable[[Path, Intent], AbstractContextManager[Sequence[Notice]]]
+
 _NEXT_STEPS: dict[int | None, str] = {
     errno.ENOENT: "Paths are relative to the project; `files list` shows what is there.",
     errno.EISDIR: "Name a file in it; `files list` shows them.",
     errno.ENOTDIR: "Check which part of the path is a file; `files read` reads one.",
     errno.EACCES: "Check its permissions.",
-    errno.ENOSPC: "Free some disk space and try again.",
 }
 
 
@@ -44,6 +42,7 @@ class Written:
     size: int
     # The text had LF line ends, and was given the CRLF that the file already used.
     kept_crlf: bool = False
+    notices: Sequence[Notice] = ()
 
 
 @dataclass(frozen=True)
@@ -59,8 +58,13 @@ class Files:
     """`learn_secrets` brings `masker` up to date, since a read may come before any session."""
 
     def __init__(
-        self, access: Access, masker: Masker, learn_secrets: Callable[[], object] = lambda: None
+        self,
+        access: Access,
+        masker: Masker,
+        learn_secrets: Callable[[], object] = lambda: None,
+        record: Record = lambda path, intent: nullcontext([]),
     ) -> None:
+        self._record = record
         self._access = access
         self._masker = masker
         self._learn_secrets = learn_secrets
@@ -69,7 +73,7 @@ class Files:
     def open(self, path: str | Path) -> Iterator[BinaryIO]:
         """The raw bytes of a regular file. Nothing is masked."""
         with (
-            self._resolved(path, "read") as (_, place),
+            self._resolved(path, "read") as place,
             open(place.open(os.O_RDONLY), "rb") as file,
         ):
             yield file
@@ -80,44 +84,43 @@ class Files:
             if image := read_image(file, str(path)):
                 return image
             self._learn_secrets()
-            if _DOTENV.fullmatch(Path(path).name):
-                self._masker.learn(_variables_in(file))
+            learn_from_dotenv(self._masker, path, file)
             return read_page(file, str(path), offset, limit, self._masker)
 
     def write(self, path: str | Path, text: str) -> Written:
         """Replace or create a file, and its folders. A byte order mark and CRLF are kept."""
         data = _encode(text)
-        with self._resolved(path, "write", create=True) as (real, place):
+        with self._writing(path, Intent.REMOVE) as (real, place, said):
             head = _head_for_writing(place)
             styled = _with_line_ends_of(head, data)
             needs_mark = data and head.startswith(codecs.BOM_UTF8) and not text.startswith("\ufeff")
             content = codecs.BOM_UTF8 + styled if needs_mark else styled
             with atomic.replacing(place.name, dir_fd=place.folder) as file:
                 file.write(content)
-        return Written(real, len(content), kept_crlf=styled != data)
+        return Written(real, len(content), styled != data, said)
 
     def write_bytes(self, path: str | Path, data: bytes) -> Written:
         """Replace or create a file, and its folders, with exactly `data`."""
-        with self._resolved(path, "write", create=True) as (real, place):
+        with self._writing(path, Intent.REMOVE) as (real, place, said):
             _head_for_writing(place)
             with atomic.replacing(place.name, dir_fd=place.folder) as file:
                 file.write(data)
-        return Written(real, len(data))
+        return Written(real, len(data), notices=said)
 
     def append(self, path: str | Path, text: str, *, create: bool = True) -> Written:
         """Add `text` in place, so that a program that has the file open loses nothing."""
         data = _encode(text)
         flags = os.O_WRONLY | os.O_APPEND | (os.O_CREAT if create else 0)
-        with self._resolved(path, "write", create=create) as (real, place):
+        with self._writing(path, Intent.APPEND, create=create) as (real, place, said):
             styled = _with_line_ends_of(_head_for_writing(place), data)
-            with open(place.open(flags), "ab") as file:
-                file.write(styled)
-        return Written(real, len(styled), kept_crlf=styled != data)
+            with open(place.open(flags), "ab", buffering=0) as file:
+                _append_whole(file, styled)
+        return Written(real, len(styled), styled != data, said)
 
     def list(self, path: str | Path, *, offset: int = 0, limit: int) -> Listing:
         """Entries from number `offset` on, folders first, in about `limit` characters."""
         lines: list[str] = []
-        with self._resolved(path, "list") as (_, place), place.entries() as found:
+        with self._resolved(path, "list") as place, place.entries() as found:
             entries = sorted(found, key=lambda e: (not e.is_dir(follow_symlinks=False), e.name))
             for entry in entries[offset:]:
                 line = self._masker.mask(_describe(entry))
@@ -129,27 +132,48 @@ class Files:
         return Listing(tuple(lines), len(entries), end if end < len(entries) else None)
 
     @contextmanager
-    def _resolved(
-        self, path: str | Path, verb: str, *, create: bool = False
-    ) -> Iterator[tuple[Path, OpenParent]]:
-        try:
-            real = self._access.resolve(path, write=verb == "write")
-            if verb == "write" and str(path).endswith("/"):
+    def _resolved(self, path: str | Path, verb: str) -> Iterator[OpenParent]:
+        with _explaining(path, verb), open_parent(self._access.resolve(path)) as place:
+            yield place
+
+    @contextmanager
+    def _writing(
+        self, path: str | Path, intent: Intent, *, create: bool = True
+    ) -> Iterator[tuple[Path, OpenParent, Sequence[Notice]]]:
+        with _explaining(path, "write"):
+            real = self._access.resolve(path, write=True)
+            if str(path).endswith("/"):
                 raise OSError(errno.EISDIR, "It is a folder")
-            with open_parent(real, create_parents=create) as place:
-                yield real, place
-        except OSError as error:
-            raise RecoilError(
-                ErrorCode.FILE_ERROR,
-                f"Cannot {verb} {str(path)[:300]!r}: {error.strerror}.",
-                _NEXT_STEPS.get(error.errno, "Check the path, or choose another."),
-            ) from error
+            with (
+                self._record(real, intent) as said,
+                atomic.naming_full_disk(real.parent),
+                open_parent(real, create_parents=create) as place,
+            ):
+                yield real, place, said
 
 
-def _variables_in(file: BinaryIO) -> dict[str, str]:
-    file.seek(0)
-    text = file.read(MAX_FILE_BYTES).decode("utf-8-sig", "replace")
-    return {b.key: b.value for b in parse_stream(io.StringIO(text)) if b.key and b.value}
+@contextmanager
+def _explaining(path: str | Path, verb: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RecoilError(
+            ErrorCode.FILE_ERROR,
+            f"Cannot {verb} {str(path)[:300]!r}: {error.strerror}.",
+            _NEXT_STEPS.get(error.errno, "Check the path, or choose another."),
+        ) from error
+
+
+def _append_whole(file: BinaryIO, data: bytes) -> None:
+    """A full disk can take a part, which is then cut off again, unless more has followed it."""
+    start, written = os.fstat(file.fileno()).st_size, 0
+    try:
+        while written < len(data):
+            written += file.write(data[written:])
+    except OSError:
+        if os.fstat(file.fileno()).st_size == start + written:
+            file.truncate(start)
+        raise
 
 
 def _encode(text: str) -> bytes:

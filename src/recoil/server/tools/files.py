@@ -6,6 +6,8 @@ from typing import Literal
 from pydantic import Field
 
 from recoil.model.results import Image, Result, call_text
+from recoil.render.notices import word_all
+from recoil.render.replies import with_quoted_output
 from recoil.runtime import Runtime
 from recoil.server.tool import Arguments, Call, Tool, required
 
@@ -23,7 +25,7 @@ class FilesArguments(Arguments):
 
 async def _handle(call: Call, arguments: FilesArguments) -> Result:
     # In a thread, since a disk can be slow and other calls must not wait for it.
-    return await asyncio.to_thread(_act, call.runtime, arguments)
+    return with_quoted_output(await asyncio.to_thread(_act, call.runtime, arguments))
 
 
 def _act(runtime: Runtime, arguments: FilesArguments) -> Result:
@@ -37,7 +39,10 @@ def _act(runtime: Runtime, arguments: FilesArguments) -> Result:
         verb, written = "Wrote", runtime.files.write(path, content)
     else:
         verb, written = "Appended", runtime.files.append(path, content)
-    notices = ("The file has CRLF line ends, so the new text got them too.",) * written.kept_crlf
+    crlf = (
+        ["The file has CRLF line ends, so the new text got them too."] if written.kept_crlf else []
+    )
+    notices = word_all([*crlf, *written.notices])
     return Result(output=f"{verb} {written.size} bytes to {written.path}", notices=notices)
 
 

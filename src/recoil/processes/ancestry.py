@@ -1,0 +1,86 @@
+"""Telling which kernel or job a process of the host belongs to, and what each has open."""
+
+import os
+import stat
+import sys
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from recoil.processes.process import Process
+from recoil.processes.table import Identity, identify
+
+# A process runs a moment before the event loop has read its id.
+_IDENTIFY_SECONDS = 5
+_RETRY_SECONDS = 0.001
+
+
+def owner_of(thread: int, processes: Callable[[], Collection[Process]]) -> Process | None:
+    """The one that is `thread`'s process, or started it. It may wait, so not for the event loop."""
+    line: dict[int, Identity] = {}
+    while thread > 1 and thread not in line and (identity := identify(thread)):
+        line[thread], thread = identity, identity.parent
+    deadline = time.monotonic() + _IDENTIFY_SECONDS
+    while True:
+        near = [each for each in processes() if each.keeper.root_pid in line and not each.closed]
+        unnamed = any(not each.pid for each in near)
+        # From the top down, since code can make a namespace of its own, where ids start again.
+        roots = {each.keeper.root_pid for each in near}
+        depth = next((n for n, pid in enumerate(line) if pid in roots), 0)
+        inside = list(line.values())[depth::-1]
+        for identity in inside:
+            for process in near:
+                if process.pid in (identity.own_pid, identity.own_session) and process.pid:
+                    return process
+        if not unnamed or time.monotonic() > deadline:
+            # A daemon has left its parent, but not its keeper.
+            own_ids = {identity.own_pid for identity in inside}
+            return next((each for each in near if each.keeper.pid in own_ids), None)
+        time.sleep(_RETRY_SECONDS)
+
+
+def host_pid(process: Process) -> int | None:
+    for pid in _tree(process.keeper.root_pid):
+        if (identity := identify(pid)) and identity.own_pid == process.pid:
+            return pid
+    return None
+
+
+def open_in_tree(root: int, paths: Iterable[str]) -> set[str]:
+    """Those of `paths` that a process or its descendants have open for writing, or mapped."""
+    # By inode, since a descriptor keeps the name of a file that was deleted and then put back.
+    missing: dict[int, list[str]] = {}
+    for path in paths:
+        with suppress(OSError):
+            missing.setdefault(os.lstat(path).st_ino, []).append(path)
+    found: set[str] = set()
+    inodes = (inode for pid in _tree(root) for inode in _open_inodes(pid))
+    while missing and (inode := next(inodes, None)) is not None:
+        found.update(missing.pop(inode, ()))
+    return found
+
+
+def _open_inodes(pid: int) -> Iterator[int]:
+    import psutil
+
+    with suppress(OSError, psutil.Error):
+        if sys.platform != "linux":
+            yield from (os.stat(file.path).st_ino for file in psutil.Process(pid).open_files())
+            return
+        for link in list(os.scandir(f"/proc/{pid}/fd")):
+            with suppress(OSError):
+                # A descriptor's link has the permissions of its access mode.
+                is_writable = link.stat(follow_symlinks=False).st_mode & stat.S_IWUSR
+                if is_writable and link.is_file():
+                    yield link.stat().st_ino
+        maps = Path(f"/proc/{pid}/maps").read_bytes().splitlines()
+        yield from (int(line.split()[4]) for line in maps if b" rw-s " in line)
+
+
+def _tree(root: int) -> Iterator[int]:
+    import psutil
+
+    yield root
+    with suppress(psutil.Error):
+        yield from (child.pid for child in psutil.Process(root).children(recursive=True))

@@ -1,0 +1,1 @@
+"""Undo for files: saving a path just before it changes, and putting it back."""

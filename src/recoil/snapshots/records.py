@@ -1,0 +1,198 @@
+"""The stored form of one cell's changes: a log, and beside it a folder of large copies.
+
+The log is JSON lines, written ahead of the changes, so a reader ignores a torn end:
+
+    {"version": 1, ...}                  a `Header`
+    ["before", path, state, content]     if `content` is a number, that many bytes follow
+    ["after", {path: state}, *appended]  these paths have stopped changing
+    ["again", path]                      this one has started again
+
+Its writer holds a lock on it, and touches it while any path is still changing.
+"""
+
+import io
+import json
+import os
+import stat
+import sys
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from recoil.errors import ErrorCode, RecoilError
+from recoil.snapshots.states import UNKNOWN, State, is_file, look_at
+
+if sys.platform != "win32":
+    import fcntl
+
+FORMAT_VERSION = 1
+# Contents that need no copy, because the file still has them: it was only moved, or added to.
+INTACT, GROWN = "intact", "grown"
+_RESTORABLE = (stat.S_IFDIR, stat.S_IFLNK)
+TICK_SECONDS = 0.2
+# Code dies with its server, which last touched the log a tick before at most.
+_LAST_WRITE_NANOSECONDS = int(2 * TICK_SECONDS * 1e9)
+
+
+@dataclass(frozen=True)
+class Header:
+    """Whose changes these are. Ids sort by time, and one cell's records share a `group`."""
+
+    group: str
+    # A session or a job, and an id that tells it from others of that name.
+    session: str | None = None
+    writer: str = ""
+    runtime: str = ""
+    cell: int | None = None
+    # For a revert: the records that it takes back.
+    reverts: Collection[str] = ()
+
+
+@dataclass(slots=True)
+class Entry:
+    """`content` is an offset in the log, the name of a copy, INTACT, GROWN, or None if not kept."""
+
+    path: str
+    before: State | None
+    content: int | str | None = None
+    after: State | None = UNKNOWN
+    settled: bool = False
+    # It was only ever opened for appending.
+    appended: bool = False
+
+    @property
+    def is_lazy(self) -> bool:
+        return self.content in (INTACT, GROWN)
+
+    @property
+    def changed(self) -> bool:
+        before, after = self.before, self.after
+        if before is None or after is None or not is_file(before):
+            return before != after
+        if (before.mode, before.identity) != (after.mode, after.identity):
+            return True
+        if before.digest and after.digest:
+            return before.digest != after.digest
+        return not self.is_lazy and before.touched != after.touched
+
+
+class Record:
+    def __init__(self, log: Path, header: Header, entries: dict[str, Entry]) -> None:
+        self.log = log
+        self.header = header
+        self.entries = entries
+        # Its writer was killed.
+        self.cut_short = False
+
+    def changes(self) -> list[Entry]:
+        return [entry for entry in self.entries.values() if entry.changed]
+
+    def moves(self) -> dict[str, str]:
+        """The present path of each file that was renamed, by its old path."""
+        changes = self.changes()
+        arrived = {e.after.inode: (e.path, e.after) for e in changes if e.after and e.after.inode}
+        moves = {}
+        for entry in changes:
+            if entry.before and entry.before.inode in arrived:
+                path, state = arrived[entry.before.inode]
+                if path != entry.path and is_still_in(entry, state):
+                    moves[entry.path] = path
+        return moves
+
+    def copy_path(self, name: str) -> Path:
+        return self.log.with_suffix("") / name
+
+    def has_copy(self, entry: Entry) -> bool:
+        if not isinstance(entry.content, str) or entry.is_lazy:
+            return isinstance(entry.content, int)
+        with suppress(OSError):
+            # A copy that is a hard link would show here if anything had written to it since.
+            status = self.copy_path(entry.content).stat()
+            return entry.before is not None and (
+                (status.st_size, status.st_mtime_ns) == entry.before.identity[1:]
+            )
+        return False
+
+    def can_restore(self, entry: Entry, moves: Collection[str]) -> bool:
+        if entry.before is None or not is_file(entry.before):
+            return entry.before is None or stat.S_IFMT(entry.before.mode) in _RESTORABLE
+        if entry.path in moves or (entry.is_lazy and is_still_in(entry, entry.after)):
+            return True
+        return self.has_copy(entry)
+
+    def open_copy(self, entry: Entry) -> BinaryIO:
+        assert entry.before is not None and entry.content is not None
+        if isinstance(entry.content, str):
+            return self.copy_path(entry.content).open("rb")
+        with self.log.open("rb", buffering=0) as file:
+            return io.BytesIO(os.pread(file.fileno(), entry.before.size, entry.content))
+
+
+def is_still_in(entry: Entry, state: State | None) -> bool:
+    """Does a file in this `state` still start with the entry's old contents?"""
+    if entry.before is None or state is None:
+        return False
+    if entry.content == GROWN:
+        return state.inode == entry.before.inode and state.size >= entry.before.size
+    return state.identity == entry.before.identity
+
+
+def is_live(log: Path) -> bool:
+    try:
+        with log.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def read_header(log: Path) -> Header | None:
+    """None if it has gone, or was never written."""
+    try:
+        with log.open("rb") as file:
+            fields = json.loads(file.readline())
+        if fields.pop("version") == FORMAT_VERSION:
+            return Header(**fields)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return None
+    cause = f"{log} has a format that this Recoil does not know."
+    raise RecoilError(ErrorCode.FILE_ERROR, cause, "Upgrade Recoil.")
+
+
+def read_record(log: Path, header: Header) -> Record:
+    record, live = Record(log, header, {}), is_live(log)
+    with log.open("rb") as file:
+        status = os.fstat(file.fileno())
+        file.readline()
+        with suppress(ValueError, LookupError, TypeError):
+            _read_entries(file, status.st_size, record.entries)
+    unsettled = [path for path, entry in record.entries.items() if not entry.settled]
+    record.cut_short = bool(unsettled) and not live
+    for path, state in look_at(unsettled).items():
+        entry = record.entries[path]
+        entry.after = state
+        if live:
+            continue
+        if state and state.touched > status.st_mtime_ns + _LAST_WRITE_NANOSECONDS:
+            entry.after = UNKNOWN
+        entry.settled = True
+    return record
+
+
+def _read_entries(file: BinaryIO, size: int, entries: dict[str, Entry]) -> None:
+    while line := file.readline():
+        match json.loads(line):
+            case ["before", path, state, content]:
+                if isinstance(content, int):
+                    start = file.tell()
+                    content = start if file.seek(start + content) <= size else None
+                entries[path] = Entry(path, state and State(*state), content)
+            case ["after", states, *appended]:
+                for path in appended:
+                    entries[path].appended = True
+                for path, state in states.items():
+                    entries[path].after, entries[path].settled = state and State(*state), True
+            case ["again", path]:
+                entries[path].settled = entries[path].appended = False
