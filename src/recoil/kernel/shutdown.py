@@ -96,7 +96,6 @@ def flush_files() -> None:
 
 
 def flush_output() -> None:
-    writers.flush()
     for name in ("stdout", "stderr"):
         try:
             getattr(sys, name).flush()

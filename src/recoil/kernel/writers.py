@@ -16,6 +16,7 @@ import sys
 from . import libc
 from .hooks import imports
 from .protocol.server_connection import to_server
+from .system import LINUX
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
     from .checkpoint.objects import Instances
 
-LISTING = "/proc/self/fd" if sys.platform == "linux" else "/dev/fd"
+LISTING = "/proc/self/fd" if LINUX else "/dev/fd"
 # What SQLite and duckdb keep beside a database. The first is an index, the rest are logs.
 DATABASE_SUFFIXES = ("-shm", "-wal", "-journal", ".wal")
 _BUFFERED = (_io.BufferedWriter, _io.BufferedRandom)

@@ -15,13 +15,13 @@ import time
 
 from .. import libc, writers
 from ..hooks.imports import KERNEL_FOLDER
+from ..system import LINUX
 from . import locks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-HAS_PROC = sys.platform == "linux"
 _SQLITE_MAGIC = b"SQLite format 3\0"
 # In SQLite's -shm file every connection locks this byte, and a transaction a lower one.
 _SQLITE_CONNECTED_BYTE = 128
@@ -53,7 +53,7 @@ class OpenFile:
         self.stamp: object = None
         self.why_cut_off = ""
         self._anchor: int | None = None
-        if HAS_PROC:
+        if LINUX:
             self._path = f"/proc/self/fd/{fd}"
             self.name = os.readlink(self._path)
             self.locks = locks.listed(fd)
@@ -91,7 +91,7 @@ class OpenFile:
     def reopen(self) -> None:
         if self.original:
             _put(self.original.fd, self.fd)
-        elif HAS_PROC or not self.is_nameless:
+        elif LINUX or not self.is_nameless:
             _put(os.open(self._path, self.flags), self.fd, close=True)
         os.lseek(self.fd, self.offset, os.SEEK_SET)
 
@@ -124,7 +124,7 @@ class OpenFile:
             path = os.path.join(os.environ.get("TMPDIR", "/tmp"), os.urandom(8).hex())
             with open(path, "xb+") as copy:
                 os.unlink(path)
-                source = os.open(self._path, os.O_RDONLY) if HAS_PROC else os.dup(self.fd)
+                source = os.open(self._path, os.O_RDONLY) if LINUX else os.dup(self.fd)
                 while chunk := os.pread(source, _HASHED_BYTES, copy.tell()):
                     copy.write(chunk)
                 os.close(source)
@@ -147,7 +147,7 @@ class OpenFile:
     def _map(self, fd: int, flags: int) -> bool:
         mmap = libc.function("mmap")
         return all(
-            mmap(*map(libc._Long, (address, length, protection, flags | _FIXED, fd, offset))) != -1
+            mmap(*map(libc.Long, (address, length, protection, flags | _FIXED, fd, offset))) != -1
             for address, length, protection, offset in self.maps
         )
 
@@ -161,11 +161,11 @@ def complete(files: list[OpenFile]) -> None:
         if not file.original:
             others.append(file)
     guarded = [file for file in files if file.is_guarded]
-    if mappable := [file for file in guarded if not file.flags & os.O_WRONLY and HAS_PROC]:
+    if mappable := [file for file in guarded if not file.flags & os.O_WRONLY and LINUX]:
         _note_maps(mappable)
     for file in guarded:
         # File times advance in ticks, so a second write within one would not show.
-        while HAS_PROC and file.status.st_mtime_ns == time.clock_gettime_ns(_CLOCK_REALTIME_COARSE):
+        while LINUX and file.status.st_mtime_ns == time.clock_gettime_ns(_CLOCK_REALTIME_COARSE):
             time.sleep(_POLL_SECONDS)
         file.stamp = file.take_stamp()
 
@@ -181,7 +181,7 @@ def restore(files: list[OpenFile], *, is_fork: bool) -> None:
         if file.is_guarded:
             key = file.status.st_ino if file.is_nameless else writers.database_of(file.name)
             groups.setdefault(key, []).append(file)
-        elif not HAS_PROC and not file.is_in_place():
+        elif not LINUX and not file.is_in_place():
             file.cut_off("was moved or deleted since")
     # Closing any descriptor of a file drops its POSIX locks, so all are open before any is locked.
     deadline = time.monotonic() + (0 if is_fork else _LOCK_SECONDS)
