@@ -81,11 +81,11 @@ def _fork_from_template(wire: Wire) -> Wire:
 
 
 def _adapt_libraries() -> None:
-    from .display import images
+    from .display import libraries
 
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    images.capture_shown()
+    libraries.adapt()
     imports.provide("mcp_tools", _build_mcp_tools)
     if os.environ.get("RECOIL_NO_UNIX_SOCKETS"):
         imports.when_imported("multiprocessing.context", _avoid_forkserver)

@@ -29,10 +29,13 @@ class EventLoop:
     def __init__(self) -> None:
         self._loop: AbstractEventLoop | None = None
 
-    def run(self, cell: Coroutine[Any, Any, Any]) -> Any:
+    def current(self) -> AbstractEventLoop:
         if self._loop is None or self._loop.is_closed() or self._loop.is_running():
             self._loop = _make_loop()
-        loop = self._loop
+        return self._loop
+
+    def run(self, cell: Coroutine[Any, Any, Any]) -> Any:
+        loop = self.current()
         events._set_running_loop(None)
         with suppress(Exception):
             _set_event_loop(loop)

@@ -9,10 +9,11 @@ import sys
 import time
 
 from .. import shutdown
-from ..display import images, value_text
+from ..display import images, output
 from ..protocol.server_connection import to_server
 from . import sources, stale_modules, stdin, tracebacks
 from .cells import Cells
+from .habits import Habits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,15 +24,21 @@ if TYPE_CHECKING:
 _TEXT_CHUNK_CHARS = 1 << 18
 # Less processor time cannot take more than some tens of megabytes, or start many processes.
 _HARD_WORK_SECONDS = 0.02
+_PLAIN_TYPES = (bool, int, float, str, bytes, list, tuple, dict, set)
+# A scalar that is this short goes into the reply as it is.
+_SMALL_VALUE_CHARS = 4000
+_NO_FILE = "A cell has no __file__. Use pathlib.Path.cwd(), or run the code from a file with %run."
 
 
 class Executor:
     def __init__(self) -> None:
         self.cells = Cells(vars(sys.modules["__main__"]))
-        self.packages = stale_modules.Packages()
+        self.packages = self.cells.packages
+        self._habits = Habits(self.cells)
         self._stdin = stdin.CellStdin()
         stale_modules.project.watch()
         self._preamble = ""
+        self._packed_value: Message | None = None
         self._interrupted = False
         self._in_background = False
         self._users_interrupt_handler = _signal.default_int_handler
@@ -52,8 +59,8 @@ class Executor:
 
     def run(self, request: Message) -> Message:
         self._mend_surroundings()
-        notices = self.packages.take_up_changes()
-        images.begin()
+        notices: list[Any] = self.packages.take_up_changes()
+        output.begin()
         self._stdin.begin(request["cell"])
         began = time.process_time()
         text, error = self._run_interruptibly(request)
@@ -65,8 +72,12 @@ class Executor:
             "ok": error is None,
             "check_memory": time.process_time() > began + _HARD_WORK_SECONDS,
         }
+        if self._packed_value:
+            reply["value"], self._packed_value = self._packed_value, None
         if error is not None:
-            text = tracebacks.render(error)
+            text = _render_error(error)
+            if type(error) is NameError and "'__file__'" in text[-200:]:
+                notices.append(_NO_FILE)
             reply["error"] = tracebacks.describe(error)
             reply["destination"] = _note_failure(error)
         for start in range(0, len(text) - _TEXT_CHUNK_CHARS, _TEXT_CHUNK_CHARS):
@@ -90,21 +101,28 @@ class Executor:
         return text, failure
 
     def _run(self, request: Message) -> tuple[str, BaseException | None]:
+        bundle: Message = {}
         text, failure = "", None
         try:
             try:
+                self._habits.begin_cell()
                 if request["preamble"] not in ("", self._preamble):
                     scope = {"__name__": "recoil_preamble", "__builtins__": sys.modules["builtins"]}
                     exec(
                         compile(request["preamble"], "<preamble>", "exec", dont_inherit=True), scope
                     )
                     self._preamble = request["preamble"]
+                if request.get("functions"):
+                    _load_host().define(self.cells.namespace, request["functions"])
                 value = self.cells.run(request["cell"], request["code"])
             finally:
                 stdin.leave_debugger()
             if value is not None and not to_server.in_fork:
-                text = str.__str__(value_text.render(value))
-                images.send_value(value)
+                self._habits.keep_value(value)
+                bundle, text = _present(value)
+                if request.get("wants_value"):
+                    is_small = type(value) in _PLAIN_TYPES[:4] and len(text) < _SMALL_VALUE_CHARS
+                    self._packed_value = {"plain": value} if is_small else _load_host().pack(value)
         except BaseException as error:
             failure = error
         if to_server.in_fork:  # For a process that the cell forked, the program is over.
@@ -112,7 +130,15 @@ class Executor:
             shutdown.flush_output()
             os._exit(code)
         try:
+            self._habits.end_cell()
             images.send_changed_figures()
+            if len(bundle) > 1 and len(text) <= output.MAX_TEXT_CHARS:
+                output.send(bundle, text, result=True)
+                text = ""
+            elif output.cell.pictures and text.startswith(("<", "[<")):
+                from ..display import bundles
+
+                text = bundles.without_addresses(text)  # of what a plotting call returned
         except Exception as error:
             failure = error if failure is None else failure
         return text, failure
@@ -155,6 +181,26 @@ class Executor:
                 raw = _io.FileIO(fd, "w", closefd=False)
                 stream = _io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
                 setattr(sys, name, stream)
+
+
+def _load_host() -> Any:
+    from . import host
+
+    return host
+
+
+def _present(value: Any) -> tuple[Message, str]:
+    if type(value) in _PLAIN_TYPES:
+        return {}, repr(value)
+    from ..display import bundles
+
+    return bundles.from_value(value)
+
+
+def _render_error(error: BaseException) -> str:
+    text = tracebacks.render(error)
+    is_misused_magic = type(error).__module__ == "recoil.kernel.cell.portable_magics"
+    return tracebacks.summarize(error) if is_misused_magic else text
 
 
 def _note_failure(error: BaseException) -> str:

@@ -14,8 +14,31 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from ..protocol.wire import Message
+
 _TextBase: Any = io.TextIOBase
 _BinaryBase: Any = io.BufferedIOBase
+_questions = iter(range(1 << 62))
+
+
+def ask_server(question: Message) -> Message:
+    """The answer is empty if there is none."""
+    return _exchange({"op": "ask", **question}, "question", next(_questions))
+
+
+def _exchange(request: Message, key: str, number: int) -> Message:
+    """`key` and `number` tell the answer from a late one to an earlier request."""
+    if to_server.in_fork:
+        return {}
+    with to_server.reading:
+        to_server.wire.send({**request, key: number})
+        while message := to_server.wire.receive():
+            if message["op"] not in ("answer", "interrupt"):
+                to_server.put_off.append(message)
+                break
+            if message["op"] == "answer" and message.get(key) == number:
+                return message
+    return {}
 
 
 class CellStdin(_TextBase):  # type: ignore[misc]
@@ -36,21 +59,12 @@ class CellStdin(_TextBase):  # type: ignore[misc]
         self._answered = False
 
     def _ask(self) -> bool:
-        cell = self._cell
-        if cell is None or to_server.in_fork:
+        if self._cell is None:
             return False
-        with to_server.reading:
-            to_server.wire.send({"op": "input", "cell": cell})
-            while message := to_server.wire.receive():
-                if message["op"] not in ("answer", "interrupt"):
-                    to_server.put_off.append(message)
-                    break
-                if message["op"] == "answer" and message["cell"] == cell:
-                    if message["text"] is None:
-                        break
-                    self._text, self._answered = _io.StringIO(message["text"], None), True
-                    return True
-        return False
+        text = _exchange({"op": "input"}, "cell", self._cell).get("text")
+        if text is not None:
+            self._text, self._answered = _io.StringIO(text, None), True
+        return text is not None
 
     def readline(self, size: int | None = -1) -> str:
         line = self._text.readline(-1 if size is None else size)

@@ -1,0 +1,178 @@
+"""The magics that need a session: those that inspect, install, debug or display."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+
+from ..display import images, output
+from . import stdin
+from .portable_magics import INSTALL, PortableMagics, UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .cells import Cells
+
+_ALTERNATIVES = {
+    "hist history": "The session tool lists the cells, with action history.",
+    "notebook save": "The session tool writes them to a file, with action export.",
+    "reset reset_selective xdel": "Use del, or the session tool's restart.",
+    "store": "The session tool has save and resume.",
+    "load loadpy pycat less more": "Read the file with !cat, or run it with %run.",
+    "pushd popd": "Use %cd.",
+    "pdb": "Use %debug after the error, or breakpoint().",
+    "lprun memit mprun": "Use %prun, or call the profiler from Python.",
+    "pylab": "Import numpy and matplotlib.pyplot.",
+    "sql": "Call the database's Python package.",
+}
+_OWN_PIP = f'"{sys.executable}" -m pip '
+_IN_GENERAL = "Use plain Python, or ! for a command; %lsmagic lists the magics."
+
+
+class Magics(PortableMagics):
+    def __init__(self, cells: Cells) -> None:
+        super().__init__(cells.namespace)
+        self._cells = cells
+
+    def execute(self, source: str) -> Any:
+        return self._cells.run_part(source, self.scope)
+
+    def execute_quietly(self, source: str, bundles: list[Any] | None) -> None:
+        shown: list[Any] = []
+        if bundles is not None:
+            output.captures.append(shown)
+        try:
+            if (value := self.execute(source)) is not None:
+                output.display(value)
+            images.send_changed_figures()
+        finally:
+            if bundles is not None:
+                bundles += [bundle for bundle, _ in output.captures.pop()]
+
+    def alternative_to(self, name: str) -> str:
+        if name.startswith("%") or hasattr(self, f"cell_{name}"):
+            return f"Put %%{name.lstrip('%')} on the first line of a cell."
+        return next((say for key, say in _ALTERNATIVES.items() if name in key.split()), _IN_GENERAL)
+
+    def note_exit(self, status: int) -> None:
+        super().note_exit(status)
+        if status:
+            output.say(f"A shell line ended with status {status}.")
+
+    def show_usage(self) -> None:
+        self.line_lsmagic("")
+
+    def line_lsmagic(self, line: str) -> None:
+        signs = {"line": "%", "any": "%", "cell": "%%"}
+        parts = (attribute.partition("_") for attribute in dir(self))
+        print(*sorted(signs[kind] + name for kind, _, name in parts if kind in signs))
+
+    def _ignore(self, line: str) -> None:
+        """These set up a notebook's front end, and there is none."""
+
+    line_matplotlib = line_config = line_precision = line_xmode = line_autosave = _ignore
+    line_colors = line_pprint = line_aimport = line_gui = _ignore
+
+    def line_load_ext(self, line: str) -> None:
+        if line != "autoreload":
+            output.say(f"{line} was not loaded: IPython's extensions do not run here.")
+
+    line_reload_ext = line_load_ext
+
+    def line_autoreload(self, line: str) -> None:
+        if line in ("", "now"):
+            from . import reloading
+
+            reloading.reload()
+        else:
+            self._cells.reloads_modules = line.split()[0] not in ("0", "off")
+
+    def run_line_magic(self, name: str, line: str) -> Any:
+        if name in ("pip", "pip3", "conda", "mamba", "uv"):
+            return self.system(f"{name} {line}")
+        return super().run_line_magic(name, line)
+
+    def system(self, command: str) -> None:
+        if not re.match(INSTALL, command):
+            # A `pip` on the PATH may be another environment's.
+            return super().system(re.sub(r"^\s*pip3? ", lambda _: _OWN_PIP, command))
+        try:
+            answer = stdin.ask_server({"install": command, "folder": os.getcwd()})
+        finally:
+            self._cells.take_up_packages()
+        if "text" not in answer:
+            raise UsageError(answer.get("error", "Only a running cell can install packages."))
+        return print(answer["text"])
+
+    def any_debug(self, line: str, body: str = "") -> None:
+        import pdb
+
+        if line or body:
+            pdb.run(body or line, self.namespace, self.scope)
+        elif traceback := getattr(sys, "last_traceback", None):
+            pdb.post_mortem(traceback)
+        else:
+            raise UsageError("No cell has raised yet, so there is nothing to debug.")
+
+    def line_who_ls(self, line: str) -> list[str]:
+        kinds = {name: type(value).__name__ for name, value in self.namespace.items()}
+        wanted = line.split() or kinds.values()
+        return sorted(name for name in kinds if name[:1] != "_" and kinds[name] in wanted)
+
+    def line_who(self, line: str) -> None:
+        print(*self.line_who_ls(line) or ["There are no variables."])
+
+    def line_whos(self, line: str) -> None:
+        from ..display import variables
+
+        chosen = {name: self.namespace[name] for name in self.line_who_ls(line)}
+        for each in variables.describe(chosen, None)["variables"]:
+            print(
+                *filter(None, (each[key] for key in ("name", "type", "size", "preview"))), sep="  "
+            )
+
+    def line_pinfo(self, line: str, with_source: bool = False) -> None:
+        import inspect
+
+        if line.startswith("%"):
+            return self.line_lsmagic("")
+        try:
+            value = eval(line, self.namespace, self.scope)
+        except (NameError, AttributeError):
+            return print(f"Object `{line}` not found.")
+        source = _attempt(inspect.getsource, value) if with_source else None
+        signature = _attempt(inspect.signature, value)
+        facts = {
+            "Signature": signature is not None and f"{line}{signature}",
+            "Type": type(value).__name__,
+            "Value": not callable(value) and repr(value)[:200],
+            "File": _attempt(inspect.getfile, value),
+            "Source": source and f"\n{source.rstrip()}",
+            "Docstring": not source and inspect.getdoc(value),
+        }
+        return print("\n".join(f"{label}: {fact}" for label, fact in facts.items() if fact))
+
+    def line_pinfo2(self, line: str) -> None:
+        self.line_pinfo(line, with_source=True)
+
+    def line_psearch(self, line: str) -> None:
+        owner, dot, pattern = line.rpartition(".")
+        names = dir(eval(owner, self.namespace, self.scope)) if owner else self.namespace
+        matches = re.compile(pattern.replace("*", ".*")).fullmatch
+        print(*(owner + dot + name for name in names if matches(name)), sep="\n")
+
+    def cell_html(self, line: str, body: str) -> None:
+        output.display({"text/html": body}, raw=True)
+
+    def cell_markdown(self, line: str, body: str) -> None:
+        output.display({"text/markdown": body}, raw=True)
+
+
+def _attempt(function: Any, value: Any) -> Any:
+    try:
+        return function(value)
+    except (OSError, TypeError, ValueError):
+        return None

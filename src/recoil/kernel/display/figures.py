@@ -1,0 +1,93 @@
+"""Keeping the plots of different cells apart.
+
+Figures stay open after their cell, so that a later one can label or save them. But when pyplot is
+asked for its current figure in order to draw, and that is an earlier cell's, it gets a new one.
+"""
+
+from __future__ import annotations
+
+import _weakref
+import re
+import sys
+
+from ..cell import sources
+from ..hooks import imports
+from . import images
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_DRAWS = (
+    r"\w*plot\w*|acorr|axes|bar|barbs|barh|broken_barh|cohere|contourf?|csd|draw(_networkx)?|ecdf"
+    r"|errorbar|fill(_betweenx?)?|grouped_bar|heatmap|hexbin|hist|hist2d|imshow|loglog|matshow"
+    r"|pcolor(mesh)?|pie|polar|psd|quiver|scatter|semilog[xy]|spy|\w*spec(gram|trum)|stairs|stem"
+    r"|step|tri\w+|violin|xcorr"
+)
+_LEAVES = r"savefig|show|close|clf|figure|subplots|subplots_adjust|subplot_mosaic"
+_IS_DRAWING = re.compile(rf"(?!{_LEAVES})({_DRAWS})")
+_NEXT_CALL = re.compile(rf"\.(?:(?P<leaves>{_LEAVES})|plot\.\w+|{_DRAWS})\(")
+
+# The figures that earlier cells drew, and that this cell has not chosen by name.
+_earlier: dict[int, Any] = {}
+# The figure that was made here in place of one of those, while this cell runs.
+_started: list[Any] = []
+
+
+def adapt(pyplot: Any) -> None:
+    registry, original = pyplot._pylab_helpers.Gcf, pyplot.gcf
+    set_active = registry.set_active
+
+    def gcf() -> Any:
+        figure, frame = original(), sys._getframe()
+        while frame.f_back and frame.f_back.f_globals is vars(pyplot):
+            frame = frame.f_back
+        function = frame.f_code.co_name
+        if function == "savefig" and _drop_unused():
+            return original()
+        if id(figure) in _earlier and _starts_plot(figure, function, frame.f_back):
+            _started[:] = [figure := pyplot.figure()]
+        return figure
+
+    def choose(manager: Any) -> None:
+        _earlier.pop(id(manager.canvas.figure), None)
+        set_active(manager)
+
+    gcf.__module__, gcf.__qualname__, gcf.__doc__ = pyplot.__name__, "gcf", original.__doc__
+    pyplot.gcf, registry.set_active = gcf, staticmethod(choose)
+    pyplot.rcParams["figure.max_open_warning"] = 0
+
+
+def end_cell() -> None:
+    _drop_unused()
+    _started.clear()
+    _earlier.clear()
+    for figure in filter(_has_data, images.open_figures()):
+        key = id(figure)
+        _earlier[key] = _weakref.ref(figure, lambda _, key=key: _earlier.pop(key, None))  # type: ignore[misc]
+
+
+def _starts_plot(figure: Any, function: str, caller: Any) -> bool:
+    """`function` is the one of pyplot that `caller` called."""
+    if function == "savefig" or not _has_data(figure):
+        return False
+    filename = caller.f_code.co_filename if caller else ""
+    if _IS_DRAWING.fullmatch(function) or imports.is_installed(filename):
+        return True
+    if filename not in sources.by_filename:
+        return function in ("gca", "gcf")
+    # A title or a label belongs to the plot that follows it, if one does.
+    following = _NEXT_CALL.search("".join(sources.lines_of(filename)[caller.f_lineno - 1 :]))
+    return bool(following and not following["leaves"] and images.is_unchanged(figure))
+
+
+def _drop_unused() -> bool:
+    """A library may ask for the current figure, and then draw on another."""
+    is_unused = bool(_started) and not _has_data(_started[0])
+    if is_unused:
+        sys.modules["matplotlib.pyplot"].close(_started.pop())
+    return is_unused
+
+
+def _has_data(figure: Any) -> bool:
+    return any(axes.has_data() or axes.texts or axes.tables for axes in figure.axes)

@@ -1,0 +1,54 @@
+"""Making the `show` and `display` of libraries reach the server, once they are imported."""
+
+from __future__ import annotations
+
+from ..hooks import imports
+from . import images, output
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def adapt() -> None:
+    imports.when_imported("matplotlib.pyplot", _adapt_pyplot)
+    imports.when_imported("PIL.Image", lambda module: setattr(module.Image, "show", _show))
+    imports.when_imported("plotly.io._renderers", lambda module: setattr(module, "show", _show))
+    imports.when_imported("altair", _adapt_altair)
+    imports.when_imported("IPython.core.display_functions", adapt_ipython)
+
+
+def _show(fig: Any, *_: object, **__: object) -> None:
+    from . import bundles
+
+    if isinstance(fig, dict):
+        fig = __import__("plotly.graph_objects").graph_objects.Figure(fig)
+    bundle, text = bundles.from_value(fig)
+    output.send(bundle, "" if bundles.has_picture(bundle) else text)
+
+
+def _adapt_pyplot(pyplot: Any) -> None:
+    def show(*_: object, block: bool | None = None, **__: object) -> None:
+        images.send_changed_figures()
+        if block is not False:  # as when a person closes the windows
+            pyplot.close("all")
+
+    pyplot.show = show
+    pyplot.Figure.show = images.send_figure
+
+
+def _adapt_altair(altair: Any) -> None:
+    altair.TopLevelMixin.show = altair.TopLevelMixin.display = _show
+
+
+def adapt_ipython(module: Any) -> None:
+    def publish_display_data(data: Any, *_: object, **__: object) -> None:
+        output.display(data, raw=True)
+
+    def clear_output(wait: bool = False) -> None:
+        """What a reply has shown cannot be taken back."""
+
+    for function in (publish_display_data, clear_output):
+        function.__module__, function.__qualname__ = module.__name__, function.__name__
+        setattr(module, function.__name__, function)
+    module.display = output.display

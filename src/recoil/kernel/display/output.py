@@ -1,0 +1,93 @@
+"""Sending MIME bundles to the server, bounded for each cell."""
+
+from __future__ import annotations
+
+import _thread
+
+from .. import shutdown
+from ..cell import stdin
+from ..protocol.server_connection import to_server
+from ..protocol.wire import frame
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Bundle = dict[str, Any]
+
+MAX_TEXT_CHARS = 1 << 18
+_MAX_BUNDLES = 1000
+_MAX_BUNDLE_BYTES = 8 << 20
+_MAX_CELL_BYTES = 64 << 20
+
+
+class _Cell:
+    bundles = bundle_bytes = pictures = picture_bytes = 0
+    # The one that runs it. A script has none.
+    thread: int | None = None
+
+
+# What the running cell has shown so far.
+cell = _Cell()
+# `%%capture` adds a list here, which then gets each bundle and its text.
+captures: list[list[tuple[Bundle, str]]] = []
+
+
+def begin() -> None:
+    vars(cell).clear()
+    cell.thread = _thread.get_ident()
+
+
+def send(bundle: Bundle, text: str, *, result: bool = False) -> None:
+    """`text` stands for `bundle` in the output. With `result`, it is the cell's final value."""
+    if captures:
+        captures[-1].append((bundle, text))
+        return
+    cell.bundles += 1
+    is_sent = is_connected() and (result or cell.bundles <= _MAX_BUNDLES)
+    is_placed = is_sent and cell.thread == _thread.get_ident() and len(text) <= MAX_TEXT_CHARS
+    if text and not is_placed:
+        print(text)
+    if not (is_sent and bundle):
+        return
+    shutdown.flush_output()
+    message = {"op": "display", "bundle": _fitted(bundle), "text": text if is_placed else ""}
+    if is_placed and not result:
+        stdin.ask_server(message)  # Else what is printed next could overtake it.
+    else:
+        to_server.wire.send({**message, "result": result})
+
+
+def _fitted(bundle: Bundle) -> Bundle:
+    """Without its largest forms, if there is no room for all."""
+    sizes = {mime: len(frame({"": data})) for mime, data in bundle.items()}
+    while sum(sizes.values()) > min(_MAX_BUNDLE_BYTES, _MAX_CELL_BYTES - cell.bundle_bytes):
+        del sizes[max(sizes, key=sizes.__getitem__)]
+    cell.bundle_bytes += sum(sizes.values())
+    return {mime: bundle[mime] for mime in sizes}
+
+
+def say(notice: str | dict[str, Any]) -> None:
+    if is_connected():
+        to_server.wire.send({"op": "notice", "notice": notice})
+
+
+def is_connected() -> bool:
+    return bool(to_server.pid) and not to_server.in_fork
+
+
+def display(*values: Any, raw: bool = False, display_id: Any = None, **_: object) -> Any:
+    """Show each value here in the output, as the final value of a cell is shown."""
+    from types import SimpleNamespace
+
+    from . import bundles
+
+    for value in values:
+        send(*(bundles.from_raw(value) if raw else bundles.from_value(value)))
+    if display_id:  # Nothing can be replaced in a reply, so an update is shown below.
+        return SimpleNamespace(display_id=display_id, display=display, update=display)
+    return None
+
+
+# Where pickles find it.
+display.__module__ = "builtins"
