@@ -46,6 +46,10 @@ def main(role: str, numbers: list[int]) -> None:
     if start["role"] == "command":
         _become(start)
     _prepare_python(start)
+    if start.get("report_files"):
+        from .hooks import file_reports
+
+        file_reports.install()
     if start["role"] == "script":
         from . import script
 
