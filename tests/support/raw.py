@@ -28,16 +28,20 @@ class RawServer(subprocess.Popen):
     def python(self, code, **arguments):
         return self.call("python", code=code, **arguments)
 
+    def greet(self, version="2025-11-25"):
+        client = {"name": "test", "version": "1"}
+        self.send("initialize", protocolVersion=version, capabilities={}, clientInfo=client)
+        assert self.receive()["result"]["protocolVersion"] == version
+        self.write({"method": "notifications/initialized"})
+
 
 @contextmanager
-def raw_server(project, *flags, version="2025-11-25"):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with RawServer(serve_command(project, *flags), env=server_variables(), **pipes) as server:
+def raw_server(project, *flags, version="2025-11-25", greet=True, **options):
+    options |= {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with RawServer(serve_command(project, *flags), env=server_variables(), **options) as server:
         try:
-            client = {"name": "test", "version": "1"}
-            server.send("initialize", protocolVersion=version, capabilities={}, clientInfo=client)
-            assert server.receive()["result"]["protocolVersion"] == version
-            server.write({"method": "notifications/initialized"})
+            if greet:
+                server.greet(version)
             yield server
         finally:
             server.terminate()

@@ -7,6 +7,7 @@ from recoil.errors import RecoilError
 from recoil.model.results import Progress
 from recoil.server import protocol
 from recoil.server.dispatch import Dispatcher
+from recoil.server.fitting import fit
 from recoil.server.protocol import Message, ProtocolError
 from recoil.server.tool import Prompt, Reply, Tool
 
@@ -29,7 +30,10 @@ async def carry_out(
     if request["method"] == "prompts/get":
         return _fill(dispatcher, name, arguments)
     try:
-        return _render(await dispatcher.call(name, arguments, _progress(params, notify)))
+        result = _render(await dispatcher.call(name, arguments, _progress(params, notify)))
+        if name in dispatcher.tools and dispatcher.tools[name].fits_replies:
+            fit(result["content"], dispatcher.runtime)
+        return result
     except Exception as error:
         cause = dispatcher.runtime.masker.mask(str(RecoilError.wrapping(error)))
         raise ProtocolError(protocol.INTERNAL_ERROR, cause) from None
@@ -76,7 +80,8 @@ def _sendable(text: str) -> str:
 
 def _describe_tool(tool: Tool[Any]) -> Message:
     description = tool.description() if callable(tool.description) else tool.description
-    return {"name": tool.name, "description": description, "inputSchema": tool.schema}
+    hints = {"annotations": dict(tool.annotations)} if tool.annotations else {}
+    return {"name": tool.name, "description": description, "inputSchema": tool.schema, **hints}
 
 
 def _describe_prompt(prompt: Prompt) -> Message:

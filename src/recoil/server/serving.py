@@ -4,65 +4,79 @@ import asyncio
 import gc
 import logging
 import signal
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from recoil.base.paths import Paths
+from recoil.config import Configuration
 from recoil.masking.logs import MaskingFormatter
 from recoil.placement import open_placed
 from recoil.runtime import Runtime
-from recoil.server import toolsets
 from recoil.server.dispatch import Dispatcher
+from recoil.server.protocol import Message
 from recoil.server.stdio import StdioClient, take_standard_streams
 
 # On a signal, open calls get this long; then their cells are ended and they are answered.
 DRAIN_SECONDS = 3.0
-_LAST_REPLIES_SECONDS = 0.5
+LAST_REPLIES_SECONDS = 0.5
 
 
-async def serve(given: Mapping[str, object]) -> None:
-    """Serve until SIGTERM, SIGINT or SIGHUP or, on stdio, until stdin closes."""
+class Server:
+    """`stop` gives the reason to end, such as a signal's name."""
+
+    def __init__(self, runtime: Runtime, stop: asyncio.Future[str]) -> None:
+        self.runtime = runtime
+        self.stop = stop
+        # Gives those that run code.
+        self.runtimes: Callable[[], Sequence[Runtime]] = lambda: [runtime]
+
+    async def serve_http(self) -> None:
+        from recoil.server.http.app import App
+        from recoil.server.http.listening import serve_http
+
+        app = App(self.runtime)
+        self.runtimes = app.team.runtimes
+        await serve_http(app, self.runtime, self.stop, DRAIN_SECONDS)
+
+    async def serve_stdio(self, hand_over: Callable[[], Message]) -> None:
+        """`hand_over` stops the front from answering, and gives the conversation so far."""
+        dispatcher, begun = Dispatcher(self.runtime), hand_over()
+        source, sink = take_standard_streams()
+        client = StdioClient(dispatcher, source, sink, begun)
+        either: list[asyncio.Future[Any]] = [client.ended, self.stop]
+        try:
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if self.stop.done():
+                await dispatcher.drain(DRAIN_SECONDS)
+                await self.runtime.close()
+                await dispatcher.drain(LAST_REPLIES_SECONDS)
+        finally:
+            await client.close()
+
+
+@asynccontextmanager
+async def open_server(configuration: Configuration) -> AsyncIterator[Server]:
+    """A runtime with the process's log and signals, and audit lines for its start and end."""
     stop = _stop_signal()
-    async with open_placed(toolsets.configure(Paths.locate(), given)) as runtime:
+    async with open_placed(configuration) as runtime:
         handler = logging.StreamHandler()
         handler.setFormatter(MaskingFormatter(runtime.masker))
         logging.basicConfig(handlers=[handler])
         audit = runtime.shared.audit
         audit.record("startup", "success", sandbox=runtime.shared.sandbox.name)
+        warming = None if runtime.settings.http else asyncio.create_task(runtime.warm_up())
+        gc.freeze()
+        gc.enable()
         try:
-            await (_serve_http if runtime.settings.http else _serve_stdio)(runtime, stop)
+            yield Server(runtime, stop)
         except Exception as error:
             audit.record("shutdown", "failure", reason=str(error))
             raise
+        finally:
+            if warming:
+                warming.cancel()
+                await asyncio.wait([warming], timeout=LAST_REPLIES_SECONDS)
         audit.record("shutdown", "success", reason=stop.result() if stop.done() else "stdin closed")
-
-
-async def _serve_http(runtime: Runtime, stop: asyncio.Future[str]) -> None:
-    from recoil.server.http.listening import serve_http
-
-    gc.freeze()
-    gc.enable()
-    await serve_http(runtime, stop, DRAIN_SECONDS)
-
-
-async def _serve_stdio(runtime: Runtime, stop: asyncio.Future[str]) -> None:
-    warming = asyncio.create_task(runtime.warm_up())
-    dispatcher = Dispatcher(runtime)
-    client = StdioClient(dispatcher, *take_standard_streams())
-    gc.freeze()
-    gc.enable()
-    either: list[asyncio.Future[Any]] = [client.ended, stop]
-    try:
-        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if stop.done():
-            await dispatcher.drain(DRAIN_SECONDS)
-            await runtime.close()
-            await dispatcher.drain(_LAST_REPLIES_SECONDS)
-    finally:
-        warming.cancel()
-        await client.close()
-        await asyncio.wait([warming], timeout=_LAST_REPLIES_SECONDS)
 
 
 def _stop_signal() -> asyncio.Future[str]:

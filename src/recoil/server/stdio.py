@@ -37,23 +37,16 @@ def take_standard_streams() -> tuple[int, int]:
 
 
 class StdioClient:
-    """`state` and `unread` carry on a conversation that the front began."""
+    """`begun` has the `state` and the `unread` input of a conversation that the front began."""
 
-    def __init__(
-        self,
-        dispatcher: Dispatcher,
-        source: int,
-        sink: int,
-        state: Message | None = None,
-        unread: bytes = b"",
-    ) -> None:
+    def __init__(self, dispatcher: Dispatcher, source: int, sink: int, begun: Message) -> None:
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._writer = _Writer(sink)
-        self._connection = Connection(dispatcher, self._writer.send, state)
+        self._connection = Connection(dispatcher, self._writer.send, begun.get("state"))
         self._line = bytearray()
         self._is_oversized = False
-        if unread:
-            self._feed(unread)
+        if unread := begun.get("unread"):
+            self._feed(unread.encode("latin-1"))
         self._stop_reading = _read(source, self._feed)
 
     async def close(self, reason: str | None = None) -> None:

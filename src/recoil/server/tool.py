@@ -65,6 +65,9 @@ class Tool(Generic[_Arguments]):
     # Words a RecoilError, given the arguments as they came.
     refuse: Callable[[RecoilError, Mapping[str, Any]], Result | Reply] = refusal
     listed: bool = True
+    annotations: Mapping[str, bool] | None = None
+    # Whether a reply is cut down to what every client takes.
+    fits_replies: bool = False
 
     @cached_property
     def schema(self) -> dict[str, Any]:

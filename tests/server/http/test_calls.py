@@ -1,7 +1,6 @@
 """MCP over HTTP, in both protocol eras."""
 
 import asyncio
-import base64
 import json
 import re
 from pathlib import Path
@@ -75,22 +74,24 @@ async def test_progress_arrives_and_cancelling_interrupts_the_cell(client):
     assert (await client.python(session="work", cell=1)).status == "interrupted"
 
 
-async def test_a_reply_over_a_mebibyte_arrives_whole(client):
-    await client.ok(NOISE, session="work")
-    [image] = (await client.python("noise", session="work")).images
-    assert len(image.data) > 1 << 20
-
-
-async def test_what_is_too_large_to_follow_progress_is_set_aside(client):
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_reply_stays_under_a_megabyte(client, streamed):
     async def progress(*_):
         pass
 
-    code = f"{NOISE}\ntime.sleep(1.3); print('\\U0001f40d' * 400_000); noise"
+    code = f"{NOISE}\ntime.sleep({1.3 * streamed}); print('\\U0001f40d' * 400_000); noise"
     reply = await client.python(code, session="work", progress=progress)
     assert (reply.status, "characters are left out" in reply.text) == ("ok", True)
-    path = re.search(r'path="(.+?)"', reply.text)[1]
-    [image] = (await client.call("files", action="read", path=path)).images
-    assert base64.b64decode(image.data) == Path(path).read_bytes()
+    assert len(reply.images) == 1
+    assert len(reply.raw.model_dump_json().encode()) < 1_000_000
+
+
+async def test_a_picture_that_is_too_large_comes_with_a_way_to_see_it(client):
+    await client.ok(f"{NOISE}\nnoise.save('noise.png')", session="work")
+    reply = await client.call("files", action="read", path="noise.png")
+    assert not reply.images
+    [image] = (await client.python(re.search("import PIL.*", reply.text)[0], session="work")).images
+    assert len(image.data) < 1_000_000
 
 
 async def test_a_call_sent_again_after_its_connection_broke_does_not_run_twice(server):

@@ -8,7 +8,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
-from recoil.config.network import Host
+from recoil.config.network import parse_host
 from recoil.runtime import Runtime
 from recoil.server.http.limits import Rate, read_body
 from recoil.server.http.metrics import Metrics
@@ -23,13 +23,14 @@ _AUDITED_REFUSALS_PER_SECOND = 10
 
 
 class App:
-    def __init__(self, runtime: Runtime, bound: Host) -> None:
+    def __init__(self, runtime: Runtime) -> None:
+        self.address = parse_host(str(runtime.settings.http), lowest_port=0)
         self._metrics = Metrics()
         self.team = OwnerRegistry(runtime, self._metrics)
         self._settings = runtime.settings
         self._audit = runtime.shared.audit
         self._audit_rate = Rate(_AUDITED_REFUSALS_PER_SECOND)
-        self._origins = OriginCheck(runtime.settings, bound)
+        self._origins = OriginCheck(runtime.settings, self.address)
         self._with_cors = CORSMiddleware(
             self._answer,
             allow_origins=runtime.settings.allow_origin,
@@ -117,7 +118,7 @@ class App:
         add(
             "recoil_sessions",
             "Open sessions.",
-            lambda: sum(owner.sessions for owner in team.owners),
+            lambda: sum(len(each.registry.sessions()) for each in team.runtimes()),
         )
         add("recoil_cells_running", "Cells and jobs that are running.", lambda: admission.active)
         add(

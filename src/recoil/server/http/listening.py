@@ -9,7 +9,7 @@ from typing import Any
 
 import uvicorn
 
-from recoil.config.network import Host, parse_host
+from recoil.config.network import Host
 from recoil.errors import ErrorCode, RecoilError
 from recoil.runtime import Runtime
 from recoil.server.http.app import App
@@ -29,9 +29,10 @@ class _Server(uvicorn.Server):
         yield
 
 
-async def serve_http(runtime: Runtime, stop: asyncio.Future[str], drain_seconds: float) -> None:
-    wanted = parse_host(str(runtime.settings.http), lowest_port=0)
-    app = App(runtime, wanted)
+async def serve_http(
+    app: App, runtime: Runtime, stop: asyncio.Future[str], drain_seconds: float
+) -> None:
+    wanted = app.address
     config = uvicorn.Config(
         app,
         lifespan="off",

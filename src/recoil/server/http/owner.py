@@ -51,8 +51,8 @@ class Owner:
         self._grace = 0.0
 
     @property
-    def sessions(self) -> int:
-        return len(self._opened.dispatcher.runtime.registry.sessions()) if self._opened else 0
+    def runtime(self) -> Runtime | None:
+        return self._opened.dispatcher.runtime if self._opened else None
 
     async def serve(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
         opened = self._opened or await self._open()

@@ -39,6 +39,9 @@ class OwnerRegistry:
         """Those who may run code, oldest token first."""
         return [owner for owner in self._by_digest.values() if owner.token.runs_code]
 
+    def runtimes(self) -> list[Runtime]:
+        return [owner.runtime for owner in self.owners if owner.runtime]
+
     def find(self, token: str) -> Owner | None:
         """Only hashes are compared, so the time that this takes gives no token away."""
         self.require_tokens()

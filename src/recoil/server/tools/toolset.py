@@ -1,5 +1,7 @@
 """Recoil's own toolset."""
 
+from dataclasses import replace
+
 from recoil.runtime import Runtime
 from recoil.server.tool import Toolset
 from recoil.server.tools import environments, files, packages, project, python, script, session
@@ -13,6 +15,14 @@ _INSTRUCTIONS = (
 
 def build(runtime: Runtime) -> Toolset:
     modules = (python, script, session, packages, environments, project, files)
-    tools = [module.TOOL for module in modules]
+    tools = [
+        replace(module.TOOL, annotations=_annotations(module.TOOL.name), fits_replies=True)
+        for module in modules
+    ]
     hint = runtime.upstreams.hint() if runtime.settings.mcp_config else ""
     return Toolset(tools, instructions=f"{_INSTRUCTIONS} {hint}".strip())
+
+
+def _annotations(name: str) -> dict[str, bool]:
+    """Each tool can delete something. All but one can install or run code, which may go online."""
+    return {"readOnlyHint": False, "destructiveHint": True, "openWorldHint": name != "files"}

@@ -1,0 +1,1 @@
+"""Runtimes that outlive their client: the front that finds one, and the socket that reaches it."""

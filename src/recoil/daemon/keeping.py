@@ -1,0 +1,193 @@
+"""A runtime that changes hands: who holds it, and when it ends."""
+
+import asyncio
+import logging
+import os
+import time
+from contextlib import suppress
+from typing import Any
+
+from recoil.daemon import link, records, shell
+from recoil.daemon.async_link import AsyncLink
+from recoil.daemon.link import Message
+from recoil.daemon.matching import Newcomer, Parse, Terms
+from recoil.errors import RecoilError
+from recoil.model.notices import notice
+from recoil.render.notices import word
+from recoil.server.dispatch import Dispatcher
+from recoil.server.serving import DRAIN_SECONDS, LAST_REPLIES_SECONDS
+from recoil.server.stdio import StdioClient
+from recoil.sessions.cell import DETACHED
+
+_WATCH_SECONDS = 1
+# A client that restarts, or a shell's next command, is back by then.
+_TEMPLATE_SECONDS = 60
+
+
+class KeptRuntime:
+    """One MCP client holds it at a time, or else any number of `recoil run`."""
+
+    def __init__(self, dispatcher: Dispatcher, terms: Terms, parse: Parse, stem: str) -> None:
+        self.runtime = dispatcher.runtime
+        self.holders: list[Newcomer] = []
+        self.keep_seconds = terms.first.keep_seconds(self.runtime.configuration)
+        self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._dispatcher = dispatcher
+        self._terms = terms
+        self._parse = parse
+        self._stem = stem
+        self._project_inode = self.runtime.settings.project.stat().st_ino
+        self._released_at = time.time()
+        self._ending: asyncio.Task[dict[str, Message]] | None = None
+        self._recorded: list[str] | None = None
+        # Hosts whose cell outlived its client, and whether that client was a shell.
+        self._went_on: dict[str, int] = {}
+        self._was_shell: bool | None = None
+        self._endings = dict(records.endings(os.path.dirname(stem), terms.first.folder))
+        for said in self._endings.values():
+            self.runtime.announce(said)
+
+    @property
+    def has_client(self) -> bool:
+        return any(not holder.is_shell for holder in self.holders)
+
+    @property
+    def ends(self) -> float | None:
+        return None if self.holders else self._released_at + self.keep_seconds
+
+    async def consider(self, front: AsyncLink, offer: Message) -> None:
+        """Serve the front that sent `offer`, if this is the runtime that it wants."""
+        try:
+            newcomer = Newcomer(offer, self._parse)
+            is_free = not self.has_client if newcomer.is_shell else not self.holders
+            if not self._ending and not (is_free and self._terms.fits(newcomer, self.runtime)):
+                return await front.send({"declined": True})
+            fresh = self._terms.configure(newcomer)
+            is_outdated = self._terms.is_outdated(newcomer, fresh, self.runtime)
+        except RecoilError:  # The front finds the same fault, and reports it.
+            return None
+        keep_seconds = newcomer.keep_seconds(fresh)
+        if not newcomer.is_shell and (not keep_seconds or fresh.settings.http):
+            return None
+        if self._ending or is_outdated or self._has_lost_its_project():
+            await front.send({"ending": True})
+            await self.end("Recoil, its settings or the project's folder changed")
+            return None
+        self.keep_seconds = keep_seconds
+        return await self.serve(front, newcomer)
+
+    async def serve(self, front: AsyncLink, newcomer: Newcomer) -> None:
+        self.holders.append(newcomer)
+        greeting = None
+        try:
+            self._record()
+            await front.send({"options": newcomer.options})
+            if not (request := await front.receive()):
+                return
+            greeting = self._greet(newcomer)
+            if newcomer.is_shell:
+                await shell.run_cell(self._dispatcher, front, request, newcomer.options)
+            else:
+                await self._serve_client(front, request)
+        finally:
+            await self._release(newcomer, greeting)
+        await front.send({"released": True})
+
+    async def watch(self) -> None:
+        while not self._ending:
+            await asyncio.sleep(min(_WATCH_SECONDS, self.keep_seconds or _WATCH_SECONDS))
+            if self.holders:
+                self._record()
+            elif self._has_lost_its_project() or not os.path.exists(self._stem + link.SOCKET):
+                await self.end("their folder was removed")
+            elif time.time() >= self._released_at + self.keep_seconds:
+                await self.end("their time was up")
+            elif time.time() >= self._released_at + _TEMPLATE_SECONDS:
+                self.runtime.launcher._templates.close()
+
+    async def end(self, reason: str) -> dict[str, Message]:
+        """Save the variables, and end every process. Gives the saves, by session."""
+        self._ending = self._ending or asyncio.create_task(self._end(reason))
+        return await asyncio.shield(self._ending)
+
+    async def _end(self, reason: str) -> dict[str, Message]:
+        try:
+            await self._dispatcher.drain(DRAIN_SECONDS if self.has_client else 0)
+            if saves := await records.save_all(self.runtime):
+                self._write_record(ended=reason, saves=saves)
+            else:
+                link.remove(self._stem + link.RECORD)
+            await self.runtime.close()
+            await self._dispatcher.drain(LAST_REPLIES_SECONDS)
+            link.remove(self._stem + link.SOCKET)
+            return saves
+        finally:
+            self.ended.set_result(reason)
+
+    async def _serve_client(self, front: AsyncLink, begun: Message) -> None:
+        source, sink = front.fds
+        client = StdioClient(self._dispatcher, source, sink, begun)
+        gone = asyncio.create_task(front.receive())
+        try:
+            any_of: list[asyncio.Future[Any]] = [client.ended, gone, self.ended]
+            await asyncio.wait(any_of, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            gone.cancel()
+            await client.close(DETACHED)
+
+    def _greet(self, newcomer: Newcomer) -> str | None:
+        """Say that the sessions are not new. From one `recoil run` to the next that is no news."""
+        if self._was_shell is None or (self._was_shell and newcomer.is_shell):
+            return None
+        names = [host.name for host in self.runtime.registry]
+        went_on = {name: cell for name, cell in self._went_on.items() if name in names}
+        said = word(
+            notice("kept_continued", sessions=names, went_on=went_on, shell=newcomer.is_shell)
+        )
+        self.runtime.announce(said)
+        return said
+
+    async def _release(self, holder: Newcomer, greeting: str | None) -> None:
+        self.holders.remove(holder)
+        self._released_at, self._was_shell = time.time(), holder.is_shell
+        if self.holders or self._ending:
+            return
+        unheard = self.runtime.take_notices()
+        for stem, ending in self._endings.items():
+            if word(ending) not in unheard:  # Else the next runtime is to tell it.
+                link.remove(stem + link.RECORD)
+        for said in unheard:
+            if said != greeting:
+                self.runtime.announce(said)
+        if not self.keep_seconds or not list(self.runtime.registry):
+            await self.end("they were not to be kept")
+            return
+        self._record()
+        with suppress(OSError):
+            os.utime(self._stem + link.RECORD)  # Fronts try the latest first.
+        if greeting not in unheard:
+            self._went_on = {}
+        for host in self.runtime.registry:
+            if host.busy:
+                self._went_on[host.name] = (await host.info()).cells
+
+    def _has_lost_its_project(self) -> bool:
+        """Sandboxes hold on to the old folder, even if another has its name."""
+        try:
+            return self.runtime.settings.project.stat().st_ino != self._project_inode
+        except OSError as error:
+            return isinstance(error, FileNotFoundError | NotADirectoryError)
+
+    def _record(self) -> None:
+        if not self._ending and self._names() != self._recorded:
+            self._write_record()
+
+    def _write_record(self, **end: object) -> None:
+        self._recorded = self._names()
+        try:
+            records.write(self._stem, self._terms.first.folder, self._recorded, **end)
+        except (OSError, RecoilError) as error:
+            logging.getLogger(__name__).error("The next client will not hear of this: %s", error)
+
+    def _names(self) -> list[str]:
+        return [session.name for session in self.runtime.registry.sessions()]

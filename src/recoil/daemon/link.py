@@ -1,0 +1,142 @@
+"""Where runtimes listen, and a blocking connection to one: JSON lines, with descriptors beside.
+
+The front loads this module before it answers anything, so it imports next to nothing.
+"""
+
+import json
+import os
+import socket
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import recoil
+
+Message = dict[str, Any]
+
+SOCKET = ".sock"
+RECORD = ".json"
+_MAX_ADDRESS_BYTES = 100
+_XDG = {"config": ("XDG_CONFIG_HOME", "~/.config"), "data": ("XDG_DATA_HOME", "~/.local/share")}
+
+
+def own_folder(kind: str) -> str:
+    """`config` or `data` of `Paths.locate()`, whose imports take longer than a warm cell."""
+    if home := os.environ.get("RECOIL_HOME"):
+        return os.path.join(os.path.realpath(os.path.expanduser(home)), kind)
+    variable, usual = _XDG[kind]
+    if sys.platform == "linux" and os.path.isabs(base := os.environ.get(variable, "/")):
+        base = base if variable in os.environ else os.path.expanduser(usual)
+        return os.path.realpath(os.path.join(base, "recoil"))
+    from recoil.base.paths import Paths
+
+    return str(getattr(Paths.locate(), kind))
+
+
+def runtimes_folder(data: str | os.PathLike[str]) -> str:
+    return os.path.join(data, "runtimes")
+
+
+def files_in(folder: str, suffix: str) -> list[str]:
+    """Their paths without `suffix`, the most recently changed first."""
+    times = {}
+    for name in os.listdir(folder) if os.path.isdir(folder) else ():
+        try:
+            if name.endswith(suffix) and not name.startswith("."):
+                times[name] = os.stat(os.path.join(folder, name)).st_mtime_ns
+        except FileNotFoundError:
+            continue
+    newest_first = sorted(times, key=times.__getitem__, reverse=True)
+    return [os.path.join(folder, name.removesuffix(suffix)) for name in newest_first]
+
+
+def read_record(stem: str) -> Message:
+    """What a kept runtime has noted of itself. Empty if there is nothing to read."""
+    try:
+        with open(stem + RECORD, "rb") as file:
+            return dict(json.load(file))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def build() -> str:
+    """Differs after an upgrade, even to the same version number."""
+    return f"{recoil.__version__} {os.stat(recoil.__file__).st_mtime_ns}"
+
+
+def named_folder(arguments: Sequence[str], env: Mapping[str, str]) -> str:
+    """The folder that a command line points to. It decides the project."""
+    named = env.get("RECOIL_PROJECT", "").strip()
+    for word, following in zip(arguments, [*arguments[1:], ""], strict=True):
+        if word == "--project" or word.startswith("--project="):
+            named = word.partition("=")[2] or following
+    return os.path.realpath(os.path.expanduser(named))
+
+
+def with_address(use: Callable[[str], object], path: str) -> None:
+    """Bind or connect to `path`, which may be too long for a socket's address."""
+    if len(os.fsencode(path)) <= _MAX_ADDRESS_BYTES or sys.platform != "linux":
+        use(path)
+        return
+    fd = os.open(os.path.dirname(path), os.O_RDONLY)
+    try:
+        use(f"/proc/self/fd/{fd}/{os.path.basename(path)}")
+    finally:
+        os.close(fd)
+
+
+def connect(stem: str) -> socket.socket | None:
+    """None if that runtime has ended. A socket that it left behind is removed."""
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.setblocking(False)
+        with_address(connection.connect, stem + SOCKET)
+    except BaseException as error:
+        connection.close()
+        if isinstance(error, ConnectionRefusedError):
+            remove(stem + SOCKET)
+        elif not isinstance(error, FileNotFoundError):
+            raise
+        return None
+    return connection
+
+
+def remove(path: str) -> bool:
+    """False if another process was first."""
+    try:
+        os.unlink(path)
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def encode(message: Message) -> bytes:
+    return json.dumps(message).encode() + b"\n"
+
+
+class Link:
+    def __init__(self, connection: socket.socket) -> None:
+        connection.setblocking(True)
+        self._socket = connection
+        self._lines = connection.makefile("rb")
+
+    def send(self, message: Message, fds: Sequence[int] = ()) -> None:
+        """A runtime that has ended shows at the next `receive`."""
+        data = encode(message)
+        try:
+            sent = socket.send_fds(self._socket, [data[:1]], fds) if fds else 0
+            self._socket.sendall(data[sent:])
+        except ConnectionError:
+            return
+
+    def receive(self, timeout: float | None = None) -> Message:
+        """Empty if the runtime has ended, or is silent for `timeout` seconds."""
+        self._socket.settimeout(timeout)
+        try:
+            return dict(json.loads(self._lines.readline()))
+        except (OSError, ValueError):
+            return {}
+
+    def close(self) -> None:
+        self._lines.close()
+        self._socket.close()

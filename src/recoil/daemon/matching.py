@@ -1,0 +1,98 @@
+"""Whether a newcomer has asked for the runtime that is already there."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from recoil.base.paths import Paths
+from recoil.config import Configuration, layers
+from recoil.config.files import FILE_NAME, read_file
+from recoil.config.merging import DEFAULT_ORIGIN
+from recoil.config.sources import _NEED_RESTART
+from recoil.daemon import link
+from recoil.daemon.link import Message
+from recoil.errors import RecoilError
+from recoil.runtime import Runtime
+from recoil.server import toolsets
+from recoil.upstream.source import pin
+
+SHELL_KEEP_SECONDS = 7200
+_KEEP_VARIABLE = "RECOIL_KEEP_SECONDS"
+# These are compared by what they come to.
+_RESOLVED = ("RECOIL_HOME", "RECOIL_PROJECT", _KEEP_VARIABLE)
+_DEVICES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
+_SET_BY_SHELLS = ("_", "PWD", "OLDPWD", "SHLVL")
+_REFERENCE = re.compile(rb"(?:env:|\$\{)+(\w+)", re.IGNORECASE)
+
+# A command's options, with its settings as `given`. Raises RecoilError.
+Parse = Callable[[Sequence[str]], dict[str, Any]]
+
+
+class Newcomer:
+    """A front's offer. Raises RecoilError if its command line is unfit."""
+
+    def __init__(self, offer: Message, parse: Parse) -> None:
+        self.is_shell = offer["arguments"][0] == "run"
+        self.options = parse(offer["arguments"])
+        self.given: dict[str, object] = self.options.pop("given")
+        self.folder: str = offer["folder"]
+        self.build: str = offer["build"]
+        self.env: Mapping[str, str] = offer["env"]
+        keep = self.given.pop("keep_seconds", self.env.get(_KEEP_VARIABLE, "").strip() or None)
+        self.keep = {} if keep is None else {"keep_seconds": keep}
+        flags = layers.checked(self.given, lambda key: "--" + key.replace("_", "-"), Path(offer["cwd"]))
+        self.flags = flags.resolved().without(["project"]).values
+
+    def keep_seconds(self, configuration: Configuration) -> float:
+        """How long its sessions are to be kept, given the settings that `Terms` gives for it."""
+        is_unsaid = configuration.origins["keep_seconds"] == DEFAULT_ORIGIN
+        wanted = configuration.settings.keep_seconds
+        return SHELL_KEEP_SECONDS if self.is_shell and is_unsaid else wanted
+
+
+class Terms:
+    """What this process was started for, by its `first` client."""
+
+    def __init__(self, first: Newcomer) -> None:
+        self.first = first
+        self._build = link.build()
+        self._env = dict(os.environ)
+        os.environ.pop(_KEEP_VARIABLE, None)  # Each client brings its own.
+
+    def configure(self, newcomer: Newcomer) -> Configuration:
+        """The settings that a new runtime would have now, for a newcomer that `fits`."""
+        return toolsets.configure(Paths.locate(), self.first.given | newcomer.keep)
+
+    def fits(self, newcomer: Newcomer, runtime: Runtime) -> bool:
+        """The same folder and flags, and the same values for the variables that count."""
+        if (newcomer.folder, newcomer.flags) != (self.first.folder, self.first.flags):
+            return False
+        names = {*self._env, *newcomer.env}.difference(_RESOLVED, _SET_BY_SHELLS)
+        changed = {name for name in names if self._env.get(name) != newcomer.env.get(name)}
+        if not changed:
+            return True
+        # The other toolsets have settings of their own in variables.
+        if runtime.settings.toolset != ("recoil",):
+            return False
+        passed = {*runtime.settings.pass_env, *_DEVICES, *self._referenced(runtime)}
+        return not any(name in passed or name.startswith("RECOIL_") for name in changed)
+
+    def is_outdated(self, newcomer: Newcomer, fresh: Configuration, runtime: Runtime) -> bool:
+        """Recoil was upgraded, or a settings file has a change that needs a restart."""
+        keys = set(_NEED_RESTART) - {"keep_seconds"}
+        return (
+            newcomer.build != self._build
+            or any(getattr(fresh.settings, key) != getattr(runtime.settings, key) for key in keys)
+            or pin(fresh) != runtime.shared.pinned
+        )
+
+    def _referenced(self, runtime: Runtime) -> set[str]:
+        settings, texts = runtime.settings, [ascii(self.first.given).encode()]
+        files = (runtime.configuration.user_file, settings.project / FILE_NAME, settings.mcp_config)
+        for path in filter(None, files):
+            with suppress(RecoilError):
+                texts.append(read_file(path) or b"")
+        return {name.decode() for text in texts for name in _REFERENCE.findall(text)}

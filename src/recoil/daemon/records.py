@@ -1,0 +1,74 @@
+"""A kept runtime's note of what it holds, and its saves, which its successor tells the agent of.
+
+Format 1 is a JSON object with `version`, `pid`, `folder` and `sessions` (their names). A runtime
+that has ended in good order adds `ended` (the reason) and `saves` (each session's, or the failure).
+"""
+
+import asyncio
+import json
+import os
+import re
+import secrets
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from recoil.base import atomic
+from recoil.daemon import link
+from recoil.daemon.link import Message
+from recoil.errors import RecoilError
+from recoil.model import commands
+from recoil.model.notices import Notice, notice
+from recoil.render.notices import word_all
+from recoil.runtime import Runtime
+from recoil.sessions.interface import Session
+
+VERSION = 1
+_STALE_SECONDS = 30 * 24 * 3600
+
+
+def write(stem: str, folder: str, sessions: list[str], **end: object) -> None:
+    record = {"version": VERSION, "pid": os.getpid(), "folder": folder, "sessions": sessions, **end}
+    atomic.write_text(Path(stem + link.RECORD), json.dumps(record), private=True)
+
+
+async def save_all(runtime: Runtime) -> dict[str, Message]:
+    """Stop each session's cells and save its variables. Those with none are left out."""
+    sessions = runtime.registry.sessions()
+    saves = await asyncio.gather(*map(_save, sessions))
+    return {session.name: save for session, save in zip(sessions, saves, strict=True) if save}
+
+
+async def _save(session: Session) -> Message | None:
+    stem = re.sub(r"[^\w.-]", "_", session.name)[:30]
+    name = f"kept-{stem}-{time.strftime('%Y%m%d-%H%M')}-{secrets.token_hex(2)}"
+    try:
+        await session.send(commands.Interrupt())
+        if not (await session.info()).cells or not (await session.variables()).total:
+            return None
+        report = await session.send(commands.Save(name))
+    except Exception as error:
+        return {"failure": RecoilError.wrapping(error).cause}
+    return {"name": name, "losses": word_all(report.notices[1:])}
+
+
+def endings(runtimes: str, folder: str) -> Iterator[tuple[str, Notice]]:
+    """What became of the folder's earlier runtimes, with the stem of each one's record."""
+    for stem in link.files_in(runtimes, link.RECORD):
+        record = link.read_record(stem)
+        try:
+            is_stale = os.stat(stem + link.RECORD).st_mtime < time.time() - _STALE_SECONDS
+            is_ours = record.get("folder") == folder and record.get("version") == VERSION
+            if not (is_ours or is_stale):
+                continue
+            if "ended" not in record and (connection := link.connect(stem)):
+                connection.close()
+                continue
+        except OSError:
+            continue
+        if not is_ours or not record["sessions"]:
+            link.remove(stem + link.RECORD)
+        elif "ended" in record:
+            yield stem, notice("kept_ended", reason=record["ended"], saves=record["saves"])
+        else:
+            yield stem, notice("kept_lost", sessions=record["sessions"])

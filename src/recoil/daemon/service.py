@@ -1,0 +1,117 @@
+"""A runtime's private socket. It is in a folder that only the user reads, and no sandbox shows."""
+
+import asyncio
+import os
+import secrets
+import socket
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from recoil.base.paths import Paths, private_folder
+from recoil.daemon import link
+from recoil.daemon.async_link import AsyncLink
+from recoil.daemon.link import Message
+from recoil.errors import ErrorCode, RecoilError
+from recoil.model import codec
+from recoil.model.notices import Notice
+from recoil.runtime import Runtime
+
+if TYPE_CHECKING:
+    from recoil.daemon.keeping import KeptRuntime
+
+_LAST_REPLIES_SECONDS = 2
+_RETRY_SECONDS = 0.1
+
+
+class Service:
+    """`runtimes` gives those of this process: one, or over HTTP one for each owner."""
+
+    def __init__(self, paths: Paths, runtimes: Callable[[], Sequence[Runtime]]) -> None:
+        self.stem = os.path.join(link.runtimes_folder(paths.data), secrets.token_hex(5))
+        self.kept: KeptRuntime | None = None
+        self._runtimes = runtimes
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @asynccontextmanager
+    async def listening(self) -> AsyncIterator[None]:
+        folder, name = os.path.split(self.stem)
+        private_folder(Path(folder)).chmod(0o700)
+        with socket.socket(socket.AF_UNIX) as listener:
+            # Under its real name, a socket that does not listen yet would be removed as stale.
+            draft = os.path.join(folder, f".{name}")
+            link.with_address(listener.bind, draft)
+            listener.listen(socket.SOMAXCONN)
+            listener.setblocking(False)
+            os.rename(draft, self.stem + link.SOCKET)
+            accepting = asyncio.create_task(self._accept(listener))
+            try:
+                yield
+            finally:
+                link.remove(self.stem + link.SOCKET)
+                accepting.cancel()
+                await asyncio.wait([accepting, *self._tasks], timeout=_LAST_REPLIES_SECONDS)
+
+    def attend(self, peer: AsyncLink, work: Coroutine[Any, Any, None]) -> None:
+        async def then_close() -> None:
+            try:
+                await work
+            except Exception as failure:
+                error = RecoilError.wrapping(failure)
+                await peer.send({"error": str(error), "refusal": error.args})
+            finally:
+                peer.close()
+
+        task = asyncio.create_task(then_close())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _accept(self, listener: socket.socket) -> None:
+        while True:
+            try:
+                peer = AsyncLink((await asyncio.get_running_loop().sock_accept(listener))[0])
+            except OSError:  # Out of descriptors, for now.
+                await asyncio.sleep(_RETRY_SECONDS)
+            else:
+                self.attend(peer, self._answer(peer))
+
+    async def _answer(self, peer: AsyncLink) -> None:
+        request, kept = await peer.receive(), self.kept
+        match request.get("op"):
+            case "offer" if kept:
+                await kept.consider(peer, request)
+            case "list":
+                await peer.send({"runtimes": [await self._describe(r) for r in self._runtimes()]})
+            case "stop" if kept and not kept.has_client:
+                await peer.send({"saves": await kept.end("the user stopped them")})
+            case "stop":
+                await peer.send({"held": True})
+            case "send":
+                command = codec.load_command(request["command"])
+                answer = await self._find(request["id"]).host(request["session"]).send(command)
+                await peer.send({"answer": codec.dump_answer(command, answer)})
+            case "mask":
+                await peer.send({"text": self._find(request["id"]).masker.mask(request["text"])})
+            case "announce":
+                self._find(request["id"]).announce(Notice(**request["notice"]))
+                await peer.send({"done": True})
+
+    async def _describe(self, runtime: Runtime) -> Message:
+        kept = self.kept
+        return {
+            "id": runtime.history.folder.name,
+            "pid": os.getpid(),
+            "project": str(runtime.settings.project),
+            "owner": runtime.configuration.owner,
+            "held": kept is None or bool(kept.holders),
+            "ends": kept and kept.ends,
+            "sessions": [asdict(info) for info in await runtime.list_sessions()],
+        }
+
+    def _find(self, id: str) -> Runtime:
+        for runtime in self._runtimes():
+            if runtime.history.folder.name == id:
+                return runtime
+        raise RecoilError(ErrorCode.SESSION_ERROR, "That runtime has ended.", "List them again.")

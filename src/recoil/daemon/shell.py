@@ -1,0 +1,97 @@
+"""The runtime's side of `recoil run`: one cell, with its reply fit for a terminal."""
+
+import asyncio
+import tempfile
+from typing import IO, Any
+
+from recoil.daemon.async_link import AsyncLink
+from recoil.daemon.link import Message
+from recoil.errors import RecoilError
+from recoil.model import commands
+from recoil.model.results import NOTICE_PREFIX, Result, Status
+from recoil.render.notices import Wording, worded_with
+from recoil.render.replies import quoted
+from recoil.runtime import DEFAULT_SESSION, Runtime
+from recoil.server.dispatch import Dispatcher
+from recoil.sessions.cell import DETACHED
+
+_FOREVER_SECONDS = 1e9
+
+
+async def run_cell(
+    dispatcher: Dispatcher, front: AsyncLink, request: Message, options: Message
+) -> None:
+    """Until the cell ends, or the front goes. The front answers prompts and passes on Ctrl-C."""
+    runtime, name = dispatcher.runtime, options["session"]
+    arguments = {"session": name, "wait": _FOREVER_SECONDS, "timeout": options["timeout"]}
+    cuts: list[int] = []
+
+    def note_cut(count: int, **_: object) -> str:
+        cuts.append(count)
+        return f"{count:,} characters left out."
+
+    wording: Wording = {"output_cut": note_cut, "waits_for_input": ""}
+    try:
+        if name != DEFAULT_SESSION and name not in runtime.registry:
+            await runtime.create_session(name)
+        while request:
+            if request.pop("interrupt", False):
+                await runtime.host(name).send(commands.Interrupt(arguments.get("cell")))
+            with worded_with(wording):
+                result = await _call(dispatcher, front, arguments | request)
+            if result is None:
+                return
+            await front.send(await _printable(result, runtime, is_cut=bool(cuts)))
+            arguments["cell"] = result.cell
+            request = await front.receive() if result.status is Status.INPUT else {}
+    except RecoilError as error:
+        refused = Result(Status.ERROR, notices=(runtime.masker.mask(str(error)),))
+        await front.send(await _printable(refused, runtime, is_cut=False))
+
+
+async def _call(dispatcher: Dispatcher, front: AsyncLink, arguments: Message) -> Result | None:
+    """None if the front has gone."""
+    call = asyncio.create_task(dispatcher.call("python", arguments, None))
+    heard = asyncio.create_task(front.receive())
+    try:
+        either: list[asyncio.Task[Any]] = [call, heard]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if not call.done():
+            if not heard.result():
+                return None
+            await dispatcher.runtime.host(arguments["session"]).send(commands.Interrupt())
+        return (await call).result
+    finally:
+        heard.cancel()
+        call.cancel(DETACHED)
+
+
+async def _printable(result: Result, runtime: Runtime, *, is_cut: bool) -> Message:
+    lines = [result.output] if result.output else []
+    for image in result.images:
+        with _new_file("." + image.mime.removeprefix("image/")) as file:
+            file.write(image.data)
+        lines.append(f"{NOTICE_PREFIX}Picture: {file.name}")
+    if is_cut and result.session:
+        host, offset = runtime.host(result.session), 0
+        with _new_file(".txt") as file:
+            while True:
+                report = await host.send(commands.ReadOutput(result.cell, offset))
+                file.write(quoted(report.output[0].head).encode(errors="backslashreplace"))
+                if not any(each.kind == "more_output" for each in report.notices):
+                    break
+                offset = report.output[0].end
+                await asyncio.sleep(0)
+        lines.append(f"{NOTICE_PREFIX}All of the output: {file.name}")
+    end = "\n" if lines and result.status is not Status.INPUT else ""
+    notices = Result(notices=result.notices).text
+    return {
+        "status": result.status.value,
+        "output": "\n".join(lines) + end,
+        "notices": notices and notices + "\n",
+    }
+
+
+def _new_file(suffix: str) -> IO[bytes]:
+    """Not in the runtime's own temporary folder, which code can write and which ends with it."""
+    return tempfile.NamedTemporaryFile(prefix="recoil-run-", suffix=suffix, delete=False)

@@ -1,0 +1,51 @@
+"""The words for sessions that outlive their client."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from recoil.model.results import call_text
+from recoil.render.notices import Wording
+
+_LISTED_NAMES = 8
+
+
+def _names(sessions: Sequence[str]) -> str:
+    more = ", ..." if len(sessions) > _LISTED_NAMES else ""
+    return ", ".join(map(repr, sessions[:_LISTED_NAMES])) + more
+
+
+def _continued(sessions: Sequence[str], went_on: Mapping[str, int], shell: bool) -> str:
+    said = [f"Continuing the kept sessions of an earlier connection: {_names(sessions)}."]
+    for session, cell in list(went_on.items())[:_LISTED_NAMES]:
+        poll = (
+            "`recoil run` with no code"
+            if shell
+            else call_text("python", session=session, cell=cell)
+        )
+        said.append(f"Cell {cell} went on meanwhile: {poll} has its output.")
+    clean = "recoil stop" if shell else call_text("session", action="restart")
+    return " ".join([*said, f"To start clean: {clean}."])
+
+
+def _save(session: str, name: str = "", losses: Sequence[str] = (), failure: str = "") -> str:
+    if failure:
+        return f"The variables of {session!r} could not be saved: {failure}"
+    resume = call_text("session", action="resume", name=name)
+    return " ".join([f"The variables of {session!r} are saved: {resume}.", *losses])
+
+
+def _ended(reason: str, saves: Mapping[str, Mapping[str, Any]]) -> str:
+    each = [_save(session, **save) for session, save in list(saves.items())[:_LISTED_NAMES]]
+    if len(saves) > _LISTED_NAMES:
+        each.append(f"{call_text('session', action='list')} has the other saves.")
+    return " ".join([f"Earlier sessions have ended, since {reason}.", *each])
+
+
+WORDING: Wording = {
+    "kept_continued": _continued,
+    "kept_save": _save,
+    "kept_ended": _ended,
+    "kept_lost": lambda sessions: (
+        f"The process that kept {_names(sessions)} was killed, and the variables are gone."
+    ),
+}

@@ -1,0 +1,54 @@
+"""Keeping a reply under 1 MB, past which Claude Desktop and the SDK's streams drop it whole."""
+
+import base64
+import secrets
+
+from recoil.errors import RecoilError
+from recoil.model.results import NOTICE_PREFIX, call_text
+from recoil.runtime import Runtime
+from recoil.server.protocol import Message, encode
+
+# The rest of a million is for the envelope.
+MAX_CONTENT_BYTES = 990_000
+# JSON spends up to 6 bytes on a character, and a reply has a few blocks of text at most.
+_KEPT_CHARS = 20_000
+_FEW_CHARS = MAX_CONTENT_BYTES // 8
+
+
+def fit(blocks: list[Message], runtime: Runtime) -> None:
+    """The largest of a result's `blocks` give way, and say so."""
+    if sum(len(block.get("text") or block.get("data", "")) for block in blocks) < _FEW_CHARS:
+        return
+    sizes = {index: len(encode(block)) for index, block in enumerate(blocks)}
+    for index in sorted(sizes, key=lambda index: (-sizes[index], -index)):
+        if sum(sizes.values()) <= MAX_CONTENT_BYTES:
+            return
+        block = blocks[index]
+        text = _set_aside(block, runtime) if "data" in block else _shortened(block["text"])
+        blocks[index] = {"type": "text", "text": text}
+        sizes[index] = len(encode(blocks[index]))
+
+
+def _set_aside(image: Message, runtime: Runtime) -> str:
+    suffix = image["mimeType"].removeprefix("image/")
+    path = runtime.access.temporary / f"image-{secrets.token_hex(4)}.{suffix}"
+    try:
+        runtime.files.write_bytes(path, base64.b64decode(image["data"]))
+    except RecoilError as error:
+        advice = str(error)
+    else:
+        if len(encode(image)) < MAX_CONTENT_BYTES:
+            advice = f"See it with {call_text('files', action='read', path=str(path))}."
+        else:
+            advice = f"A cell shows it smaller: import PIL.Image; PIL.Image.open({str(path)!r})"
+    return f"{NOTICE_PREFIX}An image is too large for this reply. {advice}"
+
+
+def _shortened(text: str) -> str:
+    if len(text) <= _KEPT_CHARS:
+        return text
+    notice = (
+        f"{NOTICE_PREFIX}{len(text) - _KEPT_CHARS:,} characters are left out of this reply. "
+        'session(action="output") has the output of a cell.'
+    )
+    return f"{text[: _KEPT_CHARS // 2]}\n{notice}\n{text[-_KEPT_CHARS // 2 :]}"
