@@ -29,7 +29,8 @@ class Connection:
     ) -> None:
         self._dispatcher = dispatcher
         self._send = send
-        self._conversation = Conversation(answers.listing(dispatcher), state)
+        self._listing = answers.listing(dispatcher)
+        self._conversation = Conversation(self._listing, state)
         self._calls: set[_OpenCall] = set()
         self._questions: dict[str, tuple[_OpenCall, asyncio.Future[object]]] = {}
 
@@ -37,6 +38,8 @@ class Connection:
         if message.get("method") is None:
             self._take_answer(message.get("id"), message.get("result"))
         elif "id" in message:
+            if message["method"].endswith("/list"):  # Some descriptions follow the settings.
+                self._listing.update(answers.listing(self._dispatcher))
             if reply := self._conversation.answer(message):
                 self._send(reply)
             elif self._conversation.is_modern and message["params"].get("requestState"):

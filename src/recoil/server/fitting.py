@@ -34,13 +34,9 @@ def _set_aside(image: Message, runtime: Runtime) -> str:
     path = runtime.access.temporary / f"image-{secrets.token_hex(4)}.{suffix}"
     try:
         runtime.files.write_bytes(path, base64.b64decode(image["data"]))
+        advice = f"See it with {call_text('files', action='read', path=str(path))}."
     except RecoilError as error:
         advice = str(error)
-    else:
-        if len(encode(image)) < MAX_CONTENT_BYTES:
-            advice = f"See it with {call_text('files', action='read', path=str(path))}."
-        else:
-            advice = f"A cell shows it smaller: import PIL.Image; PIL.Image.open({str(path)!r})"
     return f"{NOTICE_PREFIX}An image is too large for this reply. {advice}"
 
 

@@ -1,6 +1,7 @@
 """MCP over HTTP, in both protocol eras."""
 
 import asyncio
+import base64
 import json
 import re
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 from support.client import until
 from support.hosted import ERAS, hosting, tool_call
 
-# Random pixels do not compress, so in base64 this passes 1 MiB.
+# Random pixels do not compress.
 NOISE = """
 import os, time, PIL.Image
 noise = PIL.Image.frombytes("RGB", (560, 560), os.urandom(560 * 560 * 3))
@@ -86,12 +87,11 @@ async def test_a_reply_stays_under_a_megabyte(client, streamed):
     assert len(reply.raw.model_dump_json().encode()) < 1_000_000
 
 
-async def test_a_picture_that_is_too_large_comes_with_a_way_to_see_it(client):
-    await client.ok(f"{NOISE}\nnoise.save('noise.png')", session="work")
-    reply = await client.call("files", action="read", path="noise.png")
-    assert not reply.images
-    [image] = (await client.python(re.search("import PIL.*", reply.text)[0], session="work")).images
-    assert len(image.data) < 1_000_000
+async def test_a_picture_that_does_not_fit_is_set_aside(client):
+    code = f"{NOISE}\nprint('x' * 450_000); noise.crop((0, 0, 460, 460))"
+    path = re.search(r'path="(.+?)"', await client.ok(code, session="work"))[1]
+    [image] = (await client.call("files", action="read", path=path)).images
+    assert base64.b64decode(image.data) == Path(path).read_bytes()
 
 
 async def test_a_call_sent_again_after_its_connection_broke_does_not_run_twice(server):
@@ -134,3 +134,31 @@ async def test_the_same_call_after_a_reply_runs_again(client):
     await client.ok("count = 0", session="work")
     for expected in range(1, 21):
         assert await client.ok("count += 1; count", session="work") == str(expected)
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Mcp-Name": "=?base64?c2Vzc2lvbg==?="}, 200),
+        ({"Mcp-Name": "python"}, 400),
+        ({"Mcp-Method": "tools/list"}, 400),
+        ({"MCP-Protocol-Version": "2025-11-25"}, 400),
+        ({"MCP-Protocol-Version": "2025-11-25", "Mcp-Session-Id": "unknown"}, 404),
+        ({"Accept": "text/html"}, 406),
+        ({"Content-Type": "text/plain"}, 400),
+    ],
+)
+async def test_a_calls_headers_must_fit_it(server, headers, status):
+    request = tool_call("session", action="list")
+    request["headers"] |= headers
+    response = await server.post("ada", request)
+    assert (response.status_code, "error" in response.json()) == (status, status != 200)
+
+
+async def test_deleting_a_session_id_ends_its_stream(server):
+    headers = await server.handshake("ada")
+    async with server.http("ada") as http, http.stream("GET", "/mcp", headers=headers) as stream:
+        assert stream.headers["content-type"] == "text/event-stream"
+        statuses = [(await http.delete("/mcp", headers=headers)).status_code for _ in range(2)]
+        assert statuses == [200, 404]
+        assert b"data:" not in await stream.aread()

@@ -78,7 +78,7 @@ class App:
         with owner.limits.admitting():
             await self.team.admit(owner)
             body = await read_body(request, self._settings.max_request_bytes)
-            await owner.serve(request.scope, body, request.receive, send)
+            await owner.serve(request, body, send)
 
     def _authenticate(self, request: Request) -> Owner:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")

@@ -7,9 +7,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from mcp_types import CallToolRequest
-from pydantic import ValidationError
-
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.results import Progress, Result
 from recoil.runtime import Runtime
@@ -54,16 +51,11 @@ class HostedDispatcher(Dispatcher):
         finally:
             self._metrics.calls.labels(tool, status).inc()
 
-    def note_cut_off(self, body: bytes) -> None:
-        """The connection that brought this request closed before its reply was sent."""
-        try:
-            call = CallToolRequest.model_validate_json(body).params
-        except ValidationError:
-            return
-        arguments = call.arguments or {}
-        if call.name == "script" or arguments.get("code"):
+    def note_cut_off(self, name: str, arguments: Mapping[str, Any]) -> None:
+        """The connection that brought this call closed before its reply was sent."""
+        if name == "script" or arguments.get("code"):
             self._cut_off[_session_of(arguments)] = _CutOff(
-                _fingerprint(call.name, arguments), time.monotonic() + RESEND_SECONDS
+                _fingerprint(name, arguments), time.monotonic() + RESEND_SECONDS
             )
 
     async def _carry_out(

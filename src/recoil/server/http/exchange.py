@@ -1,101 +1,80 @@
-"""One POST to /mcp, as the SDK's transport sees it.
+"""One request to /mcp and its response: JSON, unless progress or a long wait begins a stream."""
 
-The SDK's client refuses a server-sent event over 1 MiB, but takes JSON of any size. So a stream's
-headers are held back until its first event, and a large reply goes as JSON if it is that event.
-"""
-
-import base64
-import json
-import secrets
+import asyncio
+from collections.abc import Callable, Coroutine
+from http import HTTPStatus
 from typing import Any
 
-from starlette.datastructures import MutableHeaders
-from starlette.types import Message, Receive, Send
+from starlette.types import Receive, Send
 
-from recoil.errors import RecoilError
-from recoil.model.results import NOTICE_PREFIX
-from recoil.runtime import Runtime
+from recoil.server.protocol import Message, encode
 
-MAX_EVENT_BYTES = 1_000_000
-# JSON spends up to 12 bytes on a character, and a reply has a few blocks of text at most.
-_KEPT_CHARS = 20_000
+# Proxies close a connection that stays silent.
+KEEP_ALIVE_SECONDS = 15
+_STREAM_HEADERS = (
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-cache, no-transform"),
+    (b"x-accel-buffering", b"no"),
+)
+
+# Takes where its notifications go, and gives the reply.
+Work = Callable[[Callable[[Message], None]], Coroutine[Any, Any, Message]]
 
 
 class Exchange:
-    """`body` has been read already. `cut_off` says whether the client left before the end."""
+    """The request's body has been read already."""
 
-    def __init__(self, runtime: Runtime, body: bytes, receive: Receive, send: Send) -> None:
-        self.cut_off = False
-        self._runtime = runtime
-        self._body: bytes | None = body
+    def __init__(self, receive: Receive, send: Send) -> None:
+        self.headers: list[tuple[bytes, bytes]] = []
+        self.is_stream = False
         self._receive = receive
         self._send = send
-        self._held: Message | None = None
-        self._is_stream = False
-        self._answered = False
+        # Notifications, then the task that has ended: the work's, or the wait for a disconnect.
+        self._events: asyncio.Queue[Message | asyncio.Future[Any]] = asyncio.Queue()
 
-    async def receive(self) -> Message:
-        if self._body is not None:
-            body, self._body = self._body, None
-            return {"type": "http.request", "body": body}
-        message = await self._receive()
-        self.cut_off |= message["type"] == "http.disconnect" and not self._answered
-        return message
+    async def respond(self, reply: Message | None, status: int = HTTPStatus.OK) -> None:
+        if self.is_stream:
+            body = b"" if reply is None else _event(reply)
+        else:
+            body = b"" if reply is None else encode(reply)
+            length = (b"content-length", b"%d" % len(body))
+            await self._start(status, (b"content-type", b"application/json"), length)
+        await self._send({"type": "http.response.body", "body": body})
 
-    async def send(self, message: Message) -> None:
-        if message["type"] == "http.response.start":
-            kind = MutableHeaders(scope=message).get("content-type", "")
-            self._held, self._is_stream = message, kind.startswith("text/event-stream")
-            return
-        start, self._held = self._held, None
-        event = message.get("body", b"")
-        self._answered |= not self._is_stream or _is_reply(event)
-        if self._is_stream and len(event) > MAX_EVENT_BYTES:
-            data = event.partition(b"data: ")[2]
-            if start:
-                MutableHeaders(scope=start)["content-type"] = "application/json"
-                message["body"], self._is_stream = data, False
-            else:
-                message["body"] = self._fitted(json.loads(data))
-        if start:
-            await self._send(start)
-        await self._send(message)
+    def begin(self, work: Work) -> asyncio.Task[Message]:
+        task = asyncio.create_task(work(self._events.put_nowait))
+        task.add_done_callback(self._events.put_nowait)
+        return task
 
-    def _fitted(self, reply: dict[str, Any]) -> bytes:
-        """`reply` as an event within the limit: the largest blocks give way, and say so."""
-        blocks = reply.get("result", {}).get("content", [])
-        for block in sorted(blocks, key=lambda each: -len(json.dumps(each))):
-            if len(_event(reply)) <= MAX_EVENT_BYTES:
-                break
-            text = self._set_aside(block) if block["type"] == "image" else _shortened(block["text"])
-            blocks[blocks.index(block)] = {"type": "text", "text": text}
-        return _event(reply)
-
-    def _set_aside(self, image: dict[str, str]) -> str:
-        suffix = image["mimeType"].removeprefix("image/")
-        path = self._runtime.access.temporary / f"image-{secrets.token_hex(4)}.{suffix}"
+    async def follow(self, task: asyncio.Task[Message]) -> bool:
+        """Pass on the notifications of `task` until it ends. False if the client leaves first."""
+        leaving = asyncio.ensure_future(self._receive())
+        leaving.add_done_callback(self._events.put_nowait)
         try:
-            self._runtime.files.write_bytes(path, base64.b64decode(image["data"]))
-            advice = f'See it with files(action="read", path="{path}").'
-        except RecoilError as error:
-            advice = str(error)
-        return f"{NOTICE_PREFIX}An image is too large for a streamed reply. {advice}"
+            while True:
+                try:
+                    async with asyncio.timeout(KEEP_ALIVE_SECONDS):
+                        event = await self._events.get()
+                except TimeoutError:
+                    await self.stream(b": ping\r\n\r\n")
+                    continue
+                if not isinstance(event, dict):
+                    return event is task
+                await self.stream(_event(event))
+        finally:
+            leaving.remove_done_callback(self._events.put_nowait)
+            leaving.cancel()
+
+    async def stream(self, data: bytes) -> None:
+        if not self.is_stream:
+            self.is_stream = True
+            await self._start(HTTPStatus.OK, *_STREAM_HEADERS)
+        await self._send({"type": "http.response.body", "body": data, "more_body": True})
+
+    async def _start(self, status: int, *headers: tuple[bytes, bytes]) -> None:
+        start = {"status": status, "headers": [*headers, *self.headers]}
+        await self._send({"type": "http.response.start", **start})
 
 
-def _is_reply(event: bytes) -> bool:
-    """Clients hang up as soon as they have it, which may be before the stream's end is sent."""
-    return b'data: {"jsonrpc":"2.0","id":' in event[:64]
-
-
-def _shortened(text: str) -> str:
-    if len(text) <= _KEPT_CHARS:
-        return text
-    notice = (
-        f"{NOTICE_PREFIX}{len(text) - _KEPT_CHARS:,} characters are left out of this streamed "
-        'reply. session(action="output") has the output of a cell.'
-    )
-    return f"{text[: _KEPT_CHARS // 2]}\n{notice}\n{text[-_KEPT_CHARS // 2 :]}"
-
-
-def _event(reply: dict[str, Any]) -> bytes:
-    return f"event: message\r\ndata: {json.dumps(reply, separators=(',', ':'))}\r\n\r\n".encode()
+def _event(message: Message) -> bytes:
+    return b"event: message\r\ndata: " + encode(message) + b"\r\n\r\n"

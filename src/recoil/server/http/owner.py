@@ -2,37 +2,27 @@
 
 import asyncio
 import logging
-from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
 
-from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from starlette.types import Receive, Scope, Send
+from starlette.requests import Request
+from starlette.types import Send
 
 from recoil.config.hosting import holds_temporary_folders
 from recoil.config.tokens import Token, TokenStore
 from recoil.errors import RecoilError
 from recoil.runtime import Runtime
 from recoil.server.http.calls import HostedDispatcher
-from recoil.server.http.exchange import Exchange
 from recoil.server.http.limits import OwnerQuota, RequestLimits
 from recoil.server.http.metrics import Metrics
 from recoil.server.http.refusals import Refusal
-from recoil.server.http.sdk_server import build_server
+from recoil.server.http.transport import Transport
 
 # Calls whose cells have been ended get this long to be answered, and the answers to leave.
 _LAST_REPLIES_SECONDS = 0.5
 _FLUSH_SECONDS = 0.05
-# An Mcp-Session-Id holds no state of value, but few clients cope with losing one.
-_CONNECTION_IDLE_SECONDS = 4 * 3600
 
 _logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class _Opened:
-    dispatcher: HostedDispatcher
-    transport: StreamableHTTPSessionManager
 
 
 class Owner:
@@ -44,7 +34,7 @@ class Owner:
         self.share = OwnerQuota(server.shared.admission)
         self._server = server
         self._metrics = metrics
-        self._opened: _Opened | None = None
+        self._transport: Transport | None = None
         self._living: asyncio.Task[None] | None = None
         self._opening = asyncio.Lock()
         self._closing = asyncio.Event()
@@ -52,16 +42,10 @@ class Owner:
 
     @property
     def runtime(self) -> Runtime | None:
-        return self._opened.dispatcher.runtime if self._opened else None
+        return self._transport.dispatcher.runtime if self._transport else None
 
-    async def serve(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
-        opened = self._opened or await self._open()
-        exchange = Exchange(opened.dispatcher.runtime, body, receive, send)
-        # A GET's stream stays silent, so its headers must not wait for an event.
-        reply = exchange.send if scope["method"] == "POST" else send
-        await opened.transport.handle_request(scope, exchange.receive, reply)
-        if exchange.cut_off:
-            opened.dispatcher.note_cut_off(body)
+    async def serve(self, request: Request, body: bytes, send: Send) -> None:
+        await (self._transport or await self._open()).serve(request, body, send)
 
     async def close(self, grace: float = 0) -> None:
         """Give open calls `grace` seconds, then end all the owner's processes and answer them."""
@@ -70,14 +54,14 @@ class Owner:
         if self._living:
             await asyncio.wait([self._living])
 
-    async def _open(self) -> _Opened:
+    async def _open(self) -> Transport:
         async with self._opening:
-            if self._opened:
-                return self._opened
+            if self._transport:
+                return self._transport
             if self._closing.is_set():
                 cause = "Recoil is shutting down, or this token has been revoked."
                 raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, cause, "Try again later.")
-            ready: asyncio.Future[_Opened] = asyncio.get_running_loop().create_future()
+            ready: asyncio.Future[Transport] = asyncio.get_running_loop().create_future()
             self._living = asyncio.create_task(self._live(ready))
             either: list[asyncio.Future[Any]] = [ready, self._living]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -86,28 +70,19 @@ class Owner:
             error = RecoilError.wrapping(self._living.exception() or RuntimeError("it ended"))
             raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, error.cause, error.next_step)
 
-    async def _live(self, ready: asyncio.Future[_Opened]) -> None:
-        """One task enters and leaves both contexts, as their task groups require."""
+    async def _live(self, ready: asyncio.Future[Transport]) -> None:
         name, settings = self.token.name, self._server.settings
         if not holds_temporary_folders(settings.project):
             TokenStore(self._server.configuration.paths).offer_project(name, settings.project)
         async with self._server.open_for_owner(name, self.share) as runtime:
             _logger.info("%s has connected, and works in %s", name, runtime.settings.project)
             dispatcher = HostedDispatcher(runtime, name, self._metrics)
-            server = build_server(dispatcher)
-            # No tool mirrors an argument in a header; the SDK would list them all to find that out.
-            server.get_tool_input_schema = lambda _: None
-            transport = StreamableHTTPSessionManager(
-                server,
-                session_idle_timeout=_CONNECTION_IDLE_SECONDS,
-                max_request_body_size=settings.max_request_bytes,
-            )
-            async with transport.run():
-                self._opened = _Opened(dispatcher, transport)
-                ready.set_result(self._opened)
-                await self._closing.wait()
-                await dispatcher.drain(self._grace)
-                await runtime.close()
-                await dispatcher.drain(_LAST_REPLIES_SECONDS)
-                await asyncio.sleep(_FLUSH_SECONDS)
-                self._opened = None
+            transport = self._transport = Transport(dispatcher)
+            ready.set_result(transport)
+            await self._closing.wait()
+            await dispatcher.drain(self._grace)
+            await runtime.close()
+            await dispatcher.drain(_LAST_REPLIES_SECONDS)
+            await asyncio.sleep(_FLUSH_SECONDS)
+            transport.close()
+            self._transport = None
