@@ -93,6 +93,16 @@ async def test_ordinary_errors_and_recoils_own_files_get_no_advice(mode, sandbox
             "ProxyError: 403 Blocked by the Recoil sandbox: recoil allow net cdn.test:443",
             "cdn.test:443",
         ),
+        (
+            "broken by 'NewConnectionError(\"HTTPConnection(host='127.0.0.1', port=8080): Failed to"
+            " establish a new connection: [Errno 13] Permission denied\")': /simple/demo/",
+            "localhost:8080",
+        ),
+        (
+            'IO Error: Failed to download extension "a" at URL "http://files.test/a.gz"\n\n'
+            "See https://docs.test/a (ERROR Could not establish connection)",
+            "files.test",
+        ),
         ("curl: (6) Could not resolve host: api.test", "api.test"),
         ("wget: unable to resolve host address 'api.test'", "api.test"),
         ("Error: getaddrinfo EAI_AGAIN api.test", "api.test"),

@@ -1,7 +1,6 @@
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -151,16 +150,16 @@ async def test_a_symlinked_hooks_folder_exposes_nothing(sandbox_for, place):
 
 async def test_bytecode_for_a_read_only_folder_is_cached_for_the_next_run(sandbox, place):
     library = put(place.home / "library/slow.py", "answer = 42").parent
-    hook = Path(sys.modules["recoil"].__file__).parent / "kernel/hooks/bytecode.py"
     code = f"""
-import runpy, sys
-runpy.run_path({str(hook)!r})["use_private_cache"]()
+import sys
+from recoil.kernel.hooks import bytecode
+bytecode.use_private_cache()
 sys.path.append({str(library)!r})
 sys.addaudithook(lambda event, arguments: event == "compile" and print("compiled"))
 import slow
 print(slow.answer)
 """
-    allowed = {"allow_read": [library, hook]}
+    allowed = {"allow_read": [library]}
     assert await place.run(sandbox, code, **allowed) == "compiled\n42"
     assert await place.run(sandbox, code, **allowed) == "42"
     put(library / "slow.py", "answer = 420")

@@ -21,7 +21,7 @@ from recoil.errors import RecoilError
 Defaults = Mapping[str, object] | Callable[[tuple[str, ...]], Mapping[str, object]]
 
 # What a server is built from when it starts.
-_NEED_RESTART = (
+NEED_RESTART = (
     "keep_seconds",
     "history_days",
     "file_history_mb",
@@ -44,6 +44,7 @@ _NEED_RESTART = (
     "tool_queue_timeout_seconds",
     "audit_retention_days",
 )
+_NEED_RESTART = NEED_RESTART
 
 
 class _ProjectSource(NamedTuple):
@@ -110,7 +111,7 @@ class Configuration:
         self._stamps = stamps
         before, origins = self.settings, self.origins
         self._load()
-        kept = {key: getattr(before, key) for key in _NEED_RESTART}
+        kept = {key: getattr(before, key) for key in NEED_RESTART}
         if late := [key for key in kept if getattr(self.settings, key) != kept[key]]:
             self.notices.append(f"The change to {', '.join(late)} takes effect after a restart.")
         self.origins.update({key: origins[key] for key in kept})

@@ -25,10 +25,10 @@ async def follow_up(runtime: Runtime, result: Result, code: object) -> Result:
         and runtime.settings.ask
         and not runtime.settings.http
     ):
-        for fact in result.facts:
-            if fact.kind == "blocked" and (answer := await _settle(runtime, fact, ask)):
-                kept = (said for said in result.notices if said != word(fact))
-                result = replace(result, notices=(*kept, word(answer)))
+        blocked = next((fact for fact in reversed(result.facts) if fact.kind == "blocked"), None)
+        if blocked and (answer := await _settle(runtime, blocked, ask)):
+            kept = (said for said in result.notices if said != word(blocked))
+            result = replace(result, notices=(*kept, word(answer)))
     if result.session and (remarks := runtime.access.remarks(result.output, code)):
         said = (runtime.masker.mask(word(remark)) for remark in remarks)
         result = replace(result, notices=(*result.notices, *said))

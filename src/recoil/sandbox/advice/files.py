@@ -31,6 +31,7 @@ _WRITING = re.compile(
 )
 _REMOVING = re.compile(r"\b(unlink|remove|rmtree|rmdir|rename|os\.replace)\(")
 _NO_REPOSITORY = re.compile(r"not a git repository|\.git\b.{0,40}Permission denied", re.I)
+_CONNECTING = re.compile(r"ConnectionError|establish a new connection")
 _QUOTED = re.compile(r"""'(?:[^'\\\n]|\\.){1,1000}'|"(?:[^"\\\n]|\\.){1,1000}\"""")
 _BARE_PATH = re.compile(r"(?<![\w/:.'\"])/[^\s:'\"]+")
 
@@ -72,6 +73,8 @@ def _about_path(path: Path, message: str, source: str, reach: ResolvedAccess) ->
     if path.is_socket():
         is_allowed = path in reach.policy.sockets
         return None if is_allowed else allow(f"the socket {path}", reach, "socket", path)
+    if _CONNECTING.search(message):
+        return None  # The path is part of a URL.
     if level == Level.WRITE:
         return _about_allowed_path(path, reach, denied=denied)
     removing = _REMOVING.search(source)

@@ -17,7 +17,7 @@ _UNIX = re.compile(r"AF_UNIX|multiprocessing|_unix_")
 _NO_ROUTE = re.compile(
     r"network is unreachable|name resolution|name or service not known|nodename nor servname"
     r"|failed to resolve|(could not|couldn't|unable to) (resolve|translate) host|dns error"
-    r"|EAI_AGAIN|dial tcp: lookup|failed to download extension.*(establish|connection error)",
+    r"|EAI_AGAIN|dial tcp: lookup|failed to download extension[\s\S]{0,999}connection",
     re.I,
 )
 _REFUSED = re.compile(

@@ -49,8 +49,11 @@ class Call:
         """Up to `size` bytes of the caller's memory."""
         copy = ctypes.create_string_buffer(size)
         ours, theirs = (struct.pack("2Q", at, size) for at in (ctypes.addressof(copy), pointer))
-        count = _checked(_libc.process_vm_readv(self.thread, ours, _ONE, theirs, _ONE, None))
-        return copy.raw[:count]
+        if (count := _libc.process_vm_readv(self.thread, ours, _ONE, theirs, _ONE, None)) >= 0:
+            return copy.raw[:count]
+        # Older Docker profiles deny that call.
+        with open(f"/proc/{self.thread}/mem", "rb", buffering=0) as memory:
+            return os.pread(memory.fileno(), size, pointer)
 
     def read_name(self, pointer: int) -> bytes:
         return self.read(pointer, _PATH_MAX).partition(b"\0")[0]

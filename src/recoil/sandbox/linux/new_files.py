@@ -34,7 +34,7 @@ class NewFiles:
     def handle(self, trap: Trap, then: Handler | None, call: Call) -> Answer:
         name = b""
         if not trap.flags or call.arguments[trap.flags[0]] & os.O_CREAT:
-            with suppress(OSError):
+            with suppress(OSError, OverflowError):
                 name = call.read_name(call.arguments[TRAPS[trap]])
         if name.startswith(shared_memory.FOLDER):
             shared_memory.note(call.thread, name)
