@@ -40,7 +40,7 @@ async def test_a_malformed_frame_closes_the_channel(body):
 
 async def test_garbage_on_the_channel_costs_one_cell(session):
     await session.run("kept = 7; import os")
-    for garbage in (b"\xff" * 8, frame({"op": "reply"}), frame({"op": "image", "data": 5})):
+    for garbage in (b"\xff" * 8, frame({"op": "reply"}), frame({"op": "result", "text": 5})):
         result = await session.run(f"os.write(200, {garbage!r}); import time; time.sleep(60)")
         assert result.status == "crashed", result.text
         assert (await session.run("kept")).text == "7"

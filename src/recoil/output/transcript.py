@@ -119,12 +119,8 @@ class Transcript:
             text = str(message.get("text") or "")
             if message.get("result") and self.result_start is None:
                 self.result_start = self._start_line()
-            self.display(message["bundle"], text)
-            if text and not message.get("result"):
-                self.write_text("\n")
-        elif message["op"] == "image":
-            kind = "jpeg" if message["data"].startswith("/9j/") else "png"
-            self.display({f"image/{kind}": message["data"]})
+            ending = "\n" if text and not message.get("result") else ""
+            self.display(message["bundle"], text + ending)
 
     def record_notice(self, sent: object) -> None:
         """From a kernel: a sentence, or a dict of "kind" and the notice's fields."""

@@ -21,7 +21,6 @@ _DRAIN_READS = 64
 _FIELDS: dict[str, dict[str, type]] = {
     "result": {"text": str},
     "display": {"bundle": dict},
-    "image": {"data": str},
     "frozen": {"pid": int},
     "woken": {"pid": int},
     "exit": {"code": int},

@@ -116,6 +116,8 @@ class CellRunner:
         sent = channel.sent
         try:
             request |= {"op": "run", "checkpoint": timeline.automatic}
+            if not command.interactive:
+                request["plain"] = True
             if command.wants_value or self.functions:
                 request |= {"wants_value": command.wants_value, "functions": list(self.functions)}
             reply = await kernel.request(request, after)
