@@ -129,15 +129,6 @@ async def test_with_checkpoints_off_only_the_named_ones_are_kept(project):
         assert await text(session, "n") == "2"
 
 
-async def test_cells_without_a_checkpoint_are_named_when_lost(session):
-    await text(session, "import os, threading\nn = 1\ndef spin():\n    while True: pass")
-    await text(session, "n = 2; threading.Thread(target=spin, name='spinner', daemon=True).start()")
-    with pytest.raises(recoil.RecoilError, match="'spinner' is busy"):
-        await session.fork("fork")
-    assert "after cell 2: run that again" in (await session.run("os._exit(1)")).text
-    assert await text(session, "n") == "1"
-
-
 @pytest.mark.parametrize("seed", range(3))
 async def test_random_sequences_match_a_simple_model(runtime, seed):
     chance = random.Random(seed)

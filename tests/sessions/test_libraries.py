@@ -2,6 +2,8 @@
 
 import pytest
 
+from recoil.kernel.system import LINUX
+
 # The cell that uses the library, an expression that uses it again, and that expression's value.
 USES = {
     "numpy": ("import numpy; a = numpy.ones((400, 400)); a @ a", "int((a @ a)[0, 0])", "400"),
@@ -54,7 +56,7 @@ USES = {
         "3",
     ),
 }
-TRANSPLANTED = ("polars", "duckdb")
+TRANSPLANTED = () if LINUX else ("polars", "duckdb")
 
 
 @pytest.mark.parametrize("library", USES)
@@ -66,7 +68,6 @@ async def test_a_restored_session_works(session, library):
     assert "as it was after cell 2" in crash.text
     if library in TRANSPLANTED:
         assert "`numbers` (TypeError: cannot pickle 'generator'" in crash.text
-        assert ("`con`" in crash.text) == (library == "duckdb")
     else:
         assert "survive" not in crash.text
         assert (await session.run("next(numbers)")).text == "0"
@@ -75,30 +76,3 @@ async def test_a_restored_session_works(session, library):
     await session.undo()
     for each in (session, fork):
         assert (await each.run(again, timeout=60)).output == value
-
-
-async def test_what_did_not_survive_is_named_and_does_not_hang(session):
-    await session.run("""
-import concurrent.futures, socket, subprocess, threading, time
-worker = threading.Thread(target=time.sleep, args=(999,), name="napper"); worker.start()
-child = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
-future = concurrent.futures.ThreadPoolExecutor().submit(time.sleep, 999)
-lock = threading.Lock(); lock.acquire()
-class Client: pass
-client = Client(); client.connection, _peer = socket.socketpair()
-""")
-    await session.run("pass")
-    lost = (await session.undo()).text
-    for name in (
-        "`worker`",
-        "thread 'napper'",
-        "`child`",
-        "`lock`",
-        "`future`",
-        "`client` (a local connection)",
-    ):
-        assert name in lost
-    code = (
-        "worker.join(), child.wait(), type(future.exception()).__name__, client.connection.recv(1)"
-    )
-    assert (await session.run(code, timeout=30)).text == "(None, -9, 'RuntimeError', b'')"

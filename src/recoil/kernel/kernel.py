@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 
 from . import shutdown, writers
 from .cell import tracebacks
@@ -43,19 +42,15 @@ class Kernel:
 
     def _serve_one(self) -> None:
         while self._checkpoint_due:
-            self._checkpoint_due = bool(self._try_checkpoint(_SETTLE_SECONDS))
-            if self._checkpoint_due and to_server.wire.ready(_RETRY_SECONDS):
+            obstacle = self._try_checkpoint(_SETTLE_SECONDS)
+            self._checkpoint_due = bool(obstacle)
+            if obstacle and to_server.wire.ready(_RETRY_SECONDS):
+                to_server.wire.send({"op": "skipped", "obstacle": obstacle})
                 break
         if self._cells.event_loop:
             freezing.settle()
             self._executor.run_background_tasks()
-        with to_server.reading:
-            try:
-                request = to_server.put_off.pop() if to_server.put_off else to_server.wire.receive()
-            except OSError:  # The user's code closed the channel.
-                request = None
-        if request is None:
-            os._exit(1)
+        request = _receive()
         freezing.settle()
         self._checkpoint_due |= request.get("checkpoint", False)
         handle = getattr(self, "_on_" + request["op"], None)
@@ -70,8 +65,8 @@ class Kernel:
         if reply is not None:
             try:
                 to_server.wire.send({"op": "reply", **reply})
-            except OSError:
-                os._exit(1)
+            except OSError as error:
+                _exit_if_cut_off(error)
 
     def _on_run(self, request: Message) -> Message:
         reply = self._executor.run(request)
@@ -86,37 +81,39 @@ class Kernel:
 
     def _try_checkpoint(self, settle_seconds: float) -> str | None:
         """Returns why there is no checkpoint, if there is none."""
-        if "threading" in sys.modules and (busy := threads.wait_until_idle(settle_seconds)):
-            return f"thread {busy[0]!r} is busy"
         try:
-            restore_state = freezing.freeze()
+            restore_state = freezing.freeze(settle_seconds)
+        except threads.Busy as busy:
+            return str(busy)
         except Exception as error:
             to_server.wire.send({"op": "unfrozen"})
             return tracebacks.summarize(error)
         if restore_state:
-            self._wake(restore_state)
+            try:
+                self._wake(restore_state)
+            except BaseException as error:
+                self._print(tracebacks.summarize(error) + "\n")
+                os._exit(1)
         return None
 
-    def _wake(self, restore_state: freezing.RestoreState) -> None:
-        try:
-            channel, stdout, *stderr, tool_call_socket = restore_state.request["fds"]
-            to_server.attach(
-                Wire(channel), stdout, stderr[0] if stderr else stdout, tool_call_socket
-            )
-            to_server.wire.send({"op": "woken", "pid": os.getpid()})
-            released, is_fork = restore_state.released, restore_state.request["fork"]
-            lost = released.restore(to_server.output, is_fork=is_fork)
-            restore_state.restore_random()
-            if restore_state.request["repair"]:
-                from .checkpoint import repair
+    def _wake(self, state: freezing.RestoreState) -> None:
+        request, namespace = state.request, self._cells.namespace
+        channel, stdout, *stderr, tool_call_socket = request["fds"]
+        to_server.reattach(Wire(channel), stdout, stderr[0] if stderr else stdout, tool_call_socket)
+        to_server.wire.send({"op": "woken", "pid": os.getpid()})
+        if "ask" in request:  # Its threads stay held, and its files closed.
+            self._reply(getattr(self, "_on_" + request["ask"]["op"]), request["ask"])
+            os._exit(0)
+        lost = state.restore_descriptors()
+        if request["repair"]:
+            from .checkpoint import recovery
 
-                lost += released.close_cut_off(self._cells.namespace, is_fork=is_fork)
-                lost = repair.run(restore_state, self._cells.namespace) + lost
-            else:
-                lost += [f"thread {thread.name!r}" for thread in restore_state.threads]
-            to_server.wire.send({"op": "reply", "lost": lost, "has_writers": writers.any_open()})
-        except BaseException:
-            os._exit(1)
+            lost = recovery.run(state, namespace) + lost
+            lost += state.released.close_cut_off(namespace, is_fork=request["fork"])
+        else:
+            lost += [f"thread {thread.name!r}" for thread in state.threads]
+        reply = {"lost": lost, "threads": state.at_work, "has_writers": writers.any_open()}
+        to_server.wire.send({"op": "reply", **reply})
 
     def _on_freeze(self, request: Message) -> Message | None:
         pid = os.getpid()
@@ -152,3 +149,25 @@ class Kernel:
     def _on_exit(self, request: Message) -> NoReturn:
         """Finalizers would remove temporary files that a fork of this session still uses."""
         shutdown.end_session(self._cells.namespace, run_finalizers=request["finalize"])
+
+
+def _receive() -> Message:
+    with to_server.reading:
+        try:
+            if to_server.put_off:
+                return to_server.put_off.pop()
+            # A ConnectionError from a signal handler looks like the end, but only once.
+            request = to_server.wire.receive() or to_server.wire.receive()
+        except OSError as error:
+            _exit_if_cut_off(error)
+    return request or os._exit(1)
+
+
+def _exit_if_cut_off(error: OSError) -> NoReturn:
+    """Either the user's code closed the channel, or their signal handler raised `error`."""
+    traceback = error.__traceback__
+    while traceback and tracebacks.is_kernel_file(traceback.tb_frame.f_code.co_filename):
+        traceback = traceback.tb_next
+    if traceback is None:
+        os._exit(1)
+    raise error

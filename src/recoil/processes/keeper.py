@@ -15,6 +15,8 @@ class Keeper(Protocol):
     """Process ids are those that the processes see for themselves."""
 
     can_fork: bool
+    # If not, woken kernels and checkpoints are outside its tree, and it sees no exit of theirs.
+    adopts_orphans: bool
     # Once it has ended, whatever is left of its tree is about to be killed.
     ended: bool
     # The host's id of the process that the launcher started, an ancestor of the whole tree.
@@ -29,6 +31,9 @@ class Keeper(Protocol):
 
     async def end(self, pid: int, spare: Collection[int] | None) -> None:
         """Kill `pid` and what it started; given `spare`, every branch but those as well."""
+
+    def trace(self, pid: int, link: int) -> None:
+        """Copy `pid` with its threads, as it asks on the socket `link`, which this then owns."""
 
     def hold(self, holder: "KeeperUser") -> None: ...
 
@@ -48,7 +53,7 @@ class KeeperUser(Protocol):
 
 
 class ForkedKeeper:
-    can_fork = True
+    can_fork = adopts_orphans = True
 
     def __init__(
         self, channel: Channel, root_pid: int, reuse: Callable[["ForkedKeeper"], bool]
@@ -77,6 +82,9 @@ class ForkedKeeper:
     async def end(self, pid: int, spare: Collection[int] | None) -> None:
         await self._ask({"op": "end", "pid": pid, "spare": None if spare is None else list(spare)})
 
+    def trace(self, pid: int, link: int) -> None:
+        self._channel.send({"op": "trace", "pid": pid}, [link])
+
     def hold(self, holder: KeeperUser) -> None:
         self.holders.add(holder)
 
@@ -102,7 +110,7 @@ class ForkedKeeper:
 
     def _on_message(self, message: Message) -> None:
         if message["op"] == "hello":
-            self.pid = int(message["pid"])
+            self.pid, self.adopts_orphans = int(message["pid"]), bool(message["adopts"])
         elif future := self._exits.pop(message["pid"], None):
             future.set_result(int(message["code"]))
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -166,12 +166,22 @@ class Monitor:
             by_pid = {holder.pid: holder for holder in keeper.holders}
             live = [holder for holder in keeper.holders if not holder.frozen]
             branches = table.children.get(by_own_pid.get(keeper.pid, -1), [])
+            if not keeper.adopts_orphans:
+                branches = list({*branches, *self._orphans(by_pid.keys() - {0}, by_own_pid)})
             for branch in branches if keeper.can_fork else table.tree(root)[:1]:
                 identity = table.identities[branch]
                 owner = by_pid.get(identity.own_pid) or by_pid.get(identity.own_session)
                 owner = owner or min(live, key=lambda holder: holder.pid, default=None)
                 if owner:
                     found.setdefault(owner, []).extend(table.tree(branch))
+
+    def _orphans(self, sessions: Container[int], by_own_pid: dict[int, int]) -> list[int]:
+        """The tops of the branches of `sessions` that have left their keeper's tree."""
+        identities = self._table.identities
+        # Only in a PID namespace do they stay below the root.
+        candidates = by_own_pid.values() if 1 in by_own_pid else identities
+        members = {pid for pid in candidates if identities[pid].own_session in sessions}
+        return [pid for pid in members if identities[pid].parent not in members]
 
 
 async def _end(process: Process, reason: str) -> None:

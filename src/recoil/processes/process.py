@@ -52,6 +52,7 @@ class Process:
         self.ended: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
         self._pipes: list[OutputPipe] = []
         self._tool_call_socket: Channel | None = None
+        self._waiter: Channel | None = None
         keeper.hold(self)
 
     def connect(self, streams: Streams) -> dict[str, int]:
@@ -73,6 +74,12 @@ class Process:
             self._tool_call_socket, descriptors["tool_calls"] = Channel.pair()
             self._tool_call_socket.on_message = lambda message: on_tool_call(message["fds"].pop())
         return descriptors
+
+    def connect_waiter(self) -> int:
+        """The descriptor on which a parent other than the keeper reports its exit."""
+        self._waiter, theirs = Channel.pair()
+        self._waiter.on_message = lambda message: self._on_exit(int(message["code"]))
+        return theirs
 
     def identify(self, pid: int) -> None:
         self.pid = pid
@@ -132,8 +139,8 @@ class Process:
         self.channel.close()
         for pipe in self._pipes:
             pipe.close()
-        if self._tool_call_socket:
-            self._tool_call_socket.close()
+        for channel in filter(None, (self._tool_call_socket, self._waiter)):
+            channel.close()
         self.keeper.release(self)
 
 

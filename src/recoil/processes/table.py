@@ -1,9 +1,10 @@
 """Facts about the host's processes, including who they are inside a PID namespace."""
 
 import os
-import sys
 from contextlib import suppress
 from dataclasses import dataclass
+
+from recoil.kernel.system import LINUX
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Identity:
 
 def identify(pid: int) -> Identity | None:
     """None if the process has gone."""
-    if sys.platform != "linux":
+    if not LINUX:
         return _identify_portably(pid)
     numbers = _read_numbers(f"/proc/{pid}/status", b"PPid", b"NSpid", b"NSsid")
     return Identity(*numbers) if numbers else None
@@ -24,7 +25,7 @@ def identify(pid: int) -> Identity | None:
 
 def resident_bytes(pid: int) -> tuple[int, int]:
     """Its own memory, and its shared memory. Mapped files do not count: they can be read again."""
-    if sys.platform != "linux":
+    if not LINUX:
         import psutil
 
         with suppress(psutil.Error):
@@ -35,7 +36,7 @@ def resident_bytes(pid: int) -> tuple[int, int]:
 
 def proportional_bytes(pid: int) -> int:
     """Each page is divided among the processes that share it. Slow: it walks the page tables."""
-    if sys.platform != "linux":
+    if not LINUX:
         import psutil
 
         with suppress(psutil.Error):

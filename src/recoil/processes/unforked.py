@@ -13,7 +13,7 @@ from recoil.processes.table import identify
 
 
 class NoForkKeeper:
-    can_fork = False
+    can_fork = adopts_orphans = False
     ended = False
     pid = 0
     interpreter: Interpreter
@@ -38,6 +38,9 @@ class NoForkKeeper:
 
     async def end(self, pid: int, spare: Collection[int] | None) -> None:
         self._kill()
+
+    def trace(self, pid: int, link: int) -> None:
+        os.close(link)
 
     def hold(self, holder: KeeperUser) -> None:
         self.holders.add(holder)

@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -59,14 +60,19 @@ class Checkpoint:
         self, message: Message, keeper: Keeper, state: State, origin: KernelOrigin
     ) -> None:
         self.pid = int(message["pid"])
+        # Set if it is a fork that may have left threads behind.
+        self.why_not_traced = str(message.get("why_not_traced", ""))
+        self.lost_threads = [str(name) for name in message.get("lost_threads", ())]
         # It had native threads that a woken copy would wait for in vain.
-        self.fragile = bool(message["fragile"])
+        self.needs_transplant = bool(message.get("needs_transplant"))
         self.keeper = keeper
         self.state = state
         self.origin = origin
         self._fd: int = message["fds"].pop()
         self._users = 1
         keeper.hold(self)
+        if self.why_not_traced:  # It keeps this socket open itself until it hears that it arrived.
+            self._write(b"\0")
 
     def share(self) -> Self:
         self._users += 1
@@ -78,15 +84,13 @@ class Checkpoint:
             os.close(self._fd)
             self.keeper.release(self)
 
-    def send(self, message: Message, descriptors: Sequence[int]) -> bool:
-        """False if the copy has ended."""
-        try:
-            with socket.socket(fileno=os.dup(self._fd)) as connection:
-                data = wire.frame({**message, "fds": len(descriptors)})
-                connection.sendmsg([data], wire.attach(descriptors), socket.MSG_DONTWAIT)
-        except OSError:
-            return False
-        return True
+    def send(self, message: Message, descriptors: Sequence[int]) -> None:
+        self._write(wire.frame({**message, "fds": len(descriptors)}), wire.attach(descriptors))
+
+    def _write(self, data: bytes, attached: Sequence[tuple[int, int, bytes]] = ()) -> None:
+        """Does nothing if the copy has ended."""
+        with suppress(OSError), socket.socket(fileno=os.dup(self._fd)) as connection:
+            connection.sendmsg([data], attached, socket.MSG_DONTWAIT)
 
 
 class Checkpoints:

@@ -1,6 +1,7 @@
 """The server's side of a kernel: starting one, waking one from a checkpoint, and talking to it."""
 
 import asyncio
+import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +18,8 @@ from recoil.sessions.services import Services
 # A fork of tens of gigabytes takes about a second. One that takes this long is stuck.
 _FORK_SECONDS = 15
 _WAKE_SECONDS = 20
+_WAKING_SECONDS = 5
+_FAULTS = {getattr(signal, f"SIG{name}", None) for name in ("ABRT", "BUS", "ILL", "SEGV", "TRAP")}
 # Time for exit handlers, and more once the kernel has said that files are still open.
 _EXIT_SECONDS = 1.0
 _CLOSE_FILES_SECONDS = 15.0
@@ -30,7 +33,11 @@ class Kernel:
         # What its memory holds, which is what a checkpoint taken now is of.
         self.state = state
         self.on_checkpoint: Callable[[Checkpoint], None] = Checkpoint.drop
+        self.on_skipped: Callable[[str], None] = lambda obstacle: None
         self.stuck = False
+        self.woken_from: Checkpoint | None = None
+        # Until when an end without any request counts as a crash on waking.
+        self._waking_until = self._ended_at = 0.0
         # Had it a file open for writing when its last cell ended?
         self.has_writers = False
         self._closing_files = False
@@ -62,16 +69,22 @@ class Kernel:
 
     @classmethod
     async def wake(
-        cls, services: Services, checkpoint: Checkpoint, streams: Streams, *, fork: bool
-    ) -> tuple[Self, list[str]]:
-        """The kernel, and what did not survive. ChannelClosed if the copy cannot be woken."""
+        cls, services: Services, checkpoint: Checkpoint, streams: Streams, **request: object
+    ) -> tuple[Self, Message]:
+        """The kernel and its first reply. ChannelClosed if the copy cannot be woken.
+
+        `request` has `fork`, or `ask`: the only request to a kernel that resumes nothing.
+        """
         if checkpoint.keeper.ended:
             raise ChannelClosed
         kernel = cls(streams, checkpoint.origin, checkpoint.state)
         channel, theirs = Channel.pair()
         process = kernel.process = Process(checkpoint.keeper, channel)
         descriptors = [theirs, *process.connect(kernel._streams).values()]
-        checkpoint.send({"fork": fork, "repair": not checkpoint.fragile}, descriptors)
+        if needs_waiter := not checkpoint.keeper.adopts_orphans:
+            descriptors.append(process.connect_waiter())
+        request.update(repair=not checkpoint.needs_transplant, needs_waiter=needs_waiter)
+        checkpoint.send(request, descriptors)
         close_all(descriptors)
         services.launcher.processes.add(process)
         channel.on_reply = kernel._on_reply
@@ -83,20 +96,36 @@ class Kernel:
             raise ChannelClosed if isinstance(error, TimeoutError) else error from None
         process.active_since = None
         kernel.has_writers = bool(reply.get("has_writers"))
-        return kernel, [str(loss) for loss in reply.get("lost", ())]
+        kernel.woken_from, kernel._waking_until = checkpoint, time.monotonic() + _WAKING_SECONDS
+        process.ended.add_done_callback(kernel._on_end)
+        return kernel, reply
 
     @property
     def alive(self) -> bool:
         return not self.process.channel.closed
+
+    @property
+    def faulted(self) -> bool:
+        return self.process.ended.done() and -(self.process.ended.result() or 0) in _FAULTS
+
+    @property
+    def crashed_on_waking(self) -> bool:
+        """Did it end by itself, soon after it woke and before it took any request?"""
+        code = self.process.ended.result() if self.process.ended.done() else None
+        by_itself = code is not None and (code >= 0 or self.faulted)
+        return by_itself and self._ended_at < self._waking_until
 
     async def request(self, message: Message, leads_to: State | None = None) -> Message:
         """One at a time. ChannelClosed if the kernel ends first."""
         self._next_state = leads_to or self.state
         self.process.active_since = time.monotonic()
         self._idle.clear()
+        channel, sent = self.process.channel, self.process.channel.sent
         try:
-            reply = await self.process.channel.request(message)
+            reply = await channel.request(message)
         finally:
+            if not (channel.last_unread and channel.sent == sent + 1):
+                self._waking_until = 0
             self.process.active_since = None
             self._idle.set()
         self.has_writers = bool(reply.get("has_writers", self.has_writers))
@@ -165,6 +194,9 @@ class Kernel:
             self._clear_fork_deadline()
             self.process.close()
 
+    def _on_end(self, _: object) -> None:
+        self._ended_at = time.monotonic()
+
     def _on_reply(self) -> None:
         self.process.drain_output()
         self.state = self._next_state
@@ -179,6 +211,10 @@ class Kernel:
             self._fork_deadline = asyncio.get_running_loop().call_later(
                 _FORK_SECONDS, self._kill_stuck
             )
+        elif operation == "trace":
+            self.process.keeper.trace(self.process.pid, message["fds"].pop())
+        elif operation == "skipped":
+            self.on_skipped(str(message["obstacle"]))
         elif operation == "unfrozen":
             self._clear_fork_deadline()
         elif operation == "closing_files":

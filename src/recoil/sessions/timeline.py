@@ -4,6 +4,7 @@ Its methods run one at a time. If one is cancelled, the next `ready` picks up fr
 """
 
 import asyncio
+import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +12,8 @@ from pathlib import Path
 
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
-from recoil.processes.channel import ChannelClosed
+from recoil.model.notices import Notice, notice
+from recoil.processes.channel import ChannelClosed, Message
 from recoil.processes.leading_imports import leading_imports
 from recoil.processes.process import Streams
 from recoil.sessions import transfers
@@ -22,10 +24,6 @@ from recoil.sessions.transfers import name_losses
 
 _FREEZE_SECONDS = 30
 _LOST = "Did not survive, so make again if needed"
-_TRANSPLANTED = (
-    "A library's native threads cannot be copied, so the variables moved into a fresh interpreter. "
-    "Settings made inside modules are back to their defaults."
-)
 
 
 class Timeline:
@@ -48,6 +46,7 @@ class Timeline:
         self._streams = streams
         self._say = say
         self._wanted: list[Checkpoint] | None = None
+        self._warned: list[Notice] = []
         # Those that another session took. The handles in them are that session's.
         self._inherited: set[Checkpoint] = set()
 
@@ -77,8 +76,10 @@ class Timeline:
         """Replace a dead kernel with the newest checkpoint that wakes, or else an empty one."""
         before = self.state
         is_first = self.origin is None
+        if self.kernel and self.kernel.woken_from:
+            self._distrust(self.kernel.woken_from, self.kernel)
         await self.abandon()
-        losses: list[str] | None = None
+        losses: list[Notice | str] | None = None
         for checkpoint in self.checkpoints.along(before):
             if (losses := await self._become(checkpoint)) is not None:
                 break
@@ -124,6 +125,21 @@ class Timeline:
                 ErrorCode.SESSION_ERROR, "The copy did not wake.", "Use save and resume instead."
             )
         self._say(*losses)
+
+    async def ask_checkpoint(
+        self, request: Message, seconds: float
+    ) -> tuple[Message, State] | None:
+        """Have a throwaway copy of the newest checkpoint answer `request`. Safe at any time."""
+        for checkpoint in self.checkpoints.along(self.state)[:1]:
+            streams = Streams(lambda data: None, on_tool_call=os.close)
+            with suppress(ChannelClosed, TimeoutError):
+                async with asyncio.timeout(seconds):
+                    kernel, reply = await Kernel.wake(
+                        self._services, checkpoint, streams, ask=request
+                    )
+                await asyncio.shield(kernel.kill())
+                return None if "failure" in reply else (reply, checkpoint.state)
+        return None
 
     async def freeze(self) -> Checkpoint:
         """A checkpoint of this moment, which the caller must drop."""
@@ -197,6 +213,7 @@ class Timeline:
         self.kernel, self.state, self.origin = kernel, kernel.state, kernel.origin
         self.checkpoints.keep_only_before(self.state)
         kernel.on_checkpoint = self._on_checkpoint
+        kernel.on_skipped = lambda obstacle: self._warn(notice("no_checkpoint", why=obstacle))
         kernel.process.copies = lambda: [
             *self.checkpoints.automatic,
             *self.checkpoints.named.values(),
@@ -209,6 +226,25 @@ class Timeline:
         if self._wanted is not None:
             self._wanted.append(checkpoint.share())
         self.checkpoints.add(checkpoint, self._services.settings.checkpoints)
+        if checkpoint.needs_transplant:
+            self._warn(notice("checkpoints_pickle", why=checkpoint.why_not_traced))
+        elif checkpoint.lost_threads:
+            self._warn(notice("checkpoints_lose_threads", why=checkpoint.why_not_traced))
+
+    def _warn(self, warning: Notice) -> None:
+        if warning not in self._warned:
+            self._warned.append(warning)
+            self._say(warning)
+
+    def _distrust(self, source: Checkpoint, dead: Kernel) -> None:
+        """Do not wake `source` the same way again, if it may be why its kernel died."""
+        if dead.crashed_on_waking:
+            self.checkpoints.forget(source)
+            self._say(notice("crashed_on_waking", state=source.state.describe()))
+        elif dead.faulted and source.why_not_traced:
+            # A library may have missed its threads, and later copies of that kernel lack them too.
+            for checkpoint in self.checkpoints.along(self.state):
+                checkpoint.needs_transplant |= source.state in checkpoint.state.lineage()
 
     def _shed(self) -> bool:
         name = self.checkpoints.shed(self.state)
@@ -216,14 +252,19 @@ class Timeline:
             self._say(f"Checkpoint {name!r} was dropped to stay within the memory limit.")
         return name is not None
 
-    async def _become(self, checkpoint: Checkpoint) -> list[str] | None:
+    async def _become(self, checkpoint: Checkpoint) -> list[Notice | str] | None:
         """Returns notices about what did not survive, or None if the copy cannot be woken."""
+        said: list[Notice | str] = []
         checkpoint.share()
         try:
-            kernel, lost = await Kernel.wake(
+            kernel, reply = await Kernel.wake(
                 self._services, checkpoint, self._streams, fork=checkpoint in self._inherited
             )
-            if checkpoint.fragile:
+            lost = [str(loss) for loss in reply.get("lost", ())]
+            if checkpoint in self._inherited and (names := reply.get("threads")):
+                self._warn(notice("threads_run_twice", names=[str(name) for name in names]))
+            if checkpoint.needs_transplant:
+                said.append(notice("transplanted"))
                 donor = kernel
                 try:
                     kernel, more = await self._transplant(donor, await self._prepare_again(donor))
@@ -233,13 +274,13 @@ class Timeline:
             else:
                 self.checkpoints.keep_only_before(checkpoint.state)
                 self.checkpoints.add(checkpoint.share(), self._services.settings.checkpoints)
-            self._adopt(kernel, freeze=checkpoint.fragile)
+            self._adopt(kernel, freeze=checkpoint.needs_transplant)
         except ChannelClosed:
             self.checkpoints.forget(checkpoint)
             return None
         finally:
             checkpoint.drop()
-        return [_TRANSPLANTED] * checkpoint.fragile + name_losses(_LOST, lost)
+        return [*said, *name_losses(_LOST, lost)]
 
     async def _prepare_again(self, kernel: Kernel) -> ResolvedEnvironment:
         environment = kernel.origin.prepared.environment

@@ -1,4 +1,4 @@
-"""Checkpoints: frozen forks of the kernel, which fork again to become a kernel."""
+"""Checkpoints: choosing how to copy the kernel, and the copies that are plain forks."""
 
 from __future__ import annotations
 
@@ -10,23 +10,33 @@ import sys
 import time
 
 from .. import libc
+from ..hooks.imports import KERNEL_FOLDER, START_VARIABLES
 from ..protocol.server_connection import to_server
 from ..protocol.wire import Wire, frame
 from . import descriptors, threads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import Any
 
     from ..protocol.wire import Message
 
 _NO_FORK_WARNING = ("ignore", None, DeprecationWarning, None, 0)
 _SETTLE_POLL_SECONDS = 0.00005
+# Another try often finds a thread elsewhere, so tracing gets at least this long.
+_TRACE_SECONDS = 0.2
+_RECEIPT_SECONDS = 30
+_PYTHON, _WAITER = sys.executable, KERNEL_FOLDER + "supervise/waiter.py"
 _settling = 0
 
 
 class RestoreState:
     """What a woken kernel needs to put itself right."""
+
+    keeps_threads = had_children = False
+    # The names of the threads that go on with the user's work.
+    at_work: Sequence[str] = ()
 
     def __init__(self) -> None:
         random = sys.modules.get("random")
@@ -40,46 +50,75 @@ class RestoreState:
         if self._random:
             self._random.setstate(self._random_state)
 
+    def restore_descriptors(self) -> list[str]:
+        """Returns what was lost."""
+        self.restore_random()
+        return self.released.restore(to_server.output, is_fork=self.request["fork"])
 
-def freeze() -> RestoreState | None:
-    """Hand the server a checkpoint. Returns None here, and again in each kernel woken from it."""
-    users = descriptors.listed(without=to_server.own_descriptors)
-    thread_fingerprint = threads.thread_fingerprint() if libc.can_clone_sibling else None
+    def resume_threads(self) -> None:
+        pass
+
+
+def freeze(settle_seconds: float) -> RestoreState | None:
+    """Hand the server a checkpoint. Returns None here, and again in each kernel woken from it.
+
+    Raises `threads.Busy` if other threads stay in the way for `settle_seconds`.
+    """
     # A collection in the copy would run finalizers, and so remove the kernel's temporary files.
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return (
-            _freeze_by_fork(users)
-            if thread_fingerprint is None
-            else _freeze_by_clone(users, thread_fingerprint)
-        )
+        if libc.can_clone_sibling and (fingerprint := threads.fingerprint_if_alone()) is not None:
+            try:
+                return _freeze_by_clone(fingerprint)
+            except threads.Busy:
+                pass
+        try:
+            return _freeze_by_trace(max(settle_seconds, _TRACE_SECONDS))
+        except threads.Untraceable as error:
+            why_not_traced = str(error)
+        if busy := threads.wait_until_idle(settle_seconds):
+            raise threads.Busy(f"thread {busy[0]!r} is busy, and {why_not_traced}")
+        return _freeze_by_fork(why_not_traced)
     finally:
         if collecting:
             gc.enable()
 
 
-def _freeze_by_clone(users: list[int], thread_fingerprint: bytes) -> RestoreState | None:
+def _freeze_by_trace(seconds: float) -> RestoreState | None:
+    if not (libc.can_clone_sibling and os.uname().machine == "x86_64"):
+        raise threads.Untraceable("keeping threads needs Linux on x86-64, and ctypes")
+    from . import traced
+
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return traced.freeze()
+        except threads.Busy:
+            if time.monotonic() >= deadline:
+                raise
+
+
+def _freeze_by_clone(fingerprint: bytes) -> RestoreState | None:
     """Each page that either side writes is copied, so both do as little as they can."""
     global _settling
+    users = descriptors.listed(without=to_server.own_descriptors)
     holds_nothing = users == [0, 1, 2] and to_server.has_own_streams()
     servers_end, copys_end = _socket.socketpair()
     try:
         pid = libc.clone_sibling()
         if not pid:
             servers_end.close()
-            return _sleep(copys_end, users, None, release_first=not holds_nothing)
+            return _sleep(copys_end, users, None, not holds_nothing)
         _settling = pid
-        if not thread_fingerprint or threads.thread_fingerprint() == thread_fingerprint:
-            to_server.wire.send(
-                {"op": "frozen", "pid": pid, "fragile": False}, [servers_end.fileno()]
-            )
+        if not fingerprint or threads.fingerprint() == fingerprint:
+            to_server.wire.send({"op": "frozen", "pid": pid}, [servers_end.fileno()])
             return None
     finally:
         servers_end.close()
         copys_end.close()
     settle()
-    return _freeze_by_fork(users)
+    raise threads.Busy("the allocator's thread ran meanwhile")
 
 
 def settle() -> None:
@@ -93,21 +132,27 @@ def settle() -> None:
     _settling = 0
 
 
-def _freeze_by_fork(users: list[int]) -> RestoreState | None:
+def _freeze_by_fork(why_not_traced: str) -> RestoreState | None:
+    users = descriptors.listed(without=to_server.own_descriptors)
     restore_state = RestoreState()
     to_server.wire.send({"op": "freezing"})
     threads.pause_openmp()
     servers_end, copys_end = Wire.pair()
     try:
         if _fork_orphan():
-            servers_end.close()
-            return _sleep(copys_end.socket, users, restore_state, release_first=True)
+            return _sleep(copys_end.socket, users, restore_state, True, servers_end)
         copys_end.close()
         # The next cell must not start while the copy still holds the user's descriptors.
         ready = servers_end.receive()
         if ready is None:
             raise OSError("the copy ended at once")
-        message = {"op": "frozen", "pid": ready["pid"], "fragile": threads.unsafe_native_threads()}
+        message = {
+            "op": "frozen",
+            "pid": ready["pid"],
+            "why_not_traced": why_not_traced,
+            "needs_transplant": threads.unsafe_native_threads(),
+            "lost_threads": [t.name for t in restore_state.threads if not threads.is_of_a_pool(t)],
+        }
         to_server.wire.send(message, [servers_end.fd])
         return None
     finally:
@@ -116,7 +161,11 @@ def _freeze_by_fork(users: list[int]) -> RestoreState | None:
 
 
 def _sleep(
-    connection: Any, users: list[int], restore_state: RestoreState | None, *, release_first: bool
+    connection: Any,
+    users: list[int],
+    restore_state: RestoreState | None,
+    release_first: bool,
+    servers_end: Wire | None = None,
 ) -> RestoreState:
     """Returns only in a woken kernel. Ends without flushing or finalizing anything."""
     try:
@@ -124,19 +173,25 @@ def _sleep(
         to_server.wire.close()
         os.setsid()
         connection.setblocking(True)
-        if restore_state:
+        if servers_end:
             connection.send(frame({"pid": os.getpid()}))
+            # macOS destroys a socket that is open nowhere while it is in transit.
+            connection.settimeout(_RECEIPT_SECONDS)
+            connection.recv(1)
+            connection.settimeout(None)
+            servers_end.close()
         if connection.recv(1, _socket.MSG_PEEK):
             restore_state = restore_state or RestoreState()
             restore_state.released = released or descriptors.SavedDescriptors(
                 users, to_server.output
             )
-            to_server.detach()
             wire = Wire(connection.detach())
             while request := wire.receive():
                 if _fork_orphan():
-                    os.setsid()
                     wire.close()
+                    if request["needs_waiter"]:
+                        _leave_a_waiter(request["fds"].pop())
+                    os.setsid()
                     restore_state.request = request
                     return restore_state
                 for fd in request["fds"]:
@@ -157,6 +212,19 @@ def _fork_orphan() -> bool:
                 pass
             os._exit(0)
     return False
+
+
+def _leave_a_waiter(fd: int) -> None:
+    """Go on in a child, whose exit this process reports on `fd` in place of the keeper."""
+    handler = _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+    if pid := quiet_fork():
+        # A new program lets go of this memory.
+        os.dup2(fd, 0)
+        for other in descriptors.listed(without=[0]):
+            os.close(other)
+        os.execve(_PYTHON, [_PYTHON, "-IS", _WAITER, str(pid)], START_VARIABLES)
+    _signal.signal(_signal.SIGCHLD, handler)
+    os.close(fd)
 
 
 class HiddenChild:

@@ -1,13 +1,15 @@
-"""What the other threads of this process mean for a fork."""
+"""What the other threads of this process mean for a copy of it."""
 
 from __future__ import annotations
 
+import _thread
 import os
 import sys
 import time
 
 from .. import libc
 from ..supervise.process_tree import read_small
+from ..system import LINUX
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,11 +20,38 @@ _SAMPLE_SECONDS = 0.0005
 _OMP_PAUSE_SOFT = 1
 # Their threads have no names of their own, and do not come back in a fork.
 _UNSAFE_MODULES = ("duckdb", "grpc", "jax", "onnxruntime", "polars", "tensorflow", "zmq")
-_openmp_pauses: list[Any] = []
-_modules_when_searched = 0
+_POOL_MODULES = ("concurrent.futures.", "joblib.", "multiprocessing.", "tqdm.")
+# By part of a library's path: how many modules there were at the last search, and what it found.
+_functions: dict[bytes, tuple[int, list[Any]]] = {}
+_may_be_openblas = True
 
 
-def thread_fingerprint() -> bytes | None:
+class Busy(Exception):
+    """Says what a thread is doing that keeps a copy from being made now."""
+
+
+class Untraceable(Exception):
+    """Says why this kernel's threads cannot be kept."""
+
+
+def fingerprint_if_alone() -> bytes | None:
+    """As `fingerprint`, but first stops OpenBLAS's threads if they may be the only others.
+
+    It starts them again on demand, and a copy without threads costs much less.
+    """
+    global _may_be_openblas
+    found = fingerprint()
+    if found is None and _may_be_openblas and not _thread._count():
+        if not any(name in sys.modules for name in (*_UNSAFE_MODULES, "torch")):
+            for stop in _find_functions(b"openblas", "blas_thread_shutdown_"):
+                stop()
+            time.sleep(_SAMPLE_SECONDS)  # A thread that has ended stays listed for a moment.
+            found = fingerprint()
+        _may_be_openblas = found is not None
+    return found
+
+
+def fingerprint() -> bytes | None:
     """None unless this thread is alone, but for an allocator's thread that is asleep.
 
     Two equal answers mean that the other thread did not run, or take a lock, in between.
@@ -47,13 +76,33 @@ def python_threads() -> list[Any]:
     return [t for t in active if type(t).__name__ not in ("_MainThread", "_DummyThread")]
 
 
+def is_of_a_pool(thread: Any) -> bool:
+    owners = (type(thread).__module__, getattr(getattr(thread, "_target", None), "__module__", ""))
+    return any(str(owner).startswith(_POOL_MODULES) for owner in owners)
+
+
+def at_work() -> list[str]:
+    """The names of the user's own threads, and of pools' threads that are in the user's code."""
+    frames = sys._current_frames()
+    names = []
+    for thread in python_threads():
+        frame = frames.get(thread.ident)
+        while frame and str(frame.f_globals.get("__name__")).startswith(
+            (*_POOL_MODULES, "threading", "queue", "selectors")
+        ):
+            frame = frame.f_back
+        if frame or not is_of_a_pool(thread):
+            names.append(thread.name)
+    return names
+
+
 def wait_until_idle(seconds: float) -> list[str]:
     """The names of the threads that are still at work after `seconds`.
 
     A fork hangs if another thread is inside OpenBLAS, and copies any lock that such a thread holds.
     """
     deadline = time.monotonic() + seconds
-    while others := python_threads():
+    while LINUX and (others := python_threads()):
         time.sleep(_SAMPLE_SECONDS)  # A thread that waits for the interpreter lock looks idle.
         busy = [thread.name for thread in others if _is_running(thread.native_id)]
         if not busy or time.monotonic() >= deadline:
@@ -67,15 +116,20 @@ def _is_running(native_id: int) -> bool:
 
 def pause_openmp() -> None:
     """Stop GNU OpenMP's threads, which a fork would wait for. They start again on demand."""
-    global _modules_when_searched
-    if len(sys.modules) != _modules_when_searched and os.path.isdir(_TASKS):
-        _modules_when_searched = len(sys.modules)
-        with open("/proc/self/maps", "rb") as maps:
-            paths = {line[line.index(b"/") : -1] for line in maps if b"/libgomp" in line}
-        found = (libc.function("omp_pause_resource_all", os.fsdecode(path)) for path in paths)
-        _openmp_pauses[:] = filter(None, found)
-    for pause in _openmp_pauses:
+    for pause in _find_functions(b"/libgomp", "omp_pause_resource_all"):
         pause(_OMP_PAUSE_SOFT)
+
+
+def _find_functions(library: bytes, name: str) -> list[Any]:
+    """The function `name` of each loaded library that has `library` in its path."""
+    modules, found = _functions.get(library, (0, []))
+    if modules != len(sys.modules) and LINUX:
+        with open("/proc/self/maps", "rb") as maps:
+            lines = [line for line in maps if library in line and b" r-xp " in line]
+        paths = {os.fsdecode(line[line.index(b"/") : -1]) for line in lines}
+        found = [function for path in paths if (function := libc.function(name, path))]
+        _functions[library] = len(sys.modules), found
+    return found
 
 
 def unsafe_native_threads() -> bool:
@@ -83,8 +137,11 @@ def unsafe_native_threads() -> bool:
 
     By then OpenBLAS has stopped its own. jemalloc and Arrow start theirs again in a fork.
     """
-    if not os.path.isdir(_TASKS):
-        return any(name in sys.modules for name in _UNSAFE_MODULES)
+    if not LINUX:
+        # Once libdispatch has had threads, as for NumPy's Accelerate, using it crashes a fork.
+        used_dispatch = libc.function("_dispatch_is_multithreaded")
+        unsafe = any(name in sys.modules for name in (*_UNSAFE_MODULES, "torch"))
+        return unsafe or bool(used_dispatch and used_dispatch() & 0xFF)
     for _ in range(3):  # A thread that was told to stop stays listed for a moment.
         if not _unexplained_threads():
             return False
@@ -92,10 +149,16 @@ def unsafe_native_threads() -> bool:
     return True
 
 
-def _unexplained_threads() -> bool:
+def native_names() -> list[bytes]:
+    """The names of the threads that libraries started."""
     known = {str(os.getpid()), *(str(thread.native_id) for thread in python_threads())}
-    names = [read_small(f"{_TASKS}/{task}/comm") for task in set(os.listdir(_TASKS)) - known]
-    names = [name for name in names if name and not name.startswith((b"jemalloc", b"arrow"))]
+    return [read_small(f"{_TASKS}/{task}/comm") for task in set(os.listdir(_TASKS)) - known]
+
+
+def _unexplained_threads() -> bool:
+    names = [
+        name for name in native_names() if name and not name.startswith((b"jemalloc", b"arrow"))
+    ]
     arrow = sys.modules.get("pyarrow.lib")
     if not names or not arrow or any(name in sys.modules for name in _UNSAFE_MODULES):
         return bool(names)

@@ -63,11 +63,13 @@ class _ServerConnection:
         pipe = self._output_inode
         return os.fstat(1)[1] == pipe == os.fstat(2)[1] and os.fstat(0)[1] == self._null_inode
 
-    def detach(self) -> None:
-        self.wire.close()
-        if self.tool_call_socket:
-            self.tool_call_socket.close()
-        os.close(self.output)
+    def reattach(self, wire: Wire, stdout: int, stderr: int, tool_call_socket: int) -> None:
+        """The new descriptors get other numbers, since a woken thread may be reading an old one."""
+        old_wires, old_output = (self.wire, self.tool_call_socket), self.output
+        self.attach(wire, stdout, stderr, tool_call_socket)
+        for old in filter(None, old_wires):
+            old.close()
+        os.close(old_output)
 
     @property
     def in_fork(self) -> bool:

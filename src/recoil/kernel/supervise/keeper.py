@@ -1,13 +1,15 @@
 """The keeper: the parent of one session's kernels and checkpoints, or of one program.
 
 It runs none of the user's code. It reports exits, delivers signals (process ids differ inside a
-PID namespace), and ends its whole tree when the server's socket closes, however the server ended.
+PID namespace), copies kernels that have threads, and ends its whole tree when the server's socket
+closes, however the server ended.
 """
 
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import os
+import select
 import time
 
 from ..protocol.wire import Wire
@@ -16,6 +18,7 @@ from . import process_tree
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..protocol.wire import Message
+    from .tracer import Tracer
 
 # A woken kernel can end before the server asks to watch it.
 _REMEMBERED_EXITS = 64
@@ -30,13 +33,18 @@ class Keeper:
         self._wire = Wire(fd)
         self._children = process_tree.Children()
         self._watched: set[int] = set()
+        # Those to kill at the end. An orphan's exit is never seen here, and its id may be reused.
+        self._groups: set[int] = set()
         self._exits: dict[int, int] = {}
+        self._tracer: Tracer | None = None
         self._handlers = {number: _signal.signal(number, _signal.SIG_IGN) for number in _IGNORED}
 
     def serve(self, runner_fd: int) -> int:
         """Returns only in a runner, with its channel. A keeper has one runner after another."""
         try:
-            self._wire.send({"op": "hello", "pid": os.getpid()})
+            self._wire.send(
+                {"op": "hello", "pid": os.getpid(), "adopts": self._children.adopts_orphans}
+            )
             while os.fork():
                 os.close(runner_fd)
                 runner_fd = self._keep_until_next_runner()
@@ -53,7 +61,12 @@ class Keeper:
 
     def _keep_until_next_runner(self) -> int:
         while True:
-            if self._wire.ready(None, also=self._children.exit_fd):
+            fds, seconds = self._tracer.awaited() if self._tracer else ([], None)
+            poll = select.poll()
+            for fd in (self._wire.fd, self._children.exit_fd, *fds):
+                poll.register(fd, select.POLLIN)
+            readable = dict(poll.poll(None if seconds is None else seconds * 1000))
+            while self._wire.ready():
                 message = self._wire.receive()
                 if message is None:
                     raise EOFError
@@ -61,10 +74,15 @@ class Keeper:
                     return int(message["fds"][0])
                 getattr(self, "_" + message["op"])(message)
             self._report_exits()
+            if self._tracer:
+                self._tracer.advance(readable)
 
     def _end_everything(self) -> None:
-        for pid in self._watched:
+        if self._tracer:
+            self._tracer.close()
+        for pid in self._groups:
             process_tree.send(-pid, _signal.SIGKILL)
+        self._groups.clear()
         self._watched.clear()
         self._children.end_all()
 
@@ -72,12 +90,22 @@ class Keeper:
         self._exits.update(self._children.reap())
         for pid in self._watched & self._exits.keys():
             self._watched.remove(pid)
+            self._groups.discard(pid)
             self._wire.send({"op": "exit", "pid": pid, "code": self._exits.pop(pid)})
         for pid in list(self._exits)[:-_REMEMBERED_EXITS]:
             del self._exits[pid]
 
     def _watch(self, message: Message) -> None:
         self._watched.add(message["pid"])
+        self._groups.add(message["pid"])
+
+    def _trace(self, message: Message) -> None:
+        if not self._tracer:
+            from .tracer import Tracer
+
+            self._tracer = Tracer()
+            self._children.on_status = self._tracer.note_status
+        self._tracer.take_checkpoint(message["pid"], Wire(message["fds"][0]))
 
     def _interrupt(self, message: Message) -> None:
         """Ctrl-C for a process and what it started lately; earlier cells' children carry on."""
@@ -100,4 +128,5 @@ class Keeper:
             lambda child: child.session == pid or (spare is not None and child.pid not in spare)
         )
         process_tree.send(-pid, _signal.SIGKILL)
+        self._groups.discard(pid)
         self._wire.send({"op": "reply"})

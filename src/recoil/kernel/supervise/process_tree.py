@@ -8,6 +8,7 @@ import select
 import time
 
 from .. import libc
+from ..system import LINUX
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +33,9 @@ class Children:
     """Makes this process adopt orphans, and turns their exits into a readable descriptor."""
 
     def __init__(self) -> None:
-        libc.adopt_orphans()
+        self.adopts_orphans = libc.adopt_orphans()
+        # Gets the id and the wait status of each traced thread that stops, and of all that end.
+        self.on_status: Callable[[int, int], None] = lambda pid, status: None
         self.exit_fd, self._signal_fd = os.pipe()
         os.set_blocking(self.exit_fd, False)
         os.set_blocking(self._signal_fd, False)
@@ -55,7 +58,9 @@ class Children:
         exits = {}
         try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                exits[ended[0]] = os.waitstatus_to_exitcode(ended[1])
+                self.on_status(*ended)
+                if not os.WIFSTOPPED(ended[1]):
+                    exits[ended[0]] = os.waitstatus_to_exitcode(ended[1])
         except ChildProcessError:
             pass
         return exits
@@ -82,7 +87,7 @@ def _has_children() -> bool:
 def branches(chosen: Callable[[ProcessInfo], bool]) -> list[ProcessInfo]:
     """The chosen children of this process with all their descendants. Empty without /proc."""
     by_parent: dict[int, list[ProcessInfo]] = {}
-    for name in os.listdir("/proc") if os.path.isdir("/proc") else ():
+    for name in os.listdir("/proc") if LINUX else ():
         if name.isdigit() and (stat := read_small(f"/proc/{name}/stat")):
             member = ProcessInfo(int(name), stat)
             by_parent.setdefault(member.parent, []).append(member)

@@ -1,0 +1,141 @@
+"""Putting a woken kernel right: it has no children, no connections, and perhaps no threads."""
+
+from __future__ import annotations
+
+import _io
+import _socket
+import _thread
+import sys
+
+from ..hooks.imports import standard_library
+from . import children, objects, threads
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .freezing import RestoreState
+
+
+def run(state: RestoreState, namespace: dict[str, Any]) -> list[str]:
+    """Repair what can be repaired, let the threads go on, and name what is lost."""
+    lost_threads = [] if state.keeps_threads else state.threads
+    lost = [
+        f"thread {thread.name!r}" for thread in lost_threads if not threads.is_of_a_pool(thread)
+    ]
+    if not (lost_threads or state.released.broken or _may_have_children(state)):
+        state.resume_threads()
+        return lost
+    with standard_library:
+        casualties, broken = _repair(state)
+    casualties |= {id(thread): "its thread" for thread in lost_threads}
+    for value in namespace.values() if lost else ():
+        if type(value) is _thread.LockType and value.locked():
+            casualties[id(value)] = "locked, perhaps by a lost thread"
+    named = _name_holders(namespace, casualties, broken)
+    # The pipes of a process pool that was started again are no loss.
+    had_pool = any(map(threads.is_of_a_pool, state.threads)) and "multiprocessing" in sys.modules
+    return named + lost + sorted(set(broken.values()) - ({"a pipe"} if had_pool else set()))
+
+
+def _repair(state: RestoreState) -> tuple[dict[int, str], dict[int, str]]:
+    """Returns what was lost by each object's id, and by each descriptor."""
+    instances = objects.by_class({*children.DISOWNING, *_WITHOUT_THREADS, *_FUTURES})
+    children.forget_helpers()
+    casualties = _apply(instances, children.DISOWNING)
+    if state.keeps_threads:
+        children.quieten(state.threads)
+    else:
+        casualties |= _apply(instances, _WITHOUT_THREADS)
+    broken = state.released.still_broken()
+    state.resume_threads()
+    casualties |= _apply(instances, children.RENEWING)
+    if state.threads and not state.keeps_threads:
+        casualties |= _apply(instances, _FUTURES)
+    return casualties, broken
+
+
+def _may_have_children(state: RestoreState) -> bool:
+    if state.keeps_threads:  # Even a process that has ended remembers its parent's id.
+        return state.had_children or "multiprocessing.popen_fork" in sys.modules
+    return "subprocess" in sys.modules or "multiprocessing" in sys.modules
+
+
+def _apply(instances: objects.Instances, repairs: children.Repairs) -> dict[int, str]:
+    """Returns what each object that cannot be repaired has lost, by the object's id."""
+    casualties = {}
+    for kind, repair in repairs.items():
+        for each in instances[kind]:
+            try:
+                loss = repair(each)
+            except Exception as error:
+                loss = f"its workers ({type(error).__name__} on restarting them)"
+            if loss:
+                casualties[id(each)] = loss
+    return casualties
+
+
+def _renew_loop(loop: Any) -> str | None:
+    if loop.is_closed():
+        return None
+    stale = (loop._selector, loop._ssock, loop._csock)
+    loop._selector = type(loop._selector)()
+    if loop._signal_handlers:
+        sys.modules["signal"].set_wakeup_fd(-1)
+    loop._make_self_pipe()
+    if loop._signal_handlers:
+        sys.modules["signal"].set_wakeup_fd(loop._csock.fileno())
+    for each in stale:
+        each.close()
+    if loop.is_running():  # Closed, it refuses work at once; open, it would never do it.
+        loop._thread_id = None
+        loop.close()
+        return "its thread"
+    for transport in list(loop._transports.values()):
+        transport.abort()
+    return None
+
+
+def _renew_thread_pool(pool: Any) -> None:
+    pool._threads = set()
+    pool._work_queue = type(pool._work_queue)()
+    pool._idle_semaphore = type(pool._idle_semaphore)(0)
+
+
+def _end_async_process(transport: Any) -> None:
+    if transport.get_returncode() is None:
+        transport._process_exited(children.KILLED)
+        for pipe in transport._pipes.values():
+            pipe.pipe.close()
+
+
+_FUTURES: children.Repairs = {"concurrent.futures._base.Future": children.fail_future}
+_WITHOUT_THREADS: children.Repairs = {
+    "asyncio.selector_events.BaseSelectorEventLoop": _renew_loop,
+    "asyncio.base_subprocess.BaseSubprocessTransport": _end_async_process,
+    "concurrent.futures.thread.ThreadPoolExecutor": _renew_thread_pool,
+    "multiprocessing.pool.ThreadPool": children.renew_pool,
+}
+
+
+def _name_holders(
+    namespace: dict[str, Any], casualties: dict[int, str], broken: dict[int, str]
+) -> list[str]:
+    """Name the variables that hold something lost. Takes what it names out of `broken`."""
+    if not casualties and not broken:
+        return []
+    named = []
+    unnamed = dict(broken)
+    for name, value in list(namespace.items()):
+        losses = []
+        for each in () if name.startswith("__") else objects.within(value):
+            if id(each) in casualties:
+                losses.append(casualties[id(each)])
+            elif issubclass(type(each), (_io.FileIO, _socket.socket)):
+                fd = objects.descriptor_of(each)
+                if fd in unnamed:
+                    losses.append(unnamed[fd])
+                    broken.pop(fd, None)
+        if losses:
+            named.append(f"`{name}` ({losses[0]})")
+    return named

@@ -1,0 +1,27 @@
+"""The words for checkpoints that are missing, or that hold less than everything."""
+
+from collections.abc import Sequence
+
+from recoil.render.notices import Wording
+
+_NAMED_THREADS = 5
+
+
+def _threads_run_twice(names: Sequence[str]) -> str:
+    listed = ", ".join(map(repr, names[:_NAMED_THREADS]))
+    if len(names) > _NAMED_THREADS:
+        listed += f" and {len(names) - _NAMED_THREADS} more"
+    return f"Background threads now run in both sessions, so their effects happen twice: {listed}."
+
+
+WORDING: Wording = {
+    "no_checkpoint": "A checkpoint was skipped: {why}. "
+    "While that lasts, a crash loses the cells since the last one.",
+    "checkpoints_pickle": "A library has threads, and {why}. "
+    "So an undo, a fork or a crash keeps only the variables that can be pickled.",
+    "checkpoints_lose_threads": "An undo, a fork or a crash will lose the threads, since {why}.",
+    "transplanted": "A library's native threads could not be copied, so the variables moved into a "
+    "fresh interpreter. Settings made inside modules are back to their defaults.",
+    "crashed_on_waking": "The checkpoint {state} crashed on waking, and was dropped.",
+    "threads_run_twice": _threads_run_twice,
+}
