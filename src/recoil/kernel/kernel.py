@@ -131,6 +131,11 @@ class Kernel:
 
         return variables.answer(self._cells.namespace, request)
 
+    def _on_host_values(self, request: Message) -> Message:
+        from .cell import host
+
+        return host.transfer(self._cells.namespace, request)
+
     def _on_dump(self, request: Message) -> Message:
         from .transfer import variables_file
 

@@ -11,6 +11,7 @@ from recoil.config.settings import machine_memory_mb
 from recoil.processes.keeper import KeeperUser
 from recoil.processes.process import Process
 from recoil.processes.table import Table, proportional_bytes, resident_bytes
+from recoil.sandbox.shared_memory import file_bytes
 
 # At a gigabyte a second, a hog gets about 100 MB past its limit.
 _BUSY_SECONDS = 0.1
@@ -34,6 +35,8 @@ class _Usage:
     # The most that one live process holds. A share would miss a copy that is being made just now.
     largest: int = 0
     exact: bool = False
+    # Shared memory that is held as files, beyond what the processes have mapped.
+    unmapped: int = 0
 
 
 class Monitor:
@@ -152,7 +155,9 @@ class Monitor:
         ]
         for usage in usages:
             sizes = [resident_bytes(pid) for pid in (*usage.live, *usage.copies)]
-            usage.size = sum(anonymous + shared for anonymous, shared in sizes)
+            mapped = sum(shared for _, shared in sizes[: len(usage.live)])
+            usage.unmapped = max(0, file_bytes(usage.live) - mapped)
+            usage.size = sum(anonymous + shared for anonymous, shared in sizes) + usage.unmapped
             usage.largest = max((anonymous for anonymous, _ in sizes[: len(usage.live)]), default=0)
         return usages
 
@@ -195,6 +200,6 @@ def _rest(since: float) -> float:
 
 def _measure_exactly(usages: list[_Usage]) -> None:
     for usage in usages:
-        usage.live_size = sum(map(proportional_bytes, usage.live))
+        usage.live_size = sum(map(proportional_bytes, usage.live)) + usage.unmapped
         usage.size = usage.live_size + sum(map(proportional_bytes, usage.copies))
         usage.exact = True

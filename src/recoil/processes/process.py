@@ -5,7 +5,8 @@ import signal
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 
 import anyio
 
@@ -21,6 +22,11 @@ _EXIT_REPORT_SECONDS = 1.0
 # Freeing tens of gigabytes takes this long.
 _DEATH_SECONDS = 10.0
 
+# Set by a job, to hear of every process that its work starts.
+process_observer: ContextVar[Callable[["Process"], None] | None] = ContextVar(
+    "process_observer", default=None
+)
+
 
 @dataclass(frozen=True)
 class Streams:
@@ -32,6 +38,8 @@ class Streams:
     on_message: Callable[[Message], None] = lambda message: None
     # Gets, and then owns, the socket of each tool call that the code makes.
     on_tool_call: Callable[[int], None] | None = None
+    # Hears of the process before it runs anything.
+    on_connect: Callable[["Process"], None] | None = field(default_factory=process_observer.get)
 
 
 class Process:
@@ -50,6 +58,8 @@ class Process:
         self.copies: Callable[[], Sequence[KeeperUser]] = tuple
         self.shed_copy: Callable[[], bool] = lambda: False
         self.ended: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
+        # If set, its Python code reports each change to a file, and waits for the answer.
+        self.on_file_change: Callable[[Message], None] | None = None
         self._pipes: list[OutputPipe] = []
         self._tool_call_socket: Channel | None = None
         self._waiter: Channel | None = None
@@ -64,15 +74,23 @@ class Process:
             else:
                 streams.on_message(message)
 
+        def on_request(message: Message) -> None:
+            if message["op"] == "file" and self.on_file_change:
+                self.on_file_change(message)
+            elif streams.on_tool_call:
+                streams.on_tool_call(message["fds"].pop())
+
         self.channel.on_message = on_message
+        if streams.on_connect:
+            streams.on_connect(self)
         descriptors = {}
         for name, sink in (("stdout", streams.stdout), ("stderr", streams.stderr)):
             if sink is not None:
                 self._pipes.append(OutputPipe(sink))
                 descriptors[name] = self._pipes[-1].write_fd
-        if self.keeper.can_fork and (on_tool_call := streams.on_tool_call):
+        if self.keeper.can_fork and streams.on_tool_call:
             self._tool_call_socket, descriptors["tool_calls"] = Channel.pair()
-            self._tool_call_socket.on_message = lambda message: on_tool_call(message["fds"].pop())
+            self._tool_call_socket.on_message = on_request
         return descriptors
 
     def connect_waiter(self) -> int:
