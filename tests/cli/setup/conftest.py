@@ -10,7 +10,7 @@ from recoil.cli.main import main
 @pytest.fixture(autouse=True)
 def new_user(home, project, monkeypatch, tmp_path):
     """In a project, on a machine with no client and nothing that leads out of the scratch home."""
-    for name in ("CODEX_HOME", "COPILOT_HOME", "CLAUDE_CONFIG_DIR"):
+    for name in ("CODEX_HOME", "COPILOT_HOME", "CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME"):
         monkeypatch.delenv(name, raising=False)
     programs = tmp_path / "bin"
     programs.mkdir()

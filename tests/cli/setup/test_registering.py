@@ -9,6 +9,7 @@ import pytest
 
 from recoil.cli.setup.clients import clients_named
 
+KEEP = ("--keep-seconds", "7200")
 CURSOR = ".cursor/mcp.json"
 OTHER = (
     '{\n  "mcpServers": {\n    "git": {"command": "g", "env": {"TOKEN": "s3cret-value"}}\n  }\n}\n'
@@ -39,7 +40,8 @@ def test_each_client_is_found_and_gets_recoil_by_absolute_path(
     setup()
     written = entry(file, key)
     assert os.path.isabs(written["command"]) and os.access(written["command"], os.X_OK)
-    assert written["args"][-1] == "serve"
+    assert written["args"][-3:] == ["serve", *KEEP]
+    assert written.get("required") == (True if client == "codex" else None)
     assert written["env"] == {"RECOIL_HOME": str(home / "recoil")}
     assert written.get("type") == ("stdio" if client in ("claude-code", "vscode") else None)
     assert "Nothing to change" in setup("--client", client)
@@ -50,6 +52,7 @@ def test_each_client_is_found_and_gets_recoil_by_absolute_path(
     [
         ("CODEX_HOME", "codex", "config.toml"),
         ("COPILOT_HOME", "vscode", "mcp-config.json"),
+        ("GEMINI_CLI_HOME", "gemini", ".gemini/settings.json"),
         ("CLAUDE_CONFIG_DIR", "claude-code", ".claude.json"),
         ("XDG_CONFIG_HOME", "claude-desktop", "Claude/claude_desktop_config.json"),
     ],
@@ -85,8 +88,8 @@ def test_bad_arguments_change_nothing(setup, snapshot, flags, cause):
 def test_flags_reach_serve_with_absolute_paths_and_outlast_later_runs(setup, home, project):
     setup("--client", "cursor", "--project", ".", "--allow-read", "~/data", "--gpu")
     setup("--network", "example.com")
-    assert entry(home / CURSOR)["args"][-8:] == [
-        *("serve", "--project", str(project), "--allow-read", str(home / "data"), "--gpu"),
+    assert entry(home / CURSOR)["args"][-10:] == [
+        *("serve", *KEEP, "--project", str(project), "--allow-read", str(home / "data"), "--gpu"),
         *("--network", "example.com"),
     ]
 
@@ -148,7 +151,8 @@ def test_an_entry_from_another_installation_keeps_its_flags_and_other_fields(set
     old = {"command": "uvx", "args": ["recoil-mcp", "serve", "--network=on"], "timeout": 5}
     file = write(CURSOR, json.dumps({"mcpServers": {"recoil": old}}))
     setup()
-    assert entry(file)["args"][-2:] == ["serve", "--network=on"] and entry(file)["timeout"] == 5
+    assert entry(file)["args"][-4:] == ["serve", *KEEP, "--network=on"]
+    assert entry(file)["timeout"] == 5
     assert os.path.isabs(entry(file)["command"])
 
 
@@ -213,3 +217,11 @@ def test_a_write_that_fails_is_not_recorded_as_done(setup, write):
     write(".cursor", "a file where the folder should be")
     assert "Cannot write" in setup(status=1)
     assert "Nothing to remove" in setup("--remove")
+
+
+@pytest.mark.parametrize(("sandbox", "mode"), [("auto", "approve"), ("off", None)])
+def test_codex_runs_calls_unasked_only_in_a_sandbox(setup, home, sandbox, mode):
+    said = setup("--client", "codex", "--sandbox", sandbox, "--keep-seconds", 0)
+    written = entry(home / ".codex/config.toml", "mcp_servers")
+    assert written.get("default_tools_approval_mode") == mode
+    assert (written["args"][-2:], "required = true" in said) == (["--keep-seconds", "0"], True)

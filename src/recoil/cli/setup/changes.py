@@ -2,12 +2,13 @@
 
 import difflib
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
 from recoil.cli.setup.dialog import Dialog
 from recoil.cli.setup.documents import syntax_of
-from recoil.cli.setup.entries import Entry, Slot, variables_of
+from recoil.cli.setup.entries import NAME, Entry, Slot, flags_of, variables_of
 from recoil.cli.setup.legacy import variables_in_arguments
 from recoil.masking import Masker
 
@@ -44,6 +45,19 @@ def show(dialog: Dialog, change: Change) -> None:
     for line in difflib.ndiff(before, after):
         if not line.startswith("?"):
             dialog.say(f"  {line}", _COLOURS.get(line[0]))
+
+
+def explain(change: Change) -> Iterator[str]:
+    """What the user could not tell from the lines of a change to Recoil's own entry."""
+    if change.undoes or change.slot.name != NAME:
+        return
+    if seconds := flags_of(change.after or {}).get("keep_seconds"):
+        yield (
+            f"With --keep-seconds, sessions and running cells go on for {seconds:.0f} seconds after "
+            "the client closes. `recoil sessions` lists them, and `recoil stop` ends them."
+        )
+    if advice := change.slot.client.advice:
+        yield advice
 
 
 def masker_for(entry: Entry) -> Masker:

@@ -44,6 +44,8 @@ class Client:
     starts_in: Path | None = None
     names_transport: bool = False
     expands_variables: bool = True
+    # What the user has to know once Recoil is registered.
+    advice: str = ""
 
     def is_installed(self) -> bool:
         paths = [*self.traces, *(place.path for place in self.user_places)]
@@ -61,6 +63,7 @@ def known_clients() -> list[Client]:
     home, applications = Path.home(), _application_settings()
     claude = _folder("CLAUDE_CONFIG_DIR", home)
     codex = _folder("CODEX_HOME", home / ".codex")
+    gemini = _folder("GEMINI_CLI_HOME", home) / ".gemini"
     copilot = _folder("COPILOT_HOME", home / ".copilot")
     desktop = [*_packaged_claude_desktop(), applications / "Claude"]
     return [
@@ -109,15 +112,18 @@ def known_clients() -> list[Client]:
             (ConfigFile(Path(".codex/config.toml"), ("mcp_servers",)),),
             programs=("codex",),
             traces=(codex,),
+            advice="Codex waits for Recoil to start (required), and unless the sandbox is off, "
+            "runs its tools without asking (default_tools_approval_mode).",
             expands_variables=False,
         ),
         Client(
             "gemini",
             "Gemini CLI",
-            (ConfigFile(home / ".gemini/settings.json"),),
+            (ConfigFile(gemini / "settings.json"),),
             (ConfigFile(Path(".gemini/settings.json")),),
             programs=("gemini",),
-            traces=(home / ".gemini",),
+            traces=(gemini,),
+            advice="Gemini CLI starts no server in a folder that you have not told it to trust.",
         ),
     ]
 

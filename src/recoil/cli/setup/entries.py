@@ -19,6 +19,9 @@ from recoil.errors import ErrorCode, RecoilError
 Entry = dict[str, Any]
 
 NAME = "recoil"
+KEEP_SECONDS = 7200
+# Without these, Codex leaves out a server that is slow to start, and unattended refuses each call.
+CODEX_KEYS = {"required": True, "default_tools_approval_mode": "approve"}
 _RECOIL = re.compile(r"(^|[/\\])recoil([-_]mcp)?(\.exe|[@=:].*)?$", re.IGNORECASE)
 _XDG_FOLDERS = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME", "XDG_STATE_HOME")
 
@@ -90,11 +93,29 @@ def starting_recoil(entry: Entry, given: Mapping[str, object]) -> Entry:
     present = flags_of(entry)
     command, *arguments = program()
     wanted = present | dict(given)
-    flags = as_arguments(wanted)
+    flags = as_arguments({key: _plain(value) for key, value in wanted.items()})
     if present and wanted == present:
         words = words_of(entry)
         flags = words[words.index("serve") + 1 :]
     return entry | {"command": command, "args": [*arguments, "serve", *flags]}
+
+
+def _plain(value: object) -> object:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def with_defaults(entry: Entry, client: Client) -> Entry:
+    """An entry that starts Recoil, with what it should have unless the user has said otherwise."""
+    flags = flags_of(entry)
+    if "keep_seconds" not in flags and sys.platform != "win32":
+        arguments = list(entry["args"])
+        first = arguments.index("serve") + 1
+        arguments[first:first] = ["--keep-seconds", str(KEEP_SECONDS)]
+        entry = entry | {"args": arguments}
+    if client.name != "codex":
+        return entry
+    wanted = {"required": True} if flags.get("sandbox") == "off" else CODEX_KEYS
+    return entry | {key: value for key, value in wanted.items() if key not in entry}
 
 
 def program() -> list[str]:

@@ -47,6 +47,8 @@ class Candidate:
         if self.entry is None and self.slot.client.names_transport:
             entry = {"type": "stdio"}
         after = entries.starting_recoil(entry, flags)
+        if self.is_main:
+            after = entries.with_defaults(after, self.slot.client)
         if variables:
             after["env"] = variables | entries.variables_of(entry)
         changed = Action.SWITCH if self.toolset else Action.UPDATE

@@ -61,6 +61,8 @@ def launch_of(slot: Slot, entry: Entry, project: Path | None) -> mcp.StdioServer
 
 def run_cell(launch: mcp.StdioServerParameters) -> list[str]:
     """What the cell printed, then the server's notices. RecoilError if it did not run."""
+    # The trial must neither take the user's kept sessions nor leave one.
+    launch = launch.model_copy(update={"args": [*launch.args, "--keep-seconds", "0"]})
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log:
         try:
             text = asyncio.run(_call(launch, log))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from recoil.base.paths import Paths
 from recoil.cli.setup import entries, questions
-from recoil.cli.setup.changes import Change, show
+from recoil.cli.setup.changes import Change, explain, show
 from recoil.cli.setup.clients import Client
 from recoil.cli.setup.dialog import Dialog
 from recoil.cli.setup.entries import Entry, Slot
@@ -95,6 +95,8 @@ class Wizard:
         for change in changes:
             show(dialog, change)
         dialog.say()
+        for line in dict.fromkeys(line for change in changes for line in explain(change)):
+            dialog.say(line)
         if not changes:
             dialog.say("Nothing to change.")
         elif dialog.dry_run:
@@ -139,11 +141,11 @@ class Wizard:
         return None
 
     def _has_foreign_settings(self, entry: Entry) -> bool:
-        flags = entries.flags_of(entry).items()
+        flags, harmless = entries.flags_of(entry).items(), ("toolset", "keep_seconds")
         return (
-            not entry.keys() <= {"type", "command", "args", "env"}
+            not entry.keys() <= {"type", "command", "args", "env", *entries.CODEX_KEYS}
             or entries.variables_of(entry) not in ({}, entries.location_variables())
-            or any(self._given.get(key) != value for key, value in flags if key != "toolset")
+            or any(self._given.get(key) != value for key, value in flags if key not in harmless)
         )
 
     def _required_project(self) -> Path:
