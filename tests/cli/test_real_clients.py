@@ -27,6 +27,7 @@ VARIABLES = {
     "ANTHROPIC_BASE_URL": mock_model.ADDRESS,
     "ANTHROPIC_API_KEY": "mock",
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "ENABLE_TOOL_SEARCH": "false",  # Else the model has to search for an MCP tool first.
     "GOOGLE_GEMINI_BASE_URL": mock_model.ADDRESS,
     "GEMINI_API_KEY": "mock",
     "GEMINI_CLI_TRUST_WORKSPACE": "true",

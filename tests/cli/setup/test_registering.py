@@ -89,8 +89,8 @@ def test_flags_reach_serve_with_absolute_paths_and_outlast_later_runs(setup, hom
     setup("--client", "cursor", "--project", ".", "--allow-read", "~/data", "--gpu")
     setup("--network", "example.com")
     assert entry(home / CURSOR)["args"][-10:] == [
-        *("serve", *KEEP, "--project", str(project), "--allow-read", str(home / "data"), "--gpu"),
-        *("--network", "example.com"),
+        *("serve", "--project", str(project), "--allow-read", str(home / "data"), "--gpu"),
+        *(*KEEP, "--network", "example.com"),
     ]
 
 
