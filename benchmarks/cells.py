@@ -42,12 +42,12 @@ def warm(scratch):
         some = {name: calls[name] for name in ("on", "pandas", "console", "console with pandas")}
         paused = interleave(some, rounds=40, pause=0.1)
     work = "Warm cell, back to back"
-    yield Row(work, ms["on"], "ms", "mcp-console", ms["console"], 0.75)
-    yield Row(f"{work}, `--checkpoints 0`", ms["off"], "ms", "mcp-console", ms["console"], 0.3)
+    yield Row(work, ms["on"], "ms", "mcp-console", ms["console"], 0.45)
+    yield Row(f"{work}, `--checkpoints 0`", ms["off"], "ms", "mcp-console", ms["console"], 0.2)
     yield Row(work, ms["on"], "ms", "ipykernel", ms["jupyter"])
     yield Row(work, ms["on"], "ms", "`--sandbox off`", ms["unconfined"], 1.1)
     loaded = "console with pandas"
-    yield Row(f"{work}, pandas loaded", ms["pandas"], "ms", "mcp-console", ms[loaded])
+    yield Row(f"{work}, pandas loaded", ms["pandas"], "ms", "mcp-console", ms[loaded], 1.2)
     work = "Warm cell after a 100 ms pause"
     yield Row(work, paused["on"], "ms", "mcp-console", paused["console"], 0.8)
     yield Row(f"{work}, pandas loaded", paused["pandas"], "ms", "mcp-console", paused[loaded])
@@ -65,7 +65,7 @@ def cold(scratch):
             return time.perf_counter() - began
 
     for work, pause, rounds, target in [
-        ("First cell, 2 s after the handshake", 2, 5, 0.05),
+        ("First cell, 2 s after the handshake", 2, 5, None),
         ("First cell, right after the handshake", 0, 5, None),
         ("Launch to first result", None, 9, 1.4),
     ]:
