@@ -53,7 +53,7 @@ def explain(change: Change) -> Iterator[str]:
         return
     if seconds := flags_of(change.after or {}).get("keep_seconds"):
         yield (
-            f"With --keep-seconds, sessions and running cells go on for {seconds:.0f} seconds after "
+            f"With --keep-seconds, sessions and their cells go on for {seconds:.0f} seconds after "
             "the client closes. `recoil sessions` lists them, and `recoil stop` ends them."
         )
     if advice := change.slot.client.advice:
