@@ -11,7 +11,7 @@ from recoil.base.paths import Paths
 from recoil.config import Configuration, layers
 from recoil.config.files import FILE_NAME, read_file
 from recoil.config.merging import DEFAULT_ORIGIN
-from recoil.config.sources import _NEED_RESTART
+from recoil.config.sources import NEED_RESTART
 from recoil.daemon import link
 from recoil.daemon.link import Message
 from recoil.errors import RecoilError
@@ -84,7 +84,7 @@ class Terms:
 
     def is_outdated(self, newcomer: Newcomer, fresh: Configuration, runtime: Runtime) -> bool:
         """Recoil was upgraded, or a settings file has a change that needs a restart."""
-        keys = set(_NEED_RESTART) - {"keep_seconds"}
+        keys = set(NEED_RESTART) - {"keep_seconds"}
         return (
             newcomer.build != self._build
             or any(getattr(fresh.settings, key) != getattr(runtime.settings, key) for key in keys)
