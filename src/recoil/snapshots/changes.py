@@ -27,9 +27,10 @@ class Change:
 def summarize(records: Iterable[Record]) -> list[Change]:
     """The records come oldest first."""
     spans: dict[str, Entry] = {}
-    lost, overwritten = set(), set()
+    lost, overwritten, touched = set(), set(), set[str]()
     moves: dict[str, str] = {}
     for record in records:
+        touched |= record.entries.keys()
         moves |= (own_moves := record.moves())
         for entry in record.changes():
             if entry.path not in spans and not record.can_restore(entry, own_moves):
@@ -38,16 +39,21 @@ def summarize(records: Iterable[Record]) -> list[Change]:
                 overwritten.add(entry.path)
             spans.setdefault(entry.path, Entry(entry.path, entry.before)).after = entry.after
     moves = _with_folders(moves, spans)
-    changes, arrivals = [], set(moves.values())
+    changes, arrivals = dict[str, Change](), set(moves.values())
     for path, span in sorted(spans.items()):
         kind = _kind(span.before, span.after, path in overwritten)
         slash = "/" if is_folder(span.before or span.after) else ""
+        database = path.removesuffix("-wal").removesuffix("-shm")
         if path in moves and kind == "deleted":
-            changes.append(Change(path + slash, "renamed", to=moves[path] + slash))
-        elif kind and not (kind == "created" and path in arrivals) and not path.endswith("-shm"):
-            changes.append(Change(path + slash, kind, path not in lost))
-    # Merely reading rewrites Git's index, as it does SQLite's -shm.
-    return [] if all(change.path.endswith("/.git/index") for change in changes) else changes
+            changes[path] = Change(path + slash, "renamed", to=moves[path] + slash)
+        elif kind and database != path and database in touched:
+            # Merely opening a database makes these two, and reading it changes its -shm.
+            if path.endswith("-wal") and span.after and span.after.size:
+                changes.setdefault(database, Change(database, "overwritten", path not in lost))
+        elif kind and not (kind == "created" and path in arrivals):
+            changes[path] = Change(path + slash, kind, path not in lost)
+    # And `git status` rewrites the index.
+    return [] if all(path.endswith("/.git/index") for path in changes) else list(changes.values())
 
 
 def _with_folders(moves: dict[str, str], spans: dict[str, Entry]) -> dict[str, str]:

@@ -144,7 +144,7 @@ class FileHistory:
                 if not any(wanted(entry.path) for r in records for entry in r.changes()):
                     raise self._unchanged(path)
                 header = records[-1].header
-                if records[-1].cut_short and header.reverts:  # It was killed: start it over.
+                if records[-1].cut_at and header.reverts:  # It was killed: start it over.
                     records = self._read([*ids, *header.reverts])
                 else:
                     header = replace(header, group=new_id(), cell=None, reverts=tuple(ids))
@@ -156,6 +156,8 @@ class FileHistory:
     def _revert(
         self, records: list[Record], wanted: Callable[[str], bool], header: Header, for_undo: bool
     ) -> Notice:
+        for record in records:
+            record.complete()
         recording = Recording(self.store, header)
         recording.start()
         revert = Revert(recording, self._scope, for_undo=for_undo)

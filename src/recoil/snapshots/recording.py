@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from recoil.base.paths import private_folder
-from recoil.base.safe_files import SAFE_FLAGS, open_parent
+from recoil.base.safe_files import SAFE_FLAGS, open_parent, open_regular
 from recoil.snapshots.calls import Intent, Target
 from recoil.snapshots.records import (
     FORMAT_VERSION,
@@ -30,6 +30,7 @@ from recoil.snapshots.states import (
     MAX_HASHED_BYTES,
     UNKNOWN,
     State,
+    digest_of,
     in_folders,
     is_being_written,
     is_file,
@@ -50,6 +51,8 @@ _PATIENT_TICKS = 10
 _CLOCK_GRAIN_SECONDS = 0.01
 _FICLONE = 0x40049409
 _LINE_BYTES = 400
+_PACKED_LINE = '["before",{},[{},{},{},{},{},{},{},"{}"],{}]\n'
+_quote = json.encoder.encode_basestring_ascii
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -95,11 +98,14 @@ class Recording(Record):
         return True
 
     def save_all(self, targets: Sequence[Target], scope: Scope) -> bool:
-        """The operands of one call. False if the recording has finished."""
+        """The operands of one call, not all out of scope. False if the recording has finished."""
         with self.lock:
             if self.finished.is_set():
                 return False
-            self._save_operands(targets, scope)
+            if len(targets) == 1 and targets[0].intent is not Intent.MOVE:
+                self.save(targets[0])
+            else:
+                self._save_operands(targets, scope)
             return True
 
     def save_open(
@@ -148,13 +154,44 @@ class Recording(Record):
         if status and self._borrowed:
             self._secure(target, status)
         if entry is None:
-            entry = self.entries[path] = Entry(path, status and state_of(status))
-            self._keep(entry, target, copy)
+            entry = self.entries[path] = self._save_small(target) or self._save_any(target, copy)
         elif intent is Intent.REMOVE and path in self.still_open and status:
             self.keep_inode(path, status)
         self.intents[path] = max(intent, self.intents.get(path, intent))
         self._unsettled[path] = self._tick
         return entry
+
+    def _save_small(self, target: Target) -> Entry | None:
+        """The usual cases, by a short path since the caller waits: a new file, or a small one."""
+        path, folder, status, intent = target
+        if status is None:
+            self._write(f'["before",{_quote(path)},null,null]\n'.encode())
+            return Entry(path, None)
+        size = status.st_size
+        if intent is Intent.KEEP or size > MAX_PACKED_BYTES or not stat.S_ISREG(status.st_mode):
+            return None
+        try:
+            file = os.open(_name(path), SAFE_FLAGS, dir_fd=folder)
+            try:
+                content = os.read(file, size + 1)
+            finally:
+                os.close(file)
+        except OSError:
+            return None
+        if len(content) != size or not self._reserve(size):
+            return None
+        before = state_of(status, content)
+        if not self._write(_PACKED_LINE.format(_quote(path), *before, size).encode() + content):
+            return None
+        return Entry(path, before, self._length - size)
+
+    def _save_any(self, target: Target, copy: tuple[State, Path] | None) -> Entry:
+        entry = Entry(target.path, target.status and state_of(target.status))
+        self._keep(entry, target, copy)
+        return entry
+
+    def _reserve(self, size: int) -> bool:
+        return self._store.reserve(self.id, size + _LINE_BYTES, evict=not self.header.reverts)
 
     def keep_inode(self, path: str, status: os.stat_result) -> None:
         """A checkpoint can use its handle again only if this very file comes back."""
@@ -208,7 +245,8 @@ class Recording(Record):
                     self._settle(
                         [p for p, tick in self._unsettled.items() if tick < self._tick - 1]
                     )
-                    if not self._store.trim():
+                    # A revert must keep both what it reads and what it has displaced.
+                    if not self.header.reverts and not self._store.trim():
                         shutil.rmtree(self.copy_path(""), ignore_errors=True)
                     if until_quiet and not self._unsettled:
                         self.finish()
@@ -220,18 +258,24 @@ class Recording(Record):
         for path, name, folder in in_folders(paths):
             entry = self.entries[path]
             was_opened = self.intents[path] is not Intent.KEEP
-            entry.after, written = look(name, folder, read=was_opened and final)
+            read = was_opened and (final or path not in self.still_open)
+            entry.after, written = look(name, folder, read=read)
             if written or (written is None and was_opened):
                 self.still_open.add(path)
             else:
                 self.still_open.discard(path)
             if not final:
                 is_recent = self._tick - self._unsettled[path] < _PATIENT_TICKS
-                if path in self.still_open or (is_recent and not entry.changed):
+                if (
+                    path in self.still_open
+                    or was_opened != read
+                    or (is_recent and not entry.changed)
+                ):
                     continue
-                entry.after = look(name, folder, read=was_opened)[0]
             states[path], entry.settled = entry.after, True
-            entry.appended = self.intents[path] is Intent.APPEND
+            entry.appended = self.intents[path] is Intent.APPEND or (
+                self.intents[path] is Intent.UPDATE and _has_only_grown(entry, name, folder)
+            )
             del self._unsettled[path]
         if states:
             self._append(["after", states, *(p for p in states if self.entries[p].appended)])
@@ -270,8 +314,7 @@ class Recording(Record):
             return None
         if copy and copy[0]._replace(digest="") != entry.before:
             copy = None
-        needed = _LINE_BYTES if copy else size + _LINE_BYTES
-        if not self._store.reserve(self.id, needed, evict=not self.header.reverts):
+        if not self._reserve(0 if copy else size):
             return None
         file = os.open(_name(target.path), SAFE_FLAGS, dir_fd=target.folder)
         try:
@@ -279,7 +322,7 @@ class Recording(Record):
             if status.st_ino != entry.before.inode or status.st_size < size:
                 return None
             content = os.read(file, size) if size <= MAX_HASHED_BYTES else None
-            entry.before = entry.before._replace(digest=state_of(status, content).digest)
+            entry.before = entry.before._replace(digest=digest_of(content))
             if size <= MAX_PACKED_BYTES:
                 return content
             self._keep_large(entry, target, file, copy)
@@ -324,8 +367,10 @@ class Recording(Record):
             self._store.remove_copy(self.copy_path(entry.content))
 
     def _append(self, line: object, content: bytes = b"") -> bool:
+        return self._write((_encode(line) + "\n").encode() + content)
+
+    def _write(self, data: bytes) -> bool:
         if self.failure is None:
-            data = (_encode(line) + "\n").encode() + content
             self._length += len(data)
             try:
                 while data:
@@ -346,6 +391,14 @@ def copy_start(source: BinaryIO, output: BinaryIO, size: int) -> None:
     output.seek(0)
     shutil.copyfileobj(source, output, 1 << 20)
     output.truncate(size)
+
+
+def _has_only_grown(entry: Entry, name: str, folder: int | None) -> bool:
+    before, after = entry.before, entry.after
+    if before and after and before.digest and after.size > before.size:
+        with suppress(OSError), open(open_regular(name, folder=folder), "rb") as file:
+            return digest_of(file.read(before.size)) == before.digest
+    return False
 
 
 def _make_next_write_show(file: int, state: State) -> None:

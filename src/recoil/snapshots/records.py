@@ -83,8 +83,8 @@ class Record:
         self.log = log
         self.header = header
         self.entries = entries
-        # Its writer was killed.
-        self.cut_short = False
+        # If its writer was killed: where its last whole line ends.
+        self.cut_at: int | None = None
 
     def changes(self) -> list[Entry]:
         return [entry for entry in self.entries.values() if entry.changed]
@@ -100,6 +100,14 @@ class Record:
                 if path != entry.path and is_still_in(entry, state):
                     moves[entry.path] = path
         return moves
+
+    def complete(self) -> None:
+        """Write down the ends that were inferred, while the files still show them."""
+        if self.cut_at is not None:
+            states = {path: entry.after for path, entry in self.entries.items()}
+            with suppress(OSError), self.log.open("r+b") as file:
+                file.truncate(file.seek(self.cut_at))
+                file.write(json.dumps(["after", states]).encode() + b"\n")
 
     def copy_path(self, name: str) -> Path:
         return self.log.with_suffix("") / name
@@ -166,10 +174,9 @@ def read_record(log: Path, header: Header) -> Record:
     with log.open("rb") as file:
         status = os.fstat(file.fileno())
         file.readline()
-        with suppress(ValueError, LookupError, TypeError):
-            _read_entries(file, status.st_size, record.entries)
+        end = _read_entries(file, status.st_size, record.entries)
     unsettled = [path for path, entry in record.entries.items() if not entry.settled]
-    record.cut_short = bool(unsettled) and not live
+    record.cut_at = end if unsettled and not live else None
     for path, state in look_at(unsettled).items():
         entry = record.entries[path]
         entry.after = state
@@ -181,18 +188,24 @@ def read_record(log: Path, header: Header) -> Record:
     return record
 
 
-def _read_entries(file: BinaryIO, size: int, entries: dict[str, Entry]) -> None:
-    while line := file.readline():
-        match json.loads(line):
-            case ["before", path, state, content]:
-                if isinstance(content, int):
-                    start = file.tell()
-                    content = start if file.seek(start + content) <= size else None
-                entries[path] = Entry(path, state and State(*state), content)
-            case ["after", states, *appended]:
-                for path in appended:
-                    entries[path].appended = True
-                for path, state in states.items():
-                    entries[path].after, entries[path].settled = state and State(*state), True
-            case ["again", path]:
-                entries[path].settled = entries[path].appended = False
+def _read_entries(file: BinaryIO, size: int, entries: dict[str, Entry]) -> int:
+    """Returns where the last whole line ends."""
+    end = file.tell()
+    with suppress(ValueError, LookupError, TypeError):
+        while (line := file.readline()).endswith(b"\n"):
+            match json.loads(line):
+                case ["before", path, state, content]:
+                    if isinstance(content, int):
+                        content, length = file.tell(), content
+                        if file.seek(content + length) > size:
+                            break
+                    entries[path] = Entry(path, state and State(*state), content)
+                case ["after", states, *appended]:
+                    for path, state in states.items():
+                        entries[path].after, entries[path].settled = state and State(*state), True
+                    for path in appended:
+                        entries[path].appended = True
+                case ["again", path]:
+                    entries[path].settled = entries[path].appended = False
+            end = file.tell()
+    return end

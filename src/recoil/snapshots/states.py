@@ -63,12 +63,15 @@ def same_content(one: State, other: State) -> bool:
 
 
 def state_of(status: os.stat_result, content: bytes | None = None) -> State:
-    owned = status.st_mode, status.st_uid, status.st_gid
-    if not stat.S_ISREG(status.st_mode):
-        return State(*owned)
-    digest = "" if content is None else hashlib.blake2b(content, digest_size=12).hexdigest()
-    times = status.st_mtime_ns, status.st_ino, status.st_ctime_ns
-    return State(*owned, status.st_size, *times, digest)
+    mode, inode, _, _, user, group, size = status[:7]
+    if not stat.S_ISREG(mode):
+        return State(mode, user, group)
+    digest = digest_of(content)
+    return State(mode, user, group, size, status.st_mtime_ns, inode, status.st_ctime_ns, digest)
+
+
+def digest_of(content: bytes | None) -> str:
+    return "" if content is None else hashlib.blake2b(content, digest_size=12).hexdigest()
 
 
 def status_at(name: str, folder: int | None) -> os.stat_result | None:

@@ -43,9 +43,11 @@ class Store:
         self.project = project
         self.folder = paths.data / "file-history" / project_key(project)
         self.limit = limit
-        self._max_age = max(days, 1) * _DAY_SECONDS
+        # With 0, a server removes its own as it ends, and this is for one that was killed.
+        self._days = max(days, 1)
         self._lock = threading.RLock()
         self._sizes: dict[str, int] = {}
+        self._noted = False
         self._used = 0
         self._room = 0.0
         self._counted = -math.inf
@@ -60,6 +62,10 @@ class Store:
     def create(self) -> None:
         private_folder(self.folder.parent)
         private_folder(self.folder)
+        if self._days < math.inf and not self._noted:
+            self._noted = True
+            with suppress(OSError):
+                self.folder.with_suffix(".days").write_text(str(self._days))
 
     def reserve(self, record_id: str, size: int, *, evict: bool = True) -> bool:
         """Is there room for `size` more bytes? Older records make way."""
@@ -102,20 +108,20 @@ class Store:
                 self._used = max(0, self._used - status.st_size)
 
     def remove_expired(self) -> None:
-        """In every project, since some are never opened again."""
-        for path in self.folder.parent.glob("*/*"):
-            with suppress(OSError):
-                if time.time() - path.stat().st_mtime > self._max_age and not is_live(path):
-                    _remove(path.with_suffix(".log"))
+        """In every project, since some are never opened again: each by its own last setting."""
+        for noted in self.folder.parent.glob("*.days"):
+            folder = noted.with_suffix("")
+            with suppress(OSError, ValueError):
+                _expire(folder, self._days if folder == self.folder else float(noted.read_text()))
 
     def _count(self) -> None:
         self._counted = time.monotonic()
         self.create()
+        if self._days < math.inf:
+            _expire(self.folder, self._days)
         sizes: dict[str, int] = {}
-        for path in sorted(self.folder.iterdir()):
+        for path in self.folder.iterdir():
             with suppress(OSError):
-                if time.time() - path.stat().st_mtime > self._max_age and not is_live(path):
-                    _remove(path.with_suffix(".log"))
                 for status in map(os.stat, path.iterdir() if path.is_dir() else [path]):
                     sizes[path.stem] = sizes.get(path.stem, 0) + status.st_size // status.st_nlink
         self._sizes, self._used = sizes, sum(sizes.values())
@@ -132,6 +138,14 @@ class Store:
         for record_id in sorted(self._sizes):
             if self._used > most and not is_live(self.log(record_id)):
                 self.remove(record_id)
+
+
+def _expire(folder: Path, days: float) -> None:
+    for path in list(folder.iterdir()):
+        with suppress(OSError):
+            log = path.with_suffix(".log")
+            if time.time() - path.stat().st_mtime > days * _DAY_SECONDS and not is_live(log):
+                _remove(log)
 
 
 def _remove(log: Path) -> None:

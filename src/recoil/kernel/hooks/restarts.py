@@ -1,0 +1,56 @@
+"""Repeating a file call that a signal cut short while it waited for the server.
+
+Python repeats `open`, but not calls that no signal interrupts outside a sandbox. SA_RESTART would
+cover those too, but would keep handlers from running during a blocking read.
+"""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_CALLS = "chmod fchmod link mkdir remove rename replace rmdir symlink truncate unlink"
+
+
+class _Repeating:
+    """Not a function, which as a class's attribute would become a method."""
+
+    def __init__(self, call: Any) -> None:
+        self.__wrapped__, self.__name__, self.__doc__ = call, call.__name__, call.__doc__
+        self.__module__ = "os"
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        while True:
+            try:
+                return self.__wrapped__(*arguments, **options)
+            except InterruptedError:
+                pass
+
+    def __reduce__(self) -> str:
+        return str(self.__name__)
+
+
+def adapt(signal: Any) -> None:
+    """`os` stays as it is until the code handles a signal that does not mean "stop"."""
+    install = signal.signal
+
+    def installing(signalnum: Any, handler: Any) -> Any:
+        if callable(handler) and signalnum not in (signal.SIGINT, signal.SIGTERM):
+            _repeat_calls(sys.modules["os"])
+        return install(signalnum, handler)
+
+    for name in ("__name__", "__qualname__", "__doc__"):
+        setattr(installing, name, getattr(install, name))
+    installing.__module__, signal.signal = "signal", installing
+
+
+def _repeat_calls(os: Any) -> None:
+    for name in _CALLS.split():
+        if isinstance(call := getattr(os, name, None), type(len)):
+            setattr(os, name, repeating := _Repeating(call))
+            for calls in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+                if call in calls:
+                    calls.add(repeating)

@@ -1,0 +1,140 @@
+"""Listing and reverting changes to files, alone or together with an undo."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from recoil.errors import ErrorCode, RecoilError
+from recoil.history.store import stored_histories
+from recoil.model.notices import Notice, notice
+from recoil.model.results import Result, SessionInfo
+from recoil.render.notices import word, word_all
+from recoil.render.notices.files import listing
+from recoil.render.replies import first_page, quoted
+from recoil.sessions.checkpoints import State
+from recoil.sessions.file_watch import FileWatch, Writer
+from recoil.sessions.services import Services
+from recoil.snapshots.history import brief
+from recoil.snapshots.records import Header
+
+_DEFAULT_SESSION = "default"
+_NOTICE_ROOM = 500
+
+
+def require_history(watch: FileWatch) -> None:
+    if not watch.enabled:
+        raise RecoilError(
+            ErrorCode.FILE_ERROR,
+            "Changes to files are not recorded here, so none can be listed or taken back.",
+            "It takes Linux or macOS, and a --file-history-mb above 0.",
+        )
+
+
+class FileActions:
+    """Blocking. Sessions on a cluster's nodes write to the same store, so they need no command."""
+
+    def __init__(
+        self,
+        services: Services,
+        watch: FileWatch,
+        live: Sequence[SessionInfo],
+        session: str | None,
+        cell: int | None,
+    ) -> None:
+        require_history(watch)
+        self._services, self._watch = services, watch
+        self._history = self._watch.history
+        self._live = live
+        self._session = session or (_DEFAULT_SESSION if cell else None)
+        self._cell = cell
+
+    @cached_property
+    def _ids(self) -> list[str]:
+        self._services.resolver.learn_secrets(self._services.settings.project)
+        self._watch.end_background()
+        return self._history.latest(self._wanted(self._live, self._session, self._cell))
+
+    @property
+    def _none(self) -> Notice:
+        return notice("no_file_changes", session=self._session, cell=self._cell)
+
+    def changes(self, path: str | None, offset: int) -> Result:
+        if not self._ids:
+            return _said(self._none, *self._limits())
+        if path and (diff := self._history.diff_if_file(self._ids, path)) is not None:
+            lines = diff.splitlines()
+        else:
+            lines = [listing(**vars(each)) for each in self._history.changes(self._ids, path)]
+        shown = first_page(lines[offset:], self._services.settings.max_output_chars - _NOTICE_ROOM)
+        end = offset + len(shown)
+        page = {"path": path, "offset": end, "more": max(0, len(lines) - end)}
+        said = notice("files_listed", **self._history.whose(self._ids), **page)
+        return Result(output=quoted("\n".join(shown)), notices=word_all([said, *self._limits()]))
+
+    def revert(self, path: str | None) -> Result:
+        if not self._ids:
+            cause = word(self._none)
+            raise RecoilError(ErrorCode.FILE_ERROR, cause, "There is nothing to revert.")
+        return _said(self._history.revert(self._ids, path), *self._limits())
+
+    def _limits(self) -> list[Notice]:
+        return [notice("files_partial", reason=self._watch.partial)] if self._watch.partial else []
+
+    def _wanted(
+        self, live: Sequence[SessionInfo], session: str | None, cell: int | None
+    ) -> Callable[[Header], bool]:
+        """Never another live server's changes, nor a namesake's for a cell that has run here."""
+        ours = {self._watch.runtime, *(Path(info.log).parent.name for info in live if info.log)}
+        stored = stored_histories(self._services.configuration.paths)
+        nearby = (each for each in stored if each.project == self._watch.store.project)
+        taken = {each.folder.name for each in nearby if each.is_live()} - ours
+        named = next((info for info in live if info.name == session and info.log), None)
+        writer = named.log if named and named.cells >= (cell or 1) else None
+
+        def wanted(header: Header) -> bool:
+            if session is None:
+                return header.runtime not in taken
+            if header.session != session or cell not in (None, header.cell):
+                return False
+            if writer:
+                return header.writer == writer
+            return header.runtime not in taken and (header.runtime in ours or not self._watch.used)
+
+        return wanted
+
+
+async def go_back(
+    watch: FileWatch, writer: Writer, present: State, target: State, name: str | None, files: bool
+) -> list[Notice]:
+    """For an undo, or a restore of the checkpoint `name`: put the files back, or else name them."""
+    kept = set(target.lineage())
+    undone = [state.cell for state in present.lineage() if state not in kept and state.cell]
+    await asyncio.to_thread(writer.end_background)
+    groups = {writer.groups[cell] for cell in undone if cell in writer.groups}
+    began = (writer.marks[cell] for cell in undone if cell in writer.marks)
+    mark = writer.marks.get(name, "") if name else min(began, default=None)
+    if not groups and not files:
+        return []
+
+    def act() -> list[Notice]:
+        history, said = watch.history, []
+        headers = dict(history.headers(since=min([*groups, mark if mark is not None else "~"])))
+        own = {each for each, header in headers.items() if header.writer == writer.identity}
+        if back := [each for each in own if files and mark is not None and each >= mark]:
+            said.append(history.revert(back, for_undo=True))
+        # A fork leaves alone what its parent did.
+        staying = {each for each, header in headers.items() if header.group in groups} - {*back}
+        if changes := history.changes(list(staying)):
+            said.append(notice("files_stay", paths=brief(changes), **history.whose([*staying])))
+        if files and groups - {header.group for header in headers.values()}:
+            said.append(notice("files_forgotten"))
+        if files and watch.partial:
+            said.append(notice("files_partial", reason=watch.partial))
+        return said
+
+    return await asyncio.to_thread(act)
+
+
+def _said(*notices: Notice) -> Result:
+    return Result(notices=word_all(notices), facts=notices)
