@@ -13,6 +13,7 @@ import sys
 
 from ..protocol.server_connection import to_server
 from ..protocol.wire import HEADER_BYTES, MAX_FRAME_BYTES, Frames, Wire
+from ..system import LINUX
 from .results import parse
 
 TYPE_CHECKING = False
@@ -100,17 +101,17 @@ class _Exchange:
             ) from None
 
     def _open(self, tool_call_socket: Wire) -> None:
-        self._socket, far = _socket.socketpair()
+        self._socket, self._far = _socket.socketpair()
         self.fd = self._socket.fileno()
         try:
             self._socket.setblocking(False)
             self._write()  # First, so that the server finds the request as soon as the socket.
-            _hand_over(far.fileno(), tool_call_socket)
+            _hand_over(self._far.fileno(), tool_call_socket)
         except BaseException:
-            self._socket.close()
+            self.close()
             raise
-        finally:
-            far.close()
+        if LINUX:  # macOS destroys a socket that is open nowhere while it is in transit.
+            self._far.close()
 
     def advance(self) -> int:
         """Returns the poll event to wait for, or 0 when there is no more to come."""
@@ -148,6 +149,7 @@ class _Exchange:
         except OSError:
             pass
         self._socket.close()
+        self._far.close()
 
     def _write(self) -> None:
         try:
