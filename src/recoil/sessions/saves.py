@@ -9,7 +9,6 @@ import hashlib
 import json
 import os
 import re
-import stat
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -19,6 +18,7 @@ from typing import Any, BinaryIO
 
 from recoil.base import atomic
 from recoil.base.paths import Paths, private_folder, project_key
+from recoil.base.safe_files import open_regular
 from recoil.errors import ErrorCode, RecoilError
 
 FORMAT = 1
@@ -94,7 +94,8 @@ class Saves:
             self._remove_abandoned_drafts()
             with (
                 _locked(self._folder, shared=True),
-                _open_transfer_file(pickles) as source,
+                # The code can put anything there, such as a link to a file that it cannot read.
+                open(open_regular(pickles), "rb") as source,
                 atomic.replacing(self.path(name), private=True) as file,
             ):
                 file.write(start)
@@ -188,16 +189,6 @@ def _damaged(name: str) -> RecoilError:
         f"Save {name!r} is damaged, and nothing was loaded from it.",
         "Restore the file from a backup, or rebuild the state and save it again.",
     )
-
-
-def _open_transfer_file(path: Path) -> BinaryIO:
-    """The user's code can put anything at `path`, such as a link to a file that it cannot read."""
-    flags = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
-    file = open(path, "rb", opener=lambda name, usual: os.open(name, usual | flags))  # noqa: SIM115
-    if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-        file.close()
-        raise OSError(f"{path} is not a regular file")
-    return file
 
 
 def _minor(version: str) -> str:

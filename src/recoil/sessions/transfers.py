@@ -1,11 +1,13 @@
 """Moving variables between kernels as pickles. Only kernels pickle and unpickle."""
 
+import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from recoil.base import atomic
 from recoil.processes.channel import Message
 from recoil.processes.interpreter import CLOUDPICKLE
 from recoil.sessions.checkpoints import State
@@ -50,6 +52,9 @@ async def _transfer(
 ) -> Transferred:
     request = {**request, "path": str(path), "cloudpickle": str(CLOUDPICKLE)}
     reply = await kernel.request_within(TRANSFER_SECONDS, request, state)
+    if number := int(reply.get("errno", 0)):
+        with atomic.naming_full_disk(path.parent):
+            raise OSError(number, os.strerror(number))
     return Transferred(
         [str(name) for name in reply["names"]],
         [f"`{name}` ({reason})" for name, reason in reply["lost"].items()],

@@ -6,6 +6,8 @@ survives, while a pickle that fails to load costs only its own variables.
 
 from __future__ import annotations
 
+import errno
+import importlib
 import os
 import pickle
 import sys
@@ -16,7 +18,8 @@ from ..cell import sources, tracebacks
 from ..checkpoint import throwaway_fork
 from ..display import variables
 from ..hooks import imports
-from . import pickling
+from . import libraries, pickling
+from .pickler import pickler_class
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +31,8 @@ if TYPE_CHECKING:
 
 _STALL_SECONDS = 10.0
 _LENGTH_BYTES = 8
-_UNSHARED = (str, bytes, int, float, tuple, frozenset, types.ModuleType, types.BuiltinFunctionType)
+_UNSHARED = (str, bytes, int, float, tuple, frozenset)
+_UNSHARED_CODE = (types.ModuleType, types.BuiltinFunctionType, types.CodeType)
 
 
 class _Sink:
@@ -55,86 +59,80 @@ def dump(cells: Cells, request: Message) -> Message:
         return f"{filename[:-1]} of {label}>" if label and is_own_cell else filename
 
     with imports.standard_library:
-        pickler = pickling.pickler_class(pickling.load_cloudpickle(request["cloudpickle"]), rename)
-    namespace = cells.namespace
+        pickler = pickler_class(pickling.load_cloudpickle(request["cloudpickle"]), rename)
+    libraries.reduce_ahead(pickler.cache)
 
     def work(skipped: set[str], begin: Callable[[str], None]) -> Message:
         lost = dict.fromkeys(skipped, "pickling it hangs or crashes")
-        names = [name for name in variables.users_names(namespace) if name not in skipped]
-        groups = _group(names, namespace, pickler, begin, lost)
-        context = _context(cells, rename)
-        with open(request["path"], "wb") as file:
-            _write(file, lambda: pickle.dump((context, groups), file))
-            for group in groups:
-                sink = _Sink(file, lambda name=group[0]: begin(name))  # type: ignore[misc]
-                values = [_portable(namespace[name]) for name in group]
-                _write(file, lambda sink=sink, values=values: pickler(sink).dump(values))  # type: ignore[misc]
-        return {"names": [name for name in names if name not in lost], "lost": lost}
+        state = libraries.global_state()
+        values = {name: cells.namespace[name] for name in variables.users_names(cells.namespace)}
+        values = {name: v for name, v in {**state, **values}.items() if name not in skipped}
+        groups, omitted = group_sharing(values, pickler, begin, lost)
+        context = {**_context(cells, rename), "library_state": list(state)}
+        try:
+            with open(request["path"], "wb") as file:
+                _write(file, lambda: pickle.dump((context, groups), file))
+                for group in groups:
+                    sink = _Sink(file, lambda name=group[0]: begin(name))  # type: ignore[misc]
+                    _write(file, lambda s=sink, g=group: pickler(s).dump([values[n] for n in g]))  # type: ignore[misc]
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            return {"errno": error.errno}
+        names = [name for name in values if name not in lost and name not in state]
+        return {"names": names, "lost": {**lost, **omitted}}
 
-    return throwaway_fork.run(work, _STALL_SECONDS)
-
-
-_databases: dict[int, Any] = {}
-
-
-def _portable(value: Any) -> Any:
-    """An in-memory SQLite database travels as its SQL."""
-    sqlite = sys.modules.get("sqlite3")
-    if not sqlite or type(value) is not sqlite.Connection:
-        return value
-    if id(value) not in _databases and not next(value.execute("pragma database_list"))[2]:
-        factory, value.row_factory = value.row_factory, None
-        script = "\n".join(value.iterdump())
-        value.row_factory = factory
-        cursor = pickling.Call(
-            sqlite.Connection.executescript, pickling.Call(sqlite.connect, ":memory:"), script
-        )
-        _databases[id(value)] = pickling.Call(getattr, cursor, "connection")
-    return _databases.get(id(value), value)
+    try:
+        return throwaway_fork.run(work, _STALL_SECONDS)
+    finally:
+        pickler.cache.clear()
 
 
-def _group(
-    names: list[str],
-    namespace: dict[str, Any],
-    pickler: Any,
-    begin: Callable[[str], None],
-    lost: dict[str, str],
-) -> list[list[str]]:
-    """Try each variable alone, and put those that share an object together."""
-    _databases.clear()
+def group_sharing(
+    values: dict[str, Any], pickler: Any, begin: Callable[[str], None], lost: dict[str, str]
+) -> tuple[list[list[str]], dict[str, str]]:
+    """Try each variable alone, and put those that share an object together.
+
+    Also returns what each variable that can be pickled will lack.
+    """
     leader: dict[str, str] = {}
     holder: dict[int, str] = {}
+    omitted = {}
     kept_alive = []  # so that no id is used twice
 
     def find(name: str) -> str:
         while leader[name] != name:
-            name = leader[name] = leader[leader[name]]
+            leader[name] = leader[leader[name]]
+            name = leader[name]
         return name
 
-    for name in names:
-        trial = pickler(_Sink(None, lambda name=name: begin(name)))  # type: ignore[misc]
+    for name, variable in values.items():
+        alive = lambda name=name: begin(name)  # noqa: E731
+        trial = pickler(_Sink(None, alive), alive)
         try:
-            trial.dump(_portable(namespace[name]))
+            trial.dump(variable)
         except BaseException as error:
             lost[name] = tracebacks.summarize(error)[:120]
             continue
+        if trial.omitted:
+            omitted[name] = f"only {', '.join(sorted(trial.omitted))}"[:200]
         leader[name] = name
-        for key, (_, value) in trial.memo.copy().items():
-            if value is namespace[name] or _has_identity(value):
+        for key, (position, value) in trial.memo.copy().items():
+            if position and (value is variable or _has_identity(value)):  # The first is `__main__`.
                 kept_alive.append(value)
                 leader[find(name)] = find(holder.setdefault(key, name))
     groups: dict[str, list[str]] = {}
     for name in leader:
         groups.setdefault(find(name), []).append(name)
-    return list(groups.values())
+    return list(groups.values()), omitted
 
 
 def _has_identity(value: Any) -> bool:
     kind = type(value)
-    if kind in _UNSHARED or kind.__module__.startswith("numpy.dtype"):
+    if kind in _UNSHARED or kind in _UNSHARED_CODE or kind.__module__.startswith("numpy.dtype"):
         return False
     is_code = issubclass(kind, type) or kind is types.FunctionType
-    return not is_code or value.__module__ == "__main__"
+    return not is_code or value.__module__ == "__main__" or "<locals>" in value.__qualname__
 
 
 def _write(file: BinaryIO, write_pickle: Callable[[], None]) -> None:
@@ -197,8 +195,10 @@ def load(cells: Cells, request: Message) -> Message:
             file.seek(end)
             end += int.from_bytes(file.read(_LENGTH_BYTES), "big")
             try:
-                cells.namespace.update(zip(group, pickle.load(file)))
-                loaded += group
+                values = dict(zip(group, pickle.load(file)))
+                names = [name for name in group if name not in context.get("library_state", ())]
+                cells.namespace.update({name: values[name] for name in names})
+                loaded += names
             except Exception as error:
                 lost.update(dict.fromkeys(group, tracebacks.summarize(error)[:120]))
     cells.namespace["__builtins__"] = sys.modules["builtins"]  # cloudpickle puts its own there
@@ -221,7 +221,7 @@ def _enter_context(cells: Cells, context: dict[str, Any], lost: dict[str, str]) 
         lost["the working folder"] = str(error)
     for name in context["submodules"]:
         try:
-            pickling.import_module(name)  # type: ignore[attr-defined]
+            importlib.import_module(name)
         except Exception as error:
             lost[name] = tracebacks.summarize(error)[:120]
 

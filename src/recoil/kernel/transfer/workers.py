@@ -30,24 +30,29 @@ def _definitions(cloudpickle_path: str) -> Any:
     import runpy
 
     from . import pickling
+    from .pickler import pickler_class
+    from .variables_file import group_sharing
 
     with imports.standard_library:
-        make_pickler = pickling.pickler_class(pickling.load_cloudpickle(cloudpickle_path))
+        make_pickler = pickler_class(pickling.load_cloudpickle(cloudpickle_path))
     namespace = dict(vars(sys.modules["__main__"]))
     names = [name for name, value in namespace.items() if _is_definition(value)]
-    pickles = []
     for name in names:  # grows by the globals that the definitions use
-        file = _io.BytesIO()
-        pickler = make_pickler(file)
+        pickler = make_pickler(_io.BytesIO())
         try:
             pickler.dump(namespace[name])
         except Exception:
             continue
-        pickles.append((name, file.getvalue()))
         names.extend((pickler.used_names & namespace.keys()).difference(names))
+    pickles = []
+    groups, _ = group_sharing({n: namespace[n] for n in names}, make_pickler, lambda _: None, {})
+    for group in groups:
+        file = _io.BytesIO()
+        make_pickler(file).dump({name: namespace[name] for name in group})
+        pickles.append(file.getvalue())
     module = pickling.Call(runpy.run_path, pickling.__file__)
     define = pickling.Call(operator.getitem, module, "define_in_main")
-    return pickling.Call(operator.methodcaller("__call__", cloudpickle_path, pickles), define)
+    return pickling.Call(define, cloudpickle_path, pickles)
 
 
 def _is_definition(value: Any) -> bool:
