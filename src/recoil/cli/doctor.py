@@ -2,10 +2,12 @@
 
 import asyncio
 import os
+import platform
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -15,12 +17,14 @@ import recoil
 from recoil.base.paths import Paths
 from recoil.cli.options import settings_options
 from recoil.cli.printable import printable
+from recoil.cli.self_test import Finding, try_promises
 from recoil.config import Configuration
 from recoil.environments.file_stamps import FileStamps
 from recoil.environments.find.discovery import Discovery
 from recoil.environments.resolver import EnvironmentResolver
 from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import Masker
+from recoil.placement import check_platform
 from recoil.processes.launcher import Launcher
 from recoil.render.notices import word_all
 from recoil.sandbox.access import Access
@@ -37,7 +41,9 @@ START_TIMEOUT_SECONDS = 60
 class Report:
     """Prints as it goes, and keeps the warnings and problems for the end."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, to_share: bool) -> None:
+        # It will be posted, so it leaves out the settings, and the user's name in paths.
+        self.to_share = to_share
         self.masker = Masker()
         self.masker.learn(os.environ)
         self.warnings: list[str] = []
@@ -47,6 +53,8 @@ class Report:
         click.secho(f"\n{title}", bold=True)
 
     def line(self, text: str, colour: str | None = None) -> None:
+        if self.to_share and (home := Path.home()) != home.parent:
+            text = text.replace(f"{home}{os.sep}", f"~{os.sep}")
         click.secho(f"  {printable(self.masker.mask(text))}", fg=colour)
 
     @contextmanager
@@ -72,33 +80,44 @@ class Report:
 
 
 @click.command("doctor")
+@click.option(
+    "--self-test",
+    is_flag=True,
+    help="Also try cells, crashes, undo, fork and revert, and print a report for a bug tracker.",
+)
 @settings_options
-def command(given: dict[str, object]) -> None:
+def command(given: dict[str, object], self_test: bool) -> None:
     """Show the settings, sandbox and interpreter in force, and how to fix what is wrong.
 
     Give it the flags that you give `recoil serve`. Exits with 1 if code could not run.
     """
     click.echo(f"Recoil {version('recoil-mcp')}")
-    report = Report()
+    report = Report(to_share=self_test)
+    with report.section("System"):
+        report.line(f"{platform.platform()}; the server runs on Python {platform.python_version()}")
+        check_platform()
     configuration = None
     with report.section("Settings"):
         configuration = toolsets.configure(Paths.locate(), given)
-        _show_settings(report, configuration)
+        report.masker.learn(configuration.settings.env)
+        report.warnings += configuration.notices
+        if self_test:
+            report.line("Left out of this report; `recoil doctor` shows them.")
+        else:
+            _show_settings(report, configuration)
     if configuration:
         with tempfile.TemporaryDirectory(prefix="recoil-") as temporary:
-            asyncio.run(_examine(report, configuration, Path(temporary).resolve()))
+            asyncio.run(_examine(report, configuration, Path(temporary).resolve(), self_test))
     report.conclude()
     sys.exit(1 if report.problems else 0)
 
 
 def _show_settings(report: Report, configuration: Configuration) -> None:
-    report.masker.learn(configuration.settings.env)
     for key, value in configuration.settings:
         # The values of the [env] table may be secrets by any name.
         items = value if isinstance(value, tuple | dict) else [] if value is None else [value]
         shown = ", ".join(map(str, items)) or "-"
         report.line(f"{key:<22} {shown}  ({configuration.origins.get(key, 'default')})")
-    report.warnings += configuration.notices
     report.heading("Recoil's files")
     paths = configuration.paths
     places = {"settings": configuration.user_file, "data": paths.data, "cache": paths.cache}
@@ -106,9 +125,11 @@ def _show_settings(report: Report, configuration: Configuration) -> None:
         report.line(f"{name:<22} {path}")
 
 
-async def _examine(report: Report, configuration: Configuration, temporary: Path) -> None:
+async def _examine(
+    report: Report, configuration: Configuration, temporary: Path, self_test: bool
+) -> None:
     access = Access(configuration, temporary)
-    sandbox = None
+    sandbox = python = None
     with report.section("Sandbox"):
         chosen = await choose_sandbox(configuration.settings.sandbox, access.folders(write=True))
         await _try_sandbox(report, chosen, access, configuration)
@@ -118,9 +139,22 @@ async def _examine(report: Report, configuration: Configuration, temporary: Path
         try:
             with report.section("Interpreter"):
                 resolver = EnvironmentResolver(configuration, access, launcher, report.masker)
-                await _try_interpreter(report, resolver, launcher, configuration.settings.project)
+                python = await _try_interpreter(
+                    report, resolver, launcher, configuration.settings.project
+                )
         finally:
             await launcher.close()
+        if self_test:
+            report.heading("Self-test, in a scratch project")
+            show = partial(_show_finding, report)
+            await try_promises(python or Path(sys.executable), configuration.settings.sandbox, show)
+
+
+def _show_finding(report: Report, finding: Finding) -> None:
+    outcome = "FAILED" if finding.failure else "skipped" if finding.skipped else "ok"
+    report.line(f"{outcome:<8} {finding.seconds:4.1f} s  {finding.promise}")
+    if finding.failure:
+        report.problems.append(f"{finding.promise}: {finding.failure}")
 
 
 async def _try_sandbox(
@@ -156,13 +190,14 @@ async def _try_sandbox(
 
 async def _try_interpreter(
     report: Report, resolver: EnvironmentResolver, launcher: Launcher, project: Path
-) -> None:
+) -> Path | None:
+    """Returns the interpreter, unless it has yet to be made."""
     place = Discovery(resolver.services, resolver.store, project, FileStamps()).choose(None)
     name = place.name if place else resolver.store.default_name
     if (place is None or place.managed) and not resolver.store.exists(name):
         reason = place.reason if place else "the project has no environment"
         report.line(f"The managed environment {name}, made at the first call ({reason})")
-        return
+        return None
     prepared = await resolver.prepare(project)
     environment, launch = prepared.environment, prepared.launch
     report.warnings += word_all(prepared.notices)
@@ -181,4 +216,6 @@ async def _try_interpreter(
             "Make the environment again, or choose another with --python.",
         )
     report.line(f"Python {done.stdout.strip()}, {environment.kind}; it started just now")
-    report.line(f"Variables: {', '.join(sorted(name for name, _ in launch.variables))}")
+    if not report.to_share:
+        report.line(f"Variables: {', '.join(sorted(name for name, _ in launch.variables))}")
+    return environment.python
