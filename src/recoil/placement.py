@@ -1,6 +1,7 @@
 """The library's entry point, and the choice of where sessions run: here, or on a Ray cluster."""
 
 import os
+import sys
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from importlib.util import find_spec
@@ -29,7 +30,18 @@ async def open_runtime(
         yield runtime
 
 
+def check_platform() -> None:
+    """Before Python 3.12, Windows has no pipes that do not block."""
+    if sys.platform == "win32" and sys.version_info < (3, 12):
+        raise RecoilError(
+            ErrorCode.ENV_ERROR,
+            "On Windows, Recoil itself needs Python 3.12 or later; your code may use an older one.",
+            "Install Recoil again with a newer Python.",
+        )
+
+
 def open_placed(configuration: Configuration) -> AbstractAsyncContextManager[Runtime]:
+    check_platform()
     if configuration.settings.ray is None:
         return open_configured(configuration)
     if find_spec("ray") is None:

@@ -12,6 +12,7 @@ from recoil.config.user_file import UserFile
 from recoil.errors import ErrorCode, RecoilError
 
 WORKSPACE_ORIGIN = "the workspace"
+_WINDOWS_FOLDERS = ("SYSTEMROOT", "PROGRAMFILES", "PROGRAMFILES(X86)")
 
 
 def locate_project(paths: Paths, given: Mapping[str, object]) -> Layer:
@@ -35,9 +36,15 @@ def locate_project(paths: Paths, given: Mapping[str, object]) -> Layer:
         ) from error
     # Desktop clients start their servers in one of these, and code must not get to write all of it.
     home = Path(os.path.realpath(os.path.expanduser("~")))
-    if folder == folder.parent or home.is_relative_to(folder):
+    if folder == folder.parent or home.is_relative_to(folder) or _belongs_to_windows(folder):
         return workspace(paths)
     return Layer(lambda _: "the current folder", {"project": folder})
+
+
+def _belongs_to_windows(folder: Path) -> bool:
+    """Such as System32, where a desktop client's servers start."""
+    places = (os.environ.get(name) for name in _WINDOWS_FOLDERS)
+    return any(place and folder.is_relative_to(os.path.realpath(place)) for place in places)
 
 
 def project_folder(paths: Paths, named: str | None) -> Path:

@@ -43,6 +43,7 @@ class Source:
         self._seen: object = None
         self.definitions: dict[str, Definition] = {}
         self.problem: str | None = None
+        self._told: list[str] = []
         if pinned and definitions.UPSTREAM_MARK not in os.environ:
             self.definitions = definitions.parse(pinned.path, pinned.content)
 
@@ -63,6 +64,19 @@ class Source:
             except RecoilError as error:
                 self.problem = str(error)
         return True
+
+    def take_notices(self) -> list[str]:
+        """What of the file is ignored, each said once for as long as it lasts."""
+        if not self.refresh():
+            return []
+        problems = [f"The file of MCP servers is ignored. {self.problem}"] if self.problem else []
+        problems += [
+            f"MCP server {name!r} is unusable. {definition.problem}"
+            for name, definition in self.definitions.items()
+            if definition.problem
+        ]
+        told, self._told = self._told, problems
+        return [problem for problem in problems if problem not in told]
 
     def _is_expected(self, path: Path) -> bool:
         """A toolset may name a usual place, where there need be no file."""
