@@ -7,9 +7,11 @@ import os
 import socket
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 from recoil.kernel.protocol import wire
+from recoil.kernel.system import LINUX
 from recoil.processes.readiness import Stop, when_readable, when_writable
 
 Message = dict[str, Any]
@@ -17,6 +19,8 @@ Message = dict[str, Any]
 _READ_BYTES = 32 << 10
 # More than a socket holds, so that a drain ends even if the peer never stops.
 _DRAIN_READS = 64
+# A peer that dies before it has said anything is noticed only after this long.
+_TRANSIT_SECONDS = 5
 # What a peer's messages must hold. One that lacks it breaks the protocol.
 _FIELDS: dict[str, dict[str, type]] = {
     "result": {"text": str},
@@ -57,12 +61,17 @@ class Channel:
         self._replies: deque[asyncio.Future[Message | None]] = deque()
         self._stop_reading = when_readable(fd, self._read)
         self._stop_writing: Stop | None = None
+        self._drop_far_end: Stop = lambda: None
 
     @classmethod
     def pair(cls) -> tuple[Self, int]:
         """A channel, and the descriptor of its other end."""
         near, far = socket.socketpair()
-        return cls(near.detach()), far.detach()
+        channel = cls(near.detach())
+        if not LINUX:  # macOS destroys a socket that is open nowhere while it is in transit.
+            channel._drop_far_end = far.dup().close
+            asyncio.get_running_loop().call_later(_TRANSIT_SECONDS, channel._drop_far_end)
+        return channel, far.detach()
 
     def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
         """Never blocks. Takes ownership of `descriptors`."""
@@ -102,7 +111,11 @@ class Channel:
         self._stop_reading()
         self._drop_unsent()
         close_all(self._descriptors)
+        self._drop_far_end()
         if self._socket:
+            if not LINUX:  # For the same reason, whoever sent this socket may still have it open.
+                with suppress(OSError):
+                    self._socket.shutdown(socket.SHUT_RDWR)
             self._socket.close()
         else:
             close_all((self._fd, self._write_fd))
@@ -146,6 +159,7 @@ class Channel:
                 data = os.read(self._fd, _READ_BYTES)
             if not data:
                 raise EOFError
+            self._drop_far_end()
             self._frames.received += data
             while not self.closed and self._frames.complete:
                 self._deliver(_checked(json.loads(self._frames.take())))
