@@ -71,8 +71,9 @@ class CellView:
     @property
     def changes(self) -> list[str]:
         """The ids of the records of its changes to files."""
-        said = (notice for notice in self.notices if notice.kind == "files_changed")
-        return [each for notice in said for each in notice.fields["ids"]]
+        # Code can forge a notice, with any fields.
+        lists = (each.fields.get("ids") for each in self.notices if each.kind == "files_changed")
+        return [str(each) for ids in lists if isinstance(ids, list) for each in ids]
 
     def parts(self) -> Iterator[tuple[str, str | events.Display]]:
         """The output in order. A part's kind is "display", "output" or "result"."""
