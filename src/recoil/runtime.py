@@ -40,7 +40,7 @@ from recoil.sessions.registry import Registry
 from recoil.sessions.scripts import Program, Scripts
 from recoil.sessions.services import Services
 from recoil.sessions.session import LocalSession
-from recoil.upstream.source import McpConfigSnapshot, pin
+from recoil.upstream.source import McpConfigSnapshot, Source, pin
 
 if TYPE_CHECKING:
     from recoil.environments.install.packages import Packages
@@ -121,6 +121,7 @@ class Runtime:
         self.registry = Registry(self.services)
         self.placement = shared.placement(self)
         self.scripts = Scripts(self.services, lambda path: self.files.open(path), self._inline)
+        self._server_file = Source(configuration, shared.pinned)
         if self.settings.mcp_config:
             _ = self.upstreams  # It teaches the masker their credentials.
 
@@ -214,7 +215,10 @@ class Runtime:
         """What was announced, and news of the settings."""
         announced = word_all(self._announced) if self._announced else ()
         self._announced.clear()
-        return (*announced, *map(self.masker.mask, self.configuration.take_notices()))
+        news = [*self.configuration.take_notices()]
+        if self.settings.mcp_config:
+            news += self._server_file.take_notices()
+        return (*announced, *map(self.masker.mask, news))
 
     async def warm_up(self) -> None:
         """Start the default interpreter ahead of the first call, which reports any failure."""
