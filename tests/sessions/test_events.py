@@ -187,3 +187,13 @@ async def test_a_new_session_is_pointed_to_a_save_and_exports_its_cells(serve, p
         await client.do("export", path="all.py")
     script = (project / "all.py").read_text()
     assert script.index("total = 6 * 7") < script.index("total += 1")
+
+
+async def test_reload_is_an_action_that_can_be_undone(client, project):
+    (project / "rates.py").write_text("def vat():\n    return 19\n")
+    await client.ok("from rates import vat")
+    (project / "rates.py").write_text("def vat():\n    return 20\n")
+    assert "rates" in await client.do("reload")
+    assert await client.ok("vat()") == "20"
+    await client.do("undo", steps=2)
+    assert (await client.ok("vat()")).startswith("19")

@@ -198,6 +198,10 @@ class Session(Pollable):
         """Start empty in the interpreter that is found now, then run `replay`'s cells again."""
         return await self.request(commands.Restart(tuple(replay), wait))
 
+    async def reload(self, *, wait: float | None = None) -> Result:
+        """Bring edited project modules up to date in place. It is a cell, so it can be undone."""
+        return await self.request(commands.Run("%autoreload", wait))
+
     async def undo(self, steps: int = 1) -> Result:
         """Go back to before the last `steps` cells."""
         return await self.request(commands.Undo(steps))

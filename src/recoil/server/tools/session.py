@@ -34,7 +34,7 @@ _HISTORY_CELL_CHARS = 4000
 class SessionArguments(Arguments):
     action: Literal[
         "create", "list", "close", "restart", "interrupt", "set_env", "variables", "output",
-        "history", "undo", "checkpoint", "restore", "fork", "save", "resume", "export",
+        "history", "undo", "checkpoint", "restore", "fork", "save", "resume", "export", "reload",
     ]  # fmt: skip
     session: str | None = Field(None, description="The session to act on; default: 'default'")
     name: str | None = Field(None, description="Of the new session, checkpoint, save or variable")
@@ -194,6 +194,7 @@ _ACTIONS: dict[str, Callable[[Call, SessionArguments], Awaitable[Result]]] = {
     "fork": _fork,
     "save": lambda call, given: _session(call, given).save(given.needed_name),
     "resume": _resume,
+    "reload": lambda call, given: _session(call, given).reload(wait=DEFAULT_WAIT_SECONDS),
     "export": lambda call, given: _session(call, given).export(
         required(given.path, "path", "export")
     ),
@@ -204,7 +205,8 @@ TOOL = Tool(
     "Manage sessions. undo: back to before the last cells. checkpoint, restore: keep memory under "
     "a name, return to it. fork: an independent copy. These restore all of memory, but no files. "
     "save, resume: variables on disk, across restarts. variables: what is defined. output: page "
-    "through a cell's long output. history, export: the cells that led to the present state.",
+    "through a cell's long output. history, export: the cells that led to the present state. "
+    "reload: bring edited project modules up to date, keeping all state.",
     SessionArguments,
     lambda call, arguments: _ACTIONS[arguments.action](call, arguments),
 )
