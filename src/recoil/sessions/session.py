@@ -19,6 +19,7 @@ from recoil.model.values import PackedValue
 from recoil.sessions import host_values, transfers
 from recoil.sessions.cell import Cell
 from recoil.sessions.checkpoints import Checkpoint, State
+from recoil.sessions.inspection import inspect
 from recoil.sessions.interface import Session, SessionSpec
 from recoil.sessions.queue import CellQueue
 from recoil.sessions.registry import Registry
@@ -78,7 +79,7 @@ class LocalSession(Session):
             answer = await self._between_cells(lambda: handle(self, command))
         else:
             answer = await _AT_ANY_TIME[type(command)](self, command)
-        if not isinstance(command, commands.Describe):
+        if not isinstance(command, commands.Describe | commands.Inspect):
             self._queue.last_used = time.monotonic()
         return answer  # type: ignore[no-any-return]
 
@@ -182,6 +183,9 @@ class LocalSession(Session):
     async def _get_value(self, command: commands.GetValue) -> PackedValue:
         kernel = await self._runner.ready()
         return PackedValue(await host_values.fetch(self._services, kernel, command.name))
+
+    async def _inspect(self, command: commands.Inspect) -> dict[str, Any]:
+        return await inspect(self._runner, self._services.masker, command)
 
     async def _set_env(self, command: commands.SetEnv) -> Report:
         check_variables(command.variables)
@@ -356,6 +360,7 @@ _AT_ANY_TIME: _Handlers = {
     commands.Interrupt: LocalSession._interrupt,
     commands.ReadOutput: LocalSession._read_output,
     commands.Describe: LocalSession._describe,
+    commands.Inspect: LocalSession._inspect,
     commands.Close: LocalSession._close,
     commands.TakeNotices: LocalSession._take_notices,
     commands.ReadHistory: LocalSession._read_history,
