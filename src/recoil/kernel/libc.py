@@ -21,7 +21,6 @@ try:
     Long: Any = type("Long", (_ctypes._SimpleCData,), {"_type_": "l"})
     # The second flag keeps the interpreter lock held during the call.
     _flags = _ctypes.FUNCFLAG_CDECL | _ctypes.FUNCFLAG_PYTHONAPI
-    _Long = Long
     _Function: Any = type("Function", (_ctypes.CFuncPtr,), {"_flags_": _flags, "_restype_": Long})
 except ImportError:
     _ctypes = None

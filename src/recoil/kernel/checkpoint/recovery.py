@@ -5,6 +5,7 @@ from __future__ import annotations
 import _io
 import _socket
 import _thread
+import gc
 import sys
 
 from ..hooks.imports import standard_library
@@ -40,19 +41,32 @@ def run(state: RestoreState, namespace: dict[str, Any]) -> list[str]:
 
 def _repair(state: RestoreState) -> tuple[dict[int, str], dict[int, str]]:
     """Returns what was lost by each object's id, and by each descriptor."""
-    instances = objects.by_class({*children.DISOWNING, *_WITHOUT_THREADS, *_FUTURES})
+    instances = _instances({*children.DISOWNING, *_WITHOUT_THREADS, *_FUTURES})
     children.forget_helpers()
     casualties = _apply(instances, children.DISOWNING)
     if state.keeps_threads:
         children.quieten(state.threads)
     else:
         casualties |= _apply(instances, _WITHOUT_THREADS)
-    broken = state.released.still_broken()
+    broken = {fd: what for fd, what in state.released.still_broken().items() if what}
     state.resume_threads()
     casualties |= _apply(instances, children.RENEWING)
     if state.threads and not state.keeps_threads:
         casualties |= _apply(instances, _FUTURES)
     return casualties, broken
+
+
+def _instances(classes: set[str]) -> objects.Instances:
+    """For classes written in Python. Listing every object would copy the pages that they are on."""
+    kinds = {}
+    for dotted in classes:
+        module, _, name = dotted.rpartition(".")
+        family = [kind] if (kind := getattr(sys.modules.get(module), name, None)) else []
+        for member in family:
+            family += type.__subclasses__(member)
+        kinds[dotted] = family
+    found = gc.get_referrers(*(kind for family in kinds.values() for kind in family))
+    return {name: [e for e in found if type(e) in family] for name, family in kinds.items()}
 
 
 def _may_have_children(state: RestoreState) -> bool:
