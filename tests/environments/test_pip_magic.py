@@ -16,6 +16,7 @@ async def test_pip_lines_do_what_the_packages_tool_does(serve, index, project):
         await client.ok("import sys\n%cd lib")
         text = await client.ok("!{sys.executable} -m pip install -r needs.txt -e .")
         assert "beta==2.0" in text and "local==" in text
+        assert await client.ok("!pip list | grep alpha") == "alpha==2.0"
         assert "Removed" in await client.ok("!pip uninstall -y beta")
         assert await client.ok("%%capture\n!pip install beta") == ""
         for line, reason in [

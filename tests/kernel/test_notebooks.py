@@ -119,12 +119,14 @@ async def test_plotly_and_altair_charts(session):
         "<plotly figure 'Sales': x=day, bar (2 points)> Install kaleido to see it as a picture."
     )
     assert (await session.run("fig")).text == shown.text
+    old = "import plotly.offline as o; o.init_notebook_mode(); o.iplot(fig)"
+    assert (await session.run(old)).text == shown.text
     code = "import altair as alt, pandas as pd\nrows = pd.DataFrame({'a': range(6000)})\n"
     drawn = await session.run(
         code + "c = alt.Chart(rows).mark_bar().encode(x='count()'); c.show(); c"
     )
     assert (len(drawn.images), drawn.text) == (2, "<Altair chart: bar, x=count>")
-    plotly, _, altair = (entry.displays[0].bundle for entry in await session.history())
+    plotly, *_, altair = (entry.displays[0].bundle for entry in await session.history())
     assert plotly["application/vnd.plotly.v1+json"]["data"][0]["type"] == "bar"
     assert any("vegalite" in mime for mime in altair)
     absent = await session.run("import sys; sys.modules['vl_convert'] = None; c")

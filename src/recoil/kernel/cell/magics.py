@@ -28,7 +28,10 @@ _ALTERNATIVES = {
     "pylab": "Import numpy and matplotlib.pyplot.",
     "sql": "Call the database's Python package.",
 }
-_OWN_PIP = f'"{sys.executable}" -m pip '
+_LIST_PACKAGES = (
+    "import importlib.metadata as m; "
+    "print(*sorted(d.metadata['Name'] + '==' + d.version for d in m.distributions()), sep=chr(10))"
+)
 _IN_GENERAL = "Use plain Python, or ! for a command; %lsmagic lists the magics."
 
 
@@ -97,8 +100,7 @@ class Magics(PortableMagics):
 
     def system(self, command: str) -> None:
         if not re.match(INSTALL, command):
-            # A `pip` on the PATH may be another environment's.
-            return super().system(re.sub(r"^\s*pip3? ", lambda _: _OWN_PIP, command))
+            return super().system(re.sub(r"^\s*pip3? +(list|freeze)?", _own_pip, command))
         try:
             answer = stdin.ask_server({"install": command, "folder": os.getcwd()})
         finally:
@@ -169,6 +171,15 @@ class Magics(PortableMagics):
 
     def cell_markdown(self, line: str, body: str) -> None:
         output.display({"text/markdown": body}, raw=True)
+
+
+def _own_pip(found: re.Match[str]) -> str:
+    """A `pip` on the PATH may be another environment's, and this one may have none."""
+    from importlib.util import find_spec
+
+    if found[1] and not find_spec("pip"):
+        return f'"{sys.executable}" -c "{_LIST_PACKAGES}"'
+    return f'"{sys.executable}" -m pip {found[1] or ""}'
 
 
 def _attempt(function: Any, value: Any) -> Any:

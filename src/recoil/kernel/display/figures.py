@@ -6,9 +6,10 @@ asked for its current figure in order to draw, and that is an earlier cell's, it
 
 from __future__ import annotations
 
-import _weakref
 import re
 import sys
+from functools import wraps
+from weakref import WeakSet
 
 from ..cell import sources
 from ..hooks import imports
@@ -29,7 +30,7 @@ _IS_DRAWING = re.compile(rf"(?!{_LEAVES})({_DRAWS})")
 _NEXT_CALL = re.compile(rf"\.(?:(?P<leaves>{_LEAVES})|plot\.\w+|{_DRAWS})\(")
 
 # The figures that earlier cells drew, and that this cell has not chosen by name.
-_earlier: dict[int, Any] = {}
+_earlier: WeakSet[Any] = WeakSet()
 # The figure that was made here in place of one of those, while this cell runs.
 _started: list[Any] = []
 
@@ -38,6 +39,7 @@ def adapt(pyplot: Any) -> None:
     registry, original = pyplot._pylab_helpers.Gcf, pyplot.gcf
     set_active = registry.set_active
 
+    @wraps(original)
     def gcf() -> Any:
         figure, frame = original(), sys._getframe()
         while frame.f_back and frame.f_back.f_globals is vars(pyplot):
@@ -45,16 +47,16 @@ def adapt(pyplot: Any) -> None:
         function = frame.f_code.co_name
         if function == "savefig" and _drop_unused():
             return original()
-        if id(figure) in _earlier and _starts_plot(figure, function, frame.f_back):
+        if figure in _earlier and _starts_plot(figure, function, frame.f_back):
             _started[:] = [figure := pyplot.figure()]
         return figure
 
     def choose(manager: Any) -> None:
-        _earlier.pop(id(manager.canvas.figure), None)
+        _earlier.discard(manager.canvas.figure)
         set_active(manager)
 
-    gcf.__module__, gcf.__qualname__, gcf.__doc__ = pyplot.__name__, "gcf", original.__doc__
     pyplot.gcf, registry.set_active = gcf, staticmethod(choose)
+    pyplot.savefig, pyplot.Figure.savefig = map(_unnoticed, (pyplot.savefig, pyplot.Figure.savefig))
     pyplot.rcParams["figure.max_open_warning"] = 0
 
 
@@ -62,9 +64,21 @@ def end_cell() -> None:
     _drop_unused()
     _started.clear()
     _earlier.clear()
-    for figure in filter(_has_data, images.open_figures()):
-        key = id(figure)
-        _earlier[key] = _weakref.ref(figure, lambda _, key=key: _earlier.pop(key, None))  # type: ignore[misc]
+    _earlier.update(filter(_has_data, images.open_figures()))
+
+
+def _unnoticed(save: Any) -> Any:
+    """Saving marks a figure as changed, which would send it again."""
+
+    @wraps(save)
+    def savefig(*given: Any, **named: Any) -> Any:
+        sent = list(filter(images.is_unchanged, images.open_figures()))
+        saved = save(*given, **named)
+        for figure in sent:
+            figure.stale_callback.is_sent = True
+        return saved
+
+    return savefig
 
 
 def _starts_plot(figure: Any, function: str, caller: Any) -> bool:

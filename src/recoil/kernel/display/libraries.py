@@ -14,6 +14,7 @@ def adapt() -> None:
     imports.when_imported("matplotlib.pyplot", _adapt_pyplot)
     imports.when_imported("PIL.Image", lambda module: setattr(module.Image, "show", _show))
     imports.when_imported("plotly.io._renderers", lambda module: setattr(module, "show", _show))
+    imports.when_imported("plotly.offline.offline", _adapt_plotly_offline)
     imports.when_imported("altair", _adapt_altair)
     imports.when_imported("IPython.core.display_functions", adapt_ipython)
 
@@ -33,8 +34,18 @@ def _adapt_pyplot(pyplot: Any) -> None:
         if block is not False:  # as when a person closes the windows
             pyplot.close("all")
 
-    pyplot.show = show
+    _replace(pyplot, show)
     pyplot.Figure.show = images.send_figure
+
+
+def _adapt_plotly_offline(module: Any) -> None:
+    def init_notebook_mode(connected: bool = False) -> None:
+        """There is no page to load plotly's script into."""
+
+    def iplot(figure_or_data: Any, *_: object, **__: object) -> None:
+        _show(__import__("plotly.graph_objects").graph_objects.Figure(figure_or_data))
+
+    _replace(module, init_notebook_mode, iplot)
 
 
 def _adapt_altair(altair: Any) -> None:
@@ -48,7 +59,12 @@ def adapt_ipython(module: Any) -> None:
     def clear_output(wait: bool = False) -> None:
         """What a reply has shown cannot be taken back."""
 
-    for function in (publish_display_data, clear_output):
+    _replace(module, publish_display_data, clear_output)
+    module.display = output.display
+
+
+def _replace(module: Any, *functions: Any) -> None:
+    """Under the names by which pickles find them."""
+    for function in functions:
         function.__module__, function.__qualname__ = module.__name__, function.__name__
         setattr(module, function.__name__, function)
-    module.display = output.display
