@@ -26,6 +26,8 @@ class Cells:
         self.event_loop: Any = None
         self.packages = stale_modules.Packages()
         self.reloads_modules = False
+        # For the drop-in toolsets: a final value is always shown, and as its `repr`.
+        self.is_plain = False
         self._magics: Any = None
         self._filename = ""
         self._parts_run = 0
@@ -105,7 +107,8 @@ class Cells:
         sources.by_filename[filename] = source
         try:
             tree = self._compile_part(source, filename, "exec", _ast.PyCF_ONLY_AST)
-            if not (tree.body and _is_shown(tree.body[-1], filename)):
+            has_value = tree.body and isinstance(tree.body[-1], _ast.Expr)
+            if not has_value or (_is_silenced(tree.body[-1], filename) and not self.is_plain):
                 return [self._compile_part(tree, filename, "exec")]
             last = _ast.Expression(tree.body.pop().value)
             statements = [self._compile_part(tree, filename, "exec")] if tree.body else []
@@ -124,14 +127,12 @@ class Cells:
         return compiled
 
 
-def _is_shown(statement: Any, filename: str) -> bool:
-    """Is it an expression with no `;` after it?"""
-    if not isinstance(statement, _ast.Expr):
-        return False
+def _is_silenced(statement: Any, filename: str) -> bool:
+    """Does a `;` follow it?"""
     if ";" not in sources.by_filename[filename]:
-        return True
-    line = sources.lines_of(filename)[(statement.end_lineno or 0) - 1].encode()
-    return not line[statement.end_col_offset :].lstrip().startswith(b";")
+        return False
+    line = sources.lines_of(filename)[statement.end_lineno - 1].encode()
+    return line[statement.end_col_offset :].lstrip().startswith(b";")
 
 
 def _may_be_ipython(source: str) -> bool:

@@ -9,7 +9,7 @@ import sys
 import time
 
 from .. import shutdown
-from ..display import images, output
+from ..display import images, output, value_text
 from ..protocol.server_connection import to_server
 from . import sources, stale_modules, stdin, tracebacks
 from .cells import Cells
@@ -65,6 +65,7 @@ class Executor:
         began = time.process_time()
         text, error = self._run_interruptibly(request)
         self._stdin.begin(None)
+        output.cell.thread = None
         shutdown.flush_output()
         if isinstance(error, SystemExit) and not error.code:
             error = None
@@ -114,12 +115,13 @@ class Executor:
                     self._preamble = request["preamble"]
                 if request.get("functions"):
                     _load_host().define(self.cells.namespace, request["functions"])
+                self.cells.is_plain = request.get("plain", False)
                 value = self.cells.run(request["cell"], request["code"])
             finally:
                 stdin.leave_debugger()
             if value is not None and not to_server.in_fork:
                 self._habits.keep_value(value)
-                bundle, text = _present(value)
+                bundle, text = _present(value, self.cells.is_plain)
                 if request.get("wants_value"):
                     is_small = type(value) in _PLAIN_TYPES[:4] and len(text) < _SMALL_VALUE_CHARS
                     self._packed_value = {"plain": value} if is_small else _load_host().pack(value)
@@ -189,12 +191,13 @@ def _load_host() -> Any:
     return host
 
 
-def _present(value: Any) -> tuple[Message, str]:
+def _present(value: Any, is_plain: bool) -> tuple[Message, str]:
     if type(value) in _PLAIN_TYPES:
         return {}, repr(value)
     from ..display import bundles
 
-    return bundles.from_value(value)
+    bundle, text = bundles.from_value(value)
+    return bundle, str.__str__(value_text.render(value)) if is_plain else text
 
 
 def _render_error(error: BaseException) -> str:

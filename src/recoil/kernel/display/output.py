@@ -23,7 +23,7 @@ _MAX_CELL_BYTES = 64 << 20
 
 class _Cell:
     bundles = bundle_bytes = pictures = picture_bytes = 0
-    # The one that runs it. A script has none.
+    # The one that runs it, until it ends. A script has none.
     thread: int | None = None
 
 
@@ -46,6 +46,7 @@ def send(bundle: Bundle, text: str, *, result: bool = False) -> None:
     cell.bundles += 1
     is_sent = is_connected() and (result or cell.bundles <= _MAX_BUNDLES)
     is_placed = is_sent and cell.thread == _thread.get_ident() and len(text) <= MAX_TEXT_CHARS
+    is_placed = is_placed and not to_server.reading.locked()  # by a thread at a prompt
     if text and not is_placed:
         print(text)
     if not (is_sent and bundle):

@@ -126,7 +126,7 @@ class _NotifyingLoader:
         module.__spec__.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
         for adapt in _adapters.get(module.__spec__.name, ()):
-            adapt(module)
+            _try(adapt, module)
 
 
 class _ProvidedLoader:
@@ -175,7 +175,14 @@ def when_imported(name: str, adapt: Callable[[Any], None]) -> None:
     _install_finder()
     _adapters.setdefault(name, []).append(adapt)
     if name in sys.modules:
-        adapt(sys.modules[name])
+        _try(adapt, sys.modules[name])
+
+
+def _try(adapt: Callable[[Any], None], module: Any) -> None:
+    try:
+        adapt(module)
+    except AttributeError:  # A version that is laid out otherwise must still import.
+        pass
 
 
 def provide(name: str, make: Callable[[], Any]) -> None:

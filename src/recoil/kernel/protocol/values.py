@@ -68,8 +68,12 @@ class _Encoder:
         self._limit = self._room = limit
 
     def spend(self, size: int) -> None:
+        self._require(size)
         self._room -= size
-        if self._room < 0:
+
+    def _require(self, size: int) -> None:
+        """Give up on a large value before work is spent on it."""
+        if size > self._room:
             raise ValueError(f"it takes more than {self._limit:,.0f} bytes")
 
     def encode(self, value: Any) -> Any:
@@ -123,11 +127,13 @@ class _Encoder:
         if _is(value, "polars", "DataFrame") or _is(value, "polars", "Series"):
             is_series = _is(value, "polars", "Series")
             frame = value.to_frame() if is_series else value
+            self._require(frame.estimated_size())
             if "Object" in str(frame.dtypes):
                 raise ValueError("a polars column of objects is not plain data")
             frame.write_ipc(file)
             return ["polars", self._buffer(file.getvalue()), is_series]
         if _is(value, "PIL.Image", "Image"):
+            self._require(value.width * value.height)
             value.save(file, "PNG")
             return ["picture", self._buffer(file.getvalue())]
         return None
@@ -136,6 +142,7 @@ class _Encoder:
         if _is(value, "numpy.ma", "MaskedArray"):
             raise ValueError("a masked array would lose its mask")
         array = numpy.asarray(value)
+        self._require(array.nbytes)
         if array.dtype == object:
             return ["objects", array.shape, self._each(list(array.flat))]
         if array.dtype.hasobject:
@@ -147,6 +154,7 @@ class _Encoder:
 
     def _from_pandas(self, value: Any, pandas: Any) -> list[Any] | None:
         if isinstance(value, pandas.DataFrame):
+            self._require(value.memory_usage().sum())
             parts = ["frame", value.index, value.columns, [_array(c) for _, c in value.items()]]
         elif isinstance(value, pandas.Series):
             parts = ["series", _array(value), value.index, value.name]
@@ -159,6 +167,7 @@ class _Encoder:
         elif isinstance(value, pandas.Categorical):
             parts = ["categorical", value.codes, value.categories, value.ordered]
         elif isinstance(value, pandas.api.extensions.ExtensionArray):
+            self._require(value.nbytes)
             parts = ["extension", list(value), _dtype_name(value.dtype, pandas)]
         else:
             parts = _pandas_scalar(value, pandas)
