@@ -16,6 +16,7 @@ from nbclient import NotebookClient
 
 from recoil.kernel.cell.magics import Magics
 from recoil.kernel.cell.portable_magics import PortableMagics
+from recoil.model.commands import Run
 from recoil.sessions import export, ipython_syntax
 
 NOTEBOOKS = sorted((Path(__file__).parent / "notebooks").glob("*.ipy"))
@@ -137,3 +138,12 @@ async def test_plotly_and_altair_charts(session):
 async def test_numba_takes_cache_for_a_cells_function(session):
     code = "import numba\n@numba.njit(cache=True)\ndef twice(n): return 2 * n\ntwice(21)"
     assert (await session.run(code)).text == "42"
+
+
+async def test_a_cell_of_a_drop_in_toolset_is_plain_python(session):
+    async def run(code):
+        return (await session.request(Run(code, interactive=False))).text
+
+    assert await run("1;") == "1"
+    assert "SyntaxError" in await run("%pwd")
+    assert "object at 0x" in await run("type('A', (), {'_repr_html_': lambda _: 'words'})()")

@@ -163,8 +163,6 @@ def _outputs(entry: Entry) -> Iterator[dict[str, object]]:
             yield {"output_type": "stream", "name": "stdout", "text": text}
         yield {"output_type": "display_data", "data": dict(display.bundle), "metadata": {}}
         position = display.offset + display.length
-        if display.length and entry.output.startswith("\n", position):
-            position += 1  # It ends the display's own text.
     if text := entry.output[position:]:
         yield {"output_type": "stream", "name": "stdout", "text": text}
     if entry.status != "ok":

@@ -45,10 +45,13 @@ def to_python(code: str) -> str | None:
     manager.token_transformers[manager.token_transformers.index(ipython.EscapedCommand)] = (
         _EscapedLine
     )
-    lines = re.findall(r".*\n", code)
+    blank_lines = code[: len(code) - len(code.lstrip())].count("\n")
+    lines = re.findall(r".*\n", code)[blank_lines:]
     try:
-        for clean in manager.cleanup_transforms:
-            lines = clean(lines)
+        # These change strings too, so they are kept for a cell that starts as if it needs them.
+        if lines and lines[0].startswith((" ", "\t", ">>>", "In [")):
+            for clean in manager.cleanup_transforms:
+                lines = clean(lines)
         plain = set(lines)
         for _ in range(_MAX_TOKENIZED_CHARS // len(code)):
             changed, lines = manager.do_one_token_transform(lines)
@@ -63,5 +66,5 @@ def to_python(code: str) -> str | None:
         for line in lines
     )
     # Blank lines at the start are put back, so that line numbers hold.
-    python = "\n" * code[: len(code) - len(code.lstrip())].count("\n") + "".join(renamed)
+    python = "\n" * blank_lines + "".join(renamed)
     return None if python == code else python

@@ -131,7 +131,7 @@ def _is_silenced(statement: Any, filename: str) -> bool:
     """Does a `;` follow it?"""
     if ";" not in sources.by_filename[filename]:
         return False
-    line = sources.lines_of(filename)[statement.end_lineno - 1].encode()
+    line: bytes = sources.lines_of(filename)[statement.end_lineno - 1].encode()
     return line[statement.end_col_offset :].lstrip().startswith(b";")
 
 

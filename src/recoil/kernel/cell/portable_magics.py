@@ -69,7 +69,10 @@ class PortableMagics:
         return self._find("line", name, "%")(line.strip())
 
     def run_cell_magic(self, name: str, line: str, body: str) -> Any:
-        return self._find("cell", name, "%%")(line.strip(), body)
+        magic = self._find("cell", name, "%%")
+        if not body:  # `%%writefile` would empty its file.
+            raise UsageError(f"%%{name} needs lines below it.")
+        return magic(line.strip(), body)
 
     def _find(self, kind: str, name: str, sign: str) -> Any:
         magic = getattr(self, f"{kind}_{name}", None) or getattr(self, f"any_{name}", None)

@@ -21,6 +21,7 @@ _SCALARS = (type(None), bool, int, float, str)
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 # By module and class: the types that their text describes in full.
 _SPELLED = {"decimal": "Decimal", "fractions": "Fraction", "uuid": "UUID", "pathlib": "Path"}
+_PLAIN_ARRAYS = ("ndarray", "memmap", "recarray", "matrix")
 _LENGTH_BYTES = 8
 
 
@@ -139,8 +140,8 @@ class _Encoder:
         return None
 
     def _from_numpy(self, value: Any, numpy: Any) -> list[Any]:
-        if _is(value, "numpy.ma", "MaskedArray"):
-            raise ValueError("a masked array would lose its mask")
+        if _is(value, "numpy", "ndarray") and type(value).__name__ not in _PLAIN_ARRAYS:
+            raise ValueError(f"a {type(value).__name__} has more than numbers")
         array = numpy.asarray(value)
         self._require(array.nbytes)
         if array.dtype == object:
@@ -281,6 +282,13 @@ def _make_index(pandas: Any, array: Any, name: Any, frequency: str | None) -> An
     return index
 
 
+def _make_extension(pandas: Any, items: list[Any], dtype: str) -> Any:
+    if _is(pandas.api.types.pandas_dtype(dtype), "numpy", "dtype"):
+        # Before version 3, "str" would turn a missing value into the text "nan".
+        return pandas.Series(items, dtype=object).to_numpy()
+    return pandas.array(items, dtype)
+
+
 def _make_timestamp(pandas: Any, instant: Any, zone: str | None) -> Any:
     moment = pandas.Timestamp(instant)
     return moment.tz_localize("UTC").tz_convert(zone) if zone else moment
@@ -306,7 +314,7 @@ _FROM_PANDAS_PARTS: dict[str, Any] = {
     "range_index": lambda pd, start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),
     "multi_index": lambda pd, levels, codes, names: pd.MultiIndex(levels, codes, names=names),
     "categorical": lambda pd, *parts: pd.Categorical.from_codes(*parts),
-    "extension": lambda pd, items, dtype: pd.array(items, dtype),
+    "extension": _make_extension,
     "missing": lambda pd, is_time: pd.NaT if is_time else pd.NA,
     "pandas_scalar": lambda pd, name, *parts: {
         "Timedelta": pd.Timedelta,
