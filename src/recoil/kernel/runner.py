@@ -90,9 +90,16 @@ def _adapt_libraries() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     libraries.adapt()
+    imports.when_imported("signal", _restart_file_calls)
     imports.provide("mcp_tools", _build_mcp_tools)
     if os.environ.get("RECOIL_NO_UNIX_SOCKETS"):
         imports.when_imported("multiprocessing.context", _avoid_forkserver)
+
+
+def _restart_file_calls(signal: Any) -> None:
+    from .hooks import restarts
+
+    restarts.adapt(signal)
 
 
 def _build_mcp_tools() -> Any:
