@@ -1,0 +1,1 @@
+"""Recoil as the code executor of agent frameworks. Each module needs its extra."""

@@ -1,0 +1,73 @@
+"""`dspy.RLM(signature, interpreter_factory=RecoilInterpreter)`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from dspy.primitives.code_interpreter import CodeExecutionError, CodeInterpreterError, FinalOutput
+
+from recoil.blocking import Blocking
+from recoil.errors import RecoilError
+from recoil.integrations.agent_session import AgentSession
+from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS
+from recoil.model.results import Status
+
+
+class RecoilInterpreter:
+    """DSPy's `CodeInterpreter`: code runs in a sandboxed session, and tools in this process.
+
+    `settings` are those of `recoil.connect`. Interpreters that are given one `runtime` share it.
+    """
+
+    execution_instructions = (
+        "Code runs in CPython, with the project's packages and files. Variables persist. "
+        "Tools and SUBMIT are global functions."
+    )
+
+    def __init__(
+        self,
+        tools: dict[str, Callable[..., Any]] | None = None,
+        output_fields: list[dict[str, Any]] | None = None,
+        *,
+        runtime: Blocking | None = None,
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+        **settings: Any,
+    ) -> None:
+        self.tools = dict(tools or {})
+        self.output_fields = output_fields
+        self._session = AgentSession(runtime, timeout, settings)
+
+    def start(self) -> None:
+        with _as_interpreter_error():
+            self._session.open()
+
+    def execute(self, code: str, variables: dict[str, Any] | None = None) -> Any:
+        with _as_interpreter_error():
+            if variables:
+                self._session.open().set(**variables)
+            tools = {**self.tools, "SUBMIT": self._outputs}
+            result, answers = self._session.run(code, tools, "SUBMIT")
+        if answers:
+            return FinalOutput(answers[0])
+        if result.status is Status.OK:
+            return result.text or None
+        is_invalid = result.error and result.error.type in ("SyntaxError", "IndentationError")
+        raise (SyntaxError if is_invalid else CodeExecutionError)(result.text)
+
+    def shutdown(self) -> None:
+        self._session.close()
+
+    def _outputs(self, /, *positional: Any, **named: Any) -> dict[str, Any]:
+        names = [field["name"] for field in self.output_fields or [{"name": "output"}]]
+        outputs = dict(zip(names, positional, strict=False), **named)
+        if outputs.keys() != set(names) or len(positional) + len(named) != len(names):
+            raise TypeError(f"write SUBMIT({', '.join(f'{name}=...' for name in names)})")
+        return outputs
+
+
+@contextmanager
+def _as_interpreter_error() -> Iterator[None]:
+    try:
+        yield
+    except RecoilError as error:
+        raise CodeInterpreterError(str(error)) from error
