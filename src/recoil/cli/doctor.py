@@ -25,6 +25,8 @@ from recoil.environments.resolver import EnvironmentResolver
 from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import Masker
 from recoil.placement import check_platform
+from recoil.processes.channel import ChannelClosed
+from recoil.processes.launch import InterpreterSpec
 from recoil.processes.launcher import Launcher
 from recoil.render.notices import word_all
 from recoil.sandbox.access import Access
@@ -32,7 +34,9 @@ from recoil.sandbox.detect import choose_sandbox
 from recoil.sandbox.layout import is_within
 from recoil.sandbox.policy import Sandbox
 from recoil.sandbox.selftest import run_selftest
+from recoil.sandbox.system import base_interpreter, interpreter_files
 from recoil.server import toolsets
+from recoil.sessions.checkpoint_probe import describe_checkpoints
 
 # Long enough for a cold disk; an interpreter that hangs must not hang the diagnosis.
 START_TIMEOUT_SECONDS = 60
@@ -129,7 +133,7 @@ async def _examine(
     report: Report, configuration: Configuration, temporary: Path, self_test: bool
 ) -> None:
     access = Access(configuration, temporary)
-    sandbox = python = None
+    sandbox = launch = None
     with report.section("Sandbox"):
         chosen = await choose_sandbox(configuration.settings.sandbox, access.folders(write=True))
         await _try_sandbox(report, chosen, access, configuration)
@@ -139,15 +143,18 @@ async def _examine(
         try:
             with report.section("Interpreter"):
                 resolver = EnvironmentResolver(configuration, access, launcher, report.masker)
-                python = await _try_interpreter(
+                launch = await _try_interpreter(
                     report, resolver, launcher, configuration.settings.project
                 )
+            with report.section("Checkpoints"):
+                await _try_checkpoints(report, launcher, launch or _own_interpreter(access))
         finally:
             await launcher.close()
         if self_test:
             report.heading("Self-test, in a scratch project")
             show = partial(_show_finding, report)
-            await try_promises(python or Path(sys.executable), configuration.settings.sandbox, show)
+            python = launch.python if launch else Path(sys.executable)
+            await try_promises(python, configuration.settings.sandbox, show)
 
 
 def _show_finding(report: Report, finding: Finding) -> None:
@@ -190,7 +197,7 @@ async def _try_sandbox(
 
 async def _try_interpreter(
     report: Report, resolver: EnvironmentResolver, launcher: Launcher, project: Path
-) -> Path | None:
+) -> InterpreterSpec | None:
     """Returns the interpreter, unless it has yet to be made."""
     place = Discovery(resolver.services, resolver.store, project, FileStamps()).choose(None)
     name = place.name if place else resolver.store.default_name
@@ -218,4 +225,18 @@ async def _try_interpreter(
     report.line(f"Python {done.stdout.strip()}, {environment.kind}; it started just now")
     if not report.to_share:
         report.line(f"Variables: {', '.join(sorted(name for name, _ in launch.variables))}")
-    return environment.python
+    return launch
+
+
+def _own_interpreter(access: Access) -> InterpreterSpec:
+    variables, policy = tuple(access.variables().items()), access.policy(read=interpreter_files())
+    return InterpreterSpec(base_interpreter(), access.temporary, variables, policy)
+
+
+async def _try_checkpoints(report: Report, launcher: Launcher, launch: InterpreterSpec) -> None:
+    try:
+        async with asyncio.timeout(START_TIMEOUT_SECONDS):
+            exact, words = await describe_checkpoints(launcher, launch)
+    except (TimeoutError, ChannelClosed):
+        exact, words = False, "Unknown: the interpreter hung or ended while it was being copied."
+    report.line(words, None if exact else "yellow")
