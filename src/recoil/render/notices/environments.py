@@ -1,5 +1,6 @@
 """Notices about environments, edited modules and a project's tools."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 
 from recoil.model.results import call_text
@@ -33,7 +34,37 @@ def _reloaded(modules: Sequence[str], recomputed: Sequence[str], limits: Sequenc
     return " ".join(parts) or "No loaded module has been edited."
 
 
+def _tests_dotenv(given: Sequence[str], withheld: Sequence[str]) -> str:
+    parts = [f"The tests got from .env: {listed(given)}."] if given else []
+    if withheld:
+        parts.append(f"Withheld from .env, since the tests have their own: {listed(withheld)}.")
+    return " ".join(parts)
+
+
 WORDING: Wording = {
+    "needs_sync": lambda file, **project: (
+        f"The project declares dependencies in {file} but has no environment, so this runs in the "
+        f"shared default one. Use {call_text('packages', action='sync', **project)} to create its "
+        "own."
+    ),
+    "environment_created": (
+        f"Created {{prefix}}. New sessions and scripts run in it; {_RESTART} moves a running "
+        "session there."
+    ),
+    "session_elsewhere": f"The default session still runs in {{prefix}}; {_RESTART} moves it here.",
+    "pytest_missing": (
+        "pytest is not in this environment, so only unittest cases ran. "
+        "For other tests, add it with `packages install`."
+    ),
+    "black_missing": (
+        "The project has settings for black, which is not in its environment, so ruff ran. "
+        "For black itself, use `packages sync` or `packages install`."
+    ),
+    "settings_hidden": lambda file, folder: (
+        f"This ran without {file}, which the sandbox hides. "
+        f"The user can open it with: recoil allow read {shlex.quote(folder)}"
+    ),
+    "tests_dotenv": _tests_dotenv,
     "package_changed": _package_changed,
     "stale_modules": lambda modules: (
         f"Edited since it was imported: {listed(modules)}. The session still has the old code; "

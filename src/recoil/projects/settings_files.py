@@ -1,0 +1,78 @@
+"""The settings files of a project's tools, which may lie above it where the sandbox hides them."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from recoil.environments.file_stamps import FileStamps
+from recoil.environments.find.workspaces import workspace_root
+from recoil.environments.reading import read_text
+from recoil.errors import RecoilError
+from recoil.model.notices import Notice, notice
+from recoil.sandbox.access import Access
+from recoil.sandbox.layout import is_within
+
+_PYPROJECT = "pyproject.toml"
+# By tool, its files in order of precedence, each with the heading that makes the file count.
+SETTINGS_FILES = {
+    "pytest": {
+        **dict.fromkeys(("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"), ""),
+        _PYPROJECT: "[tool.pytest",
+        "tox.ini": "[pytest]",
+        "setup.cfg": "[tool:pytest]",
+    },
+    "ruff": {".ruff.toml": "", "ruff.toml": "", _PYPROJECT: "[tool.ruff"},
+    "black": {_PYPROJECT: "[tool.black"},
+    "mypy": {"mypy.ini": "", ".mypy.ini": "", _PYPROJECT: "[tool.mypy", "setup.cfg": "[mypy"},
+    "pyright": {"pyrightconfig.json": "", _PYPROJECT: "[tool.pyright"},
+    "basedpyright": {"pyrightconfig.json": "", _PYPROJECT: "pyright]"},
+    "ty": {"ty.toml": "", _PYPROJECT: "[tool.ty]"},
+}
+
+
+@dataclass(frozen=True)
+class SettingsFiles:
+    project: Path
+    # Of the uv workspace that lists the project, else the project itself.
+    root: Path
+    access: Access
+
+    @classmethod
+    def of(cls, project: Path, access: Access) -> "SettingsFiles":
+        return cls(project, workspace_root(project, FileStamps()), access)
+
+    def of_workspace(self) -> tuple[Path, ...]:
+        """The root's files, which its members' tools may read. Code cannot have written them."""
+        names = {name for files in SETTINGS_FILES.values() for name in files}
+        files = (self.root / name for name in sorted(names) if not self.can_read(self.root))
+        return tuple(file for file in files if os.path.isfile(file) and not file.is_symlink())
+
+    def find(self, tool: str) -> Path | None:
+        """The file that applies inside the sandbox."""
+        file = self._nearest(tool)
+        return file if file and (file.parent == self.root or self.can_read(file)) else None
+
+    def notices(self, tool: str) -> list[Notice]:
+        """What a shell would apply, and the sandbox hides."""
+        file = self._nearest(tool)
+        if file and self.find(tool):
+            file = file.with_name("conftest.py") if tool == "pytest" else None
+        if file is None or self.can_read(file) or not os.path.exists(file):
+            return []
+        return [notice("settings_hidden", file=str(file), folder=str(file.parent))]
+
+    def can_read(self, path: Path) -> bool:
+        return is_within(path, self.access.folders(write=False))
+
+    def _nearest(self, tool: str) -> Path | None:
+        for folder in (self.project, *self.project.parents):
+            for name, heading in SETTINGS_FILES[tool].items():
+                with suppress(RecoilError):  # The tool itself says what is wrong with a file.
+                    text = read_text(folder / name, inside=folder)
+                    # A table may be given only through its sub-tables.
+                    if text is not None and (heading in text or f"{heading[:-1]}." in text):
+                        return folder / name
+            if os.path.exists(folder / ".git"):
+                break
+        return None
