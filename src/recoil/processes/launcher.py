@@ -176,6 +176,7 @@ class Launcher:
         process.active_since = time.monotonic()
         try:
             attached = list(descriptors.values()) if template else []
+            start = {**start, "report_files": process.on_file_change is not None}
             process.channel.send({**start, "streams": list(descriptors)}, attached)
             if template and not template.retired:
                 template.prepare_spare()
