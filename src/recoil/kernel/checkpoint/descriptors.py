@@ -28,11 +28,13 @@ class SavedDescriptors:
     Making one only looks, and must be over before the live kernel goes on.
     """
 
+    # Inherited by a woken kernel, whose own checkpoints then know what has been reported lost.
+    _dead_end: os.stat_result | None = None
+
     def __init__(self, fds: list[int], output: int, *, release: bool = True) -> None:
         self.files: list[OpenFile] = []
         self.outputs: list[int] = []
         self.broken: dict[int, str] = {}
-        self._dead_end: os.stat_result | None = None
         output_status = os.fstat(output)
         for fd in fds:
             try:
@@ -60,7 +62,8 @@ class SavedDescriptors:
                 return
         except OSError:
             pass
-        self.broken[fd] = _describe(fd, status)
+        is_old_loss = self._dead_end and os.path.samestat(status, self._dead_end)
+        self.broken[fd] = "" if is_old_loss else _describe(fd, status)
 
     def close(self) -> None:
         """In the live kernel, if it was made there, once the copy exists."""
@@ -74,7 +77,7 @@ class SavedDescriptors:
         if self.broken:
             dead_end, peer = _socket.socketpair()
             peer.close()
-            self._dead_end = os.fstat(dead_end.fileno())
+            SavedDescriptors._dead_end = os.fstat(dead_end.fileno())
             for fd in self.broken:
                 os.dup2(dead_end.fileno(), fd, os.get_inheritable(fd))
             dead_end.close()
