@@ -1,0 +1,77 @@
+"""Reading a log from its end gives what a reader from its start would know."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from recoil.model import events
+from recoil.model.codec import dump_record
+from recoil.model.commands import Inspect
+from recoil.model.results import Status
+from recoil.report import documents, markup
+from recoil.report.backwards import newest_first
+from recoil.report.timeline import CellView, entries
+
+
+@given(st.lists(st.one_of(st.sampled_from(["run", "crash"]), st.integers(0, 30)), max_size=30))
+def test_the_cells_in_memory_after_any_undos_and_restores(steps):
+    log, lineages, memory = [], [()], ()
+    for number, step in enumerate(steps, 1):
+        if isinstance(step, int):
+            memory = lineages[step % len(lineages)]
+            log.append(events.StateMoved("restore", memory[0] if memory else None))
+            continue
+        kept, after = step == "run", memory[0] if memory else None
+        log.append(events.CellQueued(number, ""))
+        log.append(events.CellFinished(number, Status.OK, 0, 0, in_memory=kept, after=after))
+        memory = (number, *memory) if kept else memory
+        lineages.append(memory)
+    records = [events.Record(n, n, "agent", event) for n, event in enumerate(log)]
+    cells = [each for each in entries(reversed(records)) if isinstance(each, CellView)]
+    assert tuple(cell.number for cell in cells if cell.in_memory) == memory
+
+
+@given(st.lists(st.text('a\n"é\u2028', max_size=9), max_size=5), st.integers(0, 600))
+def test_a_log_cut_anywhere_gives_its_whole_records(tmp_path_factory, texts, cut):
+    lines = [dump_record(n, n, "agent", events.Output(1, 0, text)) for n, text in enumerate(texts)]
+    content = b"".join(lines)[:cut]
+    (log := tmp_path_factory.getbasetemp() / "cut.jsonl").write_bytes(content)
+    assert [each.event.text for each in newest_first(log)][::-1] == texts[: content.count(b"\n")]
+
+
+def test_displays_stand_in_for_their_text():
+    table = events.Display(1, 7, 5, {})
+    end = events.CellFinished(1, Status.OK, 0, 20, result_offset=18)
+    cell = CellView(1, 0, end=end, log=[events.Output(1, 0, "before\ntable\nthen\n42"), table, end])
+    expected = [("output", "before"), ("display", table), ("output", "then"), ("result", "42")]
+    assert list(cell.parts()) == expected
+
+
+def test_markup_past_the_limits_is_shown_as_its_text():
+    assert markup.present({"text/html": "<div>" * 10**6, "text/plain": "it"}) == ("text", "it")
+
+
+def test_a_link_in_place_of_plotly_does_not_put_a_private_file_in_a_report(tmp_path):
+    (private := tmp_path / "key").write_text("private words")
+    folder = tmp_path / "lib/python3.11/site-packages/plotly/package_data"
+    folder.mkdir(parents=True)
+    (folder / "plotly.min.js").symlink_to(private)
+    assert b"private words" not in documents.plotly_script(str(tmp_path / "bin/python"))
+
+
+@pytest.mark.parametrize(
+    ("code", "row"),
+    [
+        ("import pandas; t = pandas.DataFrame({'a': range(60), 'b': 0.5})", ["50", "50", "0.5"]),
+        ("import pandas; t = pandas.Series(range(60), index=range(60, 0, -1))", ["10", "50"]),
+        (
+            "import polars; t = polars.DataFrame({'a': range(60), 'b': None}).sort('a')",
+            ["50", "50", "None"],
+        ),
+        ("import numpy; t = numpy.arange(120).reshape(60, 2)", ["50", "100", "101"]),
+    ],
+)
+async def test_a_page_of_each_kind_of_table(session, code, row):
+    await session.run(code)
+    page = await session.send(Inspect("t", 50))
+    assert page["rows"][0] == row and len(page["rows"]) == 10 and page["shape"][0] == 60
