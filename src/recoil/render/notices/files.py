@@ -128,4 +128,6 @@ WORDING: Wording = {
     "no_file_changes": _none,
 }
 # For the toolsets that stand in for other servers, whose replies have no such lines.
-UNSAID = dict.fromkeys(("files_changed", "files_missed", "files_unrecorded", "files_stay"), "")
+UNSAID: dict[str, Any] = dict.fromkeys(
+    ("files_changed", "files_missed", "files_unrecorded", "files_stay"), ""
+)
