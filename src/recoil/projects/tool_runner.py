@@ -1,17 +1,20 @@
-"""What test, lint, format and analyze share: a sandboxed command, its paths and its report."""
+"""What the actions of `project` share: a sandboxed command, its paths and its report."""
 
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from recoil.base.safe_files import open_parent
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.notices import Notice
 from recoil.processes.launch import Completed
 from recoil.processes.launcher import Launcher
+from recoil.projects.settings_files import SettingsFiles
 from recoil.sandbox.access import Access
 from recoil.sandbox.policy import Policy
 
@@ -34,7 +37,7 @@ class ProjectRequest:
 class Outcome:
     ok: bool
     text: str
-    notices: tuple[str, ...] = ()
+    notices: tuple[Notice | str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ class ToolProgram:
     isolating: tuple[str, ...] = ()
     # What the sandbox must let it read, beside the environment.
     read: tuple[Path, ...] = ()
+    # Runs the command line under the policy, where that takes more than starting it.
+    start: Callable[[Sequence[str], Policy], Awaitable[Completed]] | None = None
 
 
 @dataclass(frozen=True)
@@ -56,12 +61,17 @@ class ToolRunner:
     variables: Mapping[str, str]
     request: ProjectRequest
 
+    @cached_property
+    def settings(self) -> SettingsFiles:
+        return SettingsFiles.of(self.project, self.access)
+
     async def run(self, program: ToolProgram, arguments: Sequence[str]) -> Completed:
         """Run `program` in the project, with the request's snippet on stdin."""
-        completed = await self._run([*program.command, *arguments], program.read)
+        readable = (*self.policy.read, *program.read, *self.settings.of_workspace())
+        start, policy = program.start or self._start, replace(self.policy, read=readable)
+        completed = await start([*program.command, *arguments], policy)
         if program.isolating and self._was_denied_settings(completed):
-            isolated = [*program.command, *program.isolating, *arguments]
-            return await self._run(isolated, program.read)
+            return await start([*program.command, *program.isolating, *arguments], policy)
         return completed
 
     def _was_denied_settings(self, completed: Completed) -> bool:
@@ -74,10 +84,10 @@ class ToolRunner:
         above = "|".join(re.escape(os.path.join(folder, "")) for folder in self.project.parents)
         return bool(re.search(rf"[\s'`](?:{above})[\w.]+\.(?:toml|ini|cfg)", completed.stderr))
 
-    async def _run(self, argv: Sequence[str], read: Sequence[Path]) -> Completed:
+    async def _start(self, argv: Sequence[str], policy: Policy) -> Completed:
         return await self.launcher.run(
             argv,
-            policy=replace(self.policy, read=(*self.policy.read, *read)),
+            policy=policy,
             variables=self.variables,
             cwd=self.project,
             stdin=(self.request.code or "").encode(errors="backslashreplace"),
