@@ -2,17 +2,14 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
+from support.nobody import NOBODY, as_nobody
 
-import recoil
-
-NOBODY = 65534
 DOCS = Path(__file__).parents[2] / "docs" / "security.md"
 COLUMNS = {
     "bwrap-9": "bwrap, ABI 9+",
@@ -49,20 +46,6 @@ def documented(column):
     table = DOCS.read_text().split("| Can code do this? ")[1].split("\n\n")[0].splitlines()
     header, _, *rows = ([cell.strip(" *") for cell in line.split("|")] for line in table)
     return {row[1]: row[header.index(column) + 1] == "yes" for row in rows}
-
-
-def as_nobody():
-    """A prefix that runs a command as an ordinary user, who can see this Python wherever it is."""
-    if not shutil.which("bwrap") or not shutil.which("setpriv"):
-        pytest.skip("changing user needs bubblewrap and setpriv")
-    needed = [Path(sys.base_prefix), Path(sys.prefix), Path(recoil.__file__).parents[1]]
-    closed = {up for path in needed for up in path.parents if not up.stat().st_mode & 0o001}
-    prefix = ["bwrap", "--dev-bind", "/", "/"]
-    for folder in sorted(closed):
-        prefix += ["--tmpfs", folder]
-    for path in needed:
-        prefix += ["--dir", path.parent, "--ro-bind", path, path]
-    return [*prefix, "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 
 
 @pytest.mark.parametrize("user", ["current", "ordinary"])

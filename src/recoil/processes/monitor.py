@@ -54,6 +54,10 @@ class Monitor:
     def forget(self, source: Iterable[Process]) -> None:
         self.sources = [each for each in self.sources if each is not source]
 
+    def last_size(self, process: Process) -> int | None:
+        """The bytes that it held, with its checkpoints, at the last look."""
+        return self._sizes.get(process)
+
     async def watch(self) -> None:
         next_full_look = time.monotonic() + _IDLE_SECONDS
         pause = _BUSY_SECONDS
