@@ -149,6 +149,8 @@ class SessionInfo:
     node: str | None = None
     # The path of its event log.
     log: str | None = None
+    # In bytes, with its children and checkpoints, when it was last measured.
+    memory: int | None = None
 
 
 def call_text(tool: str, **arguments: str | int) -> str:

@@ -123,7 +123,7 @@ class LocalSession(Session):
 
     async def _describe(self, _: commands.Describe) -> SessionInfo:
         timeline, current = self._timeline, self._queue.current
-        origin = timeline.origin
+        origin, kernel = timeline.origin, timeline.kernel
         return SessionInfo(
             self.name,
             current.status.value if current else "idle",
@@ -133,6 +133,7 @@ class LocalSession(Session):
             origin.version if origin else None,
             tuple(timeline.checkpoints.named),
             log=str(self._log.path),
+            memory=self._services.monitor.last_size(kernel.process) if kernel else None,
         )
 
     async def _close(self, command: commands.Close) -> None:
