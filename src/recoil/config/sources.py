@@ -44,7 +44,6 @@ NEED_RESTART = (
     "tool_queue_timeout_seconds",
     "audit_retention_days",
 )
-_NEED_RESTART = NEED_RESTART
 
 
 class _ProjectSource(NamedTuple):

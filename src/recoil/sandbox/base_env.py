@@ -7,6 +7,7 @@ from pathlib import Path
 
 from recoil.config import Settings
 from recoil.config.network import Host
+from recoil.kernel.system import LINUX
 from recoil.sandbox.model_caches import model_caches
 from recoil.sandbox.network.hosts import HostList
 
@@ -46,7 +47,14 @@ def inherited(settings: Settings, can_read: Callable[[Path], bool]) -> dict[str,
     if not can_read(Path(os.path.expanduser("~/.gitconfig"))):
         # Git stops at a settings file that it can see but not read.
         variables["GIT_CONFIG_GLOBAL"] = os.devnull
-    return variables | _present(names)
+    variables |= _present(names)
+    return variables if LINUX else _safe_to_fork(variables) | variables
+
+
+def _safe_to_fork(variables: dict[str, str]) -> dict[str, str]:
+    """On macOS, asking the system for its proxies crashes a fork. Any proxy variable stops that."""
+    has_proxy = any(name in variables for name in _PROXIES)
+    return {"OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES"} | ({} if has_proxy else {"no_proxy": "*"})
 
 
 def for_models(settings: Settings, can_read: Callable[[Path], bool]) -> dict[str, str]:

@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from recoil.model.notices import Notice, notice
 from recoil.sandbox.network.loopback import Loopback
@@ -30,9 +29,8 @@ class Remarks:
                 yield notice("private_port", port=port, command=reach.allow_command("net", "on"))
         with suppress(OSError), os.scandir(reach.private_home) as entries:
             for entry in entries:
-                real = Path(entry.path)
-                if entry.name[0] != "." and real not in self._made and self._is_new(real):
-                    self._made.add(real)
+                if entry.name[0] != "." and entry.path not in self._made and self._is_new(entry):
+                    self._made.add(entry.path)
                     yield notice("private_file", path=f"~/{entry.name}", real=entry.path)
                     break
         for name in _TEMPORARY_FILE.findall(code) if "/tmp" not in self._made else ():
@@ -45,8 +43,8 @@ class Remarks:
         networks = self._loopback.networks
         return any(each.serves(host, port) for each in networks for host in ("127.0.0.1", "::1"))
 
-    def _is_new(self, path: Path) -> bool:
+    def _is_new(self, entry: os.DirEntry[str]) -> bool:
         """An empty folder is only something to mount on."""
-        if not path.name.isprintable() or path.lstat().st_mtime < self._since:
+        if not entry.name.isprintable() or entry.stat(follow_symlinks=False).st_mtime < self._since:
             return False
-        return path.is_file() or (path.is_dir() and any(path.iterdir()))
+        return entry.is_file() or (entry.is_dir(follow_symlinks=False) and bool(os.listdir(entry)))
