@@ -17,6 +17,8 @@ class InstallReport:
     stdout: str = ""
     stderr: str = ""
     notices: tuple[str, ...] = ()
+    # The environment is new.
+    created: bool = False
 
     @classmethod
     def since(cls, before: dict[str, str], environment: Environment, runs: list[Completed]) -> Self:

@@ -1,5 +1,6 @@
 """The `packages` tool."""
 
+import shlex
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -9,6 +10,7 @@ from pydantic import Field
 from recoil.environments.environment import Environment
 from recoil.environments.installed import distributions
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.notices import Notice, notice
 from recoil.model.results import Result
 from recoil.output.transcript import Transcript
 from recoil.runtime import DEFAULT_SESSION, Runtime
@@ -37,6 +39,7 @@ async def _handle(call: Call, arguments: PackagesArguments) -> Result:
         wait=arguments.wait,
         timeout=INSTALL_TIMEOUT_SECONDS,
         on_progress=call.progress,
+        about=shlex.join([arguments.action, *(arguments.packages or ())]),
     )
 
 
@@ -47,7 +50,9 @@ async def _work(
     wanted, on_output = arguments.environment or None, transcript.write_text
     if arguments.action == "sync":
         changes = await runtime.packages.sync(project, wanted, on_output=on_output)
-        return Outcome(text=changes.summary, notices=changes.notices)
+        prefix = str(changes.environment.prefix)
+        created = [notice("environment_created", prefix=prefix)] if changes.created else []
+        return Outcome(text=changes.summary, notices=(*changes.notices, *created))
     prepared = await runtime.resolver.prepare(project, wanted)
     environment = prepared.environment
     if arguments.action == "list":
@@ -61,7 +66,7 @@ async def _work(
     changes = await change(
         environment, names, project=project, save=arguments.save, on_output=on_output
     )
-    notices = [*changes.notices]
+    notices: list[Notice | str] = [*changes.notices]
     if not (wanted or arguments.project):
         notices += [*prepared.notices, *_elsewhere_notice(runtime, environment)]
     return Outcome(text=changes.summary, notices=tuple(notices))
@@ -74,14 +79,14 @@ def _folder(runtime: Runtime, given: str | None) -> Path:
     return folder
 
 
-def _elsewhere_notice(runtime: Runtime, environment: Environment) -> list[str]:
+def _elsewhere_notice(runtime: Runtime, environment: Environment) -> list[Notice]:
     """A session keeps its interpreter when the project gains an environment."""
     if DEFAULT_SESSION not in runtime.registry:
         return []
     prefix = runtime.session().environment_prefix
     if prefix in (None, environment.prefix):
         return []
-    return [f'The default session still runs in {prefix}; session(action="restart") moves it here.']
+    return [notice("session_elsewhere", prefix=str(prefix))]
 
 
 def _listing(environment: Environment) -> str:
