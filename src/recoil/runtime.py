@@ -33,6 +33,8 @@ from recoil.render.replies import to_result
 from recoil.sandbox.access import Access
 from recoil.sandbox.detect import choose_sandbox
 from recoil.sandbox.policy import Sandbox
+from recoil.sessions.file_actions import FileActions
+from recoil.sessions.file_watch import FileWatch
 from recoil.sessions.host_values import check_identifiers
 from recoil.sessions.interface import Placement, Pollable, Session, SessionSpec
 from recoil.sessions.jobs import Job, Work
@@ -102,6 +104,7 @@ class Runtime:
         self.shared = shared
         self.history = history
         self._announced: deque[Notice] = deque(maxlen=_MAX_ANNOUNCED)
+        self.file_watch = FileWatch(configuration, access, masker, history.folder.name)
         self.launcher = Launcher(shared.sandbox, access.temporary)
         self.resolver = EnvironmentResolver(configuration, access, self.launcher, masker)
         self.services = Services(
@@ -114,6 +117,7 @@ class Runtime:
             shared.monitor,
             spill_folder=private_folder(configuration.paths.cache / "output"),
             history=history,
+            file_watch=self.file_watch,
             announce=self.announce,
             serve_tool_call=lambda fd, caller: self.upstreams.serve(fd, caller),
             write_file=lambda path, content: self.files.write_bytes(path, content),
@@ -207,6 +211,29 @@ class Runtime:
         _, report = await self.registry.run_job(kind, work, Run(about, wait, timeout), on_progress)
         return to_result(report, self.settings.max_output_chars)
 
+    async def changes(
+        self,
+        session: str | None = None,
+        cell: int | None = None,
+        *,
+        path: str | None = None,
+        offset: int = 0,
+    ) -> Result:
+        """What a cell or job, by default the latest, did to files. With `path`, a diff."""
+        actions = FileActions(
+            self.services, self.file_watch, await self.list_sessions(), session, cell
+        )
+        return await asyncio.to_thread(actions.changes, path, offset)
+
+    async def revert(
+        self, session: str | None = None, cell: int | None = None, *, path: str | None = None
+    ) -> Result:
+        """Put those files, or just `path`, back as they were. Memory stays."""
+        actions = FileActions(
+            self.services, self.file_watch, await self.list_sessions(), session, cell
+        )
+        return await asyncio.to_thread(actions.revert, path)
+
     def announce(self, said: Notice | str) -> None:
         """Put a notice in the next reply of any tool."""
         self._announced.append(masked_notice(said, self.masker))
@@ -239,7 +266,7 @@ class Runtime:
         from recoil.projects.files import Files
 
         learn_secrets = partial(self.resolver.learn_secrets, self.settings.project)
-        return Files(self.access, self.masker, learn_secrets)
+        return Files(self.access, self.masker, learn_secrets, self.file_watch.own_write)
 
     @cached_property
     def projects(self) -> "Projects":
@@ -263,6 +290,7 @@ class Runtime:
         await self.registry.close()
         await self.placement.close()
         await self.launcher.close()
+        self.file_watch.close()
         if "upstreams" in vars(self):
             await self.upstreams.close()
 
@@ -322,6 +350,7 @@ async def open_configured(
         history = stack.enter_context(open_history(*retention))
         asyncio.get_running_loop().run_in_executor(None, remove_expired, *retention)
         runtime = Runtime(configuration, access, masker, shared, history)
+        asyncio.get_running_loop().run_in_executor(None, runtime.file_watch.store.remove_expired)
         shared.monitor.sources.append(runtime.launcher.processes)
         stack.callback(shared.monitor.forget, runtime.launcher.processes)
         if delegation is None:  # Else the server does it.

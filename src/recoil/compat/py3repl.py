@@ -11,6 +11,7 @@ from recoil.errors import RecoilError
 from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS, Run
 from recoil.model.results import Result, Status, call_text
 from recoil.render.notices import worded_with
+from recoil.render.notices.files import UNSAID
 from recoil.runtime import DEFAULT_SESSION, Runtime
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Reply, Seconds, Tool, Toolset
 from recoil.server.tools import files, packages, project, session
@@ -20,7 +21,8 @@ from recoil.sessions.validation import MAX_NAME_CHARS
 _WORDING = {
     "python_call": lambda session, code="", **more: call_text(
         "python_execute", code=code, session_id=session, **more
-    )
+    ),
+    **UNSAID,
 }
 _SUFFIX_BYTES = 4
 

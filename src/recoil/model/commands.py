@@ -122,6 +122,7 @@ class Undo(Command[Report]):
     from_cell: int | None = None
     # Only refuse what could not be undone, and change nothing.
     dry_run: bool = False
+    files: bool = False
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,7 @@ class KeepCheckpoint(Command[Report]):
 @dataclass(frozen=True)
 class Restore(Command[Report]):
     name: str
+    files: bool = False
 
 
 @dataclass(frozen=True)

@@ -202,17 +202,17 @@ class Session(Pollable):
         """Bring edited project modules up to date in place. It is a cell, so it can be undone."""
         return await self.request(commands.Run("%autoreload", wait))
 
-    async def undo(self, steps: int = 1) -> Result:
-        """Go back to before the last `steps` cells."""
-        return await self.request(commands.Undo(steps))
+    async def undo(self, steps: int = 1, *, files: bool = False) -> Result:
+        """Go back to before the last `steps` cells. With `files`, their files go back too."""
+        return await self.request(commands.Undo(steps, files=files))
 
     async def checkpoint(self, name: str) -> Result:
         """Keep the present state under `name`."""
         return await self.request(commands.KeepCheckpoint(name))
 
-    async def restore(self, name: str) -> Result:
-        """Return to the checkpoint called `name`."""
-        return await self.request(commands.Restore(name))
+    async def restore(self, name: str, *, files: bool = False) -> Result:
+        """Return to the checkpoint called `name`. With `files`, files go back too."""
+        return await self.request(commands.Restore(name, files))
 
     async def fork(self, name: str) -> "Session":
         """A new, independent session with a copy of the present state.

@@ -81,7 +81,8 @@ class Job(Pollable):
         return answer  # type: ignore[no-any-return]
 
     async def _do(self, cell: Cell) -> None:
-        async with cell.slot:
+        recorded = self._services.file_watch.job(self.name, lambda n: cell.transcript.notice(n))
+        async with cell.slot, recorded:
             cell.begin()
             try:
                 outcome = self.outcome = await self._work(self.name, cell.transcript)
@@ -89,9 +90,9 @@ class Job(Pollable):
                 self.outcome = error
                 cell.write_to(self._services.new_transcript())
                 raise
-        if outcome.text is not None:
-            cell.write_to(self._services.new_transcript())
-            cell.transcript.write_text(outcome.text)
+            if outcome.text is not None:
+                cell.write_to(self._services.new_transcript())
+                cell.transcript.write_text(outcome.text)
         for notice in outcome.notices:
             cell.transcript.notice(notice)
         cell.finish(outcome.status, outcome.code)

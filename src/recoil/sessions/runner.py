@@ -17,6 +17,7 @@ from recoil.render.notices import word_all
 from recoil.sessions.advice import advise_cell
 from recoil.sessions.cell import Cell
 from recoil.sessions.checkpoints import State
+from recoil.sessions.file_watch import Writer
 from recoil.sessions.interface import SessionSpec
 from recoil.sessions.kernel import Kernel
 from recoil.sessions.queue import CellQueue
@@ -34,8 +35,13 @@ class CellRunner:
     def __init__(
         self, services: Services, spec: SessionSpec, queue: CellQueue, log: EventLog
     ) -> None:
+        self.writer = Writer(services.file_watch, spec.name, str(log.path))
         streams = Streams(
-            self._on_output, spec.on_stderr, on_message=self._on_message, on_tool_call=self._on_call
+            self._on_output,
+            spec.on_stderr,
+            on_message=self._on_message,
+            on_tool_call=self._on_call,
+            on_connect=self.writer.adopt,
         )
         self.timeline = Timeline(
             services, spec.project, spec.environment, spec.env, streams, self._on_notice
@@ -60,10 +66,13 @@ class CellRunner:
             if cell.command.actor == "agent" and not self.pending.is_empty:
                 self.hand_pending_to(cell)
             self._transcript, self.running = cell.transcript, cell
+            status = Status.INTERRUPTED
             try:
+                await self.writer.begin(cell.number)
                 cell.begin()
                 status, code = await self._execute(cell, kernel)
             finally:
+                await self.writer.end(cell.transcript.notice, crashed=status is Status.CRASHED)
                 self._transcript, self.running = self.pending, None
                 while self._answering:
                     self._answering.pop().cancel()

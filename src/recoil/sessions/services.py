@@ -15,6 +15,7 @@ from recoil.output.transcript import Transcript
 from recoil.processes.launcher import Launcher
 from recoil.processes.monitor import Monitor
 from recoil.sandbox.access import Access
+from recoil.sessions.file_watch import FileWatch
 from recoil.sessions.saves import Saves
 
 
@@ -30,6 +31,7 @@ class Services:
     # For files that the user's code must not reach.
     spill_folder: Path
     history: RuntimeHistory
+    file_watch: FileWatch
     # Puts a notice in the next reply of any tool.
     announce: Callable[[Notice | str], None]
     # Takes ownership of the socket over which code makes one tool call.

@@ -19,6 +19,7 @@ from recoil.model.values import PackedValue
 from recoil.sessions import host_values, transfers
 from recoil.sessions.cell import Cell
 from recoil.sessions.checkpoints import Checkpoint, State
+from recoil.sessions.file_actions import go_back, require_history
 from recoil.sessions.inspection import inspect
 from recoil.sessions.interface import Session, SessionSpec
 from recoil.sessions.queue import CellQueue
@@ -52,6 +53,7 @@ class LocalSession(Session):
         if parent:
             self.functions.update(parent.functions)
             self._queue.archive.inherit(parent._queue.archive)
+            self._runner.writer.inherit(parent._runner.writer)
         name, origin = services.masker.mask(spec.name), parent._log.path.name if parent else None
         last_cell = self._queue.archive.last_number
         self._log.append(events.SessionOpened(name, str(spec.project), origin, last_cell))
@@ -139,8 +141,9 @@ class LocalSession(Session):
     async def _close(self, command: commands.Close) -> None:
         self.closed = True
         await self._runner.halt()
-        async with self._runner.turn:
+        async with self._runner.turn, self._runner.writer.flushing():
             await self._timeline.close()
+        self._runner.writer.close()
         self._log.append(events.SessionClosed(), command.actor)
         self._log.flush()
 
@@ -198,7 +201,8 @@ class LocalSession(Session):
         await self._runner.halt()
 
         async def start_over() -> Report:
-            await self._timeline.start_over()
+            async with self._runner.writer.flushing():
+                await self._timeline.start_over()
             self._moved("restart", command)
             origin = (await self._runner.ready()).origin
             python = str(origin.prepared.launch.python)
@@ -239,6 +243,7 @@ class LocalSession(Session):
         checkpoints.check_room_for(name)
         checkpoint = await self._timeline.freeze()
         checkpoints.name(name, checkpoint)
+        self._runner.writer.mark(name)
         state = checkpoint.state.describe()
         return self._done(command, notice("checkpoint_kept", name=name, state=state))
 
@@ -350,9 +355,18 @@ class LocalSession(Session):
         said: Notice,
     ) -> Report:
         lasting = name_lasting_calls(self._timeline.state, checkpoint.state)
-        await self._timeline.go_to(checkpoint)
+        watch, writer = self._services.file_watch, self._runner.writer
+        if command.files:
+            require_history(watch)
+            await self._timeline.abandon()  # It must write nothing more, not even on closing.
+        states, name = (self._timeline.state, checkpoint.state), said.fields.get("name")
+        for each in await go_back(watch, writer, *states, name, command.files):
+            self._runner.pending.notice(each)
+        async with writer.flushing():
+            await self._timeline.go_to(checkpoint)
         self._moved(cause, command)
-        said = notice(said.kind, **said.fields, state=checkpoint.state.describe(), files=False)
+        state = checkpoint.state.describe()
+        said = notice(said.kind, **said.fields, state=state, files=command.files)
         return self._done(command, said, *lasting)
 
 

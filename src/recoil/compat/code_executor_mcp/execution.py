@@ -21,6 +21,7 @@ from recoil.model.commands import Run
 from recoil.model.results import Result, Status
 from recoil.output.transcript import Transcript
 from recoil.render.notices import word_all, worded_with
+from recoil.render.notices.files import UNSAID
 from recoil.render.replies import fit, to_result
 from recoil.runtime import Runtime
 from recoil.server.tool import Call, Reply, Tool
@@ -109,6 +110,7 @@ class Executor:
         wording = {
             "timeout": f"Execution timeout after {timeout_ms:.0f}ms. Pass a larger timeoutMs.",
             "tool_calls": "",  # The reply has a section for them.
+            **UNSAID,
         }
         if {"recoil", "py3repl"}.isdisjoint(runtime.settings.toolset):  # There is no `packages`.
             wording["install_call"] = "ask the user to install {package}"

@@ -35,6 +35,7 @@ class SessionArguments(Arguments):
     action: Literal[
         "create", "list", "close", "restart", "interrupt", "set_env", "variables", "output",
         "history", "undo", "checkpoint", "restore", "fork", "save", "resume", "export", "reload",
+        "changes", "revert",
     ]  # fmt: skip
     session: str | None = Field(None, description="The session to act on; default: 'default'")
     name: str | None = Field(None, description="Of the new session, checkpoint, save or variable")
@@ -42,10 +43,11 @@ class SessionArguments(Arguments):
     environment: str | None = Field(None, description="create: name or path")
     env: list[str] | None = Field(None, description="create, set_env: KEY=value")
     replay: list[int] = Field([], max_length=1000, description="restart: cells to run again")
-    cell: int | None = Field(None, description="interrupt, output")
+    cell: int | None = Field(None, description="interrupt, output, changes, revert")
     offset: int = Field(0, ge=0, description="output, history, variables, list")
     steps: int = Field(1, ge=1, description="undo")
-    path: str | None = Field(None, description="export: .ipynb, .py or .html")
+    path: str | None = Field(None, description="export (.ipynb, .py, .html), changes, revert")
+    files: bool = Field(False, description="undo, restore: files too")
 
     @property
     def subject(self) -> str:
@@ -188,9 +190,17 @@ _ACTIONS: dict[str, Callable[[Call, SessionArguments], Awaitable[Result]]] = {
     "variables": _variables,
     "output": lambda call, given: call.runtime.host(given.subject).output(given.cell, given.offset),
     "history": _history,
-    "undo": lambda call, given: _session(call, given).undo(given.steps),
+    "undo": lambda call, given: _session(call, given).undo(given.steps, files=given.files),
     "checkpoint": lambda call, given: _session(call, given).checkpoint(given.needed_name),
-    "restore": lambda call, given: _session(call, given).restore(given.needed_name),
+    "restore": lambda call, given: _session(call, given).restore(
+        given.needed_name, files=given.files
+    ),
+    "changes": lambda call, given: call.runtime.changes(
+        given.session or None, given.cell, path=given.path or None, offset=given.offset
+    ),
+    "revert": lambda call, given: call.runtime.revert(
+        given.session or None, given.cell, path=given.path or None
+    ),
     "fork": _fork,
     "save": lambda call, given: _session(call, given).save(given.needed_name),
     "resume": _resume,
@@ -203,7 +213,8 @@ _ACTIONS: dict[str, Callable[[Call, SessionArguments], Awaitable[Result]]] = {
 TOOL = Tool(
     "session",
     "Manage sessions. undo: back to before the last cells. checkpoint, restore: keep memory under "
-    "a name, return to it. fork: an independent copy. These restore all of memory, but no files. "
+    "a name, return to it. fork: an independent copy. These restore all of memory. "
+    "changes, revert: list, diff (path) or take back what the latest cell or job did to files. "
     "save, resume: variables on disk, across restarts. variables: what is defined. output: page "
     "through a cell's long output. history, export: the cells that led to the present state. "
     "reload: bring edited project modules up to date, keeping all state.",
