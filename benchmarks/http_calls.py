@@ -67,14 +67,13 @@ class Client:
 
 
 @contextmanager
-def serving(scratch, program, loop):
+def serving(scratch, program, loop, *flags):
     """Gives a function that has every client run its cells."""
-    scratch.mkdir()
-    (scratch / "project").mkdir()
+    (scratch / "project").mkdir(parents=True)
     env, log = variables(scratch), scratch / "log"
     token = TokenStore(Paths.locate(env["RECOIL_HOME"])).add("owner")
     command = [*program, "serve", "--http", "127.0.0.1:0", "--python", sys.executable]
-    command += ["--max-requests-per-second", "1000000"]
+    command += ["--max-requests-per-second", "1000000", *flags]
     clients = [Client(token, number) for number in range(CLIENTS)]
 
     async def run_cells():
@@ -100,12 +99,17 @@ def serving(scratch, program, loop):
 
 def run(scratch):
     programs = {"now": [BIN / "recoil"], "old": release.command(scratch)}
+    work = f"HTTP, {CLIENTS} light clients"
+    yield from compare(work, scratch / "on", programs)
+    yield from compare(f"{work}, `--checkpoints 0`", scratch / "off", programs, "--checkpoints=0")
+
+
+def compare(work, scratch, programs, *flags):
     with asyncio.Runner() as loop, ExitStack() as stack:
         loads = {
-            name: stack.enter_context(serving(scratch / name, program, loop))
+            name: stack.enter_context(serving(scratch / name, program, loop, *flags))
             for name, program in programs.items()
         }
         ms = {name: total / CLIENTS / CALLS for name, total in interleave(loads, rounds=3).items()}
-    work = f"HTTP, {CLIENTS} light clients"
     yield Row(f"{work}: throughput", 1000 / ms["now"], "calls/s", release.NAME, 1000 / ms["old"])
     yield Row(f"{work}: time for each call", ms["now"], "ms", release.NAME, ms["old"], 1 / 2.5)

@@ -24,7 +24,9 @@ from recoil.runtime import Runtime
 from recoil.sessions.interface import Session
 
 VERSION = 1
-_STALE_SECONDS = 30 * 24 * 3600
+_DAY_SECONDS = 24 * 3600
+_STALE_SECONDS = 30 * _DAY_SECONDS
+_SAVE_NAME = re.compile(r"kept-.*-\d{8}-\d{4}-[0-9a-f]{4}")
 
 
 def write(stem: str, folder: str, sessions: list[str], **end: object) -> None:
@@ -36,7 +38,17 @@ async def save_all(runtime: Runtime) -> dict[str, Message]:
     """Stop each session's cells and save its variables. Those with none are left out."""
     sessions = runtime.registry.sessions()
     saves = await asyncio.gather(*map(_save, sessions))
+    _remove_old_saves(runtime)
     return {session.name: save for session, save in zip(sessions, saves, strict=True) if save}
+
+
+def _remove_old_saves(runtime: Runtime) -> None:
+    """Nobody asked for them, and each may be as large as a session's memory."""
+    saves = runtime.services.saves
+    oldest = time.time() - max(runtime.settings.history_days, 1) * _DAY_SECONDS
+    for save in saves.listing():
+        if _SAVE_NAME.fullmatch(save.name) and save.saved_at < oldest:
+            saves.path(save.name).unlink(missing_ok=True)
 
 
 async def _save(session: Session) -> Message | None:

@@ -35,6 +35,7 @@ class Server:
         from recoil.server.http.listening import serve_http
 
         app = App(self.runtime)
+        gc.freeze()
         self.runtimes = app.team.runtimes
         await serve_http(app, self.runtime, self.stop, DRAIN_SECONDS)
 

@@ -46,12 +46,14 @@ class App:
                 self._metrics.requests.labels(_route(scope), int(message["status"])).inc()
             await send(message)
 
+        request = Request(scope, receive)
         try:
-            self._origins.check(Request(scope))
+            self._origins.check(request)
         except Refusal as refusal:
-            await self._refuse(refusal, Request(scope, receive), counting)
+            await self._refuse(refusal, request, counting)
         else:
-            await self._with_cors(scope, receive, counting)
+            answer = self._with_cors if "origin" in request.headers else self._answer
+            await answer(scope, receive, counting)
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, route = Request(scope, receive), _route(scope)

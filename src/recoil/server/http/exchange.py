@@ -11,6 +11,7 @@ from recoil.server.protocol import Message, encode
 
 # Proxies close a connection that stays silent.
 KEEP_ALIVE_SECONDS = 15
+_KEEP_ALIVE = b": ping\r\n\r\n"
 _STREAM_HEADERS = (
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-cache, no-transform"),
@@ -30,7 +31,7 @@ class Exchange:
         self._receive = receive
         self._send = send
         # Notifications, then the task that has ended: the work's, or the wait for a disconnect.
-        self._events: asyncio.Queue[Message | asyncio.Future[Any]] = asyncio.Queue()
+        self._events: asyncio.Queue[bytes | asyncio.Future[Any]] = asyncio.Queue()
 
     async def respond(self, reply: Message | None, status: int = HTTPStatus.OK) -> None:
         if self.is_stream:
@@ -42,27 +43,24 @@ class Exchange:
         await self._send({"type": "http.response.body", "body": body})
 
     def begin(self, work: Work) -> asyncio.Task[Message]:
-        task = asyncio.create_task(work(self._events.put_nowait))
+        task = asyncio.create_task(work(lambda said: self._events.put_nowait(_event(said))))
         task.add_done_callback(self._events.put_nowait)
         return task
 
     async def follow(self, task: asyncio.Task[Message]) -> bool:
         """Pass on the notifications of `task` until it ends. False if the client leaves first."""
-        leaving = asyncio.ensure_future(self._receive())
-        leaving.add_done_callback(self._events.put_nowait)
+        leaving, put = asyncio.ensure_future(self._receive()), self._events.put_nowait
+        leaving.add_done_callback(put)
         try:
             while True:
-                try:
-                    async with asyncio.timeout(KEEP_ALIVE_SECONDS):
-                        event = await self._events.get()
-                except TimeoutError:
-                    await self.stream(b": ping\r\n\r\n")
-                    continue
-                if not isinstance(event, dict):
+                timer = leaving.get_loop().call_later(KEEP_ALIVE_SECONDS, put, _KEEP_ALIVE)
+                event = await self._events.get()
+                timer.cancel()
+                if not isinstance(event, bytes):
                     return event is task
-                await self.stream(_event(event))
+                await self.stream(event)
         finally:
-            leaving.remove_done_callback(self._events.put_nowait)
+            leaving.remove_done_callback(put)
             leaving.cancel()
 
     async def stream(self, data: bytes) -> None:
