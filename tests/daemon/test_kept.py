@@ -6,11 +6,13 @@ import socket
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import cloudpickle
 import psutil
 import pytest
 from support.client import until
 from support.raw import raw_server
 
+import recoil
 from recoil.base.paths import Paths
 from recoil.daemon import control, link
 from recoil.errors import RecoilError
@@ -56,6 +58,7 @@ def have_ended(tree):
 
 def resumed(server, reply, name):
     """The value of `name`, from the save that `reply` points to."""
+    assert 'name="kept-' in reply, reply
     server.call("session", action="resume", name=re.search(r'name="(kept-[^"]+)"', reply)[1])
     return server.python(name)
 
@@ -120,25 +123,32 @@ async def test_when_the_time_is_up_variables_are_saved_and_all_ends(project):
 
 
 @pytest.mark.parametrize("change", ["upgrade", "settings", "project"])
-async def test_an_outdated_runtime_saves_and_gives_way(project, home, change):
+async def test_an_outdated_runtime_saves_and_gives_way(project, home, change, monkeypatch):
+    def install():
+        """As an installer does it: the old files go."""
+        shutil.rmtree(home / "site", ignore_errors=True)
+        for package in (recoil, cloudpickle):
+            shutil.copytree(Path(package.__file__).parent, home / "site" / package.__name__)
+        (home / "site/recoil/__init__.py").touch()
+
+    if change == "upgrade":
+        monkeypatch.setattr("support.client.PASSED_PREFIXES", ("RECOIL_", "PYTHONPATH"))
+        monkeypatch.setenv("PYTHONPATH", str(home / "site"))
+        install()
     with visit(project) as server:
         server.python("x = 42")
         tree = await processes()
-    if change == "settings":
+    if change == "upgrade":
+        install()
+    elif change == "settings":
         (home / "recoil/config").mkdir(exist_ok=True)
         (home / "recoil/config/recoil.toml").write_text('sandbox = "landlock"\n')
-    elif change == "project":
+    else:
         shutil.rmtree(project)
         await until(lambda: have_ended(tree))
         project.mkdir()
-    with pytest.MonkeyPatch.context() as patch:
-        if change == "upgrade":
-            installed = shutil.copytree(Path(link.__file__).parents[1], home / "new/recoil")
-            (installed / "__init__.py").touch()
-            patch.setattr("support.client.PASSED_PREFIXES", ("RECOIL_", "PYTHONPATH"))
-            patch.setenv("PYTHONPATH", str(installed.parent))
-        with visit(project) as server:
-            assert resumed(server, server.python("1"), "x") == "42"
+    with visit(project) as server:
+        assert resumed(server, server.python("1"), "x") == "42"
     await until(lambda: have_ended(tree))
 
 

@@ -27,7 +27,10 @@ if __name__ == "__main__":
         gc.disable()
         import asyncio
 
-        from recoil.daemon.lifetime import serve_kept
+        from recoil.daemon.kernel_copy import kernel_copy
 
-        asyncio.run(serve_kept(int(sys.argv[1]), _parse))
+        with kernel_copy():
+            from recoil.daemon.lifetime import serve_kept
+
+            asyncio.run(serve_kept(int(sys.argv[1]), _parse))
     os._exit(0)

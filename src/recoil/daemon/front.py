@@ -16,6 +16,7 @@ from recoil.daemon.link import Link, Message
 
 # A runtime that is silent for longer is taken to hang.
 _ANSWER_SECONDS = 10
+_SAVING_SECONDS = 120
 _MAX_LOG_BYTES = 1 << 20
 
 
@@ -114,7 +115,7 @@ class Front:
         runtime.send({"op": "offer", "build": link.build(), "folder": self._folder(), **offer})
         answer = runtime.receive(timeout)
         # Its saves are to be there before its successor looks for them.
-        return runtime.receive() if "ending" in answer else answer
+        return runtime.receive(_SAVING_SECONDS) if "ending" in answer else answer
 
     def _use(self, runtime: Link, options: Message) -> NoReturn:
         if self._arguments[0] == "run":

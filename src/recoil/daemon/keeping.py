@@ -43,6 +43,7 @@ class KeptRuntime:
         # Hosts whose cell outlived its client, and whether that client was a shell.
         self._went_on: dict[str, int] = {}
         self._was_shell: bool | None = None
+        word("")  # Loads all wording now: after an upgrade, its files are another release's.
         self._endings = dict(records.endings(os.path.dirname(stem), terms.first.folder))
         for said in self._endings.values():
             self.runtime.announce(said)
@@ -70,6 +71,8 @@ class KeptRuntime:
         if not newcomer.is_shell and (not keep_seconds or fresh.settings.http):
             return None
         if self._ending or is_outdated or self._has_lost_its_project():
+            if self.holders and not self._ending:
+                return await front.send({"declined": True})
             await front.send({"ending": True})
             await self.end("Recoil, its settings or the project's folder changed")
             return None

@@ -11,6 +11,7 @@ import re
 import secrets
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from recoil.base import atomic
@@ -22,6 +23,7 @@ from recoil.model.notices import Notice, notice
 from recoil.render.notices import word_all
 from recoil.runtime import Runtime
 from recoil.sessions.interface import Session
+from recoil.sessions.saves import Saves
 
 VERSION = 1
 _DAY_SECONDS = 24 * 3600
@@ -36,32 +38,32 @@ def write(stem: str, folder: str, sessions: list[str], **end: object) -> None:
 
 async def save_all(runtime: Runtime) -> dict[str, Message]:
     """Stop each session's cells and save its variables. Those with none are left out."""
+    store, days = runtime.services.saves, max(runtime.settings.history_days, 1)
+    # Nobody asked for them, and each may be as large as a session's memory.
+    with suppress(OSError):
+        for old in store.listing():
+            if _SAVE_NAME.fullmatch(old.name) and old.saved_at < time.time() - days * _DAY_SECONDS:
+                store.path(old.name).unlink()
     sessions = runtime.registry.sessions()
-    saves = await asyncio.gather(*map(_save, sessions))
-    _remove_old_saves(runtime)
+    saves = await asyncio.gather(*(_save(session, store, days) for session in sessions))
     return {session.name: save for session, save in zip(sessions, saves, strict=True) if save}
 
 
-def _remove_old_saves(runtime: Runtime) -> None:
-    """Nobody asked for them, and each may be as large as a session's memory."""
-    saves = runtime.services.saves
-    oldest = time.time() - max(runtime.settings.history_days, 1) * _DAY_SECONDS
-    for save in saves.listing():
-        if _SAVE_NAME.fullmatch(save.name) and save.saved_at < oldest:
-            saves.path(save.name).unlink(missing_ok=True)
-
-
-async def _save(session: Session) -> Message | None:
+async def _save(session: Session, store: Saves, days: int) -> Message | None:
     stem = re.sub(r"[^\w.-]", "_", session.name)[:30]
     name = f"kept-{stem}-{time.strftime('%Y%m%d-%H%M')}-{secrets.token_hex(2)}"
+    remarks = ["Its running cell was interrupted first."] if session.busy else []
     try:
         await session.send(commands.Interrupt())
-        if not (await session.info()).cells or not (await session.variables()).total:
+        if not (await session.info()).cells:
             return None
-        report = await session.send(commands.Save(name))
+        saved, *losses = (await session.send(commands.Save(name))).notices
+        if not saved.fields["count"] and not losses:
+            store.path(name).unlink()
+            return None
     except Exception as error:
         return {"failure": RecoilError.wrapping(error).cause}
-    return {"name": name, "losses": word_all(report.notices[1:])}
+    return {"name": name, "days": days, "remarks": [*remarks, *word_all(losses)]}
 
 
 def endings(runtimes: str, folder: str) -> Iterator[tuple[str, Notice]]:

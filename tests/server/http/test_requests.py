@@ -146,3 +146,11 @@ async def test_one_token_past_its_rate_does_not_hold_up_another(tmp_path):
         assert {response.status_code for response in responses} == {200, 429}
         assert all(each.headers["retry-after"] for each in responses if each.status_code == 429)
         assert (await server.get("/metrics", "scraper")).status_code == 200
+
+
+async def test_headers_that_do_not_end_are_refused(server):
+    host, port = server.address.removeprefix("http://").split(":")
+    reader, writer = await asyncio.open_connection(host, port)
+    writer.write(b"GET /health HTTP/1.1\r\nCookie: " + b"x" * 65_536)
+    assert b"headers are larger" in await reader.read()
+    writer.close()

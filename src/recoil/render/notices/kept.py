@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from recoil.model.results import call_text
-from recoil.render.notices import Wording
+from recoil.render.notices import Wording, counted
 
 _LISTED_NAMES = 8
 
@@ -27,11 +27,14 @@ def _continued(sessions: Sequence[str], went_on: Mapping[str, int], shell: bool)
     return " ".join([*said, f"To start clean: {clean}."])
 
 
-def _save(session: str, name: str = "", losses: Sequence[str] = (), failure: str = "") -> str:
+def _save(
+    session: str, name: str = "", days: int = 0, remarks: Sequence[str] = (), failure: str = ""
+) -> str:
     if failure:
         return f"The variables of {session!r} could not be saved: {failure}"
     resume = call_text("session", action="resume", name=name)
-    return " ".join([f"The variables of {session!r} are saved: {resume}.", *losses])
+    saved = f"The variables of {session!r} are saved for {counted(days, 'day')}: {resume}."
+    return " ".join([saved, *remarks])
 
 
 def _ended(reason: str, saves: Mapping[str, Mapping[str, Any]]) -> str:

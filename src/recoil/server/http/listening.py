@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from recoil.config.network import Host
 from recoil.errors import ErrorCode, RecoilError
@@ -18,8 +19,29 @@ from recoil.server.http.app import App
 _KEEP_ALIVE_SECONDS = 120
 # For connections that are still open after every call has been answered.
 _LINGER_SECONDS = 1
+MAX_HEADER_BYTES = 64 << 10
 
 _logger = logging.getLogger(__name__)
+
+
+class _Protocol(HttpToolsProtocol):
+    """httptools is much faster than h11, but would hold headers of any size, before any token."""
+
+    _header_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._header_bytes += len(data)
+        super().data_received(data)
+        if self._header_bytes > MAX_HEADER_BYTES:
+            self.send_400_response(f"The headers are larger than {MAX_HEADER_BYTES:,} bytes.")
+
+    def on_body(self, body: bytes) -> None:
+        self._header_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._header_bytes = 0
+        super().on_message_complete()
 
 
 class _Server(uvicorn.Server):
@@ -35,6 +57,7 @@ async def serve_http(
     wanted = app.address
     config = uvicorn.Config(
         app,
+        http=_Protocol,
         lifespan="off",
         ws="none",
         log_config=None,
