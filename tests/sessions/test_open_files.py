@@ -12,6 +12,7 @@ from support.client import until
 from support.pythons import TOOLS, find_python
 
 import recoil
+from recoil.kernel.system import LINUX
 
 CRASH = "import os; os._exit(1)"
 TABLE = """import sqlite3
@@ -245,6 +246,10 @@ async def test_a_mapping_is_a_handle(session, project):
     fork = await session.fork("fork")
     await ok(session, "m[1] = 2; r[1] = 66")
     undone = (await session.undo()).text
+    if not LINUX:  # Mappings cannot be listed, so they stay on their files.
+        await ok(session, "m[2] = 9")
+        assert (project / "m").read_bytes() == b"\1\2\x09"
+        return
     assert [name for name in ("`m`", "`view`", "`r`") if name not in undone] == []
     for each in (session, fork):
         for write in ("m[2] = 9", "view['of'][1] = 9", "r[2] = 9"):

@@ -45,16 +45,27 @@ def listed(fd: int) -> list[Lock]:
     return found
 
 
-def probed(fd: int, start: int = 0, length: int = _TO_THE_END) -> list[Lock]:
+def probed(fd: int, path: str) -> list[Lock]:
     """Without /proc: the locks that stand in a copy's way. Another process's may be among them."""
+    found = _ranges(fd, 0, _TO_THE_END)
+    if found or not os.access(path, os.R_OK):
+        return found
+    with open(path, "rb", 0) as fresh:
+        for exclusive in (False, True):
+            if not Lock("FLOCK", exclusive).take(fresh.fileno()):
+                return [Lock("FLOCK", not exclusive)]
+    return []
+
+
+def _ranges(fd: int, start: int, length: int) -> list[Lock]:
     lock = _control(fd, fcntl.F_GETLK, Lock("POSIX", True, start, length))
     if lock is None or lock.kind == "FLOCK":
         return [lock] if lock else []
-    before = probed(fd, start, lock.start - start) if lock.start > start else []
+    before = _ranges(fd, start, lock.start - start) if lock.start > start else []
     end = lock.start + lock.length
     if lock.length == _TO_THE_END or (length and end >= start + length):
         return [*before, lock]
-    return [*before, lock, *probed(fd, end, length and start + length - end)]
+    return [*before, lock, *_ranges(fd, end, length and start + length - end)]
 
 
 def _control(fd: int, command: int, lock: Lock) -> Lock | None:

@@ -61,7 +61,7 @@ class OpenFile:
             self._anchor = os.open(self._path, os.O_PATH)
         else:
             self._path = self.name = "a temporary file" if self.is_nameless else _name_of(fd)
-            self.locks = locks.probed(fd) if _stat.S_ISREG(status.st_mode) else []
+            self.locks = locks.probed(fd, self.name) if _stat.S_ISREG(status.st_mode) else []
         self.is_guarded = bool(self.flags & os.O_ACCMODE or self.locks)
 
     def close_anchor(self) -> None:
