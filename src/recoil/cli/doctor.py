@@ -24,11 +24,12 @@ from recoil.environments.find.discovery import Discovery
 from recoil.environments.resolver import EnvironmentResolver
 from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import Masker
+from recoil.model.notices import notice
 from recoil.placement import check_platform
 from recoil.processes.channel import ChannelClosed
 from recoil.processes.launch import InterpreterSpec
 from recoil.processes.launcher import Launcher
-from recoil.render.notices import word_all
+from recoil.render.notices import word, word_all
 from recoil.sandbox.access import Access
 from recoil.sandbox.detect import choose_sandbox
 from recoil.sandbox.layout import is_within
@@ -37,6 +38,7 @@ from recoil.sandbox.selftest import run_selftest
 from recoil.sandbox.system import base_interpreter, interpreter_files
 from recoil.server import toolsets
 from recoil.sessions.checkpoint_probe import describe_checkpoints
+from recoil.sessions.file_watch import FileWatch
 
 # Long enough for a cold disk; an interpreter that hangs must not hang the diagnosis.
 START_TIMEOUT_SECONDS = 60
@@ -140,6 +142,7 @@ async def _examine(
         sandbox = chosen
     if sandbox:
         launcher = Launcher(sandbox, temporary)
+        watch = FileWatch(configuration, access, report.masker, "doctor")
         try:
             with report.section("Interpreter"):
                 resolver = EnvironmentResolver(configuration, access, launcher, report.masker)
@@ -150,6 +153,8 @@ async def _examine(
                 await _try_checkpoints(report, launcher, launch or _own_interpreter(access))
         finally:
             await launcher.close()
+        if watch.partial:
+            report.warnings.append(word(notice("files_partial", reason=watch.partial)))
         if self_test:
             report.heading("Self-test, in a scratch project")
             show = partial(_show_finding, report)
