@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import os
+import socket
 import sys
 import threading
 import time
@@ -174,8 +175,12 @@ class FileWatch:
         return writer
 
     def _on_report(self, writer: "Writer", message: Message) -> None:
-        """From the kernel's audit hook, which waits for the descriptor to close."""
-        waiting = message["fds"].pop()
+        """From the kernel's audit hook, which waits until its socket is shut down."""
+        try:
+            waiting = socket.socket(fileno=message["fds"][-1])
+        except OSError:
+            return
+        message["fds"].pop()
 
         def save() -> None:
             try:
@@ -183,7 +188,8 @@ class FileWatch:
                     if targets := self._if_recorded(calls.reported(message["paths"])):
                         writer.save(targets)
             finally:
-                os.close(waiting)
+                with waiting, suppress(OSError):
+                    waiting.shutdown(socket.SHUT_RDWR)
 
         asyncio.get_running_loop().run_in_executor(None, save)
 
@@ -250,6 +256,8 @@ class Writer:
                     return
                 while not self._open().save_all(targets, self._watch.scope):
                     self._retire()
+                    if self._in_cell:
+                        self._save_held()
         finally:
             calls.close(targets)
 

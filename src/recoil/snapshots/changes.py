@@ -3,7 +3,7 @@
 import stat
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from os.path import basename, dirname
+from os.path import basename, dirname, isfile
 from typing import Literal
 
 from recoil.snapshots.records import Entry, Record
@@ -27,10 +27,9 @@ class Change:
 def summarize(records: Iterable[Record]) -> list[Change]:
     """The records come oldest first."""
     spans: dict[str, Entry] = {}
-    lost, overwritten, touched = set(), set(), set[str]()
+    lost, overwritten = set(), set()
     moves: dict[str, str] = {}
     for record in records:
-        touched |= record.entries.keys()
         moves |= (own_moves := record.moves())
         for entry in record.changes():
             if entry.path not in spans and not record.can_restore(entry, own_moves):
@@ -43,12 +42,12 @@ def summarize(records: Iterable[Record]) -> list[Change]:
     for path, span in sorted(spans.items()):
         kind = _kind(span.before, span.after, path in overwritten)
         slash = "/" if is_folder(span.before or span.after) else ""
-        database = path.removesuffix("-wal").removesuffix("-shm")
+        database = path.removesuffix("-wal").removesuffix(".wal").removesuffix("-shm")
         if path in moves and kind == "deleted":
             changes[path] = Change(path + slash, "renamed", to=moves[path] + slash)
-        elif kind and database != path and database in touched:
+        elif kind and database != path and (database in spans or isfile(database)):
             # Merely opening a database makes these two, and reading it changes its -shm.
-            if path.endswith("-wal") and span.after and span.after.size:
+            if path.endswith("wal") and span.after and span.after.size:
                 changes.setdefault(database, Change(database, "overwritten", path not in lost))
         elif kind and not (kind == "created" and path in arrivals):
             changes[path] = Change(path + slash, kind, path not in lost)

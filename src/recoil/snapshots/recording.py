@@ -98,9 +98,9 @@ class Recording(Record):
         return True
 
     def save_all(self, targets: Sequence[Target], scope: Scope) -> bool:
-        """The operands of one call, not all out of scope. False if the recording has finished."""
+        """The operands of one call, not all out of scope. False if they need a new record."""
         with self.lock:
-            if self.finished.is_set():
+            if self.finished.is_set() or any(map(self._was_edited, targets)):
                 return False
             if len(targets) == 1 and targets[0].intent is not Intent.MOVE:
                 self.save(targets[0])
@@ -120,6 +120,13 @@ class Recording(Record):
             private_folder(spare.parent)
             os.link(self.copy_path(entry.content), spare)
             return entry.before, spare
+
+    def _was_edited(self, target: Target) -> bool:
+        """Has someone else changed it since it was noted? Then both old versions must be kept."""
+        entry = self.entries.get(target.path)
+        if entry is None or not entry.settled:
+            return False
+        return not same(look(_name(target.path), target.folder)[0], entry.after)
 
     def _save_operands(self, targets: Sequence[Target], scope: Scope) -> None:
         """A folder that is renamed takes all that is in it."""
@@ -142,15 +149,11 @@ class Recording(Record):
 
     def save(self, target: Target, copy: tuple[State, Path] | None = None) -> Entry:
         """`copy` is an earlier one of the same file, which serves if the file is unchanged."""
-        path, folder, status, intent = target
+        path, _, status, intent = target
         entry = self.entries.get(path)
         if entry and entry.settled:
             entry.settled = False
             self._append(["again", path])
-            # Someone else has changed it meanwhile, and it is their version that must come back.
-            if not same(look(_name(path), folder if status else None)[0], entry.after):
-                self._drop_copy(entry)
-                entry = None
         if status and self._borrowed:
             self._secure(target, status)
         if entry is None:
@@ -206,7 +209,7 @@ class Recording(Record):
         is_harmless = {Intent.APPEND: entry.content == GROWN, Intent.REMOVE: not entry.is_lazy}
         if not is_harmless.get(target.intent):
             del self._borrowed[key]
-            if self.entries[entry.path] is entry and is_still_in(entry, state_of(status)):
+            if is_still_in(entry, state_of(status)):
                 self._keep(entry, target._replace(intent=max(target.intent, Intent.REMOVE)), None)
 
     def finish(self, *, trim: bool = False) -> None:

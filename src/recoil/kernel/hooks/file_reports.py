@@ -9,6 +9,7 @@ import sys
 
 from ..protocol.server_connection import to_server
 from ..protocol.wire import Wire
+from ..system import LINUX
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ def _path_of(fd: int) -> str:
 
 
 def _report(paths: list[list[Any]]) -> None:
-    """Returns once the server has saved them, and closed its end."""
+    """Returns once the server has saved them, and shut the socket down."""
     if to_server.tool_call_socket is None:
         return
     # Its own handle, since a fork or a signal handler may find the shared one's lock held.
@@ -75,7 +76,8 @@ def _report(paths: list[list[Any]]) -> None:
     try:
         near.setblocking(True)
         wire.send({"op": "file", "paths": paths}, [far.fileno()])
-        far.close()
+        if LINUX:  # macOS destroys a socket that is open nowhere while it is in transit.
+            far.close()
         near.recv(1)
     finally:
         for end in (wire, near, far):

@@ -64,9 +64,8 @@ def _changed(
     if not (parts := [_sentence(**lists)])[0] and not not_kept["names"]:
         return ""
     if not_kept["names"]:
-        parts.append(
-            f"Too large for --file-history-mb or the disk, so not kept: {_names(not_kept)}."
-        )
+        reason = "Too large for --file-history-mb or the disk, or unreadable"
+        parts.append(f"{reason}, so not kept: {_names(not_kept)}.")
     parts.append(f"To take back: {_call('revert', session, cell)}.")
     if partial:
         parts.append(_partial(partial))
