@@ -74,3 +74,10 @@ async def test_sync_builds_an_environment_file_and_conda_changes_it(bench, index
     assert (await bench.uninstall("six", "from-pip")).removed.keys() == {"six", "from-pip"}
     with pytest.raises(RecoilError, match="six >99"):
         await bench.install("six>99")
+
+
+async def test_conda_is_found_beside_its_environments(open_bench, users_conda, prefix, monkeypatch):
+    (users_conda / "condabin").mkdir()
+    shutil.copy(shutil.which("micromamba"), users_conda / "condabin")
+    monkeypatch.setenv("PATH", "/usr/bin:/bin")
+    assert "six" in (await (await open_bench(python="science")).install("six")).installed

@@ -111,3 +111,70 @@ def test_saving_in_a_poetry_project_uses_its_table(project, access):
     content = saved(project, access, "pyproject.toml", before, ["new", "b[x]<2"], ["gone"])
     expected = {"python": "^3.9", "new": ">=9.0", "b": {"version": "<2", "extras": ["x"]}}
     assert tomllib.loads(content.decode()) == {"tool": {"poetry": {"dependencies": expected}}}
+
+
+@pytest.mark.parametrize(
+    ("before", "added", "after"),
+    [
+        (["uvicorn[standard]>=0.20"], "uvicorn>=0.30", ["uvicorn[standard]>=0.30"]),
+        (["uvloop>=0.17; os_name != 'nt'"], "uvloop>=0.19", ['uvloop>=0.19; os_name != "nt"']),
+        (["a[x]>=1,<2"], "a[y]", ["a[x,y]<2,>=1"]),
+        (
+            ["a<2; python_version < '3'", "a>=2; python_version >= '3'"],
+            "a>=3",
+            ["a<2; python_version < '3'", 'a>=3; python_version >= "3"'],
+        ),
+    ],
+)
+def test_saving_keeps_what_the_request_leaves_unsaid(project, access, before, added, after):
+    lines = saved(project, access, "requirements.txt", "\n".join(before), [added])
+    assert lines.decode().splitlines() == after
+    text = saved(project, access, "pyproject.toml", f"[project]\ndependencies = {before}", [added])
+    assert tomllib.loads(text.decode())["project"]["dependencies"] == after
+
+
+def test_a_removal_reaches_every_list(project, access):
+    before = """[project]\ndependencies = []\n[project.optional-dependencies]\nfast = ["gone"]
+[tool.uv]\ndev-dependencies = ["gone"]\n[tool.poetry.group.dev.dependencies]\ngone = "*"\n"""
+    assert b"gone" not in saved(project, access, "pyproject.toml", before, removed=["gone"])
+
+
+def test_saving_for_poetry_keeps_an_entrys_details(project, access):
+    before = """[tool.poetry.dependencies]
+a = {version = "^1", extras = ["x"], python = "^3.9", optional = true}
+b = [{version = "^1", python = "<3"}, {version = "^2", python = ">=3"}]
+"""
+    added = ["a>=2", "b>=3", "c @ git+https://h/c.git@v1#subdirectory=lib"]
+    text = saved(project, access, "pyproject.toml", before, added).decode()
+    assert tomllib.loads(text)["tool"]["poetry"]["dependencies"] == {
+        "a": {"version": ">=2", "extras": ["x"], "python": "^3.9", "optional": True},
+        "b": [{"version": "^1", "python": "<3"}, {"version": ">=3", "python": ">=3"}],
+        "c": {"git": "https://h/c.git", "rev": "v1", "subdirectory": "lib"},
+    }
+
+
+@pytest.mark.parametrize(
+    ("python", "applies"),
+    [
+        (">=3.11.4", True),
+        (">=3.11.8", False),
+        ("3.11", True),
+        ("<3.9 || >=3.12", False),
+        ("~3.8 || ^3.11", True),
+    ],
+)
+def test_poetrys_python_restrictions_are_translated(project, python, applies):
+    [line] = poetry.requirements(project, {"a": {"version": "*", "python": python}})
+    here = {"python_version": "3.11", "python_full_version": "3.11.7"}
+    assert Requirement(line).marker.evaluate(here) is applies
+
+
+def test_poetrys_paths_and_repositories_keep_their_details(project):
+    stated = {
+        "a": {"git": "git@h:me/a.git", "tag": "v1", "subdirectory": "lib"},
+        "b": {"path": "b", "extras": ["x"], "platform": "win32"},
+    }
+    assert poetry.requirements(project, stated) == [
+        "a @ git+ssh://git@h/me/a.git@v1#subdirectory=lib",
+        f"b[x] @ {(project / 'b').as_uri()} ; (sys_platform == 'win32')",
+    ]

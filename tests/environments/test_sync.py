@@ -85,16 +85,16 @@ async def test_sync_honours_requires_python(bench, index, other_python):
 async def test_a_workspace_member_syncs_into_the_roots_venv(open_bench, project, index, locked):
     index.add_wheel("one")
     sources = "[tool.uv.sources]\nsibling = { workspace = true }"
-    write_files(
-        project, {"pyproject.toml": '[tool.uv.workspace]\nmembers = ["*"]\nexclude = [".*"]'}
-    )
+    index.add_wheel("tool")
+    root = '[tool.uv.workspace]\nmembers = ["*"]\nexclude = [".*"]\n[dependency-groups]\ndev = ["tool"]'
+    write_files(project, {"pyproject.toml": root})
     write_files(project / "app", {"pyproject.toml": pyproject("one", "sibling", more=sources)})
     write_files(project / "sibling", source_files("sibling"))
     if locked:
         lock(project)
     bench = await open_bench(project / "app")
     assert (await bench.sync()).environment.prefix == project / ".venv"
-    assert await bench.python("import one, sibling; print(sibling.VALUE)") == "1"
+    assert await bench.python("import one, sibling, tool; print(sibling.VALUE)") == "1"
 
 
 async def test_unreadable_settings_above_the_project_do_not_stop_uv(open_bench, project, index):
@@ -135,3 +135,23 @@ async def test_what_was_saved_is_what_a_new_sync_installs(bench, index):
     saved = tomllib.loads((bench.project / "pyproject.toml").read_text())
     assert saved["project"]["dependencies"] == ["one>=1.5", "local"]
     assert (await bench.sync()).installed == {"local": "1.0", "one": "1.5"}
+
+
+async def test_a_poetry_lock_that_could_not_be_updated_is_named(bench, index):
+    index.add_wheel("one")
+    stated = '[tool.poetry.dependencies]\npython = "^3.9"\n'
+    write_files(bench.project, {"pyproject.toml": stated, "poetry.lock": ""})
+    [said] = (await bench.install("one", save=True)).notices
+    assert "poetry.lock is now out of date" in said
+    assert "`poetry lock`" in said
+
+
+async def test_a_build_that_writes_beside_the_member_says_what_to_allow(open_bench, project, index):
+    sources = "[tool.uv.sources]\nsibling = { workspace = true }"
+    sibling = source_files("sibling")
+    sibling["backend.py"] += "\nopen('built', 'w')\n"
+    write_files(project, {"pyproject.toml": '[tool.uv.workspace]\nmembers = ["app", "sibling"]'})
+    write_files(project / "app", {"pyproject.toml": pyproject("sibling", more=sources)})
+    write_files(project / "sibling", sibling)
+    with pytest.raises(RecoilError, match="recoil allow write"):
+        await (await open_bench(project / "app")).sync()

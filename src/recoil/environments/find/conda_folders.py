@@ -9,6 +9,8 @@ from recoil.environments.reading import read_text, read_yaml, strings
 
 ENVIRONMENT_FILES = ("environment.yml", "environment.yaml")
 
+_DISTRIBUTIONS = ("miniforge3", "miniconda3", "anaconda3")
+_HOMEBREW = ("/opt/homebrew", "/usr/local")
 _USUAL_ROOTS = (
     "~/.local/share/mamba",
     "~/micromamba",
@@ -18,6 +20,9 @@ _USUAL_ROOTS = (
     "~/anaconda3",
     "~/.conda",
     "/opt/conda",
+    *(f"{parent}/{name}" for parent in ("/opt", "~/opt") for name in _DISTRIBUTIONS),
+    *(f"{brew}/anaconda3" for brew in _HOMEBREW),
+    *(f"{brew}/Caskroom/{name}/base" for brew in _HOMEBREW for name in ("miniforge", "miniconda")),
 )
 _SETTINGS_FILES = ("~/.mambarc", "~/.condarc", "~/.conda/.condarc", "~/.config/conda/.condarc")
 
@@ -50,6 +55,12 @@ def environments(watch: FileStamps) -> list[tuple[str, Path]]:
 
 def find(name: str, watch: FileStamps) -> Path | None:
     return next((prefix for known, prefix in environments(watch) if known == name), None)
+
+
+def program_folders() -> list[Path]:
+    """Where conda and its kin lie when PATH lacks them, as a desktop app's does."""
+    inside = (root / name for root in _roots() for name in ("condabin", "bin", "Scripts"))
+    return [*inside, _expand("~/.local/bin"), *(Path(brew, "bin") for brew in _HOMEBREW)]
 
 
 def _roots() -> list[Path]:

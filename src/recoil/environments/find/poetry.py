@@ -63,24 +63,45 @@ def locked_versions(project: Path) -> list[str]:
     ]
 
 
+def marker(details: Table) -> str:
+    """When a dependency applies, as a standard marker."""
+    pythons = [
+        " and ".join(_python_marker(*found) for found in _CLAUSE.findall(specifier(alternative)))
+        for alternative in re.split(r"\|+", str(details.get("python", "")))
+    ]
+    platforms = [
+        f"sys_platform {operator or '=='} '{name}'"
+        for operator, name in re.findall(r"(!=)?\s*(\w+)", str(details.get("platform", "")))
+    ]
+    conditions = (
+        details.get("markers"),
+        all(pythons) and " or ".join(pythons),
+        (" and " if "!=" in "".join(platforms) else " or ").join(platforms),
+    )
+    return " and ".join(f"({condition})" for condition in conditions if condition)
+
+
 def _requirement(project: Path, name: str, details: Table) -> str:
-    extras = strings(details.get("extras"))
-    text = f"{name}[{','.join(extras)}]" if extras else name
+    extras = f"[{','.join(named)}]" if (named := strings(details.get("extras"))) else ""
+    inner = f"#subdirectory={details['subdirectory']}" if "subdirectory" in details else ""
     if "path" in details:
-        return f"{'-e ' if details.get('develop') else ''}{project / str(details['path'])}"
-    if "git" in details:
+        url = Path(os.path.normpath(project / str(details["path"]))).as_uri()
+        text = f"-e {url}{extras}" if details.get("develop") else f"{name}{extras} @ {url}{inner}"
+    elif "git" in details:
+        url = re.sub(r"^(\w+@[\w.-]+):", r"ssh://\1/", str(details["git"]))
         revision = details.get("rev") or details.get("tag") or details.get("branch")
-        text += f" @ git+{details['git']}" + (f"@{revision}" if revision else "")
+        text = f"{name}{extras} @ git+{url}{f'@{revision}' if revision else ''}{inner}"
     elif "url" in details:
-        text += f" @ {details['url']}"
+        text = f"{name}{extras} @ {details['url']}{inner}"
     else:
-        text += specifier(details.get("version"))
-    markers = [f"({details['markers']})"] if "markers" in details else []
-    pythons = _CLAUSE.findall(specifier(details.get("python")))
-    markers += [f"python_version {operator} '{version}'" for operator, version in pythons]
-    if "platform" in details:
-        markers.append(f"sys_platform == '{details['platform']}'")
-    return f"{text} ; {' and '.join(markers)}" if markers else text
+        text = name + extras + specifier(details.get("version"))
+    return f"{text} ; {marker(details)}".removesuffix(" ; ")
+
+
+def _python_marker(operator: str, version: str) -> str:
+    """To Poetry, "3.11" means any 3.11, but ">3.11" includes 3.11.1."""
+    is_minor = operator in ("==", "!=") and version.count(".") == 1 and "*" not in version
+    return f"{'python_version' if is_minor else 'python_full_version'} {operator} '{version}'"
 
 
 def _clause(operator: str, version: str) -> str:

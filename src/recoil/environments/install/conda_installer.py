@@ -89,7 +89,9 @@ def missing_names(failure: InstallerFailed) -> set[str]:
 
 def _find_program(services: EnvironmentServices) -> Path:
     named = (os.environ.get(name) for name in ("MAMBA_EXE", "CONDA_EXE"))
-    on_path = (shutil.which(name, path=services.search_path()) for name in PROGRAMS)
+    usual = (f for f in conda_folders.program_folders() if not services.code_can_write(f.resolve()))
+    paths = (services.search_path(), os.pathsep.join(map(str, usual)))
+    on_path = (shutil.which(name, path=path) for path in paths for name in PROGRAMS)
     for program in filter(None, (*named, *on_path)):
         if os.path.isfile(program):
             return Path(program).resolve()

@@ -2,12 +2,16 @@
 
 import os
 import re
+import shlex
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from recoil.environments.environment import Environment
+from recoil.environments.activation import entered
+from recoil.environments.environment import Environment, prefix_of
 from recoil.environments.file_stamps import FileStamps
+from recoil.environments.find.interpreters import installation_of, readable_folders
 from recoil.environments.find.workspaces import workspace_root
 from recoil.environments.install.bytecode import compile_packages
 from recoil.environments.install.conda_installer import CondaInstaller, missing_names
@@ -23,6 +27,9 @@ from recoil.environments.services import EnvironmentServices, Progress
 from recoil.errors import ErrorCode, RecoilError
 from recoil.processes.launch import Completed
 from recoil.sandbox.layout import is_within
+
+# Poetry resolves a large project in a minute or two.
+LOCK_SECONDS = 300
 
 
 class InstallTransaction:
@@ -42,6 +49,7 @@ class InstallTransaction:
         read += tuple(editables.folders(environment)[0])
         self._services = services
         self._environment = environment
+        self._project = project
         self._on_output = on_output
         self._uv = UvInstaller(services, Uv(services, project), environment, read, write, on_output)
         self._conda = CondaInstaller(services, environment.prefix, on_output=on_output)
@@ -69,7 +77,47 @@ class InstallTransaction:
 
     async def run_uv(self, command: UvCommand, *, read: Sequence[Path] = ()) -> None:
         installer = replace(self._uv, read=(*self._uv.read, *read))
-        self._runs.append(await installer.apply(command))
+        try:
+            self._runs.append(await installer.apply(command))
+        except InstallerFailed as failure:
+            root = self._project and workspace_root(self._project, FileStamps())
+            is_closed = root and root != self._project and not self._services.code_can_write(root)
+            if is_closed and re.search("Read-only file system|Permission denied", failure.stderr):
+                failure.next_step = (
+                    "A build has to write in another part of the uv workspace. "
+                    f"The user can open it with: recoil allow write {shlex.quote(str(root))}"
+                )
+            raise
+
+    async def lock_with(self, tool: str) -> None:
+        """Run `poetry lock` or `pdm lock`. They may build packages, so they get code's network."""
+        services, advice = self._services, f"Ask the user to run `{tool} lock`."
+        if not services.code_has_network and services.access.policy().network == "off":
+            raise RecoilError(ErrorCode.PACKAGE_ERROR, f"{tool} needs the network.", advice)
+        folders = [*map(str, self._environment.program_folders), services.search_path()]
+        found = shutil.which(
+            tool, path=os.pathsep.join([*folders, os.path.expanduser("~/.local/bin")])
+        )
+        if not (found and self._project):
+            raise RecoilError(ErrorCode.PACKAGE_ERROR, f"{tool} was not found.", advice)
+        program = Path(found).resolve()
+        python = program.with_name("python").resolve()
+        own = (program, prefix_of(program), installation_of(program), installation_of(python))
+        keeping = "--update-reuse" if tool == "pdm" else "--no-update"
+        for options in ([keeping], []):  # Poetry 2 keeps versions unasked, and refuses the option.
+            done = await services.launcher.run(
+                (program, "lock", *options),
+                policy=services.access.policy(
+                    read=(*filter(None, own), *readable_folders(self._environment))
+                ),
+                variables=entered(services.access.variables(), self._environment),
+                cwd=self._project,
+                timeout=LOCK_SECONDS,
+            )
+            if f'"{keeping}" does not exist' not in done.stderr:
+                break
+        if done.exit_code != 0:
+            raise InstallerFailed(done, services.masker, advice)
 
     async def run_conda(self, specifications: Sequence[str], channels: tuple[str, ...]) -> None:
         self._runs.append(await replace(self._conda, channels=channels).install(specifications))

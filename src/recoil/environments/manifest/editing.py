@@ -4,20 +4,35 @@ import json
 import os
 import re
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import tomlkit
-from packaging.requirements import Requirement
+from packaging.markers import Marker
+from packaging.requirements import InvalidRequirement, Requirement
 
 from recoil.base import atomic
 from recoil.config.files import read_file
+from recoil.environments.find import poetry
 from recoil.environments.installed.distributions import canonical
 from recoil.environments.manifest.declared import name_in
-from recoil.environments.reading import read_text, read_toml, strings, table
+from recoil.environments.reading import items, read_text, read_toml, strings, table
 from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox.access import Access
+
+_POETRY_ORIGINS = {
+    "version",
+    "path",
+    "develop",
+    "git",
+    "rev",
+    "tag",
+    "branch",
+    "url",
+    "subdirectory",
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +43,8 @@ class ManifestEntry:
     floor: str | None = None
     path: Path | None = None
     editable: bool = False
+    # Of the environment. It tells apart the entries that a name has under several markers.
+    python: str | None = None
 
 
 def file_to_save_in(project: Path, access: Access) -> Path:
@@ -48,7 +65,8 @@ def file_to_save_in(project: Path, access: Access) -> Path:
     return access.resolve(project / "pyproject.toml", write=True)
 
 
-def save(file: Path, added: Sequence[ManifestEntry], removed: Collection[str]) -> None:
+def save(file: Path, added: Sequence[ManifestEntry], removed: Collection[str]) -> bool:
+    """False if the file needed no change."""
     edit: Callable[[str, Path, Sequence[ManifestEntry], Collection[str]], str]
     edit = _edit_pyproject if file.suffix == ".toml" else _edit_requirements
     content = read_file(file, inside=file.parent) or b""
@@ -60,6 +78,7 @@ def save(file: Path, added: Sequence[ManifestEntry], removed: Collection[str]) -
     if after != before:
         with atomic.replacing(file) as output:
             output.write(after.encode(encoding))
+    return after != before
 
 
 def _edit_requirements(
@@ -78,7 +97,7 @@ def _edit_requirements(
             lines.append(f"{_spelled(entry)}\n")
         elif not _is_bare(entry):
             comment = re.search(r"\s+#.*", lines[index])
-            lines[index] = f"{_spelled(entry)}{comment[0] if comment else ''}\n"
+            lines[index] = f"{_spelled(entry, lines[index])}{comment[0] if comment else ''}\n"
     return "".join(lines)
 
 
@@ -86,19 +105,25 @@ def _edit_pyproject(
     text: str, project: Path, added: Sequence[ManifestEntry], removed: Collection[str]
 ) -> str:
     document: Any = tomlkit.parse(text)
-    of_poetry = table(document, "tool", "poetry", "dependencies")
-    if of_poetry and "dependencies" not in table(document, "project"):
-        _edit_poetry(of_poetry, project, added, removed)
-        return tomlkit.dumps(document)
+    of_poetry = table(document, "tool", "poetry")
     lists = [table(document, "project").get("dependencies", [])]
+    lists += table(document, "project", "optional-dependencies").values()
     lists += table(document, "dependency-groups").values()
+    lists += [table(document, "tool", "uv").get("dev-dependencies", [])]
     for listed in lists:
         for index in reversed(range(len(listed))):
             if isinstance(listed[index], str) and name_in(listed[index]) in removed:
                 del listed[index]
-    _drop(table(document, "tool", "uv", "sources"), removed)
+    groups = [of_poetry, *table(of_poetry, "group").values()]
+    tables = [table(group, key) for group in groups for key in ("dependencies", "dev-dependencies")]
+    for entries in (*tables, table(document, "tool", "uv", "sources")):
+        for key in [key for key in entries if canonical(key) in removed]:
+            del entries[key]
     for entry in added:
-        _add(document, project, entry)
+        if table(of_poetry, "dependencies") and "dependencies" not in table(document, "project"):
+            _add_for_poetry(of_poetry["dependencies"], project, entry)
+        else:
+            _add(document, project, entry)
     return tomlkit.dumps(document)
 
 
@@ -110,7 +135,7 @@ def _add(document: Any, project: Path, entry: ManifestEntry) -> None:
     if index is None:
         listed.append(_spelled(entry))
     elif not _is_bare(entry) or entry.path:
-        listed[index] = _spelled(entry)
+        listed[index] = _spelled(entry, listed[index])
     if entry.path:
         sources = document
         for key in ("tool", "uv", "sources"):
@@ -119,46 +144,68 @@ def _add(document: Any, project: Path, entry: ManifestEntry) -> None:
         sources[entry.requirement.name] = _inline(path=_relative(entry.path, project), **editable)
 
 
-def _edit_poetry(
-    dependencies: dict[str, Any],
-    project: Path,
-    added: Sequence[ManifestEntry],
-    removed: Collection[str],
-) -> None:
-    _drop(dependencies, removed)
-    for entry in added:
-        wanted = entry.requirement
-        known = [key for key in dependencies if canonical(key) == canonical(wanted.name)]
-        if known and _is_bare(entry) and not entry.path:
-            continue
-        version = str(Requirement(_spelled(entry)).specifier) or "*"
-        details = {
-            "path": entry.path and _relative(entry.path, project),
-            "develop": entry.editable,
-            "git" if str(wanted.url).startswith("git+") else "url": (
-                wanted.url and wanted.url.removeprefix("git+")
-            ),
-            "version": None if entry.path or wanted.url else version,
-            "extras": sorted(wanted.extras),
-            "markers": wanted.marker and str(wanted.marker),
-        }
-        stated = {key: value for key, value in details.items() if value}
-        key = known[0] if known else wanted.name
-        dependencies[key] = version if stated.keys() == {"version"} else _inline(**stated)
+def _add_for_poetry(dependencies: Any, project: Path, entry: ManifestEntry) -> None:
+    wanted = entry.requirement
+    key = next((k for k in dependencies if canonical(k) == canonical(wanted.name)), wanted.name)
+    if key in dependencies and _is_bare(entry) and not entry.path:
+        return
+    holder, place = dependencies, key
+    if variants := items(dependencies.get(key)):
+        holder = dependencies[key]
+        place = _applying([poetry.marker(table(each)) for each in variants], entry)
+    before = holder[place] if key in dependencies else {}
+    details = dict(before) if isinstance(before, dict) else {"version": before}
+    if entry.path or wanted.url or wanted.specifier or not details:
+        details = {k: v for k, v in details.items() if k not in _POETRY_ORIGINS}
+        details = _poetry_origin(project, entry) | details
+    if wanted.extras:
+        details["extras"] = sorted({*strings(details.get("extras")), *wanted.extras})
+    if wanted.marker:
+        details["markers"] = str(wanted.marker)
+    holder[place] = details["version"] if details.keys() == {"version"} else _inline(**details)
+
+
+def _poetry_origin(project: Path, entry: ManifestEntry) -> dict[str, Any]:
+    url, _, inner = (entry.requirement.url or "").partition("#subdirectory=")
+    git = re.fullmatch(r"git\+(\w+://[^/]*/[^@]*)(?:@(.+))?", url)
+    stated = {
+        "path": entry.path and _relative(entry.path, project),
+        "develop": entry.editable,
+        **({"git": git[1], "rev": git[2]} if git else {"url": url}),
+        "subdirectory": inner,
+    }
+    version = {"version": str(Requirement(_spelled(entry)).specifier) or "*"}
+    return {key: value for key, value in stated.items() if value} or version
 
 
 def _position(lines: Sequence[str], entry: ManifestEntry) -> int | None:
     """Where the entry already stands. Under another marker it is another entry."""
-    marker = _plain(str(entry.requirement.marker or ""))
-    for index, line in enumerate(lines):
-        stated = _plain(re.split(r"\s(?:#|\\|--)", line)[0].partition(";")[2])
-        if _names(line, entry) and (not marker or marker == stated):
-            return index
-    return None
+    named = [index for index, line in enumerate(lines) if _names(line, entry)]
+    markers = [str(_parsed(lines[index]).marker or "") for index in named]
+    if not entry.requirement.marker:
+        return named[_applying(markers, entry)] if named else None
+    wanted = str(entry.requirement.marker)
+    return named[markers.index(wanted)] if wanted in markers else None
 
 
-def _plain(marker: str) -> str:
-    return re.sub(r"[\s'\"]", "", marker)
+def _applying(markers: Sequence[str], entry: ManifestEntry) -> int:
+    """Which of `markers` holds where the package was installed; else the first."""
+    here = {}
+    if entry.python:
+        minor = ".".join(entry.python.split(".")[:2])
+        here = {"python_full_version": entry.python, "python_version": minor}
+    for index, marker in enumerate(markers):
+        with suppress(ValueError, KeyError):
+            if not marker or Marker(marker).evaluate(here):
+                return index
+    return 0
+
+
+def _parsed(line: str) -> Requirement:
+    try:
+        return Requirement(re.split(r"\s(?:#|\\|--)", line)[0].strip())
+    except InvalidRequirement:
+        return Requirement(name_in(line) or "none")
 
 
 def _names(line: str, entry: ManifestEntry) -> bool:
@@ -169,16 +216,16 @@ def _is_bare(entry: ManifestEntry) -> bool:
     return str(entry.requirement) == entry.requirement.name
 
 
-def _spelled(entry: ManifestEntry) -> str:
-    requirement = Requirement(str(entry.requirement))
-    if entry.floor and not (requirement.specifier or requirement.url or entry.path):
-        requirement.specifier &= f">={entry.floor.partition('+')[0]}"
+def _spelled(entry: ManifestEntry, replaced: str = "") -> str:
+    """What the entry leaves unsaid stays as the `replaced` line had it."""
+    requirement, old = Requirement(str(entry.requirement)), _parsed(replaced)
+    requirement.extras |= old.extras
+    requirement.marker = requirement.marker or old.marker
+    if not (requirement.specifier or requirement.url or entry.path):
+        requirement.specifier, requirement.url = old.specifier, old.url
+        if entry.floor and not (old.specifier or old.url):
+            requirement.specifier &= f">={entry.floor.partition('+')[0]}"
     return str(requirement)
-
-
-def _drop(entries: dict[str, Any], names: Collection[str]) -> None:
-    for key in [key for key in entries if canonical(key) in names]:
-        del entries[key]
 
 
 def _relative(path: Path, project: Path) -> str:

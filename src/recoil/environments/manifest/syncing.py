@@ -53,16 +53,25 @@ def uv_commands(project: Path, declared: DeclaredDependencies, scratch: Path) ->
         names = (declared.file.name, *DEVELOPMENT_FILES)
         return [UvCommand.install([f"-r {name}" for name in names if (project / name).exists()])]
     root = workspace_root(project, FileStamps())
+    # A workspace usually declares its test and lint tools once, at the root.
+    shared = _groups(read_toml(root / "pyproject.toml", inside=root)) if root != project else []
     if (root / "uv.lock").exists():
         # Inexact: a package that was installed without `save` is not the sync's to remove.
-        everything = ("--all-packages",) if root == project else ()
-        sync = UvCommand(("sync", "--frozen", "--inexact", "--no-compile-bytecode", *everything))
-        return [UvCommand(("lock",)), sync]
+        sync = UvCommand(("sync", "--frozen", "--inexact", "--no-compile-bytecode"))
+        commands = [
+            UvCommand(("lock",)),
+            sync.adding("--all-packages") if root == project else sync,
+        ]
+        if shared:
+            commands.append(
+                sync.adding(f"--project={root}", *(f"--only-group={g}" for g in shared))
+            )
+        return commands
     pyproject = read_toml(project / "pyproject.toml", inside=project)
     lines = _project_lines(project, pyproject)
     lines += [f"-e {member.as_uri()}" for member in members(project)]
-    groups = [name for name in DEVELOPMENT_GROUPS if name in table(pyproject, "dependency-groups")]
-    options = [f"--group={name}" for name in groups]
+    options = [f"--group={name}" for name in _groups(pyproject)]
+    options += [f"--group={root / 'pyproject.toml'}:{name}" for name in shared]
     options += [f"--index={url}" for url in poetry_urls(pyproject)]
     if locked := poetry.locked_versions(project):
         atomic.write_text(scratch / "locked.txt", "\n".join(locked))
@@ -79,6 +88,10 @@ def _project_lines(project: Path, pyproject: Table) -> list[str]:
         extras = ",".join(_extras(pyproject))
         lines.append(f"-e {project.as_uri()}" + (f"[{extras}]" if extras else ""))
     return lines
+
+
+def _groups(pyproject: Table) -> list[str]:
+    return [name for name in DEVELOPMENT_GROUPS if name in table(pyproject, "dependency-groups")]
 
 
 def _extras(pyproject: Table) -> list[str]:
