@@ -9,6 +9,7 @@ from support.indexes import write_files
 
 from recoil.environments.find.interpreters import server_python
 from recoil.errors import RecoilError
+from recoil.render.notices import word_all
 
 PREFIX = "import sys; print(sys.prefix)"
 
@@ -41,7 +42,7 @@ async def test_a_project_without_one_gets_the_default_and_never_the_servers(benc
 )
 async def test_declared_dependencies_without_an_environment_bring_a_notice(bench, file, text):
     write_files(bench.project, {file: text})
-    [notice] = (await bench.prepare()).notices
+    [notice] = word_all((await bench.prepare()).notices)
     assert file in notice
     assert 'packages(action="sync")' in notice
 
@@ -49,7 +50,7 @@ async def test_declared_dependencies_without_an_environment_bring_a_notice(bench
 async def test_a_broken_or_hostile_project_file_does_not_stop_code_from_running(bench):
     write_files(bench.project, {"pyproject.toml": "[project"})
     os.mkfifo(bench.project / ".env")
-    notices = " ".join((await bench.prepare()).notices)
+    notices = " ".join(word_all((await bench.prepare()).notices))
     assert "pyproject.toml" in notices
     assert ".env was not loaded" in notices
 

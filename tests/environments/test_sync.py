@@ -86,7 +86,8 @@ async def test_a_workspace_member_syncs_into_the_roots_venv(open_bench, project,
     index.add_wheel("one")
     sources = "[tool.uv.sources]\nsibling = { workspace = true }"
     index.add_wheel("tool")
-    root = '[tool.uv.workspace]\nmembers = ["*"]\nexclude = [".*"]\n[dependency-groups]\ndev = ["tool"]'
+    root = '[tool.uv.workspace]\nmembers = ["*"]\nexclude = [".*"]\n'
+    root += '[dependency-groups]\ndev = ["tool"]'
     write_files(project, {"pyproject.toml": root})
     write_files(project / "app", {"pyproject.toml": pyproject("one", "sibling", more=sources)})
     write_files(project / "sibling", source_files("sibling"))

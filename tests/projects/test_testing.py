@@ -48,7 +48,7 @@ class Sums(unittest.TestCase):
 SLOW = """\
 import os, time
 def test_slow():
-    open("started", "w").close()
+    held = open("started", "w")
     while not os.path.exists("go"): time.sleep(0.02)
 """
 
@@ -149,7 +149,8 @@ async def test_a_long_run_is_polled_to_its_result(folder):
 async def test_an_interrupted_or_late_run_leaves_no_process(folder):
     def running():
         children = psutil.Process().children(recursive=True)
-        return [c for c in children if "pytest" in c.as_dict(["cmdline"], [])["cmdline"]]
+        files = (f for c in children for f in c.as_dict(["open_files"], [])["open_files"])
+        return [file for file in files if file.path == str(folder.path / "started")]
 
     folder.fill({"test_a.py": SLOW})
     started = await folder.project("test", wait=0)

@@ -2,15 +2,18 @@
 
 import os
 import shlex
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 from recoil.config import Configuration, Settings
-from recoil.environments.activation import Activation, read_dotenv
+from recoil.environments.activation import Activation, Additions, read_dotenv
 from recoil.environments.environment import Environment, EnvironmentLayout
 from recoil.environments.file_stamps import FileStamps
 from recoil.environments.find.discovery import Discovery
 from recoil.environments.find.interpreters import inspect, readable_folders
+from recoil.environments.find.workspaces import workspace_root
 from recoil.environments.installed import distributions
 from recoil.environments.installed.editables import Editables
 from recoil.environments.managed.store import Store
@@ -18,6 +21,7 @@ from recoil.environments.manifest.declared import read_declared
 from recoil.environments.services import EnvironmentServices
 from recoil.errors import RecoilError
 from recoil.masking import Masker
+from recoil.model.notices import Notice, as_notice, notice
 from recoil.processes.launch import InterpreterSpec
 from recoil.processes.launcher import Launcher
 from recoil.sandbox.access import Access
@@ -33,8 +37,20 @@ class ResolvedEnvironment:
     launch: InterpreterSpec
     environment: Environment
     # What the first reply should say about the choice of environment.
-    notices: tuple[str, ...] = ()
-    dotenv_names: tuple[str, ...] = ()
+    notices: tuple[Notice | str, ...] = ()
+    # What .env sets, each name with the value that it would have otherwise.
+    dotenv_names: Mapping[str, str | None] = field(default_factory=dict)
+    # Those of `notices` that say a setting was ignored, which even a success reports.
+    ignored: tuple[str, ...] = ()
+
+    @property
+    def needs_sync(self) -> bool:
+        return any(as_notice(said).kind == "needs_sync" for said in self.notices)
+
+    def without_dotenv(self, names: Collection[str]) -> Self:
+        variables = dict(self.launch.variables) | {name: self.dotenv_names[name] for name in names}
+        kept = tuple((name, value) for name, value in variables.items() if value is not None)
+        return replace(self, launch=replace(self.launch, variables=kept))
 
 
 @dataclass(frozen=True)
@@ -91,7 +107,7 @@ class EnvironmentResolver:
         self, project: Path, wanted: Choice, watch: FileStamps
     ) -> ResolvedEnvironment:
         services = self.services
-        notices: list[str] = []
+        notices: list[Notice | str] = []
         if isinstance(wanted, Environment):
             environment = wanted
         elif isinstance(wanted, EnvironmentLayout):
@@ -100,7 +116,7 @@ class EnvironmentResolver:
             place = Discovery(services, self.store, project, watch).choose(wanted)
             if place is None:
                 place = self.store.place(self.store.default_name, "the project has no environment")
-                notices += _fallback_notices(project, watch)
+                notices += self._fallback_notices(project, watch)
             environment = await self._open(place)
         for path in (environment.python, *distributions.watched_folders(environment)):
             watch.add(path)
@@ -109,38 +125,42 @@ class EnvironmentResolver:
 
         activated = await self._activation.activate(environment, watch)
         dotenv = read_dotenv(services, watch.add(project / ".env").parent, activated.variables)
-        variables = activated.variables | dotenv.variables
-        services.masker.learn(variables)
+        services.masker.learn(activated.variables | dotenv.variables)
+        if services.configuration.settings.dotenv == "off":  # Its secrets are still masked.
+            dotenv = Additions()
         opened, closed = self._editables.folders(environment)
         notices += [*activated.notices, *dotenv.notices, *map(_closed_notice, closed)]
         launch = InterpreterSpec(
             python=environment.python,
             cwd=project,
-            variables=tuple(variables.items()),
+            variables=tuple((activated.variables | dotenv.variables).items()),
             policy=services.access.policy(read=(*readable_folders(environment), *opened)),
             import_paths=_import_paths(project, watch),
             stamp=stamp,
         )
-        return ResolvedEnvironment(launch, environment, tuple(notices), tuple(dotenv.variables))
+        replaced = {name: activated.variables.get(name) for name in dotenv.variables}
+        return ResolvedEnvironment(
+            launch, environment, tuple(notices), replaced, tuple(dotenv.notices)
+        )
 
     async def _open(self, place: EnvironmentLayout) -> Environment:
         if place.managed and not self.store.exists(place.name):
             await self.store.create(place.name, exist_ok=True)
         return await inspect(self.services, place)
 
-
-def _fallback_notices(project: Path, watch: FileStamps) -> list[str]:
-    watch.add(project / "requirements.txt")
-    try:
-        declared = read_declared(project)
-    except RecoilError as error:
-        return [f"This runs in the shared default environment. {error}"]
-    if declared is None or (declared.file.name == "pyproject.toml" and not declared.names):
-        return []
-    return [
-        f"The project declares dependencies in {declared.file.name} but has no environment, so "
-        'this runs in the shared default one. Use packages(action="sync") to create its own.'
-    ]
+    def _fallback_notices(self, project: Path, watch: FileStamps) -> list[Notice | str]:
+        watch.add(project / "requirements.txt")
+        try:
+            declared = read_declared(project)
+        except RecoilError as error:
+            return [f"This runs in the shared default environment. {error}"]
+        root = workspace_root(project, watch)
+        is_shared = root != project or watch.add(root / "uv.lock").exists()
+        if declared is None or not (declared.names or declared.file.suffix != ".toml" or is_shared):
+            return []
+        is_served = project == self.services.configuration.settings.project
+        other = {} if is_served else {"project": str(project)}
+        return [notice("needs_sync", file=declared.file.name, **other)]
 
 
 def _closed_notice(folder: Path) -> str:

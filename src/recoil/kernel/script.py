@@ -32,7 +32,12 @@ def run(start: Message) -> NoReturn:
     bytecode.watch_project()
     code, interrupted = _execute(start, namespace)
     try:
-        images.send_changed_figures()
+        if start["tests"]:
+            from .testing import run
+
+            run.end()
+        else:
+            images.send_changed_figures()
     except Exception as error:
         os.write(2, tracebacks.render(error).encode(errors="backslashreplace"))
     shutdown.run_exit_handlers()
@@ -51,6 +56,10 @@ def _execute(start: Message, namespace: dict[str, Any]) -> tuple[int, bool]:
         sys.orig_argv[1:] = ["-m", module, *arguments] if module else sys.argv
     try:
         to_server.announce()
+        if start["tests"]:
+            from .testing import run
+
+            run.begin(start)
         if module or os.path.isdir(path):
             import runpy
 

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from recoil.sandbox.policy import Policy
 
@@ -39,6 +39,18 @@ class Completed:
     timed_out: bool = False
 
 
+class RecordedImport(NamedTuple):
+    """An import that a test run made, as `kernel.testing.warm_imports` records it."""
+
+    module: str
+    variables: tuple[tuple[str, str | None], ...]
+    rewritten: tuple[str, ...]
+
+
+# What a template imports: statements, or what a test run recorded.
+Imports = tuple[str, ...] | tuple[RecordedImport, ...]
+
+
 @dataclass(frozen=True)
 class Script:
     """A Python program: the file at `path`, else `module`."""
@@ -52,3 +64,8 @@ class Script:
     in_working_folder: bool = False
     # Its text, whose leading imports may come from a template.
     source: str = ""
+    # A test run finds libraries unadapted, and may have its `imports` from a template.
+    tests: bool = False
+    imports: tuple[RecordedImport, ...] = ()
+    # Reading its stdin asks the server.
+    prompts: bool = False

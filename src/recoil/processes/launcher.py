@@ -7,13 +7,14 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from weakref import WeakSet
 
 from recoil.errors import ErrorCode, RecoilError
 from recoil.processes.channel import Channel, ChannelClosed, Message
 from recoil.processes.interpreter import CLOUDPICKLE, Interpreter
-from recoil.processes.launch import Completed, InterpreterSpec, Script
+from recoil.processes.launch import Completed, Imports, InterpreterSpec, Script
 from recoil.processes.leading_imports import leading_imports
 from recoil.processes.pipes import Capture
 from recoil.processes.process import Process, Streams
@@ -30,7 +31,7 @@ _ATTEMPTS = 3
 
 
 class Launcher:
-    """`temporary` is a folder that confined code can read."""
+    """Starts kernels, scripts and commands in the sandbox, which can read `temporary`."""
 
     def __init__(self, sandbox: Sandbox, temporary: Path) -> None:
         self.sandbox = sandbox
@@ -60,20 +61,25 @@ class Launcher:
             "cwd": str(cwd),
         }
         process = await self._start(_bare_launch(policy), (), start, Streams(stdout, stderr, stdin))
-        timed_out = False
-        try:
-            async with asyncio.timeout(timeout or None):
-                await process.wait()
-        except TimeoutError:
-            timed_out = True
-        if process.exceeded:
-            raise RecoilError(
-                ErrorCode.LIMIT_ERROR,
-                f"{Path(argv[0]).name} was ended: {process.exceeded}.",
-                "Do less at once, or ask the user to raise the limit.",
-            )
-        code = process.ended.result()
-        return Completed(_KILLED if code is None else code, stdout.text, stderr.text, timed_out)
+        return await _complete(process, Path(argv[0]).name, stdout, stderr, timeout)
+
+    async def run_script(
+        self,
+        launch: InterpreterSpec,
+        script: Script,
+        on_output: Callable[[str], None],
+        on_message: Callable[[Process, Message], None],
+    ) -> Completed:
+        """As `run`, for a program that talks to the server."""
+        stdout, stderr = (Capture(MAX_CAPTURED_BYTES, on_output) for _ in range(2))
+        early: list[Message] = []  # They can arrive together with the news of its start.
+        handle: Callable[[Message], None] = early.append
+        streams = Streams(stdout, stderr, on_message=lambda message: handle(message))
+        process = await self.start_script(launch, script, streams)
+        handle = partial(on_message, process)
+        for message in early:
+            handle(message)
+        return await _complete(process, launch.python.name, stdout, stderr, None)
 
     async def start_script(
         self, launch: InterpreterSpec, script: Script, streams: Streams
@@ -91,8 +97,11 @@ class Launcher:
             "argv0": script.called or str(path),
             "module": script.module,
             "args": script.args,
+            "tests": script.tests,
+            "prompts": script.prompts,
         }
-        return await self._start(launch, leading_imports(script.source, folders), start, streams)
+        imports = script.imports or leading_imports(script.source, folders)
+        return await self._start(launch, imports, start, streams)
 
     async def start_kernel(
         self, launch: InterpreterSpec, streams: Streams, imports: tuple[str, ...] = ()
@@ -108,12 +117,21 @@ class Launcher:
     async def shares(self, launch: InterpreterSpec, imports: tuple[str, ...]) -> bool:
         """Is there a template with these imports? One is made when they are asked for again."""
         key = (launch, imports)
-        return self._templates.was_asked_for(key) and bool(await self._templates.get(key))
+        return self._templates.note_request(key) and bool(await self._templates.get(key))
 
-    async def warm(self, launch: InterpreterSpec) -> None:
-        """Have a process ready for `launch`."""
-        if template := await self._templates.get((launch, ())):
+    async def warm(self, launch: InterpreterSpec, imports: Imports = ()) -> object:
+        """Have a process ready for `launch`. Returns why `imports` cannot be shared, if so."""
+        if template := await self._templates.get((launch, imports)):
             template.prepare_spare()
+        return self._templates.unusable.get((launch, imports))
+
+    def drop_templates(self) -> None:
+        """Free their memory. They are made again when they are next needed."""
+        self._templates.close()
+
+    def retire_template(self, launch: InterpreterSpec, imports: Imports) -> None:
+        if imports:
+            self._templates.retire((launch, imports))
 
     async def close(self) -> None:
         self._closed = True
@@ -126,7 +144,7 @@ class Launcher:
             interpreter.kill()
 
     async def _start(
-        self, launch: InterpreterSpec, imports: tuple[str, ...], start: Message, streams: Streams
+        self, launch: InterpreterSpec, imports: Imports, start: Message, streams: Streams
     ) -> Process:
         for _ in range(_ATTEMPTS):
             template = await self._templates.get((launch, imports))
@@ -135,7 +153,7 @@ class Launcher:
             if template is None:
                 return await self._start_unforked(launch, start, streams)
             process = template.take_runner()
-            if launch.bare and not self._templates.was_asked_for(template.key):
+            if launch.bare and not self._templates.note_request(template.key):
                 self._templates.discard(template)  # Installers have a new policy each time.
             descriptors = self._descriptors(process, streams)
             reply = await self._begin(process, start, descriptors, template)
@@ -216,6 +234,25 @@ class Launcher:
         self._interpreters.add(interpreter)
         interpreter.lifetime.add_done_callback(lambda _: self._interpreters.discard(interpreter))
         return interpreter
+
+
+async def _complete(
+    process: Process, name: str, stdout: Capture, stderr: Capture, timeout: float | None
+) -> Completed:
+    timed_out = False
+    try:
+        async with asyncio.timeout(timeout or None):
+            await process.wait()
+    except TimeoutError:
+        timed_out = True
+    if process.exceeded:
+        raise RecoilError(
+            ErrorCode.LIMIT_ERROR,
+            f"{name} was ended: {process.exceeded}.",
+            "Do less at once, or ask the user to raise the limit.",
+        )
+    code = process.ended.result()
+    return Completed(_KILLED if code is None else code, stdout.text, stderr.text, timed_out)
 
 
 def _import_folder(script: Path) -> Path:

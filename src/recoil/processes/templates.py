@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from recoil.processes.channel import Channel, ChannelClosed
 from recoil.processes.interpreter import Interpreter
 from recoil.processes.keeper import ForkedKeeper
-from recoil.processes.launch import InterpreterSpec
+from recoil.processes.launch import Imports, InterpreterSpec
 from recoil.processes.process import Process
 
 MAX_TEMPLATES = 12
@@ -18,7 +18,7 @@ _SPARES = 2
 # A first import from an environment without bytecode can take this long.
 _START_SECONDS = 60
 
-Key = tuple[InterpreterSpec, tuple[str, ...]]
+Key = tuple[InterpreterSpec, Imports]
 StartInterpreter = Callable[[InterpreterSpec, str, Sequence[int]], Interpreter]
 
 
@@ -27,6 +27,8 @@ class Template:
         self.key = key
         self.forks = False
         self.size_bytes = 0
+        # Why its imports cannot be shared, in its own words.
+        self.unsafe: object = None
         self.waiting = 0
         self._channel, theirs = Channel.pair()
         self._spares: list[Process] = []
@@ -49,7 +51,8 @@ class Template:
             return False
         self.forks = bool(reply.get("forks"))
         self.size_bytes = int(reply.get("size_bytes", 0))
-        return not (imports and (reply.get("unsafe") or self.interpreter.output))
+        self.unsafe = reply.get("unsafe")
+        return not (imports and (self.unsafe or self.interpreter.output))
 
     def take_runner(self) -> Process:
         """A process that waits to be told what to run."""
@@ -86,18 +89,18 @@ class Templates:
         self._start = start
         # Dictionaries keep order: least recently used first.
         self._templates: dict[Key, Template] = {}
-        self._unusable: dict[Key, None] = {}
-        self._asked_for: dict[Key, None] = {}
+        self.unusable: dict[Key, object] = {}
+        self._asked_for: dict[Key, object] = {}
 
-    def was_asked_for(self, key: Key) -> bool:
+    def note_request(self, key: Key) -> bool:
         """True from the second time on, when a template starts to pay for itself."""
         before = key in self._asked_for or (key in self._templates and not key[0].bare)
         _remember(self._asked_for, key)
-        return before and key not in self._unusable
+        return before and key not in self.unusable
 
     async def get(self, key: Key) -> Template | None:
         """None if there is no fork, or if these imports are not safe to share."""
-        if key in self._unusable or not hasattr(os, "fork"):
+        if key in self.unusable or not hasattr(os, "fork"):
             return None
         template = self._templates.pop(key, None)
         if template is None or template.retired:
@@ -121,13 +124,17 @@ class Templates:
         self.discard(template)
         if not usable and not key[1]:
             raise template.interpreter.failure()
-        _remember(self._unusable, key)
+        _remember(self.unusable, key, template.unsafe)
         return None
 
     def discard(self, template: Template) -> None:
         if self._templates.get(template.key) is template:
             del self._templates[template.key]
         template.retire()
+
+    def retire(self, key: Key) -> None:
+        if (template := self._templates.get(key)) and not template.waiting:
+            self.discard(template)
 
     def close(self) -> None:
         for template in list(self._templates.values()):
@@ -155,7 +162,7 @@ class Templates:
                 self.discard(template)
 
 
-def _remember(keys: dict[Key, None], key: Key) -> None:
-    keys[key] = None
+def _remember(keys: dict[Key, object], key: Key, value: object = None) -> None:
+    keys[key] = value
     if len(keys) > _REMEMBERED_KEYS:
         del keys[next(iter(keys))]

@@ -7,16 +7,22 @@ from recoil.environments.manifest.declared import read_declared
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import RecoilError
 from recoil.projects.linting import LintTools
+from recoil.projects.settings_files import SettingsFiles
+from recoil.projects.testing import Runner
+from recoil.projects.typechecking import choose_checker
 from recoil.render.notices.environments import listed
-from recoil.sandbox.access import Access
 
 
 def describe(
-    prepared: ResolvedEnvironment, installed: Mapping[str, str], access: Access, sandbox: str
+    prepared: ResolvedEnvironment,
+    installed: Mapping[str, str],
+    runner: Runner,
+    files: SettingsFiles,
+    sandbox: str,
 ) -> str:
     launch, environment = prepared.launch, prepared.environment
-    project = launch.cwd
-    lint_tools = LintTools(project, launch.python, installed)
+    project, access = launch.cwd, files.access
+    lint_tools = LintTools(files, launch.python, installed)
     writable = access.folders(write=True)
     facts = {
         "Project": str(project),
@@ -27,9 +33,10 @@ def describe(
         "Dependencies": _dependencies(project, installed),
         "Imports from": listed(_relative(p, project) for p in (project, *launch.import_paths)),
         "Variables from .env": listed(prepared.dotenv_names) or "none",
-        "Tests": f"pytest {installed['pytest']}" if "pytest" in installed else "unittest",
+        "Tests": f"{runner.label} {installed.get(runner.label, '')}".strip(),
         "Lint": lint_tools.linter.label,
         "Format": lint_tools.formatter.label,
+        "Types": choose_checker(files, installed),
         "Sandbox": sandbox if sandbox == "off" else f"{sandbox}, network {launch.policy.network}",
         "Writable folders": listed(writable),
         "Read-only folders": listed(f for f in access.folders(write=False) if f not in writable),

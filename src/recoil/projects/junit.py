@@ -32,6 +32,8 @@ class Results:
 
     counts: Counter[str]
     failures: tuple[Failure, ...]
+    # Without the modules that failed to be collected.
+    ran: int
 
 
 class _NoEntities(ElementTree.TreeBuilder):
@@ -48,7 +50,12 @@ def parse(report: bytes, project: Path) -> Results | None:
         return None
     counts: Counter[str] = Counter()
     failures: list[Failure] = []
+    ran = set()
     for case in root.iter("testcase"):
+        if case.keys() == ["time"]:  # pytest was stopped during this test.
+            continue
+        if case.get("classname", "") not in ("", "pytest"):
+            ran.add((case.get("classname"), case.get("name")))
         found = [_failure(case, e, project) for e in case if e.tag in ("failure", "error")]
         # A test that fails, and whose tear-down fails too, appears twice.
         is_new = not (found and failures and failures[-1].test == found[0].test)
@@ -58,7 +65,7 @@ def parse(report: bytes, project: Path) -> Results | None:
             counts["xfailed" if "xfail" in skipped.get("type", "") else "skipped"] += 1
         elif is_new and all(map(_leaves_a_pass, case)):
             counts["passed"] += 1
-    return Results(counts, tuple(failures))
+    return Results(counts, tuple(failures), len(ran))
 
 
 def _leaves_a_pass(element: ElementTree.Element) -> bool:

@@ -1,12 +1,15 @@
 """Lint and format, with the project's own tools and settings where it has them."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from ruff import find_ruff_bin  # type: ignore[import-untyped]
 
 from recoil.environments.reading import Table, read_toml, table
 from recoil.errors import RecoilError
+from recoil.model.notices import Notice, notice
+from recoil.projects.settings_files import SettingsFiles
 from recoil.projects.tool_runner import Outcome, ToolProgram, ToolRunner, printed
 
 SNIPPET = "snippet.py"
@@ -27,17 +30,11 @@ def own_ruff() -> ToolProgram:
 class LintTools:
     """Picks the tools for one project. `installed` names its environment's distributions."""
 
-    def __init__(self, project: Path, python: Path, installed: Collection[str]) -> None:
-        tools = table(_settings(project, "pyproject.toml"), "tool")
-        self._black = table(tools, "black")
-        self._ruff = (
-            _settings(project, ".ruff.toml")
-            or _settings(project, "ruff.toml")
-            or table(tools, "ruff")
-        )
+    def __init__(self, files: SettingsFiles, python: Path, installed: Collection[str]) -> None:
+        self._black, self._ruff = _settings(files, "black"), _settings(files, "ruff")
         self.linter = _installed(python, "ruff") if "ruff" in installed else own_ruff()
         # Many projects lint with ruff and format with black.
-        prefers_black = "black" in tools or "format" not in self._ruff
+        prefers_black = bool(files.find("black")) or "format" not in self._ruff
         self._uses_black = prefers_black and "black" in installed
         self.formatter = _installed(python, "black") if self._uses_black else self.linter
 
@@ -47,20 +44,18 @@ class LintTools:
         arguments = ["check", *_merged(options, bench), *inputs(bench, write=fix)]
         completed = await bench.run(self.linter, arguments)
         text = printed(completed)
-        notices = ["Pass fix=true to apply the fixes."] if not fix and "[*]" in text else []
-        return Outcome(completed.exit_code == 0, text, tuple(notices))
+        hint = ["Pass fix=true to apply the fixes."] if not fix and "[*]" in text else []
+        return Outcome(completed.exit_code == 0, text, (*bench.settings.notices("ruff"), *hint))
 
     async def format(self, bench: ToolRunner) -> Outcome:
         write = bench.request.fix is not False
         options = [] if write else ["--check", "--diff"] if self._uses_black else ["--diff"]
-        notices = [] if write else ["No file was changed, since fix is false."]
+        notices: list[Notice | str] = [] if write else ["No file was changed, since fix is false."]
+        notices += bench.settings.notices("black" if self._uses_black else "ruff")
         if not self._uses_black:
             options = ["format", "--no-cache", *self._borrowed_from_black(), *options]
             if self._black:
-                notices.append(
-                    "The project has settings for black, which is not in its environment, so ruff "
-                    "ran. For black itself, use `packages sync` or `packages install`."
-                )
+                notices.append(notice("black_missing"))
         arguments = [*_merged(options, bench), *inputs(bench, write=write)]
         completed = await bench.run(self.formatter, arguments)
         return Outcome(completed.exit_code == 0, printed(completed), tuple(notices))
@@ -93,9 +88,10 @@ def _installed(python: Path, name: str) -> ToolProgram:
     return ToolProgram(f"the project's {name}", (str(python), "-m", name), _ISOLATING[name])
 
 
-def _settings(project: Path, name: str) -> Table:
+def _settings(files: SettingsFiles, tool: str) -> Table:
     """Empty if the file is missing or invalid. The tool itself then says what is wrong with it."""
-    try:
-        return read_toml(project / name, inside=project)
-    except RecoilError:
-        return {}
+    if file := files.find(tool):
+        with suppress(RecoilError):
+            stated = read_toml(file, inside=file.parent)
+            return table(stated, "tool", tool) if file.name == "pyproject.toml" else stated
+    return {}

@@ -1,23 +1,39 @@
-"""Running the project's tests in a fresh process, and saying briefly what failed."""
+"""Running the project's tests with its own runner, and saying briefly what failed."""
 
 import asyncio
 import json
 import os
 import re
+import shlex
 import time
-from collections.abc import Callable
-from importlib import resources
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Self
 
+from recoil.errors import ErrorCode, RecoilError
+from recoil.model.notices import Notice
+from recoil.output.transcript import Transcript
+from recoil.processes.launch import Completed, InterpreterSpec, Script
+from recoil.processes.process import describe_exit
 from recoil.projects import junit
+from recoil.projects.settings_files import SettingsFiles
 from recoil.projects.tool_runner import Outcome, ToolProgram, ToolRunner, printed, read_report
+from recoil.projects.warm_runs import TestProcesses
+from recoil.sandbox.layout import is_within
+from recoil.sandbox.policy import Policy
 
 # Past this many, failures get a line each, so that the first ones survive the cap on a reply.
 _DETAILED_FAILURES = 8
 _TRACEBACK_LINES = 30
 _CAPTURED_LINES = 10
 _LINE_CHARS = 300
-_NO_TESTS = 5  # pytest's exit status
+# pytest's exit statuses.
+_ABORTED = (2, 3)
+_NO_TESTS = 5
+_COLD = "--cold"
+_DRIVER = Path(__file__).resolve().with_name("unittest_driver.py")
 
 _PYTEST_OPTIONS = (
     "--tb=short",
@@ -41,44 +57,135 @@ _REPEATED = re.compile(
 )
 
 
-async def run_tests(
-    bench: ToolRunner, python: Path, *, has_pytest: bool, mask: Callable[[str], str]
-) -> Outcome:
-    targets, args = bench.targets(), bench.request.args
-    started = time.monotonic()
-    with bench.report_path() as path:
-        if has_pytest:
-            # The report's path comes last, so that a second one in `args` cannot take it away.
-            options = [*_PYTEST_OPTIONS, *args, f"--junit-xml={path}"]
-            isolating = ("-c", os.devnull, "--rootdir=.", "--confcutdir=.")
-            runner = ToolProgram("pytest", (str(python), "-u", "-m", "pytest"), isolating)
-            arguments = [*targets, *options]
-        else:
-            driver = resources.files("recoil.projects").joinpath("unittest_driver.py")
-            runner = ToolProgram("unittest", (str(python), "-u", "-c", driver.read_text("utf-8")))
-            arguments = [str(path), json.dumps(targets), *args]
-        completed = await bench.run(runner, arguments)
-        results = await asyncio.to_thread(_results, path, bench.project)
-    output = printed(completed)
-    if results is None:
-        code = completed.exit_code
-        ending = f"was ended by signal {-code}" if code < 0 else f"ended with exit status {code}"
-        # --help and --version may succeed without results. A test that calls os._exit(0) may not.
-        asked = code == 0 and not {"-h", "--help", "--version"}.isdisjoint(args)
-        notice = f"The test run {ending} and left no results. Its own output is above."
-        return Outcome(asked, output, () if asked else (notice,))
+@dataclass(frozen=True)
+class Runner:
+    """`kind` is "pytest", "django", "unittest", or "command", whose output is its result."""
 
-    summary = f"{_counts(results)} in {time.monotonic() - started:.1f} s ({runner.label})"
-    text = await asyncio.to_thread(_text, summary, results, output, mask)
-    notices = []
-    if not has_pytest:
-        notices.append(
-            "pytest is not in this environment, so only unittest cases ran. "
-            "For other tests, add it with `packages install`."
+    kind: str
+    words: tuple[str, ...] = ()
+
+    @classmethod
+    def choose(cls, command: str | None, files: SettingsFiles, installed: Collection[str]) -> Self:
+        if command:
+            return cls._of_command(command)
+        uses_pytest = "pytest" in installed and (
+            "pytest-django" in installed
+            or files.find("pytest")
+            or any(os.path.exists(files.project / f / "conftest.py") for f in (".", "tests"))
         )
-    if completed.exit_code == _NO_TESTS or not (has_pytest or results.counts):
-        return Outcome(False, text, (*notices, "No test was found. Check `paths` and `args`."))
-    return Outcome(completed.exit_code == 0, text, tuple(notices))
+        if not uses_pytest and "django" in installed and (files.project / "manage.py").is_file():
+            return cls("django", ("manage.py", "test"))
+        return cls("pytest" if "pytest" in installed else "unittest")
+
+    @classmethod
+    def _of_command(cls, command: str) -> Self:
+        try:
+            words = shlex.split(command)
+        except ValueError as error:
+            cause = f"The test command {command!r} cannot be split into words: {error}."
+            raise RecoilError(ErrorCode.INVALID_ARGUMENT, cause, "Correct the setting.") from error
+        match words:
+            case ["pytest", *rest] | ["python" | "python3", "-m", "pytest", *rest]:
+                return cls("pytest", tuple(rest))
+            case ["python" | "python3", file, "test", *rest] if file.endswith("manage.py"):
+                return cls("django", (file, "test", *rest))
+        return cls("command", tuple(words))
+
+    @property
+    def label(self) -> str:
+        return self.kind if self.kind in ("pytest", "unittest") else shlex.join(self.words)
+
+
+class TestRun:
+    def __init__(
+        self,
+        bench: ToolRunner,
+        runner: Runner,
+        launch: InterpreterSpec,
+        processes: TestProcesses,
+        transcript: Transcript,
+    ) -> None:
+        self._bench, self._runner, self._launch = bench, runner, launch
+        self._processes, self._transcript = processes, transcript
+        self._args = [arg for arg in bench.request.args if arg != _COLD]
+        self._prompts = not {"--pdb", "--trace"}.isdisjoint([*runner.words, *self._args])
+        self._collected = 0
+
+    async def run(self, mask: Callable[[str], str]) -> Outcome:
+        bench, runner = self._bench, self._runner
+        if runner.kind == "command":
+            return await self._run_command()
+        started = time.monotonic()
+        with bench.report_path() as path:
+            completed = await (self._pytest if runner.kind == "pytest" else self._unittest)(path)
+            results = await asyncio.to_thread(_results, path, bench.project)
+        code, output = completed.exit_code, printed(completed)
+        notices: list[Notice | str] = []
+        notices += bench.settings.notices("pytest") if runner.kind == "pytest" else []
+        if results is None:
+            ending = (
+                f"was ended by signal {-code}" if code < 0 else f"ended with exit status {code}"
+            )
+            # --help and --version may succeed without results; a test's os._exit(0) may not.
+            if code == 0 and not {"-h", "--help", "--version"}.isdisjoint(self._args):
+                return Outcome(True, output)
+            said = f"The test run {ending} and left no results. Its own output is above."
+            return Outcome(False, output, (*notices, said))
+        seconds = time.monotonic() - started
+        summary = f"{_counts(results)} in {seconds:.1f} s ({runner.label})"
+        if results.ran < self._collected and (code or results.ran):
+            summary = f"Aborted after {results.ran} of {self._collected} tests: {summary}"
+        elif runner.kind == "pytest" and code in _ABORTED:
+            summary = f"Aborted: {summary}"
+        if self._prompts:  # The agent has read all of it at the prompts.
+            output = ""
+        text = await asyncio.to_thread(_text, summary, results, output, mask)
+        if code == _NO_TESTS or not (runner.kind == "pytest" or results.counts):
+            return Outcome(False, text, (*notices, "No test was found. Check `paths` and `args`."))
+        return Outcome(code == 0, text, tuple(notices))
+
+    async def _run_command(self) -> Outcome:
+        if self._prompts:
+            raise RecoilError(
+                ErrorCode.INVALID_ARGUMENT,
+                "Only pytest and manage.py can give a prompt, and the test command is neither.",
+                "Leave out --pdb.",
+            )
+        program = ToolProgram(self._runner.label, self._runner.words)
+        completed = await self._bench.run(program, [*self._args, *self._bench.targets()])
+        ending = f"{program.label} {describe_exit(completed.exit_code)}."
+        return Outcome(completed.exit_code == 0, printed(completed), (ending,))
+
+    async def _pytest(self, report: Path) -> Completed:
+        bench, settings = self._bench, self._bench.settings
+        options = [*_PYTEST_OPTIONS]
+        file = settings.find("pytest")
+        if file and not is_within(file, bench.access.folders(write=True)):
+            # Its folder cannot be pytest's root, which pytest lists and keeps its cache in.
+            top = file.parent if settings.can_read(file) else bench.project
+            options += ["-c", str(file), "--rootdir=.", f"--confcutdir={top}", "-o", "testpaths="]
+        # The report's path comes last, so that a second one in `args` cannot take it away.
+        options += [*self._runner.words, *self._args, f"--junit-xml={report}"]
+        isolating = ("-c", os.devnull, "--rootdir=.", "--confcutdir=.")
+        start = partial(self._start, Script(module="pytest"))
+        program = ToolProgram("pytest", (), isolating, start=start)
+        return await bench.run(program, [*bench.targets(), *options])
+
+    async def _unittest(self, report: Path) -> Completed:
+        start = partial(self._start, Script(_DRIVER, in_working_folder=True))
+        request = {"targets": self._bench.targets(), "django": self._runner.words}
+        program = ToolProgram("unittest", (), read=(_DRIVER,), start=start)
+        return await self._bench.run(program, [str(report), json.dumps(request), *self._args])
+
+    async def _start(self, script: Script, args: Sequence[str], policy: Policy) -> Completed:
+        completed, self._collected = await self._processes.run(
+            replace(self._launch, policy=policy),
+            replace(script, args=tuple(args), tests=True, prompts=self._prompts),
+            self._transcript,
+            # A warm run may have to start again, which would lose the debugger's place.
+            warm=not (self._prompts or _COLD in self._bench.request.args),
+        )
+        return completed
 
 
 def _results(path: Path, project: Path) -> junit.Results | None:

@@ -1,7 +1,8 @@
-"""Runs unittest, and writes the same JUnit report as pytest does.
+"""Runs unittest or Django's `manage.py test`, and writes the same JUnit report as pytest does.
 
 This is a program for the project's interpreter (Python 3.9 or later, standard library only):
-`python -c SOURCE REPORT PATHS_AS_JSON [UNITTEST_OPTION ...]`.
+`python FILE REPORT REQUEST [OPTION ...]`. The request is JSON: "targets", and for Django "django",
+the words of its command.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import runpy
 import sys
 import unittest
 from collections.abc import Iterator
@@ -53,32 +55,45 @@ def _load(loader: unittest.TestLoader, target: str) -> Iterator[unittest.TestSui
     )
 
 
-class _Result(unittest.TextTestResult):
-    passed = 0
+def _report_to(path: str) -> None:
+    """Have the first runner write a report in place of its list of failures."""
+    run = unittest.TextTestRunner.run
 
-    def addSuccess(self, test: unittest.TestCase) -> None:
-        super().addSuccess(test)
-        self.passed += 1
+    def run_and_report(runner: Any, tests: Any) -> Any:
+        unittest.TextTestRunner.run = run  # type: ignore[method-assign]
 
-    def printErrors(self) -> None:
-        """The report has them."""
-        self.stream.writeln()
+        class Result(runner.resultclass):  # type: ignore[misc]
+            passed = 0
+
+            def addSuccess(self, test: unittest.TestCase) -> None:
+                super().addSuccess(test)
+                self.passed += 1
+
+            def printErrors(self) -> None:
+                self.stream.writeln()
+                ElementTree.ElementTree(_report(self)).write(path, encoding="utf-8")
+
+        runner.resultclass = Result
+        return run(runner, tests)
+
+    unittest.TextTestRunner.run = run_and_report  # type: ignore[method-assign, assignment]
 
 
-class _Runner(unittest.TextTestRunner):
-    resultclass: Any = _Result
+def _django_label(target: str) -> str:
+    name, *inner = target.split("::")
+    return name if os.path.isdir(name) else ".".join([*Path(name).with_suffix("").parts, *inner])
 
 
 class _Program(unittest.TestProgram):
     def createTests(self, *_: object, **__: object) -> None:
         loader = unittest.TestLoader()
         loader.testNamePatterns = self.testNamePatterns or None
-        names, targets = getattr(self, "tests", []), json.loads(sys.argv[2])
+        names, targets = getattr(self, "tests", []), request["targets"]
         suites = [s for t in targets or ([] if names else ["."]) for s in _load(loader, t)]
         self.test = unittest.TestSuite([*suites, loader.loadTestsFromNames(names)])
 
 
-def _report(result: _Result) -> ElementTree.Element:
+def _report(result: Any) -> ElementTree.Element:
     suite = ElementTree.Element("testsuite")
     suite.extend(ElementTree.Element("testcase") for _ in range(result.passed))
     surprises = [(t, "It passed, but is expected to fail.") for t in result.unexpectedSuccesses]
@@ -97,8 +112,12 @@ def _report(result: _Result) -> ElementTree.Element:
 
 
 if __name__ == "__main__":
-    report_path = sys.argv[1]
-    argv = ["unittest", *sys.argv[3:]]
-    outcome: Any = _Program(argv=argv, testRunner=_Runner, buffer=True, exit=False).result
-    ElementTree.ElementTree(_report(outcome)).write(report_path, encoding="utf-8")
-    sys.exit(not outcome.wasSuccessful())
+    _report_to(sys.argv[1])
+    request, options = json.loads(sys.argv[2]), sys.argv[3:]
+    if words := request["django"]:
+        sys.argv = [*words, "--noinput", *map(_django_label, request["targets"]), *options]
+        sys.path[0] = os.path.dirname(os.path.abspath(words[0]))
+        runpy.run_path(words[0], run_name="__main__")
+    else:
+        program = _Program(argv=["unittest", *options], buffer=True, exit=False)
+        sys.exit(not program.result.wasSuccessful())

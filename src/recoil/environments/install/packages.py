@@ -66,8 +66,9 @@ class Packages:
             changes = await change.finish()
             if file is None:
                 return changes
-            editing.save(file, _entries(wanted, environment, file.parent), ())
-            return changes.noting(await self._relock(change, file))
+            return changes.noting(
+                await _save(change, file, _entries(wanted, environment, file.parent), ())
+            )
 
     async def uninstall(
         self,
@@ -87,8 +88,7 @@ class Packages:
             changes = await change.finish()
             if file is None:
                 return changes
-            editing.save(file, (), names)
-            return changes.noting(await self._relock(change, file))
+            return changes.noting(await _save(change, file, (), names))
 
     async def sync(
         self, project: Path, environment: str | None = None, *, on_output: Progress = None
@@ -119,10 +119,7 @@ class Packages:
         place = discovery.place_for_new(declared)
         async with changing(self._services.paths, place.path, on_output):
             changes = await self._sync_into_new(place, project, declared, on_output)
-        return changes.noting(
-            f"Created {place.path}. New sessions and scripts run in it; "
-            'session(action="restart") moves a running session there.'
-        )
+        return replace(changes, created=True)
 
     async def prepare_script(
         self, source: str, project: Path, *, on_output: Progress = None
@@ -151,18 +148,6 @@ class Packages:
             return None
         require_trusted(self._services.configuration, project)
         return editing.file_to_save_in(project, self._services.access) if save else None
-
-    async def _relock(self, change: InstallTransaction, file: Path) -> str:
-        if (
-            file.suffix != ".toml"
-            or not (workspace_root(file.parent, FileStamps()) / "uv.lock").exists()
-        ):
-            return f"Saved in {file.name}."
-        try:
-            await change.run_uv(UvCommand(("lock",)))
-        except RecoilError as error:
-            return f"Saved in {file.name}, but uv.lock is out of date. {error}"
-        return f"Saved in {file.name} and uv.lock."
 
     async def _sync_into_new(
         self,
@@ -220,6 +205,27 @@ class Packages:
             await change.finish()
 
 
+async def _save(
+    change: InstallTransaction,
+    file: Path,
+    added: Sequence[editing.ManifestEntry],
+    removed: Sequence[str],
+) -> str:
+    """Edit the manifest, and have its owner update the lock file. Returns what to tell."""
+    if not editing.save(file, added, removed):
+        return f"{file.name} needed no change."
+    root = workspace_root(file.parent, FileStamps())
+    tools = [tool for tool in ("uv", "poetry", "pdm") if (root / f"{tool}.lock").exists()]
+    saved, failures = [file.name], []
+    for tool in tools if file.suffix == ".toml" else ():
+        try:
+            await (change.run_uv(UvCommand(("lock",))) if tool == "uv" else change.lock_with(tool))
+            saved.append(f"{tool}.lock")
+        except RecoilError as error:
+            failures.append(f" {tool}.lock is now out of date. {error}")
+    return f"Saved in {' and '.join(saved)}.{''.join(failures)}"
+
+
 def _require_suitable(environment: Environment, declared: DeclaredDependencies) -> None:
     if declared.file.name in ENVIRONMENT_FILES and environment.kind != "conda":
         cause = (
@@ -267,7 +273,11 @@ def _entries(
     entries = []
     for one in wanted:
         if one.path is None and one.requirement:
-            entries.append(editing.ManifestEntry(one.requirement, versions.get(str(one.name))))
+            entries.append(
+                editing.ManifestEntry(
+                    one.requirement, versions.get(str(one.name)), python=environment.version
+                )
+            )
         elif one.path and one.path != project and (name := names_by_path.get(one.path)):
             entries.append(
                 editing.ManifestEntry(Requirement(name + one.extras), None, one.path, one.editable)

@@ -7,6 +7,7 @@ import gc
 import os
 import sys
 
+from ..cell import tracebacks
 from ..cell.stale_modules import signature
 from ..checkpoint import descriptors, threads
 from ..hooks import imports
@@ -14,12 +15,16 @@ from .process_tree import read_small
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 _names: set[str] = set()
 # One string, since reading many objects in a fork copies the pages that they are on.
 _paths = ""
 _fingerprint = 0
+_unseeded: list[Any] = []
+# They use the process id for a probe that ends with the import, or in debugging output.
+_FORGET_PROCESS_ID = ("joblib._multiprocessing_helpers", "psutil._pslinux", "execnet.gateway_base")
 
 
 class _Watch:
@@ -47,24 +52,46 @@ class _Watch:
 
     def _noting(self, function: Any) -> Any:
         def noted(*arguments: Any) -> Any:
-            self.noticed |= imports.is_installed(sys._getframe(1).f_code.co_filename)
+            caller = sys._getframe(1)
+            if caller.f_globals.get("__name__") not in _FORGET_PROCESS_ID:
+                self.noticed |= imports.is_installed(caller.f_code.co_filename)
             return function(*arguments)
 
         return noted
 
 
-def run(statements: list[str], server_fd: int) -> str | None:
-    """Run import statements. Returns why a fork would differ from a fresh process, if it would."""
+def run(wanted: list[Any], server_fd: int) -> str | dict[str, str] | None:
+    """Run import statements, or repeat the imports that a test run recorded.
+
+    If a fork would differ from a fresh process, returns why, or the recorded imports at fault.
+    """
     global _paths, _fingerprint
+    unsafe: str | dict[str, str] | None
+    if isinstance(wanted[0], str):
+        scope = {"__builtins__": sys.modules["builtins"]}
+        unsafe = _try_import(lambda: exec("\n".join(wanted), scope), server_fd)
+        unsafe = unsafe or ("importing makes a random generator" if _own_generators() else None)
+    else:
+        from ..testing import run, warm_imports
+
+        run.leave_libraries_alone()
+        unsafe = warm_imports.preload(wanted, lambda load: _try_import_for_tests(load, server_fd))
+    _paths = _paths.removeprefix("\0")
+    _fingerprint = _take_fingerprint()
+    return unsafe
+
+
+def _try_import(load: Callable[[], object], server_fd: int) -> str | None:
+    global _paths
     paths = []
     modules, opened = set(sys.modules), set(descriptors.listed())
     random_states: list[object] = []
     imports.when_imported("random", lambda random: random_states.append(random.getstate()))
     try:
         with _Watch(server_fd) as watch:
-            exec("\n".join(statements), {"__builtins__": sys.modules["builtins"]})
+            load()
     except BaseException as error:
-        return f"importing raised {type(error).__name__}"
+        return f"importing raised {tracebacks.summarize(error)[:200]}"
     if watch.noticed:
         return "importing reads the program's arguments or process id"
     for name in set(sys.modules) - modules:
@@ -72,35 +99,70 @@ def run(statements: list[str], server_fd: int) -> str | None:
         path = getattr(sys.modules[name], "__dict__", {}).get("__file__")
         if isinstance(path, str) and (imports.is_installed(path) or imports.is_projects(path)):
             paths.append(path)
-    _paths = "\0".join(paths)
-    _fingerprint = _take_fingerprint()
+    _paths = "\0".join([_paths, *paths])
     if any(map(imports.is_projects, paths)):
         return "it imports a module of the project"
     if set(descriptors.listed()) - opened:
         return "importing opens a file or a connection"
-    if _has_own_randomness(random_states):
-        return "importing makes or seeds a random generator"
+    if _has_seeded_shared_generator(random_states):
+        return "importing seeds a random generator"
     return _leaves_activity()
 
 
-def _has_own_randomness(random_states: list[object]) -> bool:
+def _has_seeded_shared_generator(random_states: list[object]) -> bool:
+    random, numpy_random = sys.modules.get("random"), sys.modules.get("numpy.random")
+    if random and random_states[:1] != [random.getstate()]:
+        return True
+    return bool(numpy_random and numpy_random.mtrand._rand._bit_generator._seed_seq is None)
+
+
+def _own_generators() -> list[Any]:
     kinds: list[type] = []
     shared: list[Any] = []
     if random := sys.modules.get("random"):
-        if random_states[:1] != [random.getstate()]:
-            return True
         kinds.append(random.Random)
         shared.append(random._inst)
     if numpy_random := sys.modules.get("numpy.random"):
         kinds.append(numpy_random.BitGenerator)
         shared.append(numpy_random.mtrand._rand._bit_generator)
-        if shared[-1]._seed_seq is None:
-            return True
-    return any(
-        type(each).__name__ != "SystemRandom" and not any(each is known for known in shared)
-        for each in gc.get_objects()
-        if issubclass(type(each), tuple(kinds))
-    )
+    found = (each for each in gc.get_objects() if issubclass(type(each), tuple(kinds)))
+    own = (each for each in found if not any(each is known for known in shared))
+    return [each for each in own if type(each).__name__ != "SystemRandom"]
+
+
+def _try_import_for_tests(load: Callable[[], object], server_fd: int) -> str | None:
+    """Test libraries are full of generators. Those that the system seeded get new seeds."""
+    import random
+
+    module: Any = random
+    seed, urandom, entropy = module.Random.seed, module._urandom, set()
+
+    def noting_seed(generator: Any, a: Any = None, version: int = 2) -> None:
+        seed(generator, a, version)
+        _unseeded[:] = [each for each in _unseeded if each is not generator]
+        _unseeded.extend([generator] if a is None else [])
+
+    def noting_urandom(count: int) -> Any:  # NumPy takes its seeds from here.
+        entropy.add(int.from_bytes(data := urandom(count), "big"))
+        return data
+
+    def load_and_take_back_draws() -> None:
+        load()
+        if random.getstate()[1][:-1] == state[1][:-1]:  # A draw only moves the last word.
+            random.setstate(state)
+
+    random.seed()
+    random.random()  # The first draw after a seed changes every word.
+    state = random.getstate()
+    module.Random.seed, module._urandom = noting_seed, noting_urandom
+    try:
+        obstacle = _try_import(load_and_take_back_draws, server_fd)
+    finally:
+        module.Random.seed, module._urandom = seed, urandom
+    for each in _own_generators() if entropy else ():
+        drawn = getattr(getattr(each, "_seed_seq", None), "entropy", None)
+        _unseeded.extend([each] if isinstance(drawn, int) and drawn in entropy else [])
+    return obstacle
 
 
 def _leaves_activity() -> str | None:
@@ -129,6 +191,11 @@ def reseed() -> None:
     """`random` reseeds itself in a fork; NumPy does not."""
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
+    for generator in _unseeded:
+        if hasattr(generator, "seed"):
+            generator.seed()
+        else:
+            generator.state = type(generator)().state
 
 
 def is_edited() -> bool:

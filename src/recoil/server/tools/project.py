@@ -1,5 +1,6 @@
 """The `project` tool."""
 
+import shlex
 from functools import partial
 from typing import Literal
 
@@ -15,9 +16,11 @@ from recoil.sessions.jobs import Outcome
 
 
 class ProjectArguments(Arguments):
-    action: Literal["info", "test", "lint", "format", "analyze"]
+    action: Literal["info", "test", "lint", "format", "typecheck", "analyze"]
     paths: list[str] = Field(default_factory=list, description="Files, folders or test ids")
-    args: list[str] = Field(default_factory=list, description="Options for pytest, ruff or black")
+    args: list[str] = Field(
+        default_factory=list, description="Options for the tool, as -x or --pdb"
+    )
     fix: bool | None = Field(None, description="lint: true fixes. format: false only diffs")
     code: str | None = Field(None, description="A snippet, in place of paths")
     project: str | None = Field(None, description="Another project's folder")
@@ -27,7 +30,7 @@ class ProjectArguments(Arguments):
 
 
 async def _handle(call: Call, arguments: ProjectArguments) -> Result:
-    if arguments.code and (arguments.paths or arguments.action == "test"):
+    if arguments.code and (arguments.paths or arguments.action in ("test", "typecheck")):
         raise RecoilError(
             ErrorCode.INVALID_ARGUMENT,
             "`code` is for lint, format and analyze, and takes the place of `paths`.",
@@ -39,6 +42,7 @@ async def _handle(call: Call, arguments: ProjectArguments) -> Result:
         wait=arguments.wait,
         timeout=arguments.timeout,
         on_progress=call.progress,
+        about=shlex.join([arguments.action, *arguments.paths, *arguments.args]),
     )
 
 
@@ -58,8 +62,14 @@ async def _work(
     prepared = await runtime.resolver.prepare(folder, arguments.environment or None)
     if arguments.action == "info":
         done = projects.info(prepared)
+    elif arguments.action == "test":
+        done = await projects.test(prepared, request, transcript)
     else:
-        actions = {"test": projects.test, "lint": projects.lint, "format": projects.format}
+        actions = {
+            "lint": projects.lint,
+            "format": projects.format,
+            "typecheck": projects.typecheck,
+        }
         done = await actions[arguments.action](prepared, request)
     if done.ok:
         return Outcome(Status.OK, done.text, done.notices)
@@ -68,9 +78,9 @@ async def _work(
 
 TOOL = Tool(
     "project",
-    "info: the environment in use, and why. test: pytest or unittest. lint, format: the project's "
-    "ruff or black. analyze: security, style, complexity. Past `wait`, poll the session it names "
-    "with `python`.",
+    "info: the environment in use, and why. test (fast on reruns), lint, format, typecheck: the "
+    "project's own tools. analyze: security, style, complexity. Past `wait`, poll the session it "
+    "names with `python`.",
     ProjectArguments,
     _handle,
 )

@@ -1,0 +1,1 @@
+"""Test runs, and the warm imports that make a rerun fast."""

@@ -1,0 +1,69 @@
+"""What a test run has that a script has not."""
+
+from __future__ import annotations
+
+import builtins
+import sys
+
+from ..cell import stdin
+from ..hooks import bytecode, imports
+from ..protocol.server_connection import to_server
+from . import warm_imports
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ..protocol.wire import Message
+
+_sessions: list[Any] = []
+
+
+def leave_libraries_alone() -> None:
+    """Tests must find matplotlib and the others as they are in a shell."""
+    imports._adapters.clear()
+    imports._provided.clear()
+    imports.when_imported("coverage", _hide_kernel_from)
+
+
+def begin(start: Message) -> None:
+    leave_libraries_alone()
+    if start["prompts"]:
+        vars(sys).update(stdin=(prompts := stdin.CellStdin()), __stdin__=prompts)
+        prompts.begin(0)
+    if start["module"] == "pytest":
+        warm_imports.watch()
+        _adapt_pytest(builtins.__import__("pytest"))
+
+
+def end() -> None:
+    if _sessions and not to_server.in_fork:
+        report = {"collected": _sessions[0].testscollected, "imports": warm_imports.recorded}
+        to_server.wire.send({"op": "tested", **report})
+
+
+def _adapt_pytest(pytest: Any) -> None:
+    rewrite: Any = sys.modules["_pytest.assertion.rewrite"]
+    read, initialize = rewrite._read_pyc, pytest.Session.__init__
+
+    def read_unless_stale(source: Any, compiled: Any, *more: Any, **named: Any) -> Any:
+        is_stale = imports.is_projects(str(source)) and bytecode.may_be_stale(compiled, source)
+        return None if is_stale else read(source, compiled, *more, **named)
+
+    def note_session(session: Any, *arguments: Any, **named: Any) -> None:
+        initialize(session, *arguments, **named)
+        if not _sessions:  # The tests may start sessions of their own.
+            _sessions.append(session)
+
+    rewrite._read_pyc, pytest.Session.__init__ = read_unless_stale, note_session
+
+
+def _hide_kernel_from(coverage: Any) -> None:
+    initialize = coverage.Coverage.__init__
+
+    def omit_kernel(self: Any, *arguments: Any, **named: Any) -> None:
+        initialize(self, *arguments, **named)
+        omitted = self.get_option("run:omit") or ()
+        self.set_option("run:omit", [*omitted, f"{imports.KERNEL_FOLDER}*"])
+
+    coverage.Coverage.__init__ = omit_kernel
