@@ -195,6 +195,8 @@ async function submit(form, submitter) {
     const reply = await request(form.action, { method: "POST", body: fields });
     const { message, open, allowed } = await reply.json();
     form.reset();
+    // A revert may have been drawn while it was half done.
+    cursor.version = "";
     if (open) location.assign(open);
     if (message) toast(message);
     for (const offer of allowed ? timeline.querySelectorAll("button") : []) {
