@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-from typing import Any
 
 from starlette.responses import JSONResponse, Response
 
@@ -71,8 +70,7 @@ async def confirm_back(visit: Visit) -> Response:
 
 async def back(visit: Visit) -> Response:
     steps, latest = int(visit.number("steps")), int(visit.number("latest"))
-    options: dict[str, Any] = {"files": True} if visit.text("files") else {}
-    command = Undo(steps, from_cell=latest, actor="user", **options)
+    command = Undo(steps, from_cell=latest, files=bool(visit.text("files")), actor="user")
     return JSONResponse({"message": "\n".join(word_all((await visit.send(command)).notices))})
 
 
