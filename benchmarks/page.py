@@ -12,7 +12,7 @@ from benchmarks.harness import BIN, Recoil, Row, interleave, variables
 
 CELL = "print(1+1)"
 SHORT, LONG = 50, 5000
-ROUNDS = 7
+ROUNDS, WARM_ROUNDS = 7, 4
 
 
 def run(scratch):
@@ -40,7 +40,7 @@ def run(scratch):
         for work, pause in (("back to back", 0), ("after a 100 ms pause", 0.1)):
             places = {"open": links["short"], "closed": "about:blank"}
             ms = interleave(
-                {key: partial(warm, to, pause) for key, to in places.items()}, ROUNDS - 2
+                {key: partial(warm, to, pause) for key, to in places.items()}, WARM_ROUNDS
             )
             yield Row(f"Warm cell {work}, page open", ms["open"], "ms", "closed", ms["closed"], 1.1)
 
