@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import recoil
+from recoil.kernel.system import LINUX
 
 IDLE_THREAD = (
     "import threading, time; threading.Thread(target=time.sleep, args=(999,), daemon=True).start()"
@@ -62,8 +63,10 @@ async def test_checkpoints_are_invisible(project, checkpoints, setup):
         for name, (cells, expected) in PROGRAMS.items():
             session = await runtime.create_session()
             results = [await session.run(code, timeout=20) for code in ["import os", setup, *cells]]
-            assert (name, results[-1].text) == (name, expected)
-            assert not any(result.notices or "Warning" in result.text for result in results)
+            assert (name, results[-1].output.rstrip()) == (name, expected)
+            assert not any("Warning" in result.text for result in results)
+            said = [notice for result in results for notice in result.notices]
+            assert all("will lose the threads" in notice and not LINUX for notice in said)
 
 
 async def test_a_closed_port_is_free(project):

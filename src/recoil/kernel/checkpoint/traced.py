@@ -83,12 +83,11 @@ def freeze() -> RestoreState | None:
         if any(os.readlink(f"/proc/self/fd/{fd}").startswith(_GPU_DEVICES) for fd in users):
             raise Untraceable("a GPU's context cannot be copied")
         state = WithThreads(link, users, switch_interval)
-        given_up = {*state.released.given_up, *state.internal.flags, *to_server.own_descriptors}
+        recoils = {*state.released.outputs, *to_server.own_descriptors} - {-1}
         plan = {
             "placeholder": placeholder,
-            "given_up": [
-                (fd, 0 if os.get_inheritable(fd) else os.O_CLOEXEC) for fd in given_up - {-1}
-            ],
+            "users": _with_flags({*state.released.given_up, *state.internal.flags} - recoils),
+            "recoils": _with_flags(recoils),
             "python": [thread.native_id for thread in _known_threads()],
             "pid_at": [_layout["own_tid_at"], *_asyncio_pid_addresses()],
         }
@@ -109,6 +108,10 @@ def freeze() -> RestoreState | None:
             link.close()
             if state:
                 state.released.close()
+
+
+def _with_flags(fds: set[int]) -> list[tuple[int, int]]:
+    return [(fd, 0 if os.get_inheritable(fd) else os.O_CLOEXEC) for fd in fds]
 
 
 def _ask(link: Wire, message: Message) -> Message:

@@ -60,12 +60,8 @@ class Keeper:
         return runner_fd
 
     def _keep_until_next_runner(self) -> int:
+        readable: dict[int, int] = {}
         while True:
-            fds, seconds = self._tracer.awaited() if self._tracer else ([], None)
-            poll = select.poll()
-            for fd in (self._wire.fd, self._children.exit_fd, *fds):
-                poll.register(fd, select.POLLIN)
-            readable = dict(poll.poll(None if seconds is None else seconds * 1000))
             while self._wire.ready():
                 message = self._wire.receive()
                 if message is None:
@@ -76,6 +72,11 @@ class Keeper:
             self._report_exits()
             if self._tracer:
                 self._tracer.advance(readable)
+            fds, seconds = self._tracer.awaited() if self._tracer else ([], None)
+            poll = select.poll()
+            for fd in (self._wire.fd, self._children.exit_fd, *fds):
+                poll.register(fd, select.POLLIN)
+            readable = dict(poll.poll(None if seconds is None else seconds * 1000))
 
     def _end_everything(self) -> None:
         if self._tracer:

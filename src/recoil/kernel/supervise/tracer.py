@@ -108,7 +108,9 @@ class Tracer:
                 while (yield from _receive(link)):  # Writing to a closed link could kill it.
                     pass
             servers_end.close()
-            while copy:
+            assert copy
+            yield from copy.give_up("recoils")  # The next cell need not wait for these.
+            while True:
                 yield from copy.wake((yield from _receive(own_end)), link)
         finally:
             if copy:
@@ -198,8 +200,11 @@ class _Process:
         return sibling
 
     def _seize_new(self, main: bool) -> bool:
-        tids = list(map(int, os.listdir(f"/proc/{self.pid}/task")))
-        self.threads = {t: self.threads.get(t) or Thread(t, self._syscall_at) for t in tids}
+        tasks = f"/proc/{self.pid}/task"
+        held = sum(thread.attached or tid == self.pid for tid, thread in self.threads.items())
+        if not os.stat(tasks).st_nlink - 2 == held == len(self.threads):
+            tids = map(int, os.listdir(tasks))
+            self.threads = {t: self.threads.get(t) or Thread(t, self._syscall_at) for t in tids}
         new = [t for t in self.threads.values() if not t.attached and (main or t.tid != self.pid)]
         for thread in new:
             if thread.seize():
@@ -247,9 +252,13 @@ class _Copy:
         self._process = yield from kernel.fork()
         self.pid = self._process.pid
         yield from kernel.release()
+        yield from self._process.threads[self.pid].call(_SETSID)
+        yield from self.give_up("users")
+
+    def give_up(self, whose: str) -> Task[None]:
+        """Swap the user's descriptors, or Recoil's, for a placeholder."""
         main = self._process.threads[self.pid]
-        yield from main.call(_SETSID)
-        for fd, flags in self._plan["given_up"]:
+        for fd, flags in self._plan[whose]:
             yield from _checked(main.call(_DUP3, self._plan["placeholder"], fd, flags))
 
     def wake(self, request: Message, link: Wire) -> Task[None]:
