@@ -33,12 +33,8 @@ async def advise_cell(
             if advice and new.prefix != old.prefix:
                 return notice("environment_moved", old=old.name, new=new.name)
         return advice
-    if (
-        error
-        and error.type == "NameError"
-        and (save := await _save_with(services, timeline, error.name))
-    ):
-        return notice("name_in_save", name=error.name, save=save, session=cell.session)
+    if save := await _save_with_missing_name(services, timeline, cell):
+        return save
     text = f"{_end_of(cell.transcript)}\n{destination}"
     return services.access.diagnose(
         text, prepared.launch.cwd, cell.command.code, failed=bool(error)
@@ -54,12 +50,17 @@ def advise_script(
     return services.access.diagnose(text, prepared.launch.cwd, code, failed=failed)
 
 
-async def _save_with(services: Services, timeline: Timeline, name: str | None) -> str | None:
+async def _save_with_missing_name(
+    services: Services, timeline: Timeline, cell: Cell
+) -> Notice | None:
     """In a new session, a missing name may be one that was there before a restart."""
-    if next(islice(timeline.state.cells(), _NEW_SESSION_CELLS, None), None):
+    name = cell.error.name if cell.error and cell.error.type == "NameError" else None
+    if not name or next(islice(timeline.state.cells(), _NEW_SESSION_CELLS, None), None):
         return None
     saves = await asyncio.to_thread(services.saves.listing)
-    return next((save.name for save in saves if name in save.variables), None)
+    found = [save.name for save in saves if name in save.variables]
+    found.sort(key=lambda save: f"-{cell.session}-" not in save)  # Its own kept save comes first.
+    return notice("name_in_save", name=name, save=found[0], session=cell.session) if found else None
 
 
 def _about_import(module: str, environment: Environment) -> Notice | None:
