@@ -349,3 +349,16 @@ async def test_random_sequences_leave_every_file_as_the_code_wrote_it(runtime, p
         await session.close()
     model.check()
     assert all(model.written.values())
+
+
+async def test_handles_live_when_their_files_go_back_too(session):
+    await ok(
+        session,
+        f"{TABLE.format('wal')}; {INSERT.format(1)}; f = open('o', 'w'); f.write('a')\n"
+        "import gzip; g = gzip.open('g', 'wt'); g.write('a')",
+        "db.commit(); f.write('b'); g.write('b'); g.flush()",
+    )
+    assert "survive" not in (await session.undo(files=True)).text
+    await ok(session, f"{INSERT.format(2)}; db.commit(); f.write('c'); g.write('c'); g.close()")
+    look = "db.execute('select n from t').fetchall(), open('o').read(), gzip.open('g').read()"
+    assert await ok(session, look) == "([(1,), (2,)], 'ac', b'ac')"
