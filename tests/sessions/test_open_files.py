@@ -258,6 +258,14 @@ async def test_a_mapping_is_a_handle(session, project):
     assert [(project / name).read_bytes() for name in "mr"] == [b"\1\2\0", b"ABc"]
 
 
+async def test_a_closed_mapping_keeps_no_lock(session):
+    start = "import fcntl, numpy; f = open('m', 'w+b'); fcntl.flock(f, fcntl.LOCK_EX)"
+    await ok(session, start + "; m = numpy.memmap(f, 'u1', 'w+', shape=1)", "f.write(b'x')")
+    assert "`f`" in (await session.undo()).text
+    if LINUX:  # Elsewhere the mapping is left as it is.
+        await ok(session, "fcntl.flock(open('m'), fcntl.LOCK_EX | fcntl.LOCK_NB)")
+
+
 @pytest.mark.parametrize(
     "obstacle",
     [

@@ -35,6 +35,8 @@ def by_class(classes: Iterable[str], *, untracked: bool = False) -> Instances:
     for dotted in classes:
         module, _, name = dotted.rpartition(".")
         wanted = getattr(sys.modules.get(module), name, None)
+        if wanted is None and module in sys.modules:  # Some modules do not offer their classes.
+            wanted = next((kind for kind in kinds if _name_of(kind) == dotted), None)
         matching = {kind for kind in kinds if wanted in kind.__mro__} if wanted else None
         found[dotted] = [each for each in objects if type(each) in matching] if matching else []
     objects.clear()  # It may hold itself, and would then keep everything alive.
@@ -58,6 +60,10 @@ def descriptor_of(stream: Any) -> int | None:
         return int(stream.fileno())
     except Exception:
         return None
+
+
+def _name_of(kind: type) -> str:
+    return f"{getattr(kind, '__module__', '')}.{kind.__name__}"
 
 
 def _exceeds(value: Any, items: int) -> bool:

@@ -73,10 +73,8 @@ class OpenFile:
         if self._anchor is not None:
             _put(self._anchor, self.fd)
             self.close_anchor()
-            if self.maps and self.locks:  # A mapping keeps its open file's lock alive.
-                fresh = os.open(self._path, self.flags)
-                self._map(fresh, _SHARED)
-                os.close(fresh)
+            if self.maps and self.locks:
+                self._map_afresh(_SHARED)
         elif not self.is_nameless:
             self._block()
         self._placeholder = os.fstat(self.fd)
@@ -136,13 +134,21 @@ class OpenFile:
     def cut_off(self, reason: str) -> None:
         self.why_cut_off = reason
         # A private mapping can still be read, and nothing written to it reaches the file.
-        if self.name.endswith("-shm") or not self._map(self.fd, _PRIVATE):
+        if self.maps and (self.name.endswith("-shm") or not self._map_afresh(_PRIVATE)):
             self._map(-1, _PRIVATE | _ANONYMOUS)
         self._block()
 
     def _block(self) -> None:
         """Reading and writing then fail, and the number stays taken."""
         _put(os.open(KERNEL_FOLDER, os.O_RDONLY), self.fd, close=True)
+
+    def _map_afresh(self, flags: int) -> bool:
+        """A mapping keeps the lock of the open file that it was made from."""
+        try:
+            with open(self._path, "r+b" if self.flags & os.O_RDWR else "rb", 0) as fresh:
+                return self._map(fresh.fileno(), flags)
+        except OSError:
+            return False
 
     def _map(self, fd: int, flags: int) -> bool:
         mmap = libc.function("mmap")
