@@ -87,7 +87,7 @@ class Scripts:
             return Outcome(Status.CRASHED, None, [ending], ErrorCode.LIMIT_ERROR, code)
         advice = advise_script(self._services, prepared, stderr or stdout, script.source, code != 0)
         if code == 0:
-            return Outcome(notices=[advice] if advice else [], value=code)
+            return Outcome(notices=[*prepared.ignored, *filter(None, [advice])], value=code)
         ending = notice("script_ended", how=describe_exit(code))
         status = Status.ERROR if code and code > 0 else Status.CRASHED
         notices = [*prepared.notices, *filter(None, [advice]), ending]
