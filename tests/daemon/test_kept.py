@@ -86,6 +86,7 @@ async def test_sessions_checkpoints_and_a_running_cell_outlive_their_client(proj
         assert last.python("x") == "1"
 
 
+@pytest.mark.slow
 async def test_only_a_free_runtime_with_the_same_terms_is_taken(project, monkeypatch):
     monkeypatch.setenv("UV_GIVEN", "one")
     flags = ("--pass-env", "UV_GIVEN")
@@ -122,7 +123,10 @@ async def test_when_the_time_is_up_variables_are_saved_and_all_ends(project):
         assert resumed(server, reply, "x") == "42"
 
 
-@pytest.mark.parametrize("change", ["upgrade", "settings", "project"])
+@pytest.mark.parametrize(
+    "change",
+    ["upgrade", *(pytest.param(each, marks=pytest.mark.slow) for each in ("settings", "project"))],
+)
 async def test_an_outdated_runtime_saves_and_gives_way(project, home, change, monkeypatch):
     def install():
         """As an installer does it: the old files go."""
@@ -142,7 +146,7 @@ async def test_an_outdated_runtime_saves_and_gives_way(project, home, change, mo
         install()
     elif change == "settings":
         (home / "recoil/config").mkdir(exist_ok=True)
-        (home / "recoil/config/recoil.toml").write_text('sandbox = "landlock"\n')
+        (home / "recoil/config/recoil.toml").write_text("max_queued_cells = 5\n")
     else:
         shutil.rmtree(project)
         await until(lambda: have_ended(tree))

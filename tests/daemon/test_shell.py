@@ -44,8 +44,10 @@ async def test_cells_from_a_shell_share_a_kept_session(shell, project, tmp_path)
 
     listed = shell("sessions").stdout
     assert re.search(r"\d MB, kept until .* in 1(19|20) minutes\n  default: idle", listed)
-    assert "'default' are saved" in shell("stop").stdout
+    save = re.search("--resume (kept-default.*?)`", shell("stop").stdout)[1]
     assert shell("sessions").stdout == "No sessions are live or kept.\n"
+    assert shell("run", "--resume", save, "-c", "x").stdout == "41\n"
+    assert "Resumed" in shell("run", "--resume", save).stderr
 
 
 async def test_a_cell_outlives_a_shell_that_is_killed(shell, project):

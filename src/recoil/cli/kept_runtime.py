@@ -18,7 +18,8 @@ def _parse(arguments: Sequence[str]) -> dict[str, Any]:
         values = command.make_context(None, list(arguments[1:]), help_option_names=[]).params
     except click.ClickException as error:
         raise RecoilError(ErrorCode.INVALID_ARGUMENT, error.message, "See --help.") from None
-    options = {key: values.pop(key, None) for key in ("file", "code", "session", "timeout")}
+    own = ("file", "code", "session", "timeout", "resume")
+    options = {key: values.pop(key, None) for key in own}
     return options | {"given": {k: v for k, v in values.items() if v not in (None, ())}}
 
 

@@ -22,6 +22,7 @@ def _only_source(context: click.Context, _: click.Parameter, file: str | None) -
 @click.option(
     "--timeout", type=float, metavar="SECONDS", help="Interrupt it then; 0: never. [default: 600]"
 )
+@click.option("--resume", metavar="SAVE", help="Load the variables of this save first.")
 @settings_options
 @click.pass_obj
 def command(front: Front | None, /, **_: object) -> None:

@@ -14,7 +14,8 @@ from recoil.cli.sessions import find_runtimes
 from recoil.daemon import control
 from recoil.errors import RecoilError
 from recoil.model.notices import notice
-from recoil.render.notices import word
+from recoil.render.notices import word, worded_with
+from recoil.render.notices.kept import SHELL_WORDING
 
 _EXIT_SECONDS = 10
 
@@ -43,7 +44,8 @@ def command(project: str | None, everything: bool) -> None:
         _wait_for_exit(runtime.pid)
         click.echo(printable(f"{runtime.project}: stopped."))
         for session, save in saves.items():
-            click.echo(printable(f"  {word(notice('kept_save', session=session, **save))}"))
+            with worded_with(SHELL_WORDING):
+                click.echo(printable(f"  {word(notice('kept_save', session=session, **save))}"))
             went_well &= "failure" not in save
     sys.exit(0 if went_well else 1)
 

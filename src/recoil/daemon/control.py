@@ -39,7 +39,7 @@ class RuntimeInfo:
     @property
     def memory(self) -> Mapping[str, int]:
         """Bytes, by the name of the session."""
-        return {info.name: size for info in self.sessions if (size := getattr(info, "memory", 0))}
+        return {info.name: info.memory for info in self.sessions if info.memory}
 
 
 _INFOS = TypeAdapter(list[RuntimeInfo])

@@ -10,6 +10,7 @@ from recoil.errors import RecoilError
 from recoil.model import commands
 from recoil.model.results import NOTICE_PREFIX, Result, Status
 from recoil.render.notices import Wording, worded_with
+from recoil.render.notices.kept import SHELL_WORDING
 from recoil.render.replies import quoted
 from recoil.runtime import DEFAULT_SESSION, Runtime
 from recoil.server.dispatch import Dispatcher
@@ -30,10 +31,17 @@ async def run_cell(
         cuts.append(count)
         return f"{count:,} characters left out."
 
-    wording: Wording = {"output_cut": note_cut, "waits_for_input": ""}
+    wording: Wording = {**SHELL_WORDING, "output_cut": note_cut}
     try:
         if name != DEFAULT_SESSION and name not in runtime.registry:
             await runtime.create_session(name)
+        if options["resume"]:
+            resumed = await runtime.session(name).resume(options["resume"])
+            if not request["code"]:
+                await front.send(await _printable(resumed, runtime, is_cut=False))
+                return
+            for said in resumed.facts:
+                runtime.announce(said)
         while request:
             if request.pop("interrupt", False):
                 await runtime.host(name).send(commands.Interrupt(arguments.get("cell")))

@@ -1,10 +1,12 @@
 """The words for sessions that outlive their client."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from recoil.model.notices import notice
 from recoil.model.results import call_text
-from recoil.render.notices import Wording, counted
+from recoil.render.notices import Wording, counted, word
 
 _LISTED_NAMES = 8
 
@@ -32,7 +34,7 @@ def _save(
 ) -> str:
     if failure:
         return f"The variables of {session!r} could not be saved: {failure}"
-    resume = call_text("session", action="resume", name=name)
+    resume = word(notice("resume_call", name=name))
     saved = f"The variables of {session!r} are saved for {counted(days, 'day')}: {resume}."
     return " ".join([saved, *remarks])
 
@@ -44,7 +46,17 @@ def _ended(reason: str, saves: Mapping[str, Mapping[str, Any]]) -> str:
     return " ".join([f"Earlier sessions have ended, since {reason}.", *each])
 
 
+# For those who have `recoil run`, and no tools.
+SHELL_WORDING: Wording = {
+    "resume_call": "`recoil run --resume {name}`",
+    "name_in_save": lambda name, save, session: (
+        f"A save has `{name}`: `recoil run --resume {shlex.quote(save)}`."
+    ),
+    "waits_for_input": "",
+}
+
 WORDING: Wording = {
+    "resume_call": lambda name: call_text("session", action="resume", name=name),
     "kept_continued": _continued,
     "kept_save": _save,
     "kept_ended": _ended,
