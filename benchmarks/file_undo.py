@@ -1,7 +1,7 @@
 """What recording changes to files costs, beside a server that records none."""
 
 import os
-import shutil
+import statistics
 import time
 from contextlib import contextmanager
 from functools import partial
@@ -10,12 +10,13 @@ from benchmarks.harness import Recoil, Row, interleave
 
 OFF = "`--file-history-mb 0`"
 FILES = 5000
+# Each leaves what the next needs.
 SMALL_FILES = {
-    "Creating": f"for n in range({FILES}): open(f'made/{{n}}', 'w').write('x' * 1000)",
-    "Overwriting": f"for n in range({FILES}): open(f'made/{{n}}', 'w').write('y' * 1000)",
+    "Creating": "os.mkdir('made')\nfor name in names: open(name, 'w').write('x' * 1000)",
+    "Overwriting": "for name in names: open(name, 'w').write('y' * 1000)",
     "Deleting": "shutil.rmtree('made')",
 }
-NUMPY_TESTS = ["--pyargs", "numpy.lib.tests.test_io", "-p", "no:cacheprovider", "-k", "not big"]
+TESTS = {"action": "test", "args": ["--pyargs", "numpy.lib.tests.test_loadtxt"], "wait": 600}
 
 
 @contextmanager
@@ -26,13 +27,13 @@ def both(scratch):
 
 def run(scratch):
     with both(scratch) as servers:
-        yield from small_files(servers, scratch / "project")
+        yield from small_files(servers)
         tests = {
-            name: partial(server.call, "project", "passed", action="test", args=NUMPY_TESTS)
+            name: partial(server.call, "project", "passed", **TESTS)
             for name, server in servers.items()
         }
         ms = interleave(tests, rounds=3)
-        yield Row("NumPy's tests of file input and output", ms["on"], "ms", OFF, ms["off"], 1.1)
+        yield Row("NumPy's tests of `loadtxt`", ms["on"], "ms", OFF, ms["off"], 1.1)
     for count in (200, 200_000):
         fill(scratch / "project" / "tree", count)
         with both(scratch) as servers:
@@ -42,23 +43,19 @@ def run(scratch):
         yield Row(work, ms["on"], "ms", OFF, ms["off"], 1.05)
 
 
-def small_files(servers, project, rounds=3):
+def small_files(servers):
     """Each is timed from the call to the reply, so with the record's completion."""
+    samples = {(work, name): [] for work in SMALL_FILES for name in servers}
     for server in servers.values():
-        server.python("import shutil")
-    for work, code in SMALL_FILES.items():
-
-        def timed(server, work=work, code=code):
-            shutil.rmtree(project / "made", ignore_errors=True)
-            (project / "made").mkdir()
-            for number in range(0 if work == "Creating" else FILES):
-                (project / "made" / str(number)).write_text("x" * 1000)
+        server.python(f"import os, shutil; names = [f'made/{{n}}' for n in range({FILES})]")
+    for name, server in [*servers.items()] * 3:
+        for work, code in SMALL_FILES.items():
             began = time.perf_counter()
             server.python(code)
-            return time.perf_counter() - began
-
-        ms = interleave({name: partial(timed, each) for name, each in servers.items()}, rounds)
-        yield Row(f"{work} {FILES:,} small files", ms["on"], "ms", OFF, ms["off"], 2.5)
+            samples[work, name].append((time.perf_counter() - began) * 1000)
+    for work in SMALL_FILES:
+        on, off = (statistics.median(samples[work, name]) for name in ("on", "off"))
+        yield Row(f"{work} {FILES:,} small files", on, "ms", OFF, off, 2.5)
 
 
 def fill(folder, count):
