@@ -26,7 +26,7 @@ from benchmarks.harness import BIN, StdioServer, variables
 PROJECTS = {
     "requests": ("2.32.5", ["pytest<9", "pytest-httpbin==2.1.0", "httpbin", "trustme", "PySocks"]),
     "flask": ("3.1.2", ["pytest<9", "asgiref", "python-dotenv", "greenlet"]),
-    "websockets": ("15.0.1", ["pytest<9", "werkzeug"]),
+    "aiosmtpd": ("1.4.6", ["pytest<8.4", "pytest-mock", "pytest-cov", "setuptools<80"]),
 }
 # column: (--sandbox, the highest Landlock ABI)
 MODES = {
@@ -35,7 +35,7 @@ MODES = {
     "landlock": ("landlock", ""),
     "landlock, ABI 4": ("landlock", "4"),
 }
-PYTEST = ["-q", "--tb=short", "-p", "no:cacheprovider", "--junitxml=results.xml", "tests"]
+PYTEST = ["-q", "--tb=short", "-p", "no:cacheprovider", "--junitxml=results.xml"]
 ISOLATED = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 LOOPBACK_THEN = ["sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh"]
 
@@ -67,9 +67,10 @@ def outcomes(project, mode):
             command = [python, "-m", "pytest", *PYTEST]
             subprocess.run(command, cwd=project, env=variables(scratch), capture_output=True)
         else:
-            sandbox, os.environ["RECOIL_LANDLOCK_ABI"] = MODES[mode]
+            sandbox, abi = MODES[mode]
             command = [BIN / "recoil", "serve", "--project", project, "--sandbox", sandbox]
-            with StdioServer(command, scratch) as server:
+            with StdioServer(["env", f"RECOIL_LANDLOCK_ABI={abi}", *command], scratch) as server:
+                server.call("project", expect=f"Landlock ABI {abi}", action="info")
                 call = {"module": "pytest", "args": PYTEST, "wait": 600, "timeout": 600}
                 server.request("tools/call", name="script", arguments=call)
     kinds = {"failure": "failed", "error": "failed", "skipped": "skipped"}

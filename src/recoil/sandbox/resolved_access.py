@@ -79,7 +79,8 @@ class ResolvedAccess:
     def _unsealed(self, paths: Iterable[Path]) -> tuple[Path, ...]:
         """No setting opens the settings, tokens, logs, saves, history or the runtimes' sockets."""
         own = self.paths
-        sealed = (own.config, own.audit, own.saves, own.history, own.data / "runtimes")
+        records = (own.saves, own.history, own.data / "file-history", own.data / "runtimes")
+        sealed = (own.config, own.audit, *records)
         # On macOS the settings and the data share a folder.
         usable = (own.workspace, own.environments)
         return tuple(
