@@ -6,6 +6,7 @@ import pytest
 from support.client import until
 
 import recoil
+from recoil.kernel.system import LINUX
 
 
 @pytest.fixture
@@ -63,7 +64,9 @@ async def test_a_runaway_spawner_costs_its_own_cell(limited):
     async with limited(max_processes=20) as runtime:
         session = await runtime.create_session()
         await session.run("import subprocess, time; kept = 7")
-        code = "for _ in range(300): subprocess.run(['setsid', '--fork', 'sleep', '60'])"
+        # Without a subreaper, a process that leaves its session too is not followed.
+        orphan = ["setsid", "--fork", "sleep", "60"] if LINUX else ["sh", "-c", "sleep 60 &"]
+        code = f"for _ in range(300): subprocess.run({orphan})"
         result = await session.run(code + "\ntime.sleep(60)")
         assert (result.status, result.code) == ("crashed", "LIMIT_ERROR")
         assert (await session.run("time.sleep(0.3); kept")).text == "7"

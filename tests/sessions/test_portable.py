@@ -81,3 +81,11 @@ client = Client(); client.connection, _peer = socket.socketpair()
         "worker.join(), child.wait(), type(future.exception()).__name__, client.connection.recv(1)"
     )
     assert (await session.run(code, timeout=30)).text == "(None, -9, 'RuntimeError', b'')"
+
+
+async def test_joblib_prints_no_traceback_after_an_undo(session):
+    use = "joblib.Parallel(2)([joblib.delayed(abs)(-1)])"
+    await text(session, f"import gc, joblib; {use}")
+    await text(session, "pass")
+    assert "Error" not in (await session.undo()).text
+    assert await text(session, f"gc.collect(); {use}") == "[1]"

@@ -2,12 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from recoil.config import Settings
 from recoil.config.settings import machine_memory_mb
+from recoil.kernel.system import LINUX
 from recoil.processes.keeper import KeeperUser
 from recoil.processes.process import Process
 from recoil.processes.table import Table, proportional_bytes, resident_bytes
@@ -49,14 +50,15 @@ class Monitor:
         self._checked: set[Process] = set()
         # The last known size of each, and its size when all together last fitted their limit.
         self._sizes: WeakKeyDictionary[Process, int] = WeakKeyDictionary()
+        self._own_sizes: WeakKeyDictionary[Process, int] = WeakKeyDictionary()
         self._fitting: WeakKeyDictionary[Process, int] = WeakKeyDictionary()
 
     def forget(self, source: Iterable[Process]) -> None:
         self.sources = [each for each in self.sources if each is not source]
 
     def last_size(self, process: Process) -> int | None:
-        """The bytes that it held, with its checkpoints, at the last look."""
-        return self._sizes.get(process)
+        """The bytes that it and its children held at the last look, without its checkpoints."""
+        return self._own_sizes.get(process)
 
     async def watch(self) -> None:
         next_full_look = time.monotonic() + _IDLE_SECONDS
@@ -162,6 +164,7 @@ class Monitor:
             mapped = sum(shared for _, shared in sizes[: len(usage.live)])
             usage.unmapped = max(0, file_bytes(usage.live) - mapped)
             usage.size = sum(anonymous + shared for anonymous, shared in sizes) + usage.unmapped
+            self._own_sizes[usage.process] = sum(map(sum, sizes[: len(usage.live)]))
             usage.largest = max((anonymous for anonymous, _ in sizes[: len(usage.live)]), default=0)
         return usages
 
@@ -176,7 +179,7 @@ class Monitor:
             live = [holder for holder in keeper.holders if not holder.frozen]
             branches = table.children.get(by_own_pid.get(keeper.pid, -1), [])
             if not keeper.adopts_orphans:
-                branches = list({*branches, *self._orphans(by_pid.keys() - {0}, by_own_pid)})
+                branches = sorted({*branches, *self._orphans(keeper.holders, by_own_pid)})
             for branch in branches if keeper.can_fork else table.tree(root)[:1]:
                 identity = table.identities[branch]
                 owner = by_pid.get(identity.own_pid) or by_pid.get(identity.own_session)
@@ -184,13 +187,17 @@ class Monitor:
                 if owner:
                     found.setdefault(owner, []).extend(table.tree(branch))
 
-    def _orphans(self, sessions: Container[int], by_own_pid: dict[int, int]) -> list[int]:
-        """The tops of the branches of `sessions` that have left their keeper's tree."""
+    def _orphans(self, holders: Collection[KeeperUser], by_own_pid: dict[int, int]) -> set[int]:
+        """Those of `holders`, and the live ones' orphans, that are outside their keeper's tree."""
         identities = self._table.identities
         # Only in a PID namespace do they stay below the root.
         candidates = by_own_pid.values() if 1 in by_own_pid else identities
+        own = {holder.pid for holder in holders if holder.pid}
+        sessions = {holder.pid for holder in holders if holder.pid and not holder.frozen}
+        tops = {pid for pid in candidates if identities[pid].own_pid in own}
         members = {pid for pid in candidates if identities[pid].own_session in sessions}
-        return [pid for pid in members if identities[pid].parent not in members]
+        below = {pid for top in tops for pid in self._table.tree(top)}
+        return tops | {pid for pid in members - below if identities[pid].parent not in members}
 
 
 async def _end(process: Process, reason: str) -> None:
@@ -205,5 +212,8 @@ def _rest(since: float) -> float:
 def _measure_exactly(usages: list[_Usage]) -> None:
     for usage in usages:
         usage.live_size = sum(map(proportional_bytes, usage.live)) + usage.unmapped
+        if not LINUX and usage.live:  # What it shares with its checkpoints is in nobody's figure.
+            first = usage.live[0]
+            usage.live_size += sum(resident_bytes(first)) - proportional_bytes(first)
         usage.size = usage.live_size + sum(map(proportional_bytes, usage.copies))
         usage.exact = True

@@ -123,6 +123,11 @@ def _disown_executor(pool: Any) -> None:
     if manager := pool._executor_manager_thread:
         pool._processes.clear()
         _end_thread(manager)
+        wakeup = manager.thread_wakeup
+        try:
+            wakeup.wakeup()
+        except OSError:  # Its pipe is lost, and a finalizer would print the same error.
+            wakeup.wakeup = lambda: None
 
 
 def _disown_pool(pool: Any) -> None:

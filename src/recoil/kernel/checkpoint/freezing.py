@@ -216,14 +216,13 @@ def _fork_orphan() -> bool:
 
 def _leave_a_waiter(fd: int) -> None:
     """Go on in a child, whose exit this process reports on `fd` in place of the keeper."""
-    handler = _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
     if pid := quiet_fork():
+        _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
         # A new program lets go of this memory.
         os.dup2(fd, 0)
         for other in descriptors.listed(without=[0]):
             os.close(other)
         os.execve(_PYTHON, [_PYTHON, "-IS", _WAITER, str(pid)], START_VARIABLES)
-    _signal.signal(_signal.SIGCHLD, handler)
     os.close(fd)
 
 

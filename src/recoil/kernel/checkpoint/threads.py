@@ -123,7 +123,7 @@ def pause_openmp() -> None:
 def _find_functions(library: bytes, name: str) -> list[Any]:
     """The function `name` of each loaded library that has `library` in its path."""
     modules, found = _functions.get(library, (0, []))
-    if modules != len(sys.modules) and LINUX:
+    if modules != len(sys.modules) and sys.platform == "linux":
         with open("/proc/self/maps", "rb") as maps:
             lines = [line for line in maps if library in line and b" r-xp " in line]
         paths = {os.fsdecode(line[line.index(b"/") : -1]) for line in lines}

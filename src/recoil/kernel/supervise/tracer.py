@@ -37,7 +37,7 @@ _POLL_SECONDS = 0.001
 # A thread in an uninterruptible call, as on a slow disk, stops only when that returns.
 _STOP_SECONDS = 2
 # How long the main thread may wait for held threads: when none can move, and in any case.
-_DEADLOCK_SECONDS, _HOLD_SECONDS = 0.05, 10
+_DEADLOCK_POLLS, _HOLD_SECONDS = 50, 10
 
 
 class Tracer:
@@ -151,10 +151,9 @@ class _Process:
         If it blocks on a lock, one of them has that, so they run on, but each only up to its I/O.
         """
         self.contended = False
-        began = progress = time.monotonic()
+        deadline, stalls = time.monotonic() + _HOLD_SECONDS, 0
         while True:
             yield link.fd, _POLL_SECONDS
-            now = time.monotonic()
             self._advance()
             while link.ready():
                 if (message := (yield from _receive(link)))["pid"] == self.pid:
@@ -165,9 +164,8 @@ class _Process:
                 self.contended = True
                 for thread in self.threads_attached():
                     thread.run_until_io()
-            if not blocked or self._can_move():
-                progress = now
-            if not call or now > progress + _DEADLOCK_SECONDS or now > began + _HOLD_SECONDS:
+            stalls = stalls + 1 if blocked and not self._can_move() else 0
+            if not call or stalls > _DEADLOCK_POLLS or (blocked and time.monotonic() > deadline):
                 raise Unready("a thread holds a lock during its input or output")
 
     def release(self) -> Task[None]:
@@ -223,7 +221,7 @@ class _Process:
     def _can_move(self) -> bool:
         held = self.threads_attached()
         free = [thread for thread in held if not thread.stopped]
-        return len(free) == len(held) or any(self._state(thread) == b"R" for thread in free)
+        return len(free) == len(held) or any(self._state(thread) != b"S" for thread in free)
 
     def _state(self, thread: Thread) -> bytes:
         stat = read_small(f"/proc/{self.pid}/task/{thread.tid}/stat")
