@@ -106,7 +106,7 @@ class KeptRuntime:
             elif time.time() >= self._released_at + self.keep_seconds:
                 await self.end("their time was up")
             elif time.time() >= self._released_at + _TEMPLATE_SECONDS:
-                self.runtime.launcher._templates.close()
+                self.runtime.launcher.drop_templates()
 
     async def end(self, reason: str) -> dict[str, Message]:
         """Save the variables, and end every process. Gives the saves, by session."""

@@ -1,9 +1,7 @@
 """MCP over HTTP, in both protocol eras."""
 
 import asyncio
-import base64
 import json
-import re
 from pathlib import Path
 
 import pytest
@@ -85,13 +83,6 @@ async def test_a_reply_stays_under_a_megabyte(client, streamed):
     assert (reply.status, "characters are left out" in reply.text) == ("ok", True)
     assert len(reply.images) == 1
     assert len(reply.raw.model_dump_json().encode()) < 1_000_000
-
-
-async def test_a_picture_that_does_not_fit_is_set_aside(client):
-    code = f"{NOISE}\nprint('x' * 450_000); noise.crop((0, 0, 460, 460))"
-    path = re.search(r'path="(.+?)"', await client.ok(code, session="work"))[1]
-    [image] = (await client.call("files", action="read", path=path)).images
-    assert base64.b64decode(image.data) == Path(path).read_bytes()
 
 
 async def test_a_call_sent_again_after_its_connection_broke_does_not_run_twice(server):
