@@ -62,6 +62,7 @@ async def test_a_past_session_exports_what_led_to_its_state(past, suffix):
     [
         ("POST", "/run", {"code": "1"}, "has ended"),
         ("GET", "/back", {"cell": "nan"}, "must be a number"),
+        ("GET", "/back", {"cell": "70"}, "No cell in memory follows"),
         ("GET", "/", {"log": "../../x"}, "no longer on record"),
         ("GET", "/diff", {"ids": "../x", "path": "/etc/passwd"}, "not among those changes"),
         ("GET", "/export", {"suffix": "pdf"}, "no export format"),

@@ -50,11 +50,12 @@ async def confirm_back(visit: Visit) -> Response:
         memory = cells_in_memory(visit.chosen.log)
         return list(itertools.takewhile(lambda each: each.number != cell, memory))
 
-    if not (undone := await asyncio.to_thread(later_cells)):
+    undone = await asyncio.to_thread(later_cells)
+    if not (undone and undone[-1].end and undone[-1].end.after == cell):
         raise RecoilError(
             ErrorCode.INVALID_ARGUMENT,
-            f"Variables are as cell {cell} left them.",
-            "To undo it, go back to the cell before.",
+            f"No cell in memory follows cell {cell}.",
+            "Choose an earlier one that has not been undone.",
         )
     steps = {"steps": len(undone), "latest": undone[0].number}
     await visit.send(Undo(len(undone), from_cell=undone[0].number, dry_run=True))
