@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _TASKS = "/proc/self/task"
 _SAMPLE_SECONDS = 0.0005
 _OMP_PAUSE_SOFT = 1
+_THREAD_BASIC_INFO, _BASIC_INFO_INTS, _RUN_STATE_OFFSET, _TH_STATE_RUNNING = 3, 10, 24, 1
 # Their threads have no names of their own, and do not come back in a fork.
 _UNSAFE_MODULES = ("duckdb", "grpc", "jax", "onnxruntime", "polars", "tensorflow", "zmq")
 _POOL_MODULES = ("concurrent.futures.", "joblib.", "multiprocessing.", "tqdm.")
@@ -102,16 +103,22 @@ def wait_until_idle(seconds: float) -> list[str]:
     A fork hangs if another thread is inside OpenBLAS, and copies any lock that such a thread holds.
     """
     deadline = time.monotonic() + seconds
-    while LINUX and (others := python_threads()):
+    while others := python_threads():
         time.sleep(_SAMPLE_SECONDS)  # A thread that waits for the interpreter lock looks idle.
-        busy = [thread.name for thread in others if _is_running(thread.native_id)]
+        busy = [thread.name for thread in others if _is_running(thread)]
         if not busy or time.monotonic() >= deadline:
             return busy
     return []
 
 
-def _is_running(native_id: int) -> bool:
-    return read_small(f"{_TASKS}/{native_id}/stat").rpartition(b")")[2].startswith(b" R")
+def _is_running(thread: Any) -> bool:
+    if port_of := libc.function("pthread_mach_thread_np"):  # macOS
+        info, count = libc.words(_BASIC_INFO_INTS // 2), libc.words(1, _BASIC_INFO_INTS)
+        port = libc.Long(port_of(libc.Long(thread.ident)))
+        libc.function("thread_info")(port, _THREAD_BASIC_INFO, info, count)
+        return libc.int_at(libc.address_of(info) + _RUN_STATE_OFFSET) == _TH_STATE_RUNNING
+    stat = read_small(f"{_TASKS}/{thread.native_id}/stat")
+    return stat.rpartition(b")")[2].startswith(b" R")
 
 
 def pause_openmp() -> None:
