@@ -78,3 +78,10 @@ def test_a_server_started_in_a_folder_of_windows_works_in_the_workspace(tmp_path
     monkeypatch.setenv("SYSTEMROOT", str(tmp_path))
     monkeypatch.chdir(tmp_path / "system32")
     assert project_folder(Paths.locate(), None) == Paths.locate().workspace
+
+
+async def test_a_script_that_succeeds_says_that_dotenv_was_not_loaded(runtime, project, tmp_path):
+    (tmp_path / "outside").write_text("NAME=value")
+    (project / ".env").symlink_to(tmp_path / "outside")
+    result = await runtime.run_script(code="pass")
+    assert result.status == "ok" and ".env was not loaded" in result.text

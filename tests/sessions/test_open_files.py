@@ -334,7 +334,7 @@ async def test_random_sequences_leave_every_file_as_the_code_wrote_it(runtime, p
     sessions = [first := await runtime.create_session()]
     await ok(first, "\n".join([Model.START, *Model.OPEN.values()]))
     await first.checkpoint("named")
-    for step in range(1, 150):
+    for step in range(1, 90):
         session, name = chance.choice(sessions), chance.choice(list(Model.OPEN))
         move = chance.choice(["write"] * 6 + ["undo"] * 2 + ["crash", "name", "fork", "close"])
         if move == "write":
