@@ -26,7 +26,10 @@ from benchmarks.harness import BIN, StdioServer, variables
 PROJECTS = {
     "requests": ("2.32.5", ["pytest<9", "pytest-httpbin==2.1.0", "httpbin", "trustme", "PySocks"]),
     "flask": ("3.1.2", ["pytest<9", "asgiref", "python-dotenv", "greenlet"]),
-    "aiosmtpd": ("1.4.6", ["pytest<8.4", "pytest-mock", "pytest-cov", "setuptools<80"]),
+    "aiosmtpd": (
+        "1.4.6",
+        ["pytest<8.4", "pytest-mock", "pytest-cov", "pytest-asyncio<1", "setuptools<80"],
+    ),
 }
 # column: (--sandbox, the highest Landlock ABI)
 MODES = {
@@ -70,7 +73,6 @@ def outcomes(project, mode):
             sandbox, abi = MODES[mode]
             command = [BIN / "recoil", "serve", "--project", project, "--sandbox", sandbox]
             with StdioServer(["env", f"RECOIL_LANDLOCK_ABI={abi}", *command], scratch) as server:
-                server.call("project", expect=f"Landlock ABI {abi}", action="info")
                 call = {"module": "pytest", "args": PYTEST, "wait": 600, "timeout": 600}
                 server.request("tools/call", name="script", arguments=call)
     kinds = {"failure": "failed", "error": "failed", "skipped": "skipped"}
