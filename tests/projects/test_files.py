@@ -12,6 +12,7 @@ from PIL import Image
 
 from recoil.errors import RecoilError
 from recoil.masking import Masker
+from recoil.projects.files import Files
 from recoil.projects.reading import read_page
 
 SECRET = "s3cr3t-0f-the-pr0ject"
@@ -119,10 +120,11 @@ async def test_a_folder_swapped_for_a_symlink_after_the_check_leads_nowhere(
     swapper, seen = threading.Thread(target=swap), set()
     swapper.start()
     try:
-        for _ in range(3000):
+        # Recording a write takes many more turns from the busy thread, so fewer are recorded.
+        for files in [Files(runtime.access, runtime.masker)] * 3000 + [runtime.files] * 100:
             try:
-                runtime.files.append("in/a", "!", create=False)
-                seen.add(runtime.files.read("in/a", limit=2).text)
+                files.append("in/a", "!", create=False)
+                seen.add(files.read("in/a", limit=2).text)
             except RecoilError:
                 pass
     finally:
