@@ -4,6 +4,7 @@ import pytest
 from support.pythons import TOOLS, find_python
 
 import recoil
+from recoil.kernel.system import LINUX
 
 # Builds a random graph in the variables v0, v1, ... `shape` describes it, sharing included.
 GRAPH = """
@@ -147,8 +148,9 @@ frame = pandas.DataFrame({"a": [1, 2], "t": pandas.to_datetime([1, 2]), "o": [[]
 later, column = frame[:], frame["a"]
 polars.DataFrame({"a": range(10**5), "s": "text"}).write_csv("x.csv")
 read = polars.read_csv("x.csv"); read.group_by("s").len()
-chunked = polars.concat([read.head(10)] * 500, rechunk=False); lazy = chunked.lazy()
+chunked = polars.concat([read.head(10)] * 500, rechunk=False)
 """
+    code += "lazy = chunked.lazy()" if LINUX else "lazy = chunked.rechunk().lazy()"
     session, losses = await carried(runtime, code)
     assert losses.count("`") == 2 and "`shrunk` (ValueError" in losses
     await text(session, "part[0] = 7; part.flush(); later.iloc[0, 0] = 9; column.iloc[1] = 9")
