@@ -68,7 +68,9 @@ async def test_packages_are_imported_once_more_and_the_projects_code_every_time(
 
 
 async def test_a_package_is_absent_until_the_tests_import_it(suite):
-    suite.install(heavy="import light", light="")
+    suite.install(
+        heavy="import light, coverage", light="", coverage="class Coverage: current = str"
+    )
     await suite.test()
     absent = (
         "import sys, light\ndef test_a(): assert 'heavy' not in sys.modules; print(light.imports())"
@@ -88,6 +90,7 @@ async def test_variables_that_a_conftest_sets_reach_the_import(suite):
     assert " default " in await suite.test()
 
 
+@pytest.mark.slow
 async def test_a_variable_that_always_differs_stops_costing_a_restart(suite):
     conftest = "import os; os.environ['MODE'] = str(os.urandom(4)); open('runs', 'a').write('.')"
     check = "import heavy, os\ndef test_a(): assert heavy.MODE == os.environ['MODE']"
@@ -119,6 +122,7 @@ async def test_what_a_conftest_does_before_an_import_takes_effect(suite, files, 
     await suite.test()
 
 
+@pytest.mark.slow
 async def test_imports_that_warn_or_print_do_so_in_every_run(suite):
     suite.install(old="warnings.warn('too old', DeprecationWarning)", loud="print('hello')")
     suite.folder.fill({"conftest.py": "import old, loud"})
@@ -153,6 +157,7 @@ async def test_a_packages_own_generators_are_seeded_as_in_a_cold_run(suite):
     assert [len(set(column)) for column in zip(*runs, strict=True)] == [2, 1, 3]
 
 
+@pytest.mark.slow
 async def test_workers_of_xdist_run_the_tests(suite):
     suite.borrow("xdist", "pytest_xdist", "execnet")
     for _ in range(2):

@@ -16,12 +16,14 @@ if TYPE_CHECKING:
 
     from ..protocol.wire import Message
 
+_ADAPTED_TO_THE_SANDBOX = {"signal", "multiprocessing.context"}
 _sessions: list[Any] = []
 
 
 def leave_libraries_alone() -> None:
     """Tests must find matplotlib and the others as they are in a shell."""
-    imports._adapters.clear()
+    for name in imports._adapters.keys() - _ADAPTED_TO_THE_SANDBOX:
+        del imports._adapters[name]
     imports._provided.clear()
     imports.when_imported("coverage", _hide_kernel_from)
 

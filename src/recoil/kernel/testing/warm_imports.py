@@ -66,7 +66,7 @@ class _Preloaded:
         """Raises if the import warns, or reaches for the project's code."""
         known, original = set(sys.modules), builtins.__import__
         _set_variables(self._before)
-        sys.meta_path.insert(0, self)
+        sys.meta_path.insert(sys.meta_path.index(imports._finder) + 1, self)
         builtins.__import__ = _as_machinery(self._noting(original))
         try:
             with warnings.catch_warnings(record=True) as shown:
@@ -88,7 +88,8 @@ class _Preloaded:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         self._sought.add(name)
-        finders = (each for each in sys.meta_path if each is not self)
+        # The kernel's finder comes first, and would ask this one again.
+        finders = (each for each in sys.meta_path if each not in (self, imports._finder))
         spec: Any = next(
             filter(None, (each.find_spec(name, path, target) for each in finders)), None
         )
