@@ -137,4 +137,4 @@ async def test_a_thread_left_at_a_prompt_gets_end_of_file(session, project):
     (project / "go").touch()
     while (await session.poll()).status == "input":
         await asyncio.sleep(0.02)
-    assert (await session.run("reader.join(); got")).text == "['']"
+    assert (await session.run("reader.join(); got")).output == "['']"

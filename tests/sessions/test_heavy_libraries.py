@@ -24,6 +24,7 @@ def tables():
             duckdb.sql("select sum(a), count(*) from t").fetchall(), next(numbers))
 """
 MODELS = """
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import numpy, onnxruntime, tokenizers, torch
 from onnx import TensorProto, helper
 torch.manual_seed(0); torch.set_default_dtype(torch.float64); torch.set_num_threads(2)
@@ -82,7 +83,7 @@ async def test_they_go_on_exactly_through_a_hundred_restores(project):
         untouched = await session.fork("untouched")
         for n in range(100):
             await session.checkpoint("last")
-            assert "survive" not in (await session.restore("last")).text
+            assert "`" not in (await session.restore("last")).text  # No variable is named as lost.
             if n % 33 == 0:
                 assert await text(session, use) == await text(untouched, use)
         batches = await text(session, WORKERS)
