@@ -61,6 +61,7 @@ class TestProcesses:
             launch, replace(script, imports=before if warm else ()), transcript
         )
         if differing := said.get("module"):
+            logging.getLogger("recoil").debug("The tests start again cold, for %.200s", differing)
             completed, said = await self._run(launch, script, transcript)
         recorded: tuple[RecordedImport, ...] = ()
         with suppress(ValidationError):

@@ -123,7 +123,7 @@ class _Preloaded:
         names = [name for name in self.modules if _package(name) in packages]
         if not names:
             return
-        if not (self._is_as_in_template(names, packages) or to_server.in_fork):
+        if not (self._is_as_in_template(names) or to_server.in_fork):
             to_server.wire.send({"op": "differs", "module": self.name})
             os._exit(1)
         revealed = {name: self.modules.pop(name) for name in names}
@@ -139,7 +139,7 @@ class _Preloaded:
             warnings.filters[:] = [*self._filters[:middle], *current, *self._filters[middle + 1 :]]  # type: ignore[index]
             warnings._filters_mutated()  # type: ignore[attr-defined]
 
-    def _is_as_in_template(self, names: list[str], packages: set[str]) -> bool:
+    def _is_as_in_template(self, names: list[str]) -> bool:
         folders = [entry for entry in sys.path if imports.is_projects(str(entry))]
         offered = self._sought & set().union(*map(imports.module_names, folders))
         return (
@@ -148,7 +148,7 @@ class _Preloaded:
             and not any(name in sys.modules for name in names)  # The tests put stand-ins there.
             and not any(map(sys.modules.get, self._sought - _loaded_anywhere))
             and not any(getattr(PathFinder.find_spec(n, folders), "loader", 0) for n in offered)
-            and not _is_measured(packages)
+            and not _is_measured(set(map(_package, names)))
         )
 
 
