@@ -294,3 +294,15 @@ async def test_cells_without_a_checkpoint_are_named_when_lost(session):
         await session.fork("fork")
     assert "after cell 2, 3, 4: run that again" in (await session.run("os._exit(1)")).text
     assert await text(session, "n") == "1"
+
+
+async def test_no_garbage_is_collected_before_a_woken_kernel_has_its_descriptors(session):
+    await session.run(
+        "import gc, os, stat, threading, time\n"
+        "threading.Thread(target=time.sleep, args=(99,), daemon=True).start()\n"
+        "reader, writer = os.pipe(); seen = set()\n"
+        "gc.callbacks.append(lambda *_: seen.add(stat.S_ISFIFO(os.fstat(reader).st_mode)))\n"
+        "gc.set_threshold(1, 10**6)"
+    )
+    assert "as it was after cell 1" in (await session.run("os._exit(1)")).text
+    assert (await session.run("gc.isenabled(), seen")).text == "(True, {True})"

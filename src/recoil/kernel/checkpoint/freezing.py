@@ -34,7 +34,7 @@ _settling = 0
 class RestoreState:
     """What a woken kernel needs to put itself right."""
 
-    keeps_threads = had_children = False
+    keeps_threads = had_children = collecting = False
     # The names of the threads that go on with the user's work.
     at_work: Sequence[str] = ()
 
@@ -56,7 +56,9 @@ class RestoreState:
         return self.released.restore(to_server.output, is_fork=self.request["fork"])
 
     def resume_threads(self) -> None:
-        pass
+        """Let the garbage collector, and any other threads, go on."""
+        if self.collecting:
+            gc.enable()
 
 
 def freeze(settle_seconds: float) -> RestoreState | None:
@@ -65,24 +67,32 @@ def freeze(settle_seconds: float) -> RestoreState | None:
     Raises `threads.Busy` if other threads stay in the way for `settle_seconds`.
     """
     # A collection in the copy would run finalizers, and so remove the kernel's temporary files.
-    collecting = gc.isenabled()
+    # In a woken kernel it would close descriptors that are yet to be restored.
+    collecting, woken = gc.isenabled(), None
     gc.disable()
     try:
-        if libc.can_clone_sibling and (fingerprint := threads.fingerprint_if_alone()) is not None:
-            try:
-                return _freeze_by_clone(fingerprint)
-            except threads.Busy:
-                pass
-        try:
-            return _freeze_by_trace(max(settle_seconds, _TRACE_SECONDS))
-        except threads.Untraceable as error:
-            why_not_traced = str(error)
-        if busy := threads.wait_until_idle(settle_seconds):
-            raise threads.Busy(f"thread {busy[0]!r} is busy, and {why_not_traced}")
-        return _freeze_by_fork(why_not_traced)
+        woken = _freeze(settle_seconds)
+        return woken
     finally:
-        if collecting:
+        if woken:
+            woken.collecting = collecting
+        elif collecting:
             gc.enable()
+
+
+def _freeze(settle_seconds: float) -> RestoreState | None:
+    if libc.can_clone_sibling and (fingerprint := threads.fingerprint_if_alone()) is not None:
+        try:
+            return _freeze_by_clone(fingerprint)
+        except threads.Busy:
+            pass
+    try:
+        return _freeze_by_trace(max(settle_seconds, _TRACE_SECONDS))
+    except threads.Untraceable as error:
+        why_not_traced = str(error)
+    if busy := threads.wait_until_idle(settle_seconds):
+        raise threads.Busy(f"thread {busy[0]!r} is busy, and {why_not_traced}")
+    return _freeze_by_fork(why_not_traced)
 
 
 def _freeze_by_trace(seconds: float) -> RestoreState | None:

@@ -64,6 +64,7 @@ class WithThreads(RestoreState):
         sys.setswitchinterval(self._switch_interval)
         self._link.send({"op": "resume", "pid": os.getpid()})
         self._link.close()
+        super().resume_threads()
 
 
 def freeze() -> RestoreState | None:
