@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from support.indexes import source_files, write_files
 
+from recoil.render.notices import word
 from recoil.environments.installed import distributions
 from recoil.environments.installed.missing_imports import missing_import_advice
 from recoil.environments.installed.package_check import check
@@ -92,7 +93,7 @@ async def test_check_takes_either_kind_of_name_and_imports_nothing(bench, index)
 async def test_a_missing_import_names_its_distribution(bench):
     environment = await bench.environment()
     for module, name in [("yaml", "pyyaml"), ("sklearn", "scikit-learn"), ("my_tool", "my-tool")]:
-        assert f'packages=["{name}"]' in missing_import_advice(module, environment)
+        assert f'packages=["{name}"]' in word(missing_import_advice(module, environment))
     for module in ("tkinter", "_ssl", "pandas.typo"):
         assert missing_import_advice(module, environment) is None
 

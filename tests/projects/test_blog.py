@@ -63,6 +63,7 @@ async def test_the_blog_is_set_up_used_tested_mended_and_tidied(serve, project):
         assert (await call("python", code=CALL_THE_API)).splitlines() == [
             "Café notes ['Second', 'First']",
             "{'id': 2, 'title': 'Second'}",
+            '[recoil] Overwrote blog.db. To take back: session(action="revert", cell=3).',
         ]
         assert API_KEY not in await call("files", action="read", path=".env")
 

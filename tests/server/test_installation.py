@@ -56,5 +56,5 @@ async def test_an_installed_copy_runs_a_cell(
 def test_the_demo_runs(project):
     output = run(sys.executable, ROOT / "examples/demo.py", project)
     assert "as it was after cell 4" in output
-    assert output.count("(178, 14)") == 3
+    assert output.count("(178, 14)") == 4
     assert (project / "wine.png").read_bytes().startswith(b"\x89PNG")

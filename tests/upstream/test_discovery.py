@@ -33,7 +33,7 @@ async def test_a_thousand_tools_are_all_found_and_shown_a_page_at_a_time(cell, l
         )
     assert await cell("mcp_tools.search('report 731', 1)") == "lab.report_731()  # Show report 731."
     page = (await cell("mcp_tools.list_tools('lab', offset=900)")).splitlines()
-    assert page[50:] == ["[recoil] 61 more: mcp_tools.list_tools('lab', offset=950)"]
+    assert page[50:] == ["# 61 more: mcp_tools.list_tools('lab', offset=950)"]
 
 
 async def test_a_thousand_tools_leave_recoils_own_list_unchanged(serve, write_servers, lab):

@@ -27,7 +27,7 @@ class Lines(list):  # type: ignore[type-arg]
     notes: list[str]
 
     def __repr__(self) -> str:
-        return "\n".join([*map(str, self), *(f"[recoil] {note}" for note in self.notes)])
+        return "\n".join([*map(str, self), *(f"# {note}" for note in self.notes)])
 
 
 def as_lines(answer: Message) -> Lines:
