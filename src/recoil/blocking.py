@@ -64,7 +64,7 @@ def connect(
     home: str | os.PathLike[str] | None = None,
     **settings: object,
 ) -> Blocking:
-    """The blocking twin of `open_runtime`. Use it in a `with` block, or call its `close`."""
+    """The blocking form of `open_runtime`. Use it in a `with` block, or call its `close`."""
     with ExitStack() as stack:
         portal = stack.enter_context(start_blocking_portal())
         opened = portal.wrap_async_context_manager(open_runtime(project, home=home, **settings))

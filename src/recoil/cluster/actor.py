@@ -77,7 +77,7 @@ class RecoilNode:
         self._wire.send(message)
 
     async def _answer(self, request: NodeRequest) -> None:
-        self._secrets.learn(request.lessons)
+        self._secrets.learn(request.secret_updates)
         current_correlation_id.set(request.correlation_id)
         value, error = None, None
         try:
@@ -126,8 +126,8 @@ class RecoilNode:
         self._send(Progressed(number, seconds, line))
 
     async def _tell_changes(self, name: str) -> None:
-        if lessons := self._secrets.unsent():
-            self._send(Learned(lessons))
+        if secret_updates := self._secrets.unsent():
+            self._send(Learned(secret_updates))
         if name not in self._runtime.registry:
             self._statuses.pop(name, None)
             return

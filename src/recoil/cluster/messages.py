@@ -57,7 +57,7 @@ class NodeRequest(NamedTuple):
     # Its cell may not start until an `Admit` says so.
     awaits_slot: bool
     correlation_id: str | None
-    lessons: list[SecretUpdate]
+    secret_updates: list[SecretUpdate]
 
 
 class NodeReply(NamedTuple):
@@ -73,7 +73,7 @@ class Progressed(NamedTuple):
 
 
 class Learned(NamedTuple):
-    lessons: list[SecretUpdate]
+    secret_updates: list[SecretUpdate]
 
 
 class Audited(NamedTuple):
@@ -108,10 +108,10 @@ class Secrets:
         self._told = 0
 
     def unsent(self) -> list[SecretUpdate]:
-        lessons = self._masker.lessons[self._told :]
-        self._told += len(lessons)
-        return lessons
+        secret_updates = self._masker.secret_updates[self._told :]
+        self._told += len(secret_updates)
+        return secret_updates
 
-    def learn(self, lessons: list[SecretUpdate]) -> None:
-        for name, value, withheld in lessons:
+    def learn(self, secret_updates: list[SecretUpdate]) -> None:
+        for name, value, withheld in secret_updates:
             self._masker.learn({name: value}, withheld=withheld)

@@ -216,7 +216,7 @@ class NodeConnection:
             if inbox := self._inboxes.get(message.request):
                 inbox.put_nowait(message)
         elif isinstance(message, Learned):
-            self._secrets.learn(message.lessons)
+            self._secrets.learn(message.secret_updates)
         elif isinstance(message, Audited):
             self._runtime.shared.audit.record(message.event_type, message.status, **message.details)
         elif listener := self.listeners.get(message.session):

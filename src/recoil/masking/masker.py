@@ -26,7 +26,7 @@ class Masker:
         self._password_markers: dict[str, str] = {}
         self._learned: dict[bool, set[tuple[str, str]]] = {False: set(), True: set()}
         # All that was learned, in order, for passing on to the masker of another process.
-        self.lessons: list[tuple[str, str, bool]] = []
+        self.secret_updates: list[tuple[str, str, bool]] = []
 
     def learn(self, variables: Mapping[str, str], *, withheld: bool = False) -> None:
         """Remember the secrets among `variables`. `withheld` says that code does not get them."""
@@ -34,7 +34,7 @@ class Masker:
             markers: dict[str, str] = {}
             for name, value in sorted(variables.items() - self._learned[withheld]):
                 self._learned[withheld].add((name, value))
-                self.lessons.append((name, value, withheld))
+                self.secret_updates.append((name, value, withheld))
                 marker = "[masked:" + re.sub(r"[^\w.-]", "_", name)[:100] + "]"
                 secrets = [*recognition.secrets_in(name, value), *self._passwords(value, marker)]
                 for secret in secrets:

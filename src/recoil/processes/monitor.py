@@ -97,7 +97,7 @@ class Monitor:
         self._machine_mb = self._machine_mb or machine_memory_mb()
         limit_mb = settings.memory_mb or self._machine_mb // 2
         total_mb = settings.total_memory_mb or self._machine_mb * 3 // 4
-        usages = self._survey(processes)
+        usages = self._measure_all(processes)
         for usage in usages:
             if len(usage.live) > settings.max_processes:
                 limit = f"its limit of {settings.max_processes} processes (max_processes)"
@@ -109,7 +109,7 @@ class Monitor:
             self._sizes[usage.process] = usage.size
         if sum(self._sizes.get(process, 0) for process in self._processes()) > total_mb * _MB:
             await self._enforce_total(
-                usages if is_all else self._survey(self._processes()), total_mb
+                usages if is_all else self._measure_all(self._processes()), total_mb
             )
 
     async def _enforce_total(self, usages: list[_Usage], total_mb: int) -> None:
@@ -144,7 +144,7 @@ class Monitor:
             lighter.exact = False
         return True
 
-    def _survey(self, processes: list[Process]) -> list[_Usage]:
+    def _measure_all(self, processes: list[Process]) -> list[_Usage]:
         self._table.refresh()
         copies = {process: process.copies() for process in processes}
         holders = [*processes, *(copy for each in copies.values() for copy in each)]

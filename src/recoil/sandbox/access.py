@@ -63,23 +63,25 @@ class Access:
 
     def folders(self, *, write: bool) -> tuple[Path, ...]:
         """The allowed folders: where a tool's path arguments may point."""
-        reach = self._resolved
-        return reach.writable if write else (*reach.writable, *reach.readable)
+        resolved = self._resolved
+        return resolved.writable if write else (*resolved.writable, *resolved.readable)
 
     def resolve(self, path: str | Path, *, write: bool = False) -> Path:
         """`path` without symlinks, taken from the project. FILE_ERROR if it is not allowed."""
-        reach = self._resolved
-        real = _real_path(reach.settings.project, path)
-        entry = nearest_entry(real, reach.for_tools)
+        resolved = self._resolved
+        real = _real_path(resolved.settings.project, path)
+        entry = nearest_entry(real, resolved.for_tools)
         if entry is None and is_within(real, [_TMP]) and real != _TMP:
             # Under bubblewrap, this is the file that code knows by that name.
             private = _real_path(self.temporary, real.relative_to(_TMP))
             if private.is_file() and is_within(private, [self.temporary]):
                 return private
         # Spelled in another case, a hidden folder would pass for part of the one around it.
-        if entry is not None and reach.is_recoils(real) and not reach.is_recoils(entry):
+        if entry is not None and resolved.is_recoils(real) and not resolved.is_recoils(entry):
             entry = None
-        if entry is not None and reach.for_tools[entry] >= (Level.WRITE if write else Level.READ):
+        if entry is not None and resolved.for_tools[entry] >= (
+            Level.WRITE if write else Level.READ
+        ):
             if write and ".git" in (part.lower() for part in real.parts[len(entry.parts) :]):
                 raise RecoilError(
                     ErrorCode.FILE_ERROR,
@@ -87,20 +89,20 @@ class Access:
                     "Use git itself, or ask the user to make the change.",
                 )
             return real
-        if reach.is_recoils(real):
+        if resolved.is_recoils(real):
             raise RecoilError(
                 ErrorCode.FILE_ERROR,
                 f"{path} is among Recoil's own files, which no tool can reach.",
-                f"Use a path in the project, {reach.settings.project}.",
+                f"Use a path in the project, {resolved.settings.project}.",
             )
         place = nearest_existing(real) if write else real
         if is_too_wide(place) and is_within(real.parent, [real_home()]):
             place = real
-        command = reach.allow_command("write" if write else "read", place)
+        command = resolved.allow_command("write" if write else "read", place)
         raise RecoilError(
             ErrorCode.FILE_ERROR,
             f"{path} is outside the allowed folders" + (" for writing." if write else "."),
-            f"Use a path in the project, {reach.settings.project}"
+            f"Use a path in the project, {resolved.settings.project}"
             + ("." if is_too_wide(place) else f", or ask the user to run: {command}"),
         )
 
@@ -112,10 +114,10 @@ class Access:
         `code` is what ran: it may name a host where the traceback does not. Code that has not
         `failed` may still have printed the error of a program that it started.
         """
-        reach = self._resolved
-        if reach.settings.sandbox == "off":
+        resolved = self._resolved
+        if resolved.settings.sandbox == "off":
             return None
-        return advise(error_text, reach, cwd or reach.settings.project, code, failed=failed)
+        return advise(error_text, resolved, cwd or resolved.settings.project, code, failed=failed)
 
     def explain(self, error_text: str, cwd: Path | None = None, code: str = "") -> str | None:
         """`diagnose` in words, for the next step of an error."""

@@ -55,7 +55,7 @@ class Candidate:
         return Change(Action.ADD if self.entry is None else changed, self.slot, self.entry, after)
 
 
-class Survey:
+class CandidateFinder:
     """Reads the clients' files. One that cannot be read is reported, and left out."""
 
     def __init__(self, dialog: Dialog, record: Record, project: Path | None) -> None:

@@ -12,7 +12,7 @@ from recoil.cli.setup.clients import Client
 from recoil.cli.setup.dialog import Dialog
 from recoil.cli.setup.entries import Entry, Slot
 from recoil.cli.setup.record import Record
-from recoil.cli.setup.registering import Candidate, Survey, offer_switch
+from recoil.cli.setup.registering import Candidate, CandidateFinder, offer_switch
 from recoil.cli.setup.removing import plan_removal, recorded_slots
 from recoil.cli.setup.writing import Writer
 from recoil.errors import ErrorCode, RecoilError
@@ -32,11 +32,11 @@ class Wizard:
         dialog = self._dialog
         if in_project:
             self._given["project"] = str(self._required_project())
-        survey = Survey(dialog, Record.load(self.folder), self._project)
+        finder = CandidateFinder(dialog, Record.load(self.folder), self._project)
         candidates = [
             candidate
             for client in clients or questions.choose_clients(dialog, self._project)
-            for candidate in survey.candidates(client, in_project=in_project)
+            for candidate in finder.candidates(client, in_project=in_project)
             if switch or not candidate.toolset
         ]
         if not candidates:

@@ -1,8 +1,8 @@
 """Running a uv command with the network on, in such a way that none of the agent's code can run.
 
 uv starts the interpreter that it installs for, and so the .pth files of its environment. It is
-therefore given a twin of the environment: the same package versions, and none of their code. The
-twin is read-only, since uv has no option to download without installing.
+therefore given a stub of the environment: the same package versions, and none of their code. The
+stub is read-only, since uv has no option to download without installing.
 """
 
 import os
@@ -49,7 +49,7 @@ async def prefetch(
     python = python or server_python()
     read = (*read, *environment.installations, installation_of(python) or python)
     with scratch_folder(services) as scratch:
-        stub_venv = scratch / "twin"
+        stub_venv = scratch / "stub"
         site_packages = _make_venv(stub_venv, python)
         _describe_packages(environment, site_packages)
         # Only the environments of builds are filled, and those builds never start.
@@ -62,8 +62,8 @@ async def prefetch(
             settings={"dependency-metadata": list(metadata)},
             on_output=on_output,
         )
-    reached_twin = f"{scratch.name}/twin/lib" in _errors(done)
-    return replace(done, exit_code=0) if reached_twin and not stopped_at_build(done) else done
+    reached_stub = f"{scratch.name}/stub/lib" in _errors(done)
+    return replace(done, exit_code=0) if reached_stub and not stopped_at_build(done) else done
 
 
 def stopped_at_build(done: Completed) -> bool:
@@ -89,7 +89,7 @@ def metadata_in(target: Path) -> list[Table]:
 
 
 def _errors(done: Completed) -> str:
-    """Without the warnings, one of which is that the twin cannot be locked."""
+    """Without the warnings, one of which is that the stub cannot be locked."""
     return f"\n{done.stderr}".partition("\nerror")[2]
 
 

@@ -1,8 +1,8 @@
 """Changing an environment with uv: downloads get the network, and build code does not.
 
-uv downloads and builds in one process, so each change is first rehearsed with the network on and
+uv downloads and builds in one process, so each change is first prefetched with the network on and
 no build able to start. When uv stops at a package that it has to build, that package is built from
-the cache under the session's policy, and the rehearsal begins again. Once it passes, the cache
+the cache under the session's policy, and the prefetch begins again. Once it passes, the cache
 holds everything, and the real change runs offline.
 """
 
@@ -122,7 +122,7 @@ class UvInstaller:
         )
 
     def _say_downloads(self, text: str) -> None:
-        """Of what a rehearsal reports, only the downloads really happen."""
+        """Of what a prefetch reports, only the downloads really happen."""
         for line in re.findall(r"Download(?:ing|ed) .*", text):
             self._say(f"{line}\n")
 

@@ -18,25 +18,27 @@ _SIGNS = (
 )
 
 
-def advise(error_text: str, reach: ResolvedAccess, cwd: Path, code: str, *, failed: bool) -> Advice:
+def advise(
+    error_text: str, resolved: ResolvedAccess, cwd: Path, code: str, *, failed: bool
+) -> Advice:
     if not failed and not any(map(error_text.lower().__contains__, _SIGNS)):
         return None
     failure = Failure.read(error_text, cwd)
     advice = (
-        about_models(failure, reach)
-        or about_proxy(failure, reach)
-        or about_git(failure, reach)
-        or about_files(failure, reach)
-        or about_network(failure, reach, code)
-        or _about_variable(failure, reach)
+        about_models(failure, resolved)
+        or about_proxy(failure, resolved)
+        or about_git(failure, resolved)
+        or about_files(failure, resolved)
+        or about_network(failure, resolved, code)
+        or _about_variable(failure, resolved)
     )
     # The user will paste this into a terminal.
     return advice if advice and word(advice).isprintable() else None
 
 
-def _about_variable(failure: Failure, reach: ResolvedAccess) -> Advice:
+def _about_variable(failure: Failure, resolved: ResolvedAccess) -> Advice:
     missing = _MISSING_KEY.search(failure.messages)
     name = missing[1] if missing and re.search(r"environ|<frozen os>", failure.text) else ""
-    if name in os.environ and name not in {*reach.variables, "VIRTUAL_ENV", "PYTHONPATH"}:
-        return allow(f"the server's variable {name}", reach, "env", name)
+    if name in os.environ and name not in {*resolved.variables, "VIRTUAL_ENV", "PYTHONPATH"}:
+        return allow(f"the server's variable {name}", resolved, "env", name)
     return None

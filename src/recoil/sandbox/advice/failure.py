@@ -41,14 +41,14 @@ class Failure:
         return cls(text, "\n".join(messages), "\n".join(source), cwd)
 
 
-def allow(what: str, reach: ResolvedAccess, kind: str, value: object) -> Notice:
+def allow(what: str, resolved: ResolvedAccess, kind: str, value: object) -> Notice:
     """`kind` and `value` are those of `recoil allow`. `offer` says whether a click may allow it."""
     return notice(
         "blocked",
         what=what,
         kind=kind,
         value=str(value),
-        command=reach.allow_command(kind, value),
-        project=str(reach.settings.project),
-        offer=may_offer(reach.paths, kind, str(value)),
+        command=resolved.allow_command(kind, value),
+        project=str(resolved.settings.project),
+        offer=may_offer(resolved.paths, kind, str(value)),
     )

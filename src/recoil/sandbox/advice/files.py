@@ -36,7 +36,7 @@ _QUOTED = re.compile(r"""'(?:[^'\\\n]|\\.){1,1000}'|"(?:[^"\\\n]|\\.){1,1000}\""
 _BARE_PATH = re.compile(r"(?<![\w/:.'\"])/[^\s:'\"]+")
 
 
-def about_files(failure: Failure, reach: ResolvedAccess) -> Advice:
+def about_files(failure: Failure, resolved: ResolvedAccess) -> Advice:
     lines = reversed(failure.messages.splitlines())
     message = next((line for line in lines if _DENIED.search(line) or _MISSING.search(line)), None)
     if message is None:
@@ -46,74 +46,76 @@ def about_files(failure: Failure, reach: ResolvedAccess) -> Advice:
     names = names or [name for name in _quoted(failure.source) if name.startswith(("/", "../"))]
     for name in names[:MAX_CANDIDATES]:
         with suppress(OSError, ValueError):
-            if "subprocess.py" in failure.text and (program := _blocked_program(name, reach)):
-                return allow(f"running {name}", reach, "read", program.parent)
+            if "subprocess.py" in failure.text and (program := _blocked_program(name, resolved)):
+                return allow(f"running {name}", resolved, "read", program.parent)
             path = Path(os.path.realpath(failure.cwd / name))
-            if advice := _about_path(path, message, failure.source, reach):
+            if advice := _about_path(path, message, failure.source, resolved):
                 return advice
     return None
 
 
-def about_git(failure: Failure, reach: ResolvedAccess) -> Advice:
+def about_git(failure: Failure, resolved: ResolvedAccess) -> Advice:
     """In a subfolder of a repository. With `.git` alone, Git would take the rest for deleted."""
     if _NO_REPOSITORY.search(failure.messages):
         folders = (failure.cwd, *failure.cwd.parents)
         root = next((folder for folder in folders if os.path.exists(folder / ".git")), None)
-        if root and level_of(root, reach.for_code) == Level.HIDDEN and not is_too_wide(root):
+        if root and level_of(root, resolved.for_code) == Level.HIDDEN and not is_too_wide(root):
             what = f"the Git repository at {root} (to commit, allow write in place of read)"
-            return allow(what, reach, "read", root)
+            return allow(what, resolved, "read", root)
     return None
 
 
-def _about_path(path: Path, message: str, source: str, reach: ResolvedAccess) -> Advice:
-    level = level_of(path, reach.for_code)
+def _about_path(path: Path, message: str, source: str, resolved: ResolvedAccess) -> Advice:
+    level = level_of(path, resolved.for_code)
     denied = bool(_DENIED.search(message))
-    if (reach.is_recoils(path) and level != Level.WRITE) or path.is_relative_to("/proc"):
+    if (resolved.is_recoils(path) and level != Level.WRITE) or path.is_relative_to("/proc"):
         return None
     if path.is_socket():
-        is_allowed = path in reach.policy.sockets
-        return None if is_allowed else allow(f"the socket {path}", reach, "socket", path)
+        is_allowed = path in resolved.policy.sockets
+        return None if is_allowed else allow(f"the socket {path}", resolved, "socket", path)
     if _CONNECTING.search(message):
         return None  # The path is part of a URL.
     if level == Level.WRITE:
-        return _about_allowed_path(path, reach, denied=denied)
+        return _about_allowed_path(path, resolved, denied=denied)
     removing = _REMOVING.search(source)
     writing = removing or _WRITING.search(f"{source}\n{message}")
     if path.exists() and level == Level.HIDDEN and not writing:
         if is_too_wide(path):
             return f"The sandbox hides {path}. The user can allow a file or folder in it."
-        return allow(f"reading {path}", reach, "read", path) if os.access(path, os.R_OK) else None
+        return (
+            allow(f"reading {path}", resolved, "read", path) if os.access(path, os.R_OK) else None
+        )
     place = nearest_existing(path.parent if removing else path)
     # Under bubblewrap a folder outside looks missing; one that really is missing is no matter.
     looks_missing = writing and level == Level.HIDDEN and place in (path, path.parent)
     if (denied or looks_missing) and os.access(place, os.W_OK):
-        if is_too_wide(place) or any(is_within(own, [place]) for own in reach.policy.hidden):
-            return _about_new_path(path, place, reach)
+        if is_too_wide(place) or any(is_within(own, [place]) for own in resolved.policy.hidden):
+            return _about_new_path(path, place, resolved)
         blocked = f"writing to {path} (the project and $TMPDIR are writable)"
-        return allow(blocked, reach, "write", place)
+        return allow(blocked, resolved, "write", place)
     return None
 
 
-def _about_new_path(path: Path, place: Path, reach: ResolvedAccess) -> Advice:
+def _about_new_path(path: Path, place: Path, resolved: ResolvedAccess) -> Advice:
     """`place`, the nearest folder that exists, is too much to ask for."""
     what = f"writing to {path}"
     if path == place or not is_within(place, [real_home()]):
         return notice("blocked_temporary", what=what)
     new = place / path.parts[len(place.parts)]
     return notice(
-        "blocked_new", what=what, value=str(new), command=reach.allow_command("write", new)
+        "blocked_new", what=what, value=str(new), command=resolved.allow_command("write", new)
     )
 
 
-def _about_allowed_path(path: Path, reach: ResolvedAccess, *, denied: bool) -> Advice:
-    allowed = nearest_entry(path, reach.for_code)
+def _about_allowed_path(path: Path, resolved: ResolvedAccess, *, denied: bool) -> Advice:
+    allowed = nearest_entry(path, resolved.for_code)
     if allowed and not allowed.exists():
         return f"{allowed} is allowed but does not exist. Ask the user to create it, then restart."
     if not denied:
         return None
     if any(f"/.git/{name}" in str(path) for name in git.CONTROLS):
         return "The sandbox keeps .git/hooks and .git/config read-only. Ask the user to edit them."
-    if any(hidden.is_relative_to(path.parent) for hidden in reach.policy.hidden):
+    if any(hidden.is_relative_to(path.parent) for hidden in resolved.policy.hidden):
         return (
             f"Landlock allows no new files directly in {path.parent}, which holds Recoil's own"
             " files. Use a folder below it, or ask the user to set RECOIL_HOME elsewhere."
@@ -121,9 +123,9 @@ def _about_allowed_path(path: Path, reach: ResolvedAccess, *, denied: bool) -> A
     return None
 
 
-def _blocked_program(name: str, reach: ResolvedAccess) -> Path | None:
+def _blocked_program(name: str, resolved: ResolvedAccess) -> Path | None:
     found = None if os.sep in name else shutil.which(name)
-    is_blocked = found and level_of(Path(found).resolve(), reach.for_code) == Level.HIDDEN
+    is_blocked = found and level_of(Path(found).resolve(), resolved.for_code) == Level.HIDDEN
     return Path(found) if found and is_blocked else None
 
 

@@ -42,56 +42,56 @@ _ADDRESSES = [
 ]
 
 
-def about_models(failure: Failure, reach: ResolvedAccess) -> Advice:
+def about_models(failure: Failure, resolved: ResolvedAccess) -> Advice:
     """A download that failed may be one that the user has made already."""
-    if reach.policy.network == "on" or not _NO_DOWNLOAD.search(failure.messages):
+    if resolved.policy.network == "on" or not _NO_DOWNLOAD.search(failure.messages):
         return None
-    hosts = HostList.parse(reach.policy.network)
+    hosts = HostList.parse(resolved.policy.network)
     for cache in model_caches():
         if re.search(cache.error, failure.text) and not hosts.allows(Host(cache.host, 443)):
             if (
-                cache.variable not in reach.variables
+                cache.variable not in resolved.variables
                 and cache.has_models
-                and not reach.settings.http
+                and not resolved.settings.http
             ):
                 what = f"{cache.host}, and the models that the user has in their {cache.name} cache"
-                return allow(what, reach, "read", cache.folder)
-            if "HF_HUB_OFFLINE" in reach.variables:  # It has not tried, so it names no host.
-                return allow(f"the connection to {cache.host}", reach, "net", cache.host)
+                return allow(what, resolved, "read", cache.folder)
+            if "HF_HUB_OFFLINE" in resolved.variables:  # It has not tried, so it names no host.
+                return allow(f"the connection to {cache.host}", resolved, "net", cache.host)
     return None
 
 
-def about_proxy(failure: Failure, reach: ResolvedAccess) -> Advice:
+def about_proxy(failure: Failure, resolved: ResolvedAccess) -> Advice:
     with suppress(ValueError):
         if refusal := _PROXY_REFUSAL.search(failure.messages):
             host = parse_host(refusal[1])
-            if not HostList.parse(reach.policy.network).allows(host):
-                return allow(f"the connection to {host}", reach, "net", host)
+            if not HostList.parse(resolved.policy.network).allows(host):
+                return allow(f"the connection to {host}", resolved, "net", host)
     return None
 
 
-def about_network(failure: Failure, reach: ResolvedAccess, code: str) -> Advice:
+def about_network(failure: Failure, resolved: ResolvedAccess, code: str) -> Advice:
     messages = failure.messages
     denied = _DENIED.search(messages) and _CONNECTING.search(failure.text)
-    if reach.policy.network == "on" or (denied and _UNIX.search(failure.text)):
+    if resolved.policy.network == "on" or (denied and _UNIX.search(failure.text)):
         return None
     if denied and _LISTENING.search(failure.text):
         return None
     if denied and "SOCK_DGRAM" in failure.source:
-        return allow("UDP", reach, "net", "on")
+        return allow("UDP", resolved, "net", "on")
     blocked = denied or _NO_ROUTE.search(messages)
     if not blocked and not _REFUSED.search(messages):
         return None
     host = _host_in(messages) or _host_in(failure.source) or _host_in(code)
     if host is None:
-        return allow("the network", reach, "net", "HOST:PORT") if blocked else None
+        return allow("the network", resolved, "net", "HOST:PORT") if blocked else None
     if is_local(host.name):
         host = Host("localhost", host.port)
-    if HostList.parse(reach.policy.network).allows(host):
+    if HostList.parse(resolved.policy.network).allows(host):
         what = f"a connection to {host} that did not use its proxy"
-        return allow(what, reach, "net", "on") if blocked and not is_local(host.name) else None
+        return allow(what, resolved, "net", "on") if blocked and not is_local(host.name) else None
     if blocked or (is_local(host.name) and _is_listening(host.port)):
-        return allow(f"the connection to {host}", reach, "net", host)
+        return allow(f"the connection to {host}", resolved, "net", host)
     return None
 
 

@@ -22,19 +22,19 @@ class Remarks:
         self._since = time.time()
         self._made: set[object] = set()
 
-    def take(self, reach: ResolvedAccess, output: str, code: str) -> Iterator[Notice]:
+    def take(self, resolved: ResolvedAccess, output: str, code: str) -> Iterator[Notice]:
         for port in {int(port) for port in _LOCAL_URL.findall(output)} - self._made:
             if port < 65536 and self._is_private(port):
                 self._made.add(port)
-                yield notice("private_port", port=port, command=reach.allow_command("net", "on"))
-        with suppress(OSError), os.scandir(reach.private_home) as entries:
+                yield notice("private_port", port=port, command=resolved.allow_command("net", "on"))
+        with suppress(OSError), os.scandir(resolved.private_home) as entries:
             for entry in entries:
                 if entry.name[0] != "." and entry.path not in self._made and self._is_new(entry):
                     self._made.add(entry.path)
                     yield notice("private_file", path=f"~/{entry.name}", real=entry.path)
                     break
         for name in _TEMPORARY_FILE.findall(code) if "/tmp" not in self._made else ():
-            if os.path.isfile(real := reach.temporary / name):
+            if os.path.isfile(real := resolved.temporary / name):
                 self._made.add("/tmp")
                 yield notice("private_file", path=f"/tmp/{name}", real=str(real))
                 break
