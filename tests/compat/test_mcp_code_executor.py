@@ -240,6 +240,7 @@ async def test_a_type_without_its_variable_says_so_until_one_is_configured(
 
 
 @pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba")
+@pytest.mark.slow
 async def test_conda_is_the_default_type_and_installs_with_conda(open_json, project, tmp_path):
     mamba = tmp_path / "mamba"
     create = ["micromamba", "create", "-qy", "-r", mamba, "-n", "science", "-c", "conda-forge"]

@@ -5,6 +5,8 @@ from support.indexes import source_files, write_files
 
 from recoil.errors import RecoilError
 
+pytestmark = pytest.mark.slow
+
 
 def calling(index, log):
     """Code that tries to reach the index, and notes that it ran."""

@@ -10,7 +10,10 @@ from support.indexes import write_files
 from recoil.environments.installed import distributions
 from recoil.errors import RecoilError
 
-pytestmark = pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba"),
+]
 
 PREFIX = "import os, sys; print(sys.prefix, os.environ['CONDA_PREFIX'])"
 

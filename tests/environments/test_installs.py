@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 from support.indexes import source_files, write_files
 
-from recoil.render.notices import word
 from recoil.environments.installed import distributions
 from recoil.environments.installed.missing_imports import missing_import_advice
 from recoil.environments.installed.package_check import check
 from recoil.errors import ErrorCode, RecoilError
+from recoil.render.notices import word
 
 BUNDLED = Path(ensurepip.__file__).parent / "_bundled"
 

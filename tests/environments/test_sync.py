@@ -8,6 +8,8 @@ from uv import find_uv_bin
 from recoil.environments.installed import distributions
 from recoil.errors import RecoilError
 
+pytestmark = pytest.mark.slow
+
 
 def pyproject(*dependencies, name="app", more=""):
     return f'[project]\nname = "{name}"\nversion = "1"\ndependencies = {list(dependencies)}\n{more}'

@@ -31,6 +31,8 @@ print(app.title, [post["title"] for post in api.get("/posts").json()])
 print(app.state.queue.receive("post.published"))
 """
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.timeout(400)
 async def test_the_blog_is_set_up_used_tested_mended_and_tidied(serve, project):

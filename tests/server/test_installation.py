@@ -53,6 +53,7 @@ async def test_an_installed_copy_runs_a_cell(
         assert await Client(sdk).ok("print(1+1)") == "2"
 
 
+@pytest.mark.slow
 def test_the_demo_runs(project):
     output = run(sys.executable, ROOT / "examples/demo.py", project)
     assert "as it was after cell 4" in output

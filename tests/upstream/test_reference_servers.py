@@ -12,6 +12,8 @@ from support.client import open_client
 NODE_PROGRAMS = Path(__file__).parents[2] / ".tools" / "node" / "node_modules" / ".bin"
 SECRET = "sk-upstream-4f9a1c77e2"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 async def client(tmp_path_factory):

@@ -30,10 +30,13 @@ SCENARIOS = {
     },
 }
 
-pytestmark = pytest.mark.skipif(
-    not (NODE.exists() and PROGRAMS.exists()),
-    reason="Node 22 and the MCP test tools are not in .tools; .ci/run installs them",
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not (NODE.exists() and PROGRAMS.exists()),
+        reason="Node 22 and the MCP test tools are not in .tools; .ci/run installs them",
+    ),
+]
 
 
 @pytest.fixture(scope="module")
