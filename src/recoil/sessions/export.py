@@ -7,10 +7,10 @@ A cell that was interrupted might never end, so only the statements that it fini
 import ast
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from recoil.errors import ErrorCode, RecoilError
 from recoil.kernel.cell import portable_magics
@@ -72,9 +72,24 @@ def _run_cell(source, postponed_annotations=False, loops=[]):
         loops[0].run_until_complete(awaitable)'''
 
 
-def render(entries: Sequence[Entry], path: Path, python_version: str) -> bytes:
-    """The content for `path`, whose suffix picks the format."""
-    formats = {".ipynb": _notebook, ".py": _script}
+class LoggedSession(NamedTuple):
+    """What a page is made from. `mask` is for secrets that became known after they were logged."""
+
+    log: Path
+    name: str
+    python: str
+    mask: Callable[[str], str] = str
+
+
+def render(
+    entries: Sequence[Entry], path: Path, python_version: str, session: LoggedSession | None = None
+) -> bytes:
+    """The content for `path`, whose suffix picks the format. Only a page needs `session`."""
+    formats: dict[str, Callable[[], bytes]] = {
+        ".ipynb": lambda: _notebook(entries, python_version).encode(errors="backslashreplace"),
+        ".py": lambda: _script(entries, python_version).encode(errors="backslashreplace"),
+        ".html": lambda: _page(session, python_version),
+    }
     if (write := formats.get(path.suffix.lower())) is None:
         raise RecoilError(
             ErrorCode.INVALID_ARGUMENT,
@@ -82,7 +97,14 @@ def render(entries: Sequence[Entry], path: Path, python_version: str) -> bytes:
             "Give a path that ends in .ipynb for a notebook, .py for a script or .html for a page.",
         )
     with warnings.catch_warnings(action="ignore"):  # The session has shown its SyntaxWarnings.
-        return write(entries, python_version).encode(errors="backslashreplace")
+        return write()
+
+
+def _page(session: LoggedSession | None, python_version: str) -> bytes:
+    from recoil.report.standalone import render_report
+
+    assert session
+    return render_report(session.log, session.name, session.python, python_version, session.mask)
 
 
 def _repeatable_code(entry: Entry) -> str:

@@ -9,8 +9,10 @@ from pathlib import Path
 from recoil.environments.reading import read_text
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.notices import notice
 from recoil.output.transcript import Transcript
 from recoil.processes.channel import Message
+from recoil.render import notices
 from recoil.sessions.services import Services
 
 _SHELL_LINE = re.compile(r"^[ \t]*[!%](.*)", re.MULTILINE)
@@ -32,6 +34,12 @@ async def answer(
     try:
         if "transform" in question:
             return await asyncio.to_thread(_transform, str(question["transform"]))
+        if "missing_magic" in question:
+            return {
+                "text": notices.word(
+                    notice("magic_alternative", name=str(question["missing_magic"]))
+                )
+            }
         return {"text": await _install(services, prepared, code, transcript, question)}
     except Exception as error:
         return {"error": services.masker.mask(str(RecoilError.wrapping(error)))}
@@ -70,7 +78,7 @@ async def _install(
     for said in report.notices:
         transcript.notice(said)
     if upgrades and not report.installed:
-        transcript.notice("To upgrade a package, name a version, as in pandas>=3.")
+        transcript.notice(notice("upgrade_needs_version"))
     return report.summary
 
 

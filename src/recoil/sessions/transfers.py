@@ -2,28 +2,29 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from recoil.base import atomic
+from recoil.model.notices import Notice, notice
 from recoil.processes.channel import Message
 from recoil.processes.interpreter import CLOUDPICKLE
+from recoil.render.notices.checkpoints import Loss
 from recoil.sessions.checkpoints import State
 from recoil.sessions.kernel import Kernel
 from recoil.sessions.services import Services
 
 # Unpickling runs the user's code, which may never return.
 TRANSFER_SECONDS = 300
-_LOSSES_WITH_REASONS = 10
 
 
 @dataclass(frozen=True)
 class Transferred:
     names: list[str]
-    # Each is a name with its reason.
-    lost: list[str]
+    lost: list[Any]
     variables: dict[str, str] = field(default_factory=dict)
 
 
@@ -57,13 +58,13 @@ async def _transfer(
             raise OSError(number, os.strerror(number))
     return Transferred(
         [str(name) for name in reply["names"]],
-        [f"`{name}` ({reason})" for name, reason in reply["lost"].items()],
+        [[name, str(reason)] for name, reason in reply["lost"].items()],
         {str(k): v for k, v in reply.get("variables", {}).items() if isinstance(v, str)},
     )
 
 
-def name_losses(opening: str, lost: list[str]) -> list[str]:
-    """A notice that names what was lost, if anything was."""
-    if len(lost) > _LOSSES_WITH_REASONS:  # Names matter more than reasons.
-        lost = [loss.partition("` (")[0].strip("`") for loss in lost]
-    return [f"{opening}: {', '.join(lost)}."] if lost else []
+def name_losses(kind: str, lost: Sequence[Loss]) -> list[Notice]:
+    """A notice of what was lost, if anything was."""
+    kind = {"Not saved": "not_saved", "Not loaded": "not_loaded"}.get(kind, kind)
+    kind = "did_not_survive" if kind.startswith("Did") else kind
+    return [notice(kind, lost=list(lost))] if lost else []

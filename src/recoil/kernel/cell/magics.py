@@ -16,23 +16,10 @@ if TYPE_CHECKING:
 
     from .cells import Cells
 
-_ALTERNATIVES = {
-    "hist history": "The session tool lists the cells, with action history.",
-    "notebook save": "The session tool writes them to a file, with action export.",
-    "reset reset_selective xdel": "Use del, or the session tool's restart.",
-    "store": "The session tool has save and resume.",
-    "load loadpy pycat less more": "Read the file with !cat, or run it with %run.",
-    "pushd popd": "Use %cd.",
-    "pdb": "Use %debug after the error, or breakpoint().",
-    "lprun memit mprun": "Use %prun, or call the profiler from Python.",
-    "pylab": "Import numpy and matplotlib.pyplot.",
-    "sql": "Call the database's Python package.",
-}
 _LIST_PACKAGES = (
     "import importlib.metadata as m; "
     "print(*sorted(d.metadata['Name'] + '==' + d.version for d in m.distributions()), sep=chr(10))"
 )
-_IN_GENERAL = "Use plain Python, or ! for a command; %lsmagic lists the magics."
 
 
 class Magics(PortableMagics):
@@ -58,12 +45,12 @@ class Magics(PortableMagics):
     def alternative_to(self, name: str) -> str:
         if name.startswith("%") or hasattr(self, f"cell_{name}"):
             return f"Put %%{name.lstrip('%')} on the first line of a cell."
-        return next((say for key, say in _ALTERNATIVES.items() if name in key.split()), _IN_GENERAL)
+        return str(stdin.ask_server({"missing_magic": name}).get("text", ""))
 
     def note_exit(self, status: int) -> None:
         super().note_exit(status)
         if status:
-            output.say(f"A shell line ended with status {status}.")
+            output.say("shell_failed", status=status)
 
     def show_usage(self) -> None:
         self.line_lsmagic("")
@@ -81,7 +68,7 @@ class Magics(PortableMagics):
 
     def line_load_ext(self, line: str) -> None:
         if line != "autoreload":
-            output.say(f"{line} was not loaded: IPython's extensions do not run here.")
+            output.say("extension_ignored", name=line)
 
     line_reload_ext = line_load_ext
 

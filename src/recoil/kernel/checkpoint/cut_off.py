@@ -11,7 +11,7 @@ import sys
 
 from .. import writers
 from ..hooks.imports import standard_library
-from . import objects
+from . import archives, objects
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     Closed = Iterator[tuple[Any, str]]
 
 _CLASSES = (
-    *writers.ARCHIVES,
+    *archives.CLASSES,
     *("_io.FileIO", "logging.FileHandler", "h5py.HLObject", "_gdbm.gdbm", "_dbm.dbm"),
     *("sqlite3.Connection", "sqlite3.Cursor", "duckdb.DuckDBPyConnection"),
     *("numpy.ndarray", "mmap.mmap", "builtins.memoryview"),
@@ -72,8 +72,8 @@ def _reopen_logs(instances: Instances, files: list[OpenFile], *, is_fork: bool) 
 
 
 def _close_streams(instances: Instances, files: list[OpenFile]) -> Closed:
-    paths: dict[int | None, str] = {file.fd: file.name for file in files}
-    archives = writers.archives(instances, paths)
+    paths = {file.fd: file.name for file in files}
+    around = archives.on_descriptors(instances, paths)
     for raw in instances["_io.FileIO"]:
         fd = objects.descriptor_of(raw)
         if fd is not None and fd in paths:
@@ -82,7 +82,7 @@ def _close_streams(instances: Instances, files: list[OpenFile]) -> Closed:
             os.dup2(kept, fd, inheritable=False)
             os.close(kept)
             yield raw, paths[fd]
-    for archive, fd in archives:
+    for archive, fd in around:
         writers.call_quietly([archive], "close")
         yield archive, paths[fd]
 

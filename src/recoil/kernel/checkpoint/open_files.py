@@ -60,7 +60,7 @@ class OpenFile:
             # Follows the file through a rename or a deletion, without holding it open.
             self._anchor = os.open(self._path, os.O_PATH)
         else:
-            self._path = self.name = "a temporary file" if self.is_nameless else _name_of(fd)
+            self._path = self.name = "a temporary file" if self.is_nameless else path_of(fd)
             self.locks = locks.probed(fd, self.name) if _stat.S_ISREG(status.st_mode) else []
         self.is_guarded = bool(self.flags & os.O_ACCMODE or self.locks)
 
@@ -282,7 +282,7 @@ def _is_duplicate(fd: int, other: int) -> bool:
     return before != after
 
 
-def _name_of(fd: int) -> str:
+def path_of(fd: int) -> str:
     if sys.platform == "linux":
         return os.readlink(f"/dev/fd/{fd}")
     return os.fsdecode(fcntl.fcntl(fd, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))

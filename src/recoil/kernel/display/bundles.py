@@ -113,7 +113,8 @@ def _call(value: Any, name: str, **arguments: Any) -> Any:
     except NotImplementedError:
         return None
     except Exception as error:
-        output.say(f"{type(value).__name__}.{name} raised {tracebacks.summarize(error)[:300]}")
+        summary = tracebacks.summarize(error)[:300]
+        output.say("display_failed", method=f"{type(value).__name__}.{name}", error=summary)
         return None
     return data[0] if isinstance(data, tuple) and data else data  # The rest is metadata.
 

@@ -72,7 +72,7 @@ def from_figure(figure: Any) -> Bundle:
 def from_bytes(data: bytes) -> Bundle:
     is_png = data.startswith(b"\x89PNG")
     if not (is_png or data.startswith(b"\xff\xd8\xff")):
-        output.say("An image was left out: it is not a PNG or a JPEG.")
+        output.say("not_an_image")
         return {}
     sides = [int.from_bytes(data[start : start + 4], "big") for start in (16, 20)]
     is_oversized = is_png and max(sides) > MAX_SIDE_PIXELS
@@ -81,7 +81,7 @@ def from_bytes(data: bytes) -> Bundle:
             picture = __import__("PIL.Image").Image.open(_io.BytesIO(data))
         except ImportError:
             if is_oversized or len(data) > MAX_IMAGE_BYTES:
-                output.say("An image was too large to show. Install pillow to have it scaled down.")
+                output.say("image_needs_pillow")
                 return {}
         else:
             if len(data) > _allowance() or max(picture.size) > MAX_SIDE_PIXELS:

@@ -68,8 +68,10 @@ def _fitted(bundle: Bundle) -> Bundle:
     return {mime: bundle[mime] for mime in sizes}
 
 
-def say(notice: str | dict[str, Any]) -> None:
+def say(kind: str | dict[str, Any], **fields: Any) -> None:
+    """Send a notice."""
     if is_connected():
+        notice = kind if isinstance(kind, dict) else {"kind": kind, **fields}
         to_server.wire.send({"op": "notice", "notice": notice})
 
 

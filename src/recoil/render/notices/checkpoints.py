@@ -1,10 +1,22 @@
 """The words for checkpoints that are missing, or that hold less than everything."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from recoil.render.notices import Wording
 
+# A variable's name and the reason, or words for what is no variable, such as a thread.
+Loss = Sequence[str] | str
+
 _NAMED_THREADS = 5
+_LOSSES_WITH_REASONS = 10
+
+
+def _losses(opening: str, lost: Sequence[Loss]) -> str:
+    # Among many, names matter more than reasons.
+    variable = "`{}` ({})" if len(lost) <= _LOSSES_WITH_REASONS else "{}"
+    listed = (each if isinstance(each, str) else variable.format(*each) for each in lost)
+    return f"{opening}: {', '.join(listed)}."
 
 
 def _threads_run_twice(names: Sequence[str]) -> str:
@@ -24,4 +36,7 @@ WORDING: Wording = {
     "fresh interpreter. Settings made inside modules are back to their defaults.",
     "crashed_on_waking": "The checkpoint {state} crashed on waking, and was dropped.",
     "threads_run_twice": _threads_run_twice,
+    "did_not_survive": partial(_losses, "Did not survive, so make again if needed"),
+    "not_saved": partial(_losses, "Not saved"),
+    "not_loaded": partial(_losses, "Not loaded"),
 }
