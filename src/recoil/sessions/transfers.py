@@ -12,13 +12,15 @@ from recoil.base import atomic
 from recoil.model.notices import Notice, notice
 from recoil.processes.channel import Message
 from recoil.processes.interpreter import CLOUDPICKLE
-from recoil.render.notices.checkpoints import Loss
 from recoil.sessions.checkpoints import State
 from recoil.sessions.kernel import Kernel
 from recoil.sessions.services import Services
 
 # Unpickling runs the user's code, which may never return.
 TRANSFER_SECONDS = 300
+
+# A variable's name and the reason, or words for what is no variable, such as a thread.
+Loss = list[str] | str
 
 
 @dataclass(frozen=True)

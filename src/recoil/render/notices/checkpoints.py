@@ -5,14 +5,12 @@ from functools import partial
 
 from recoil.render.notices import Wording
 
-# A variable's name and the reason, or words for what is no variable, such as a thread.
-Loss = Sequence[str] | str
-
 _NAMED_THREADS = 5
 _LOSSES_WITH_REASONS = 10
 
 
-def _losses(opening: str, lost: Sequence[Loss]) -> str:
+def _losses(opening: str, lost: Sequence[Sequence[str] | str]) -> str:
+    """Each is a variable's name and the reason, or words for what is no variable."""
     # Among many, names matter more than reasons.
     variable = "`{}` ({})" if len(lost) <= _LOSSES_WITH_REASONS else "{}"
     listed = (each if isinstance(each, str) else variable.format(*each) for each in lost)
