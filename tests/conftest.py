@@ -1,8 +1,10 @@
 import os
 import re
+import shutil
 import sys
 import tempfile
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -31,32 +33,64 @@ def scratch_home_of_the_run():
         yield
 
 
+@pytest.fixture(scope="module")
+async def shared_server(request, tmp_path_factory):
+    """One for a module, started with its SERVER_FLAGS."""
+    home, project = tmp_path_factory.mktemp("home"), new_project(tmp_path_factory.mktemp("shared"))
+    flags, env = getattr(request.module, "SERVER_FLAGS", ()), variables_for(home)
+    async with open_client(project, *flags, env=env) as client:
+        yield SimpleNamespace(client=client, home=home, project=project)
+
+
+@pytest.fixture
+async def client(shared_server):
+    """The module's server, with no session and an empty `project`. `serve` starts a fresh one."""
+    client, project = shared_server.client, shared_server.project
+    yield client
+    for name in re.findall(r"^(?!save ')(.+?): ", await client.do("list"), re.MULTILINE):
+        await client.session("close", session=name)
+    for path in project.iterdir():
+        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+
+
+def shared_server_of(request):
+    return (
+        request.getfixturevalue("shared_server")
+        if "shared_server" in request.fixturenames
+        else None
+    )
+
+
+def variables_for(home):
+    return {"HOME": str(home), "RECOIL_HOME": str(home / "recoil")}
+
+
+def new_project(parent):
+    folder = parent / "my projé"
+    folder.mkdir()
+    return folder
+
+
 @pytest.fixture(autouse=True)
-def home(tmp_path_factory, monkeypatch):
+def home(request, tmp_path_factory, monkeypatch):
     """A scratch HOME, with RECOIL_HOME in `home / "recoil"`."""
-    folder = tmp_path_factory.mktemp("home")
-    monkeypatch.setenv("HOME", str(folder))
-    monkeypatch.setenv("RECOIL_HOME", str(folder / "recoil"))
+    shared = shared_server_of(request)
+    folder = shared.home if shared else tmp_path_factory.mktemp("home")
+    for name, value in variables_for(folder).items():
+        monkeypatch.setenv(name, value)
     return folder
 
 
 @pytest.fixture
-def project(tmp_path):
-    folder = tmp_path / "my projé"
-    folder.mkdir()
-    return folder
+def project(request, tmp_path):
+    shared = shared_server_of(request)
+    return shared.project if shared else new_project(tmp_path)
 
 
 @pytest.fixture
 def serve(project):
     """`async with serve("--checkpoints", 0) as client`: a real server in `project`."""
     return partial(open_client, project)
-
-
-@pytest.fixture
-async def client(serve):
-    async with serve() as opened:
-        yield opened
 
 
 @pytest.fixture
