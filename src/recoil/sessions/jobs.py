@@ -11,7 +11,7 @@ from recoil.model import commands
 from recoil.model.commands import Answer, Command
 from recoil.model.notices import Notice
 from recoil.model.reports import Report
-from recoil.model.results import Progress, SessionInfo, Status
+from recoil.model.results import CellError, Progress, SessionInfo, Status
 from recoil.output.transcript import Transcript
 from recoil.sessions.cell import Cell
 from recoil.sessions.interface import Pollable
@@ -29,6 +29,8 @@ class Outcome:
     code: ErrorCode | None = None
     # For a caller that waits for the end.
     value: Any = None
+    # The exception that ended a script.
+    error: CellError | None = None
 
 
 # Gets the job's name and a transcript to write to. It is cancelled to interrupt it or at its
@@ -95,6 +97,7 @@ class Job(Pollable):
                 cell.transcript.write_text(outcome.text)
         for notice in outcome.notices:
             cell.transcript.notice(notice)
+        cell.error = outcome.error
         cell.finish(outcome.status, outcome.code)
 
 
