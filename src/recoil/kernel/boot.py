@@ -74,10 +74,17 @@ def _copy_standard_modules() -> None:
         sys.modules.pop(name, None)
 
 
+def _stand_in_for_typing() -> None:
+    """Annotations are never evaluated, and the modules that they take names from load slowly."""
+    hints = _copies["typing"] = _copies["collections.abc"] = _Module("typing")
+    vars(hints).update(TYPE_CHECKING=False, __getattr__=lambda name: list)
+
+
 def main() -> None:
     if sys.path and os.path.realpath(sys.path[0]) == os.path.realpath(_FOLDER):
         del sys.path[0]
     _copy_standard_modules()
+    _stand_in_for_typing()
     _BUILTINS["__import__"] = _import
     _load("hooks.imports")
     _load("hooks.bytecode").use_private_cache()

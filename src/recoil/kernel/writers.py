@@ -23,23 +23,11 @@ if TYPE_CHECKING:
     from collections.abc import Container
     from typing import Any
 
-    from .checkpoint.objects import Instances
-
 LISTING = "/proc/self/fd" if LINUX else "/dev/fd"
 # What SQLite and duckdb keep beside a database. The first is an index, the rest are logs.
 DATABASE_SUFFIXES = ("-shm", "-wal", "-journal", ".wal")
 _BUFFERED = (_io.BufferedWriter, _io.BufferedRandom)
 _STREAMS = frozenset((_io.TextIOWrapper, *_BUFFERED, _io.FileIO))
-# Formats that are unreadable until closed, outer ones first, and where each keeps its stream.
-ARCHIVES = {
-    "tarfile.TarFile": "fileobj",
-    "zipfile.ZipFile": "fp",
-    "wave.Wave_write": "_file",
-    "gzip.GzipFile": "fileobj",
-    "bz2.BZ2File": "_fp",
-    "lzma.LZMAFile": "_fp",
-    "compression.zstd.ZstdFile": "_fp",
-}
 
 
 class _Writer:
@@ -87,7 +75,7 @@ def database_of(path: str) -> str:
     return next((path[: -len(end)] for end in DATABASE_SUFFIXES if path.endswith(end)), path)
 
 
-def flush(cell: int = 0) -> list[str]:
+def flush(cell: int = 0) -> list[dict[str, Any]]:
     """Write out the buffers of open files. Returns a notice for each that failed."""
     _find_writers()
     if not _writers and not dumb_databases:
@@ -102,7 +90,7 @@ def flush(cell: int = 0) -> list[str]:
             getattr(each, method)()
         except OSError as error:
             name = getattr(each, "name", "a database")
-            failures[name] = f"What was written to {name} is not all on disk: {error.strerror}."
+            failures[name] = {"kind": "flush_failed", "name": str(name), "reason": error.strerror}
         except Exception:  # It is closed, or gone.
             continue
         else:
@@ -122,26 +110,10 @@ def finish(after_cell: int = -1) -> None:
     """Close the archives and HDF5 files that changed after that cell, so that they can be read."""
     flush()
     if fds := {fd for fd, writer in _writers.items() if writer.changed_in_cell > after_cell}:
-        from .checkpoint import objects
+        from .checkpoint import archives
 
-        instances = objects.by_class(["_io.TextIOWrapper", *ARCHIVES])
-        texts = [
-            each for each in instances["_io.TextIOWrapper"] if objects.descriptor_of(each) in fds
-        ]
-        call_quietly(texts, "flush")
-        call_quietly([each for each, _ in archives(instances, fds)] + hdf5_files(fds), "close")
+        archives.finish(fds, report=after_cell >= 0)
         flush()
-
-
-def archives(instances: Instances, fds: Container[int | None]) -> list[tuple[Any, int | None]]:
-    from .checkpoint.objects import descriptor_of
-
-    return [
-        (archive, fd)
-        for kind, attribute in ARCHIVES.items()
-        for archive in instances[kind]
-        if (fd := descriptor_of(getattr(archive, attribute, None))) in fds
-    ]
 
 
 def hdf5_files(fds: Container[int | None]) -> list[Any]:

@@ -281,7 +281,7 @@ class LocalSession(Session):
             details = path, kernel.origin.version, self._timeline.state.env, dumped.names, cells
             size = await asyncio.to_thread(saves.store, name, *details)
         saved = notice("saved", name=name, count=len(dumped.names), size=size)
-        return self._done(command, saved, *name_losses("Not saved", dumped.lost))
+        return self._done(command, saved, *name_losses("not_saved", dumped.lost))
 
     async def _resume(self, command: commands.Resume) -> Report:
         name, timeline, saves = command.name, self._timeline, self._services.saves
@@ -297,23 +297,18 @@ class LocalSession(Session):
         self._add_step(state, f"# The variables saved as {name!r} were loaded here.", command)
         self._queue.archive.resumed[self._queue.archive.last_number] = cells
         resumed = notice("resumed", name=name, names=loaded.names)
-        return self._done(command, resumed, *name_losses("Not loaded", loaded.lost))
+        return self._done(command, resumed, *name_losses("not_loaded", loaded.lost))
 
     async def _export(self, command: commands.Export) -> Report:
-        from recoil.sessions.export import render
+        from recoil.sessions.export import LoggedSession, render
 
         target = self._services.access.resolve(self._timeline.project / command.path, write=True)
         entries = await self._read_history(commands.ReadHistory(with_resumed=True))
         version = self._timeline.origin.version if self._timeline.origin else "3"
-        if target.suffix.lower() == ".html":
-            from recoil.report.standalone import render_report
-
-            self._log.flush()
-            python = (await self._describe(commands.Describe())).python or ""
-            about = self.name, python, version, self._services.masker.mask
-            content = await asyncio.to_thread(render_report, self._log.path, *about)
-        else:
-            content = await asyncio.to_thread(render, entries, target, version)
+        self._log.flush()
+        python = (await self._describe(commands.Describe())).python or ""
+        logged = LoggedSession(self._log.path, self.name, python, self._services.masker.mask)
+        content = await asyncio.to_thread(render, entries, target, version, logged)
         with atomic.naming_full_disk(target.parent):
             self._services.write_file(target, content)
         return self._queue.say(notice("exported", count=len(entries), path=str(target)))

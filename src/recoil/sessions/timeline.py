@@ -23,7 +23,6 @@ from recoil.sessions.services import Services
 from recoil.sessions.transfers import name_losses
 
 _FREEZE_SECONDS = 30
-_LOST = "Did not survive, so make again if needed"
 
 
 class Timeline:
@@ -260,7 +259,7 @@ class Timeline:
             kernel, reply = await Kernel.wake(
                 self._services, checkpoint, self._streams, fork=checkpoint in self._inherited
             )
-            lost = [str(loss) for loss in reply.get("lost", ())]
+            lost = list(reply.get("lost", ()))
             if checkpoint in self._inherited and (names := reply.get("threads")):
                 self._warn(notice("threads_run_twice", names=[str(name) for name in names]))
             if checkpoint.needs_transplant:
@@ -280,7 +279,7 @@ class Timeline:
             return None
         finally:
             checkpoint.drop()
-        return [*said, *name_losses(_LOST, lost)]
+        return [*said, *name_losses("did_not_survive", lost)]
 
     async def _prepare_again(self, kernel: Kernel) -> ResolvedEnvironment:
         environment = kernel.origin.prepared.environment
@@ -288,7 +287,7 @@ class Timeline:
 
     async def _transplant(
         self, donor: Kernel, prepared: ResolvedEnvironment
-    ) -> tuple[Kernel, list[str]]:
+    ) -> tuple[Kernel, list[transfers.Loss]]:
         """Move the variables into a fresh kernel."""
         with transfers.transfer_file(self._services) as path:
             dumped = await transfers.dump(donor, path)
@@ -317,7 +316,7 @@ class Timeline:
         self._adopt(kernel, freeze=True)
         await old.exit(finalize=False)
         self._say("The settings changed, so the session moved to a new sandbox with its variables.")
-        self._say(*name_losses(_LOST, lost))
+        self._say(*name_losses("did_not_survive", lost))
 
     async def _use_template(self, empty: Kernel, first_cell: str) -> None:
         """Swap a kernel that has run nothing for one that has made the cell's leading imports."""

@@ -68,7 +68,7 @@ class Cells:
 
     def take_up_packages(self) -> None:
         for notice in self.packages.take_up_changes():
-            output.say(notice)
+            output.say(**notice)
 
     def _run(self, source: str, filename: str, scope: dict[str, Any]) -> Any:
         try:

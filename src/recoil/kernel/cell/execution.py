@@ -9,7 +9,7 @@ import sys
 import time
 
 from .. import shutdown
-from ..display import images, output, value_text
+from ..display import images, output
 from ..protocol.server_connection import to_server
 from . import sources, stale_modules, stdin, tracebacks
 from .cells import Cells
@@ -27,7 +27,6 @@ _HARD_WORK_SECONDS = 0.02
 _PLAIN_TYPES = (bool, int, float, str, bytes, list, tuple, dict, set)
 # A scalar that is this short goes into the reply as it is.
 _SMALL_VALUE_CHARS = 4000
-_NO_FILE = "A cell has no __file__. Use pathlib.Path.cwd(), or run the code from a file with %run."
 
 
 class Executor:
@@ -78,7 +77,7 @@ class Executor:
         if error is not None:
             text = _render_error(error)
             if type(error) is NameError and "'__file__'" in text[-200:]:
-                notices.append(_NO_FILE)
+                notices.append({"kind": "no_file_variable"})
             reply["error"] = tracebacks.describe(error)
             reply["destination"] = _note_failure(error)
         for start in range(0, len(text) - _TEXT_CHUNK_CHARS, _TEXT_CHUNK_CHARS):
@@ -194,7 +193,7 @@ def _load_host() -> Any:
 def _present(value: Any, is_plain: bool) -> tuple[Message, str]:
     if type(value) in _PLAIN_TYPES:
         return {}, repr(value)
-    from ..display import bundles
+    from ..display import bundles, value_text
 
     bundle, text = bundles.from_value(value)
     return bundle, str.__str__(value_text.render(value)) if is_plain else text

@@ -11,13 +11,10 @@ import _thread
 import os
 import select
 import sys
+from collections.abc import Sequence
+from typing import Any
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from typing import Any
-
-    Message = dict[str, Any]
+Message = dict[str, Any]
 
 HEADER_BYTES = 4
 MAX_FRAME_BYTES = 16 << 20
