@@ -103,7 +103,7 @@ class Runtime:
         self.masker = masker
         self.shared = shared
         self.history = history
-        self._announced: deque[Notice] = deque(maxlen=_MAX_ANNOUNCED)
+        self.announced: deque[Notice] = deque(maxlen=_MAX_ANNOUNCED)
         self.file_watch = FileWatch(configuration, access, masker, history.folder.name)
         self.launcher = Launcher(shared.sandbox, access.temporary)
         self.resolver = EnvironmentResolver(configuration, access, self.launcher, masker)
@@ -236,12 +236,12 @@ class Runtime:
 
     def announce(self, said: Notice | str) -> None:
         """Put a notice in the next reply of any tool."""
-        self._announced.append(masked_notice(said, self.masker))
+        self.announced.append(masked_notice(said, self.masker))
 
     def take_notices(self) -> tuple[str, ...]:
         """What was announced, and news of the settings."""
-        announced = word_all(self._announced) if self._announced else ()
-        self._announced.clear()
+        announced = word_all(self.announced) if self.announced else ()
+        self.announced.clear()
         news = [*self.configuration.take_notices()]
         if self.settings.mcp_config:
             news += self._server_file.take_notices()
