@@ -8,6 +8,7 @@ from ..hooks import imports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from types import TracebackType
     from typing import Any
 
@@ -19,18 +20,23 @@ def is_kernel_file(path: str) -> bool:
     return path.startswith(imports.KERNEL_FOLDER)
 
 
-def trim(error: BaseException) -> BaseException:
-    """Take the kernel's frames out of `error` and of the exceptions chained to it."""
+def chained(error: BaseException) -> Iterator[BaseException]:
+    """`error`, then its causes, contexts and members, each once."""
     seen = set()
     pending: list[BaseException | None] = [error]
-    while pending:
-        each = pending.pop()
+    for each in pending:
         if isinstance(each, BaseException) and id(each) not in seen:
             seen.add(id(each))
-            BaseException.with_traceback(each, _without_kernel(each.__traceback__))
+            yield each
             pending += (each.__cause__, each.__context__)
             if type(each).__name__.endswith("ExceptionGroup"):
                 pending += getattr(each, "exceptions", ())
+
+
+def trim(error: BaseException) -> BaseException:
+    """Take the kernel's frames out of `error` and of the exceptions chained to it."""
+    for each in chained(error):
+        BaseException.with_traceback(each, _without_kernel(each.__traceback__))
     return error
 
 
