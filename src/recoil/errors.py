@@ -2,6 +2,10 @@
 
 import logging
 from enum import StrEnum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from recoil.model.notices import Notice
 
 
 class ErrorCode(StrEnum):
@@ -15,13 +19,27 @@ class ErrorCode(StrEnum):
 
 
 class RecoilError(Exception):
-    """A request that Recoil could not carry out: why, and what to do next."""
+    """A request that Recoil could not carry out: why, and what to do next.
 
-    def __init__(self, code: ErrorCode, cause: str, next_step: str) -> None:
+    A next step that names a tool is given as a notice, which `advice` keeps. It is worded when it
+    is read, for the toolset that reads it.
+    """
+
+    def __init__(self, code: ErrorCode, cause: str, next_step: "Notice | str") -> None:
         super().__init__(code, cause, next_step)
         self.code = code
         self.cause = cause
-        self.next_step = next_step
+        self.advice = next_step
+
+    @property
+    def next_step(self) -> str:
+        from recoil.render.notices import word
+
+        return self.advice if isinstance(self.advice, str) else word(self.advice)
+
+    @next_step.setter
+    def next_step(self, text: str) -> None:
+        self.advice = text
 
     def __str__(self) -> str:
         return f"{self.cause} {self.next_step}"
