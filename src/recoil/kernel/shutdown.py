@@ -8,16 +8,13 @@ import atexit
 import gc
 import os
 import sys
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
 
 from . import libc, writers
 from .cell import tracebacks
 from .checkpoint import descriptors
 from .protocol.server_connection import to_server
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-    from typing import Any, NoReturn
 
 _BUFFERED = frozenset((_io.TextIOWrapper, _io.BufferedWriter, _io.BufferedRandom))
 # How long the end of a session waits for threads that are no daemons.

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from recoil.base import atomic
 from recoil.model.notices import Notice, notice
@@ -26,7 +25,7 @@ Loss = list[str] | str
 @dataclass(frozen=True)
 class Transferred:
     names: list[str]
-    lost: list[Any]
+    lost: list[Loss]
     variables: dict[str, str] = field(default_factory=dict)
 
 
@@ -67,6 +66,4 @@ async def _transfer(
 
 def name_losses(kind: str, lost: Sequence[Loss]) -> list[Notice]:
     """A notice of what was lost, if anything was."""
-    kind = {"Not saved": "not_saved", "Not loaded": "not_loaded"}.get(kind, kind)
-    kind = "did_not_survive" if kind.startswith("Did") else kind
     return [notice(kind, lost=list(lost))] if lost else []

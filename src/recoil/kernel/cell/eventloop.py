@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import contextvars
-from asyncio import CancelledError, SelectorEventLoop, Task, events
+from asyncio import AbstractEventLoop, CancelledError, SelectorEventLoop, Task, events
+from collections.abc import Coroutine
 from contextlib import suppress
+from typing import Any
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
-    from collections.abc import Coroutine
-    from typing import Any
-
-    from ..protocol.wire import Wire
+from ..protocol.wire import Wire
 
 _new_event_loop = events.new_event_loop
 _set_event_loop = events.set_event_loop

@@ -6,15 +6,13 @@ import _thread
 import builtins
 import os
 import sys
+from typing import TYPE_CHECKING, Any
 
 from ..display import output
 from ..hooks import imports
 from . import sources
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from .cells import Cells
 
 

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import builtins
+from typing import Any
 
 from ..mcp_tools.objects import HostFunction
 from ..protocol import values
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ..protocol.wire import Message
+from ..protocol.wire import Message
 
 
 def define(namespace: dict[str, Any], names: list[str]) -> None:

@@ -5,15 +5,13 @@ from __future__ import annotations
 import os
 import re
 import sys
+from typing import TYPE_CHECKING, Any
 
 from ..display import images, output
 from . import stdin
 from .portable_magics import INSTALL, PortableMagics, UsageError
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from .cells import Cells
 
 _LIST_PACKAGES = (

@@ -13,10 +13,7 @@ import shlex
 import sys
 import time
 from types import SimpleNamespace
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from typing import Any
 
 INSTALL = (
     r"\s*((\S*python[\d.]*|\S*sys.executable\S*) -m |uv )?"

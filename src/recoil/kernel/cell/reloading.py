@@ -8,16 +8,13 @@ import importlib
 import re
 import sys
 import weakref
+from typing import Any
 
 from ..reload import syntax
 from ..reload.live_objects import MISSING, LiveObjects
 from ..reload.statements import Changes, Scope, imported_module
 from . import sources, tracebacks
 from .stale_modules import project
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 # A cell with magics does not parse as a whole.
 _FROM_IMPORT = re.compile(r"\bfrom +[\w.]+ +import\b *(?:\([^)]*\)|(?:\\\n|[\w *,])+)")

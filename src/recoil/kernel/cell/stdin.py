@@ -5,16 +5,12 @@ from __future__ import annotations
 import _io
 import _signal  # type: ignore[import-not-found]
 import io
+from typing import Any
 
 from ..hooks import imports
 from ..protocol.server_connection import to_server
+from ..protocol.wire import Message
 from . import tracebacks
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ..protocol.wire import Message
 
 _TextBase: Any = io.TextIOBase
 _BinaryBase: Any = io.BufferedIOBase

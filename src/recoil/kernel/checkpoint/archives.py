@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Container
+from typing import Any
 
 from .. import writers
 from ..display import output
 from . import objects, open_files
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Container
-    from typing import Any
 
 # Outer ones first, and where each keeps its stream.
 CLASSES = {

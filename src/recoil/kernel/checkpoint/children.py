@@ -5,16 +5,13 @@ from __future__ import annotations
 import errno
 import os
 import sys
+from collections.abc import Callable
+from typing import Any
 
 from .. import libc
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    # By class: a function that mends an instance, and returns what that has lost.
-    Repairs = dict[str, Callable[[Any], str | None]]
+# By class: a function that mends an instance, and returns what that has lost.
+Repairs = dict[str, Callable[[Any], "str | None"]]
 
 KILLED = -9
 _LOST_CHILD = "its child process"

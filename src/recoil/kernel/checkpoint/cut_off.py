@@ -8,21 +8,17 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterator
+from typing import Any
 
 from .. import writers
 from ..hooks.imports import standard_library
 from . import archives, objects
+from .objects import Instances
+from .open_files import OpenFile
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
-
-    from .objects import Instances
-    from .open_files import OpenFile
-
-    # Each object that was closed, and the path of its file.
-    Closed = Iterator[tuple[Any, str]]
+# Each object that was closed, and the path of its file.
+Closed = Iterator[tuple[Any, str]]
 
 _CLASSES = (
     *archives.CLASSES,

@@ -10,15 +10,12 @@ import _socket
 import fcntl
 import os
 import select
+from collections.abc import Callable
 
 from .. import libc
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    # Makes one new descriptor, or the two ends of a pair.
-    Maker = Callable[[], tuple[int, ...]]
+# Makes one new descriptor, or the two ends of a pair.
+Maker = Callable[[], tuple[int, ...]]
 
 _EPOLL_CREATE, _EPOLL_CTL, _EVENTFD, _TEE = 291, 233, 290, 276
 _TIMERFD_CREATE, _TIMERFD_SETTIME = 283, 286

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import gc
 import sys
+from collections.abc import Iterable
+from typing import Any
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-    from typing import Any
-
-    Instances = dict[str, list[Any]]
+Instances = dict[str, list[Any]]
 
 _SEARCH_DEPTH = 6
 _SEARCH_OBJECTS = 300

@@ -12,15 +12,12 @@ import fcntl
 import os
 import sys
 import time
+from typing import Any
 
 from .. import libc, writers
 from ..hooks.imports import KERNEL_FOLDER
 from ..system import LINUX
 from . import locks
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
 # In SQLite's -shm file every connection locks this byte, and a transaction a lower one.

@@ -7,15 +7,11 @@ import _socket
 import _thread
 import gc
 import sys
+from typing import Any
 
 from ..hooks.imports import standard_library
 from . import children, objects, threads
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from .freezing import RestoreState
+from .freezing import RestoreState
 
 
 def run(state: RestoreState, namespace: dict[str, Any]) -> list[str]:

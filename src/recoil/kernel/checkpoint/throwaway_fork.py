@@ -5,20 +5,15 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import gc
 import os
+from collections.abc import Callable
 
-from ..protocol.wire import Wire
+from ..protocol.wire import Message, Wire
 from ..supervise import process_tree
 from . import threads
 from .freezing import HiddenChild, RestoreState
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from ..protocol.wire import Message
-
-    # Takes the names to leave out, and a function to call with each name as it is worked on.
-    Work = Callable[[set[str], Callable[[str], None]], Message]
+# Takes the names to leave out, and a function to call with each name as it is worked on.
+Work = Callable[[set[str], Callable[[str], None]], Message]
 
 _IDLE_WAIT_SECONDS = 0.02
 

@@ -4,22 +4,17 @@ from __future__ import annotations
 
 import os
 import sys
+from typing import Any
 
 from .. import libc
 from ..hooks import imports
 from ..protocol.server_connection import to_server
-from ..protocol.wire import Wire
+from ..protocol.wire import Message, Wire
 from ..supervise.process_tree import read_small
 from . import descriptors, threads
 from .freezing import RestoreState
 from .internal_descriptors import InternalDescriptors
 from .threads import Untraceable
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ..protocol.wire import Message
 
 _PRCTL, _TGKILL, _PR_GET_TID_ADDRESS = 157, 234, 40
 # The first whose ptrace shows a thread's restartable sequences.

@@ -5,15 +5,11 @@ from __future__ import annotations
 import binascii
 import re
 import sys
+from typing import Any
 
 from ..cell import tracebacks
 from . import images, output, value_text
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from .output import Bundle
+from .output import Bundle
 
 _METHODS = {
     "text/html": "_repr_html_",

@@ -6,14 +6,10 @@ import json
 import subprocess
 import sys
 from importlib.util import find_spec
+from typing import Any
 
 from . import images
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from .output import Bundle
+from .output import Bundle
 
 _CONVERT_SECONDS = 60
 _LISTED = 8

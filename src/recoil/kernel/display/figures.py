@@ -9,15 +9,12 @@ from __future__ import annotations
 import re
 import sys
 from functools import wraps
+from typing import Any
 from weakref import WeakSet
 
 from ..cell import sources
 from ..hooks import imports
 from . import images
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _DRAWS = (
     r"\w*plot\w*|acorr|axes|bar|barbs|barh|broken_barh|cohere|contourf?|csd|draw(_networkx)?|ecdf"

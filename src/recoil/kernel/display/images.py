@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import _io
 import sys
+from typing import Any
 
 from ..protocol.limits import MAX_IMAGE_BYTES, MAX_IMAGES, MAX_SIDE_PIXELS
 from . import output
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from .output import Bundle
+from .output import Bundle
 
 _JPEG_QUALITY = 80
 # Those past the reply's share are only for the page and for exports.

@@ -5,12 +5,9 @@ from __future__ import annotations
 import sys
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
+from typing import Any
 
 from . import libraries
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _MIME_TYPES = {
     "HTML": "text/html",

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import _thread
+from typing import Any
 
 from .. import shutdown
 from ..cell import stdin
 from ..protocol.server_connection import to_server
 from ..protocol.wire import frame
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    Bundle = dict[str, Any]
+Bundle = dict[str, Any]
 
 MAX_TEXT_CHARS = 1 << 18
 _MAX_BUNDLES = 1000

@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import reprlib
 import sys
+from collections.abc import Callable
 from itertools import islice
+from typing import Any
 
 from ..cell import tracebacks
 from ..checkpoint import throwaway_fork
+from ..protocol.wire import Message
 from . import value_text
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from ..protocol.wire import Message
 
 MAX_LISTED = 1000
 _PREVIEW_CHARS = 80

@@ -8,13 +8,10 @@ from __future__ import annotations
 
 import os
 from _frozen_importlib_external import SourceFileLoader
+from collections.abc import Callable
+from typing import Any
 
 from . import imports
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 _CACHE = os.environ.get("RECOIL_BYTECODE_CACHE") if os.name == "posix" else None
 

@@ -5,11 +5,8 @@ from __future__ import annotations
 import builtins
 import os
 import sys
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
+from collections.abc import Callable
+from typing import Any
 
 _ORIGINAL_BUILTINS = dict(vars(builtins))
 _STANDARD_FOLDER = os.path.dirname(os.__file__)

@@ -7,10 +7,7 @@ cover those too, but would keep handlers from running during a blocking read.
 from __future__ import annotations
 
 import sys
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from typing import Any
 
 _CALLS = "chmod fchmod link mkdir remove rename replace rmdir symlink truncate unlink"
 

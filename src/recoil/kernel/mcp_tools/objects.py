@@ -5,14 +5,11 @@ They hold names only. So they pickle, never go stale, and start no server until 
 
 from __future__ import annotations
 
+from typing import Any
+
+from ..protocol.wire import Message
 from .results import as_lines, value_of
 from .transport import ToolError, ask, ask_async
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ..protocol.wire import Message
 
 PAGE_LINES = 50
 

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
+from typing import Any
 
+from ..protocol.wire import Message
 from .objects import PAGE_LINES, HostFunction, Server, Tool, UnknownServer
 from .results import Lines, Structured, as_lines, value_of
 from .transport import ToolError, ask, ask_async
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from ..protocol.wire import Message
-
-    # A request, and what to make of its answer.
-    Plan = tuple[Message, Callable[[Any], Any]]
+# A request, and what to make of its answer.
+Plan = tuple[Message, Callable[[Any], Any]]
 
 _NAME = "mcp_tools"
 _HELP = """Call the tools of other MCP servers.

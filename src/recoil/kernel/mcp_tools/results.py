@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from ..protocol.wire import scan_json
+from typing import Any
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ..protocol.wire import Message
+from ..protocol.wire import Message, scan_json
 
 _WORDS = {"true": True, "false": False, "null": None}
 

@@ -10,17 +10,12 @@ import _socket
 import os
 import select
 import sys
+from typing import Any
 
 from ..protocol.server_connection import to_server
-from ..protocol.wire import HEADER_BYTES, MAX_FRAME_BYTES, Frames, Wire
+from ..protocol.wire import HEADER_BYTES, MAX_FRAME_BYTES, Frames, Message, Wire
 from ..system import LINUX
 from .results import parse
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ..protocol.wire import Message
 
 _READ_BYTES = 64 << 10
 _json_c: Any = _json

@@ -10,10 +10,7 @@ import datetime
 import io
 import json
 import sys
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from typing import Any
 
 # Of a value that travels inside a message. `set` and `get` use a file, and have no limit.
 MAX_INLINE_BYTES = 8 << 20

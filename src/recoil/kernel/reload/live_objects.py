@@ -5,14 +5,11 @@ from __future__ import annotations
 import abc
 import ast
 import gc
+from collections.abc import Callable
 from types import CellType, CodeType, CoroutineType, FunctionType, GeneratorType
+from typing import Any
 
 from . import syntax
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 MISSING = object()
 PLAIN_METACLASSES = (type, abc.ABCMeta)

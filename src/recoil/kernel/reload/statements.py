@@ -12,13 +12,10 @@ from copy import deepcopy
 from functools import partial
 from importlib.util import resolve_name
 from types import FunctionType, ModuleType
+from typing import Any
 
 from . import syntax
 from .live_objects import MISSING, PLAIN_METACLASSES, LiveObjects
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _HELPERS = "__recoil_reload__"
 _CONSTANTS = (int, float, str, bytes)

@@ -6,17 +6,14 @@ import fcntl
 import gc
 import os
 import sys
+from collections.abc import Callable
+from typing import Any
 
 from ..cell import tracebacks
 from ..cell.stale_modules import signature
 from ..checkpoint import descriptors, threads
 from ..hooks import imports
 from .process_tree import read_small
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 _names: set[str] = set()
 # One string, since reading many objects in a fork copies the pages that they are on.

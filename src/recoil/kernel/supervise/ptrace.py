@@ -8,14 +8,11 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Container, Generator
+from typing import Any
 
 from .. import libc
 from .process_tree import read_small
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Container, Generator
-    from typing import Any
 
 _PTRACE, _GET_ROBUST_LIST, _PROCESS_VM_READV, _PROCESS_VM_WRITEV = 101, 274, 310, 311
 _GETREGS, _SETREGS, _DETACH, _SYSCALL = 12, 13, 17, 24

@@ -12,18 +12,14 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import os
 import time
+from collections.abc import Container, Generator, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from ..protocol.wire import Wire
+from ..protocol.wire import Message, Wire
 from .process_tree import read_small, send
 from .ptrace import FUTEX, Snapshot, Thread, Unready
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Container, Generator, Iterable
-    from typing import Any, TypeVar
-
-    from ..protocol.wire import Message
-
     Wait = tuple[int | None, float | None] | None
     Value = TypeVar("Value")
     Task = Generator[Wait, None, Value]

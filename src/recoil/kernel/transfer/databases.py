@@ -6,10 +6,7 @@ import os
 import pickle
 import sys
 import time
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from typing import Any
 
 _ON_A_FILE = "it is, or holds, a connection to a file"
 _SQLITE_SETTINGS = ("isolation_level", "row_factory", "text_factory")

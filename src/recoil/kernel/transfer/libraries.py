@@ -6,6 +6,8 @@ import operator
 import os
 import pickle
 import sys
+from collections.abc import Callable
+from typing import Any
 
 from ..checkpoint import objects
 from ..supervise.process_tree import read_small
@@ -13,13 +15,8 @@ from ..system import LINUX
 from . import databases
 from .pickling import Call
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    # Takes the pickler and the value.
-    Reducer = Callable[[Any, Any], Any]
+# Takes the pickler and the value.
+Reducer = Callable[[Any, Any], Any]
 
 
 def reduce(pickler: Any, value: Any) -> Any:

@@ -13,14 +13,11 @@ import operator
 import pickle
 import sys
 import types
+from collections.abc import Callable
+from typing import Any
 
 from . import libraries
 from .pickling import Call
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 _FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 _CACHED_FUNCTION = type(functools.cache(len))

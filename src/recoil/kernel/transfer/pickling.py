@@ -9,10 +9,7 @@ import pickle
 import sys
 import types
 from importlib.machinery import SourceFileLoader
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from typing import Any
 
 # Saved sessions refer to this name. The user's own cloudpickle, if any, stays theirs.
 _CLOUDPICKLE = "_recoil_cloudpickle"

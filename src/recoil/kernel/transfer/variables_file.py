@@ -13,21 +13,19 @@ import pickle
 import sys
 import time
 import types
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from ..cell import sources, tracebacks
 from ..checkpoint import throwaway_fork
 from ..display import variables
 from ..hooks import imports
+from ..protocol.wire import Message
 from . import libraries, pickling
 from .pickler import pickler_class
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any, BinaryIO
-
     from ..cell.cells import Cells
-    from ..protocol.wire import Message
 
 _STALL_SECONDS = 10.0
 _LENGTH_BYTES = 8

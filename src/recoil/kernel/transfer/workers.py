@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import _io
 import sys
+from typing import Any
 
 from ..hooks import imports
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 
 def share_definitions(cloudpickle_path: str) -> None:
