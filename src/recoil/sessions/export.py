@@ -192,23 +192,13 @@ def _outputs(entry: Entry) -> Iterator[dict[str, object]]:
         traceback = entry.result.splitlines()
         yield {"output_type": "error", "ename": name, "evalue": message, "traceback": traceback}
     elif entry.result:
-        count = entry.number
-        yield {
-            "output_type": "execute_result",
-            "execution_count": count,
-            "data": value,
-            "metadata": {},
-        }
+        result = {"execution_count": entry.number, "data": value, "metadata": {}}
+        yield {"output_type": "execute_result", **result}
 
 
 def _is_value(display: Display, entry: Entry) -> bool:
-    is_last = display is entry.displays[-1] and entry.status == "ok"
-    return (
-        is_last
-        and bool(entry.result)
-        and display.offset >= len(entry.output)
-        and display.length > 0
-    )
+    is_last = display is entry.displays[-1] and display.offset >= len(entry.output)
+    return is_last and entry.status == "ok" and bool(entry.result) and display.length > 0
 
 
 def _script(entries: Sequence[Entry], python_version: str) -> str:
@@ -240,24 +230,30 @@ def _script(entries: Sequence[Entry], python_version: str) -> str:
 
 def _script_codes(entries: Sequence[Entry]) -> list[str]:
     """Each cell as plain Python."""
-    codes = []
-    reads_last_value = any(_reads_last_value(_parse(entry.code)) for entry in entries)
-    for entry in entries:
-        code = _repeatable_code(entry)
-        if entry.error is None or entry.error.line is not None or entry.error.type == "UsageError":
-            code = _without_magics(code)  # Else it did not compile, and nothing ran.
-        last = _parse(code).body[-1:]
-        if reads_last_value and entry.status == "ok" and entry.result and last:
-            lines, row, column = code.encode().split(b"\n"), last[0].lineno - 1, last[0].col_offset
-            lines[row] = b'%s__import__("builtins")._ = %s' % (
-                lines[row][:column],
-                lines[row][column:],
-            )
-            code = b"\n".join(lines).decode()
+    codes = list(map(_as_python, entries))
+    reads_last_value = any(_reads_last_value(_parse(code)) for code in codes)
+    for position, (entry, code) in enumerate(zip(entries, codes, strict=True)):
+        if reads_last_value and entry.status == "ok" and entry.result:
+            code = _keeping_last_value(code)
         if re.search(r"^\S.*\basyncio\.create_task\(", code, re.MULTILINE) and "await " not in code:
             code += '\nawait __import__("asyncio").sleep(0)  # A task needs a running loop.'
-        codes.append(code)
+        codes[position] = code
     return codes
+
+
+def _as_python(entry: Entry) -> str:
+    code, error = _repeatable_code(entry), entry.error
+    has_compiled = error is None or error.line is not None or error.type == "UsageError"
+    return _without_magics(code) if has_compiled else code
+
+
+def _keeping_last_value(code: str) -> str:
+    last = next(reversed(_parse(code).body), None)
+    if not isinstance(last, ast.Expr):  # It was a magic that a script leaves out.
+        return code
+    lines, row, column = code.encode().split(b"\n"), last.lineno - 1, last.col_offset
+    lines[row] = lines[row][:column] + b'__import__("builtins")._ = ' + lines[row][column:]
+    return b"\n".join(lines).decode()
 
 
 def _reads_last_value(tree: ast.Module) -> bool:
@@ -303,9 +299,7 @@ def _comment_out_postponing(code: str, tree: ast.Module) -> str:
 
 
 def _annotates(tree: ast.Module) -> bool:
-    return any(
-        getattr(n, "annotation", None) or getattr(n, "returns", None) for n in ast.walk(tree)
-    )
+    return any(getattr(n, key, None) for n in ast.walk(tree) for key in ("annotation", "returns"))
 
 
 def _can_stand(code: str, tree: ast.Module) -> bool:

@@ -27,24 +27,23 @@ class _EscapedLine(ipython.EscapedCommand):
         return None
 
 
-def normalized(code: str) -> str:
+def _normalized(code: str) -> str:
     return re.sub(r"\r\n?", "\n", code.removeprefix("\ufeff")).removesuffix("\n") + "\n"
 
 
 def split_cell_magic(code: str) -> tuple[str, str, str] | None:
     """Its name, the rest of its line, and its body."""
-    code = normalized(code)
+    code = _normalized(code)
     found = _CELL_MAGIC.match(code)
     return (found[1], found[2], code[found.end() :]) if found else None
 
 
 def to_python(code: str) -> str | None:
     """None if there is nothing to change, or too much."""
-    code = normalized(code)
+    code = _normalized(code)
     manager: Any = ipython.TransformerManager()  # type: ignore[no-untyped-call]
-    manager.token_transformers[manager.token_transformers.index(ipython.EscapedCommand)] = (
-        _EscapedLine
-    )
+    transformers = manager.token_transformers
+    transformers[transformers.index(ipython.EscapedCommand)] = _EscapedLine
     blank_lines = code[: len(code) - len(code.lstrip())].count("\n")
     lines = re.findall(r".*\n", code)[blank_lines:]
     try:

@@ -105,4 +105,4 @@ def _requirements(services: Services, line: str, folder: Path) -> tuple[list[str
 
 
 def _refusal(cause: str) -> RecoilError:
-    return RecoilError(ErrorCode.INVALID_ARGUMENT, cause, "Change it, or use the packages tool.")
+    return RecoilError(ErrorCode.INVALID_ARGUMENT, cause, notice("other_way_to_install"))

@@ -4,8 +4,8 @@ import os
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from recoil.base import atomic
 from recoil.model.notices import Notice, notice
@@ -22,11 +22,11 @@ TRANSFER_SECONDS = 300
 Loss = list[str] | str
 
 
-@dataclass(frozen=True)
-class Transferred:
+class Transferred(NamedTuple):
     names: list[str]
     lost: list[Loss]
-    variables: dict[str, str] = field(default_factory=dict)
+    # The environment variables that a load has set.
+    variables: dict[str, str]
 
 
 @contextmanager

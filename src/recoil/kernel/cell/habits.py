@@ -1,4 +1,4 @@
-"""What cells have from notebooks, and a script lacks."""
+"""What a cell has as in a notebook, and a script lacks: `_`, `display`, and adapted libraries."""
 
 from __future__ import annotations
 
@@ -62,9 +62,7 @@ class Habits:
                 return self._cells.open_event_loop().current().create_task(coro, **options)
             return original(coro, **options)
 
-        create_task.__module__, create_task.__qualname__ = "asyncio", "create_task"
-        create_task.__doc__ = original.__doc__
-        asyncio.create_task = create_task
+        imports.replace(asyncio, create_task)
 
 
 def _is_main_thread() -> bool:

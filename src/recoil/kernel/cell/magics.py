@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 from ..display import images, output
@@ -117,9 +118,7 @@ class Magics(PortableMagics):
 
         chosen = {name: self.namespace[name] for name in self.line_who_ls(line)}
         for each in variables.describe(chosen, None)["variables"]:
-            print(
-                *filter(None, (each[key] for key in ("name", "type", "size", "preview"))), sep="  "
-            )
+            print(*filter(None, each.values()), sep="  ")
 
     def line_pinfo(self, line: str, with_source: bool = False) -> None:
         import inspect
@@ -148,8 +147,7 @@ class Magics(PortableMagics):
     def line_psearch(self, line: str) -> None:
         owner, dot, pattern = line.rpartition(".")
         names = dir(eval(owner, self.namespace, self.scope)) if owner else self.namespace
-        matches = re.compile(pattern.replace("*", ".*")).fullmatch
-        print(*(owner + dot + name for name in names if matches(name)), sep="\n")
+        print(*(owner + dot + name for name in names if fnmatchcase(name, pattern)), sep="\n")
 
     def cell_html(self, line: str, body: str) -> None:
         output.display({"text/html": body}, raw=True)

@@ -53,7 +53,7 @@ class PortableMagics:
 
     def __init__(self, namespace: dict[str, Any]) -> None:
         self.namespace = self.scope = namespace
-        self._previous_folder = os.getcwd()
+        self._previous_folder = os.curdir
 
     def use(self, scope: dict[str, Any]) -> PortableMagics:
         """Get ready for a call from code that has these local variables."""
@@ -155,7 +155,10 @@ class PortableMagics:
 
     def line_cd(self, line: str) -> None:
         options, rest = _options(self.expand(line), "q")
-        here = os.getcwd()
+        try:
+            here = os.getcwd()
+        except FileNotFoundError:  # It has been removed, which is a reason to leave it.
+            here = self._previous_folder
         os.chdir(self._previous_folder if rest == "-" else _path(rest or "~", "%cd FOLDER"))
         self._previous_folder = here
         if not options:
@@ -195,7 +198,8 @@ class PortableMagics:
                 raise
         finally:
             sys.argv, sys.modules["__main__"] = before
-            sys.path.remove(folder)
+            if folder in sys.path:  # The program may have taken it out.
+                sys.path.remove(folder)
 
     def _run_file(self, path: str, shares_variables: bool) -> None:
         with open(path, "rb") as file:
@@ -210,12 +214,15 @@ class PortableMagics:
         if not shares_variables:
             sys.modules["__main__"] = type(sys)("__main__")
         scope = self.namespace if shares_variables else vars(sys.modules["__main__"])
+        own_file = {name: value for name, value in scope.items() if name == "__file__"}
         scope.update(__file__=path, __builtins__=builtins)
         try:
             exec(compile(source, os.path.abspath(path), "exec", dont_inherit=True), scope)
         finally:
             self._adopt(scope)
-            self.namespace.pop("__file__", None)
+            if shares_variables:
+                scope.pop("__file__", None)
+                scope.update(own_file)
 
     def _adopt(self, scope: dict[str, Any]) -> None:
         self.namespace.update({name: scope[name] for name in scope if not name.startswith("__")})

@@ -1,4 +1,4 @@
-"""`session reload` and `%autoreload`: every edited module is updated, or none is."""
+"""Reloading the project's modules: every edited one is updated, or none is."""
 
 from __future__ import annotations
 

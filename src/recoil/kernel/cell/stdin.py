@@ -37,7 +37,20 @@ def _exchange(request: Message, key: str, number: int) -> Message:
     return {}
 
 
-class CellStdin(_TextBase):  # type: ignore[misc]
+class _Input:
+    """What the text stream and the binary one have in common."""
+
+    def readable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return 0
+
+    def close(self) -> None:
+        """Stays open: `exit()` closes stdin, and the session goes on."""
+
+
+class CellStdin(_Input, _TextBase):  # type: ignore[misc]
     """A line is asked for whenever one is needed; reading to the end asks at most once a cell."""
 
     name = "<stdin>"
@@ -53,6 +66,7 @@ class CellStdin(_TextBase):  # type: ignore[misc]
         self._cell = cell
         self._text = _io.StringIO()
         self._answered = False
+        self.buffer.left = b""
 
     def _ask(self) -> bool:
         if self._cell is None:
@@ -78,40 +92,22 @@ class CellStdin(_TextBase):  # type: ignore[misc]
             self._ask()
         return next(self._text)
 
-    def readable(self) -> bool:
-        return True
-
-    def fileno(self) -> int:
-        return 0
-
     def reconfigure(self, **_: object) -> None:
         pass
 
-    def close(self) -> None:
-        """Stays open: `exit()` closes stdin, and the session goes on."""
 
-
-class _Bytes(_BinaryBase):  # type: ignore[misc]
-    def __init__(self, answers: CellStdin) -> None:
-        self._answers = answers
-        self._left = b""
+class _Bytes(_Input, _BinaryBase):  # type: ignore[misc]
+    def __init__(self, text: CellStdin) -> None:
+        self._text = text
+        self.left = b""
 
     def read(self, size: int | None = -1) -> bytes:
-        data = self._left or self._answers.read().encode(errors="surrogateescape")
+        data = self.left or self._text.read().encode(errors="surrogateescape")
         end = len(data) if size is None or size < 0 else size
-        self._left = data[end:]
+        self.left = data[end:]
         return data[:end]
 
     read1 = read
-
-    def readable(self) -> bool:
-        return True
-
-    def fileno(self) -> int:
-        return 0
-
-    def close(self) -> None:
-        pass
 
 
 _debuggers: list[Any] = []

@@ -44,14 +44,15 @@ def on_descriptors(instances: objects.Instances, fds: Container[int]) -> list[tu
         (archive, fd)
         for kind, attribute in CLASSES.items()
         for archive in instances[kind]
-        if (fd := objects.descriptor_of(getattr(archive, attribute, None))) and fd in fds
+        if (fd := objects.descriptor_of(getattr(archive, attribute, None))) in fds
     ]
 
 
 def _writes_to(parquet: Any, fd: int) -> bool:
     try:
-        target = os.stat(objects.descriptor_of(parquet.where) or parquet.where)
-        return parquet.is_open and os.path.samestat(target, os.fstat(fd))
+        is_path = isinstance(parquet.where, (str, os.PathLike))
+        target = os.stat(parquet.where if is_path else parquet.where.fileno())
+        return bool(parquet.is_open and os.path.samestat(target, os.fstat(fd)))
     except (AttributeError, OSError, TypeError, ValueError):  # It is not a file of this machine.
         return False
 

@@ -8,18 +8,20 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from .. import writers
 from ..hooks.imports import standard_library
 from . import archives, objects
 from .objects import Instances
-from .open_files import OpenFile
+from .open_files import CHANGED, IN_FORK, OpenFile
 
 # Each object that was closed, and the path of its file.
 Closed = Iterator[tuple[Any, str]]
 
+_STAYS_IN_MEMORY = "any other view of {}, such as a tensor (what it writes now stays in memory)"
 _CLASSES = (
     *archives.CLASSES,
     *("_io.FileIO", "logging.FileHandler", "h5py.HLObject", "_gdbm.gdbm", "_dbm.dbm"),
@@ -28,8 +30,8 @@ _CLASSES = (
 )
 
 
-def close_and_name(files: list[OpenFile], namespace: dict[str, Any], *, is_fork: bool) -> list[str]:
-    """Returns the losses: each variable that held a file of `files`, and each other file."""
+def close_and_name(files: list[OpenFile], namespace: dict[str, Any], *, is_fork: bool) -> list[Any]:
+    """Returns the losses: each variable that held one of `files` with why, and each other file."""
     reasons = {writers.database_of(file.name): file.why_cut_off for file in files}
     closed = list(_close_dumb_databases(reasons, is_fork=is_fork))
     if files:
@@ -42,15 +44,17 @@ def close_and_name(files: list[OpenFile], namespace: dict[str, Any], *, is_fork:
             for close in (_close_sqlite, _close_duckdb, _close_hdf5, _close_dbm, _close_maps):
                 closed += close(instances, files)
             closed += _close_streams(instances, files)
-    paths = {id(each): writers.database_of(path) for each, path in closed}
-    holders = {}
-    for name, value in list(namespace.items()) if paths else ():
-        held = (paths.get(id(each)) for each in objects.within(value))
-        if not name.startswith("__") and (lost := [p for p in held if p and p in reasons]):
-            holders[name] = lost[0]
-    named = [f"`{n}` (closed: {os.path.basename(p)} {reasons[p]})" for n, p in holders.items()]
+    databases = ((each, writers.database_of(path)) for each, path in closed)
+    paths = {id(each): path for each, path in databases if path in reasons}
+    holders = objects.holders(namespace, lambda each: paths.get(id(each))) if paths else {}
     others = [path for path in reasons if path not in holders.values()]
-    return named + [f"the open file {path} (closed: it {reasons[path]})" for path in others]
+    # Nothing can tell whether C code still has such a mapping, or make its writes fail.
+    mapped = [f.name for f in files if f.is_mapped_for_writing() and not f.name.endswith("-shm")]
+    return [
+        *([name, f"closed: {os.path.basename(p)} {reasons[p]}"] for name, p in holders.items()),
+        *(f"the open file {path} (closed: it {reasons[path]})" for path in others),
+        *(_STAYS_IN_MEMORY.format(os.path.basename(path)) for path in dict.fromkeys(mapped)),
+    ]
 
 
 def _reopen_logs(instances: Instances, files: list[OpenFile], *, is_fork: bool) -> list[str]:
@@ -58,7 +62,7 @@ def _reopen_logs(instances: Instances, files: list[OpenFile], *, is_fork: bool) 
     by_number = {file.fd: file for file in files}
     paths = []
     for handler in instances["logging.FileHandler"]:
-        file = by_number.get(objects.descriptor_of(handler.stream) or -1)
+        file = by_number.get(objects.descriptor_of(handler.stream))
         # A parent that does not append would write over its fork's lines.
         if file and (file.flags & os.O_APPEND or not is_fork):
             stream, handler.stream, handler.mode = handler.stream, None, "a"
@@ -71,8 +75,7 @@ def _close_streams(instances: Instances, files: list[OpenFile]) -> Closed:
     paths = {file.fd: file.name for file in files}
     around = archives.on_descriptors(instances, paths)
     for raw in instances["_io.FileIO"]:
-        fd = objects.descriptor_of(raw)
-        if fd is not None and fd in paths:
+        if (fd := objects.descriptor_of(raw)) in paths:
             kept = os.dup(fd)  # Someone else may know the number.
             raw.close()
             os.dup2(kept, fd, inheritable=False)
@@ -97,8 +100,8 @@ def _close_sqlite(instances: Instances, files: list[OpenFile]) -> Closed:
         cursors = [each for each in instances["sqlite3.Cursor"] if each.connection is connection]
         writers.call_quietly(cursors, "close")
         writers.call_quietly([connection], "rollback")
-        if "main" in cut or not _detach(connection, cut):
-            with _LogsKept(list(cut.values())):
+        with _logs_kept(cut.values()):
+            if "main" in cut or not _detach(connection, cut):
                 writers.call_quietly([connection], "close")
         yield connection, next(iter(cut.values()))
 
@@ -111,7 +114,7 @@ def _close_duckdb(instances: Instances, files: list[OpenFile]) -> Closed:
     # Closing one closes its cursors, so all are asked first.
     for connection, (cut, is_default) in [(each, _ask_duckdb(each, paths)) for each in connections]:
         if cut:
-            with _LogsKept(list(cut.values())):
+            with _logs_kept(cut.values()):
                 writers.call_quietly([connection], "rollback")
                 if is_default or not _detach(connection, cut):
                     writers.call_quietly([connection], "close")
@@ -142,29 +145,22 @@ def _detach(connection: Any, names: dict[str, str]) -> bool:
     return True
 
 
-class _LogsKept:
+@contextmanager
+def _logs_kept(databases: Iterable[str]) -> Iterator[None]:
     """Puts back the logs of these databases, if a stale connection removes them as it closes."""
-
-    def __init__(self, databases: list[str]) -> None:
-        self._links = {
-            path + suffix: f"{path}{suffix}.{os.getpid()}.kept"
-            for path in databases
-            for suffix in writers.DATABASE_SUFFIXES
-        }
-
-    def __enter__(self) -> None:
-        for path, link in list(self._links.items()):
-            try:
-                os.link(path, link)
-            except OSError:
-                del self._links[path]
-
-    def __exit__(self, *_: object) -> None:
-        for path, link in self._links.items():
-            if os.path.exists(path):
+    links = {}
+    for log in (path + suffix for path in databases for suffix in writers.DATABASE_SUFFIXES):
+        with suppress(OSError):
+            os.link(log, link := f"{log}.{os.getpid()}.kept")
+            links[log] = link
+    try:
+        yield
+    finally:
+        for log, link in links.items():
+            if os.path.exists(log):
                 os.unlink(link)
             else:
-                os.rename(link, path)
+                os.rename(link, log)
 
 
 def _close_hdf5(instances: Instances, files: list[OpenFile]) -> Closed:
@@ -198,22 +194,19 @@ def _close_dumb_databases(reasons: dict[str, str], *, is_fork: bool) -> Closed:
         if is_fork or stamp != writers.dumb_stamp(database):
             database._index = None  # It then counts as closed, and writes no index.
             path = os.fsdecode(database._datfile)
-            reasons[path] = (
-                "stays with the session that opened it" if is_fork else "has changed since"
-            )
+            reasons[path] = IN_FORK if is_fork else CHANGED
             yield database, path
 
 
 def _close_maps(instances: Instances, files: list[OpenFile]) -> Closed:
-    """Arrays become read-only, and stay readable."""
+    """Arrays become read-only, and stay readable. A mapping that ends leaves its file's `maps`."""
     mapped = [file for file in files if file.maps]
     if not mapped:
         return
 
     def file_at(address: int) -> OpenFile | None:
-        return next(
-            (f for f in mapped for at, size, *_ in f.maps if 0 <= address - at < size), None
-        )
+        found = (file for file in mapped for at, size, *_ in file.maps if 0 <= address - at < size)
+        return next(found, None)
 
     under_arrays = set()
     for array in instances["numpy.ndarray"]:
@@ -225,7 +218,7 @@ def _close_maps(instances: Instances, files: list[OpenFile]) -> Closed:
 
     for mapping in instances["mmap.mmap"]:
         try:
-            file = file_at(ctypes.addressof(ctypes.c_char.from_buffer(mapping)))
+            file = file_at(address := ctypes.addressof(ctypes.c_char.from_buffer(mapping)))
         except (TypeError, ValueError):  # It is read-only, or closed.
             continue
         if file and file.name not in under_arrays:  # NumPy would not notice the closing.
@@ -234,3 +227,5 @@ def _close_maps(instances: Instances, files: list[OpenFile]) -> Closed:
                 if mapping in objects.within(view):
                     writers.call_quietly([view], "release")
             writers.call_quietly([mapping], "close")
+            if mapping.closed:
+                file.maps = [each for each in file.maps if each[0] != address]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 Instances = dict[str, list[Any]]
@@ -40,6 +40,17 @@ def by_class(classes: Iterable[str], *, untracked: bool = False) -> Instances:
     return found
 
 
+def holders(namespace: dict[Any, Any], loss_of: Callable[[Any], str | None]) -> dict[str, str]:
+    """For each variable that holds something lost, the first thing that `loss_of` says of it."""
+    found = {}
+    for name, value in list(namespace.items()):
+        if not str(name).startswith("__") and (
+            losses := [*filter(None, map(loss_of, within(value)))]
+        ):
+            found[str(name)] = losses[0]
+    return found
+
+
 def within(value: Any) -> list[Any]:
     """`value` and a bounded number of the objects near it."""
     shared = (type, type(sys), type(within))
@@ -52,11 +63,12 @@ def within(value: Any) -> list[Any]:
     return found
 
 
-def descriptor_of(stream: Any) -> int | None:
+def descriptor_of(stream: Any) -> int:
+    """-1 if it has none."""
     try:
         return int(stream.fileno())
     except Exception:
-        return None
+        return -1
 
 
 def _name_of(kind: type) -> str:

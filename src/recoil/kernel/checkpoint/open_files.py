@@ -19,6 +19,11 @@ from ..hooks.imports import KERNEL_FOLDER
 from ..system import LINUX
 from . import locks
 
+# Why a file is cut off, after its name.
+CHANGED = "has changed since"
+IN_FORK = "stays with the session that opened it"
+_MOVED = "was moved or deleted since"
+
 _SQLITE_MAGIC = b"SQLite format 3\0"
 # In SQLite's -shm file every connection locks this byte, and a transaction a lower one.
 _SQLITE_CONNECTED_BYTE = 128
@@ -96,11 +101,13 @@ class OpenFile:
         except OSError:
             return False
 
+    def is_mapped_for_writing(self) -> bool:
+        return any(protection & _WRITE for _, _, protection, _ in self.maps)
+
     def take_stamp(self) -> object:
         """Differs if the file has been written to, or a database's log beside it has."""
         status = os.fstat(self.fd)
-        is_mapped = any(protection & _WRITE for _, _, protection, _ in self.maps)
-        content = hash(os.pread(self.fd, _HASHED_BYTES, 0)) if is_mapped else None
+        content = self.is_mapped_for_writing() and hash(os.pread(self.fd, _HASHED_BYTES, 0))
         beside = [writers.stamp(self.name + suffix) for suffix in writers.DATABASE_SUFFIXES[1:]]
         return status.st_size, status.st_mtime_ns, content, beside
 
@@ -185,7 +192,7 @@ def restore(files: list[OpenFile], *, is_fork: bool) -> None:
             key = file.status.st_ino if file.is_nameless else writers.database_of(file.name)
             groups.setdefault(key, []).append(file)
         elif not LINUX and not file.is_in_place():
-            file.cut_off("was moved or deleted since")
+            file.cut_off(_MOVED)
     # Closing any descriptor of a file drops its POSIX locks, so all are open before any is locked.
     deadline = time.monotonic() + (0 if is_fork else _LOCK_SECONDS)
     for group in groups.values():
@@ -198,22 +205,22 @@ def _obstacle(group: list[OpenFile], deadline: float, *, is_fork: bool) -> str |
     """Why the handles on one file cannot go on. If they can, they have their locks again."""
     first = group[0]
     if not all(file.is_in_place() for file in group):
-        return "was moved or deleted since"
+        return _MOVED
     if failed := [file.why_cut_off for file in group if file.why_cut_off]:
         return failed[0]
     is_idle_sqlite = _is_idle_sqlite(group)
     stateless = is_idle_sqlite or _is_log(group) or first.name.startswith("/dev/shm/")
     can_write = any(file.flags & os.O_ACCMODE for file in group)
     if is_fork and can_write and not stateless and not first.is_nameless:
-        return "stays with the session that opened it"
+        return IN_FORK
     if not (is_fork and first.is_nameless) and not _take_locks(group, deadline):
         return "is locked by another process"
     if is_idle_sqlite:  # If its index was built again, it may be shorter than our mapping.
         shrunk = any(f.maps and os.fstat(f.fd).st_size < f.status.st_size for f in group)
-        return "has changed since" if shrunk else None
+        return CHANGED if shrunk else None
     is_shared_memory = first.is_nameless and any(file.maps for file in group)
     if not (stateless or is_shared_memory) and any(f.take_stamp() != f.stamp for f in group):
-        return "has changed since"
+        return CHANGED
     return _copy(group) if is_fork and first.is_nameless else None
 
 
@@ -227,13 +234,9 @@ def _is_idle_sqlite(group: list[OpenFile]) -> bool:
     database = min(group, key=lambda file: len(file.name))
     if any(writers.is_stream(file.fd) for file in group):
         return False
-    held = [(file, lock) for file in group for lock in file.locks]
+    held = [lock for file in group for lock in file.locks]
     if any(file.name.endswith("-shm") for file in group):
-        held = [
-            (file, lock)
-            for file, lock in held
-            if lock.exclusive or lock.start < _SQLITE_CONNECTED_BYTE
-        ]
+        held = [lock for lock in held if lock.exclusive or lock.start < _SQLITE_CONNECTED_BYTE]
     return not held and database.first_bytes() == _SQLITE_MAGIC
 
 

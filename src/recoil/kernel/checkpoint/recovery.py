@@ -14,8 +14,11 @@ from . import children, objects, threads
 from .freezing import RestoreState
 
 
-def run(state: RestoreState, namespace: dict[str, Any]) -> list[str]:
-    """Repair what can be repaired, let the threads go on, and name what is lost."""
+def run(state: RestoreState, namespace: dict[str, Any]) -> list[Any]:
+    """Repair what can be repaired, let the threads go on, and name what is lost.
+
+    A variable comes as its name and what it lost, and anything else as words.
+    """
     lost_threads = [] if state.keeps_threads else state.threads
     lost = [
         f"thread {thread.name!r}" for thread in lost_threads if not threads.is_of_a_pool(thread)
@@ -130,22 +133,14 @@ _WITHOUT_THREADS: children.Repairs = {
 
 def _name_holders(
     namespace: dict[str, Any], casualties: dict[int, str], broken: dict[int, str]
-) -> list[str]:
-    """Name the variables that hold something lost. Takes what it names out of `broken`."""
-    if not casualties and not broken:
-        return []
-    named = []
-    unnamed = dict(broken)
-    for name, value in list(namespace.items()):
-        losses = []
-        for each in () if name.startswith("__") else objects.within(value):
-            if id(each) in casualties:
-                losses.append(casualties[id(each)])
-            elif issubclass(type(each), (_io.FileIO, _socket.socket)):
-                fd = objects.descriptor_of(each)
-                if fd in unnamed:
-                    losses.append(unnamed[fd])
-                    broken.pop(fd, None)
-        if losses:
-            named.append(f"`{name}` ({losses[0]})")
-    return named
+) -> list[Any]:
+    """The variables that hold something lost. Takes what it names out of `broken`."""
+    descriptors = dict(broken)
+
+    def loss_of(each: Any) -> str | None:
+        if id(each) not in casualties and issubclass(type(each), (_io.FileIO, _socket.socket)):
+            broken.pop(fd := objects.descriptor_of(each), None)
+            return descriptors.get(fd)
+        return casualties.get(id(each))
+
+    return list(objects.holders(namespace, loss_of).items()) if casualties or broken else []

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import binascii
 import re
-import sys
 from typing import Any
 
 from ..cell import tracebacks
+from ..hooks.imports import is_instance
 from . import images, output, value_text
 from .output import Bundle
 
@@ -27,18 +27,14 @@ _BARE = re.compile(r"<[\w.<>]+( object| object at 0x\w+| at 0x\w+)>")
 
 
 def from_value(value: Any) -> tuple[Bundle, str]:
-    if _is_instance(value, "plotly.basedatatypes", "BaseFigure"):
+    if is_instance(value, "plotly.basedatatypes.BaseFigure", "altair.TopLevelMixin"):
         from . import charts
 
-        return _with_text(*charts.from_plotly(value))
-    if _is_instance(value, "altair", "TopLevelMixin"):
-        from . import charts
-
-        return _with_text(*charts.from_altair(value))
+        return _with_text(*charts.from_chart(value))
     text = str.__str__(value_text.render(value))
-    if _is_instance(value, "matplotlib.figure", "Figure"):
+    if is_instance(value, "matplotlib.figure.Figure"):
         return _with_text(images.from_figure(value), text)
-    if _is_instance(value, "PIL.Image", "Image"):
+    if is_instance(value, "PIL.Image.Image"):
         return _with_text(images.from_pillow(value), without_addresses(text))
     offered = _call(value, "_repr_mimebundle_", include=None, exclude=None)
     offered = dict(offered) if isinstance(offered, dict) else {}
@@ -113,7 +109,3 @@ def _call(value: Any, name: str, **arguments: Any) -> Any:
         output.say("display_failed", method=f"{type(value).__name__}.{name}", error=summary)
         return None
     return data[0] if isinstance(data, tuple) and data else data  # The rest is metadata.
-
-
-def _is_instance(value: Any, module: str, name: str) -> bool:
-    return issubclass(type(value), getattr(sys.modules.get(module), name, ()))

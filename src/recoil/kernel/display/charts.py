@@ -8,20 +8,27 @@ import sys
 from importlib.util import find_spec
 from typing import Any
 
+from ..hooks.imports import is_instance
 from . import images
 from .output import Bundle
 
 _CONVERT_SECONDS = 60
 _LISTED = 8
 _READ_SPEC = "import json, sys; sys.path[:] = sys.argv[1:]; spec = json.load(sys.stdin)"
-# For each converter: its package, and the expression that makes a PNG of `spec`.
+# By each converter's module: its package, and the expression that makes a PNG of `spec`.
 _CONVERTERS = {
     "kaleido": ("kaleido", "__import__('plotly.io').io.to_image(spec, 'png', validate=False)"),
     "vl_convert": ("vl-convert-python", "__import__('vl_convert').vegalite_to_png(spec)"),
 }
 
 
-def from_plotly(figure: Any) -> tuple[Bundle, str]:
+def from_chart(chart: Any) -> tuple[Bundle, str]:
+    return (
+        _from_altair(chart) if is_instance(chart, "altair.TopLevelMixin") else _from_plotly(chart)
+    )
+
+
+def _from_plotly(figure: Any) -> tuple[Bundle, str]:
     spec = json.loads(figure.to_json())
     parts = []
     for trace in figure.data:
@@ -35,7 +42,7 @@ def from_plotly(figure: Any) -> tuple[Bundle, str]:
     return _converted({"application/vnd.plotly.v1+json": spec}, text, "kaleido", spec)
 
 
-def from_altair(chart: Any) -> tuple[Bundle, str]:
+def _from_altair(chart: Any) -> tuple[Bundle, str]:
     altair = sys.modules["altair"]
     with altair.data_transformers.enable("default", max_rows=None):
         spec = chart.to_dict()
@@ -50,9 +57,7 @@ def _marks(spec: dict[str, Any]) -> list[str]:
     mark = spec.get("mark")
     parts = [mark["type"] if isinstance(mark, dict) else mark] if mark else []
     for channel, encoding in spec.get("encoding", {}).items():
-        if isinstance(encoding, dict) and (
-            field := encoding.get("field", encoding.get("aggregate"))
-        ):
+        if field := isinstance(encoding, dict) and encoding.get("field", encoding.get("aggregate")):
             parts.append(f"{channel}={field}")
     inner = [spec["spec"]] if "spec" in spec else []
     inner += [one for key in ("layer", "concat", "hconcat", "vconcat") for one in spec.get(key, ())]

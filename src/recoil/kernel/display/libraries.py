@@ -20,10 +20,12 @@ def adapt() -> None:
 def _show(fig: Any, *_: object, **__: object) -> None:
     from . import bundles
 
-    if isinstance(fig, dict):
-        fig = __import__("plotly.graph_objects").graph_objects.Figure(fig)
-    bundle, text = bundles.from_value(fig)
+    bundle, text = bundles.from_value(_plotly_figure(fig) if isinstance(fig, dict) else fig)
     output.send(bundle, "" if bundles.has_picture(bundle) else text)
+
+
+def _plotly_figure(data: Any) -> Any:
+    return __import__("plotly.graph_objects").graph_objects.Figure(data)
 
 
 def _adapt_pyplot(pyplot: Any) -> None:
@@ -32,7 +34,7 @@ def _adapt_pyplot(pyplot: Any) -> None:
         if block is not False:  # as when a person closes the windows
             pyplot.close("all")
 
-    _replace(pyplot, show)
+    imports.replace(pyplot, show)
     pyplot.Figure.show = images.send_figure
 
 
@@ -41,9 +43,9 @@ def _adapt_plotly_offline(module: Any) -> None:
         """There is no page to load plotly's script into."""
 
     def iplot(figure_or_data: Any, *_: object, **__: object) -> None:
-        _show(__import__("plotly.graph_objects").graph_objects.Figure(figure_or_data))
+        _show(_plotly_figure(figure_or_data))
 
-    _replace(module, init_notebook_mode, iplot)
+    imports.replace(module, init_notebook_mode, iplot)
 
 
 def _adapt_altair(altair: Any) -> None:
@@ -57,12 +59,5 @@ def adapt_ipython(module: Any) -> None:
     def clear_output(wait: bool = False) -> None:
         """What a reply has shown cannot be taken back."""
 
-    _replace(module, publish_display_data, clear_output)
+    imports.replace(module, publish_display_data, clear_output)
     module.display = output.display
-
-
-def _replace(module: Any, *functions: Any) -> None:
-    """Under the names by which pickles find them."""
-    for function in functions:
-        function.__module__, function.__qualname__ = module.__name__, function.__name__
-        setattr(module, function.__name__, function)

@@ -65,11 +65,10 @@ def _fitted(bundle: Bundle) -> Bundle:
     return {mime: bundle[mime] for mime in sizes}
 
 
-def say(kind: str | dict[str, Any], **fields: Any) -> None:
+def say(kind: str, **fields: Any) -> None:
     """Send a notice."""
     if is_connected():
-        notice = kind if isinstance(kind, dict) else {"kind": kind, **fields}
-        to_server.wire.send({"op": "notice", "notice": notice})
+        to_server.wire.send({"op": "notice", "notice": {"kind": kind, **fields}})
 
 
 def is_connected() -> bool:

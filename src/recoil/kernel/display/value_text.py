@@ -5,26 +5,20 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from ..hooks.imports import is_instance
+
 _TABLE_COLUMNS = 20
+_POLARS_COLUMNS = 8
 _TABLE_WIDTH = 250
 _TABLE_CHARS = 6000
 _LISTING_CHARS = 3000
 
 
 def render(value: Any) -> str:
-    library = table_library(value)
-    if library == "pandas":
+    if is_instance(value, "pandas.DataFrame"):
         return _render_pandas(value)
-    if library == "polars":
-        return _render_polars(value)
-    return repr(value)
-
-
-def table_library(value: Any) -> str | None:
-    for name in ("pandas", "polars"):
-        if issubclass(type(value), getattr(sys.modules.get(name), "DataFrame", ())):
-            return name
-    return None
+    hides_columns = is_instance(value, "polars.DataFrame") and value.width > _POLARS_COLUMNS
+    return f"{value!r}\n{list_columns(value)}" if hides_columns else repr(value)
 
 
 def _render_pandas(frame: Any) -> str:
@@ -41,11 +35,6 @@ def _render_pandas(frame: Any) -> str:
                 text = repr(frame)
     hidden = columns is not None and frame.shape[1] > columns
     return f"{text}\n{list_columns(frame)}" if hidden else text
-
-
-def _render_polars(frame: Any) -> str:
-    text = repr(frame)
-    return f"{text}\n{list_columns(frame)}" if frame.width > 8 else text  # polars shows eight
 
 
 def list_columns(frame: Any) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..cell import tracebacks
 from ..checkpoint import throwaway_fork
+from ..hooks.imports import is_instance
 from ..protocol.wire import Message
 from . import value_text
 
@@ -19,15 +20,13 @@ _DETAIL_CHARS = 8000
 _PAGE_ROWS = 50
 _PAGE_COLUMNS = 200
 _STALL_SECONDS = 1.0
+_FRAMES = ("pandas.DataFrame", "polars.DataFrame")
 _CONTAINERS = (dict, list, tuple, set, frozenset)
 
 
 def users_names(namespace: dict[str, Any]) -> list[str]:
-    return [
-        name
-        for name in list(namespace)
-        if isinstance(name, str) and not (name.startswith("__") and name.endswith("__"))
-    ]
+    names = (name for name in list(namespace) if isinstance(name, str))
+    return [name for name in names if not (name.startswith("__") and name.endswith("__"))]
 
 
 def answer(namespace: dict[str, Any], request: Message) -> Message:
@@ -58,10 +57,8 @@ def describe(namespace: dict[str, Any], only: str | None) -> Message:
 
 
 def _is_table(value: Any) -> bool:
-    kinds = (("pandas", "Series"), ("polars", "Series"), ("numpy", "ndarray"))
-    if any(issubclass(type(value), getattr(sys.modules.get(m), name, ())) for m, name in kinds):
-        return len(value.shape) in (1, 2)
-    return value_text.table_library(value) is not None
+    kinds = (*_FRAMES, "pandas.Series", "polars.Series", "numpy.ndarray")
+    return is_instance(value, *kinds) and len(value.shape) in (1, 2)
 
 
 def _page(table: Any, offset: int) -> Message:
@@ -70,11 +67,10 @@ def _page(table: Any, offset: int) -> Message:
     rows = slice(offset, offset + _PAGE_ROWS)
     labels: Any = range(length)[rows]
     table = table.to_frame() if hasattr(type(table), "to_frame") else table
-    library = value_text.table_library(table)
-    if library == "pandas":
+    if is_instance(table, "pandas.DataFrame"):
         labels = table.index[rows]
         columns = list(table.iloc[rows, :_PAGE_COLUMNS].items())
-    elif library == "polars":
+    elif is_instance(table, "polars.DataFrame"):
         columns = [(each.name, each[rows]) for each in table.get_columns()[:_PAGE_COLUMNS]]
     else:
         table = table[:, None] if table.ndim == 1 else table
@@ -107,11 +103,11 @@ def _size(value: Any) -> str:
 
 def _preview(value: Any, detailed: str | None) -> str:
     if detailed:
-        if value_text.table_library(value):
+        if is_instance(value, *_FRAMES):
             table, columns = value_text.render(value), value_text.list_columns(value)
             return (table if table.endswith(columns) else f"{table}\n{columns}")[:_DETAIL_CHARS]
         return _shorten(_Bounded(50, 2000).repr(value), _DETAIL_CHARS)
-    if value_text.table_library(value):
+    if is_instance(value, *_FRAMES):
         return _shorten("columns " + ", ".join(map(str, value.columns[:20])), _PREVIEW_CHARS)
     return _shorten(" ".join(_Bounded(6, _PREVIEW_CHARS).repr(value).split()), _PREVIEW_CHARS)
 

@@ -126,22 +126,18 @@ class _NotifyingLoader:
             _try(adapt, module)
 
 
-class _ProvidedLoader:
-    def __init__(self, make: Callable[[], Any]) -> None:
-        self._make = make
+class _Finder:
+    """Finds the modules that have adapters. It also finds and loads the provided ones."""
 
     def create_module(self, spec: Any) -> Any:
-        return self._make()
+        return _provided[spec.name]()
 
     def exec_module(self, module: Any) -> None:
         pass
 
-
-class _Finder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name in _provided:
-            module_spec = sys.modules["_frozen_importlib"].ModuleSpec
-            return module_spec(name, _ProvidedLoader(_provided[name]))
+            return sys.modules["_frozen_importlib"].ModuleSpec(name, self)
         if name not in _adapters:
             return None
         for finder in sys.meta_path:
@@ -184,5 +180,20 @@ def _try(adapt: Callable[[Any], None], module: Any) -> None:
 
 def provide(name: str, make: Callable[[], Any]) -> None:
     """Let the user's code import what `make` returns as `name`."""
-    _install_finder()
     _provided[name] = make
+    _install_finder()
+
+
+def replace(module: Any, *functions: Any) -> None:
+    """Put functions in place of those of the same names, where pickles and `help` find them."""
+    for function in functions:
+        function.__module__, function.__qualname__ = module.__name__, function.__name__
+        original = getattr(module, function.__name__, function)
+        function.__doc__ = function.__doc__ or original.__doc__
+        setattr(module, function.__name__, function)
+
+
+def is_instance(value: Any, *classes: str) -> bool:
+    """For classes given by their dotted names. It imports nothing, and runs none of `value`."""
+    names = (dotted.rpartition(".") for dotted in classes)
+    return issubclass(type(value), tuple(getattr(sys.modules.get(m), n, ()) for m, _, n in names))

@@ -9,6 +9,8 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from . import imports
+
 _CALLS = "chmod fchmod link mkdir remove rename replace rmdir symlink truncate unlink"
 
 
@@ -30,18 +32,16 @@ class _Repeating:
         return str(self.__name__)
 
 
-def adapt(signal: Any) -> None:
+def adapt(module: Any) -> None:
     """`os` stays as it is until the code handles a signal that does not mean "stop"."""
-    install = signal.signal
+    install = module.signal
 
-    def installing(signalnum: Any, handler: Any) -> Any:
-        if callable(handler) and signalnum not in (signal.SIGINT, signal.SIGTERM):
+    def signal(signalnum: Any, handler: Any) -> Any:
+        if callable(handler) and signalnum not in (module.SIGINT, module.SIGTERM):
             _repeat_calls(sys.modules["os"])
         return install(signalnum, handler)
 
-    for name in ("__name__", "__qualname__", "__doc__"):
-        setattr(installing, name, getattr(install, name))
-    installing.__module__, signal.signal = "signal", installing
+    imports.replace(module, signal)
 
 
 def _repeat_calls(os: Any) -> None:

@@ -132,6 +132,8 @@ class _Encoder:
             return ["polars", self._buffer(file.getvalue()), is_series]
         if _is(value, "PIL.Image", "Image"):
             self._require(value.width * value.height)
+            if value.mode == "I":  # Pillow would cut each number down to 16 bits.
+                raise ValueError("a PNG cannot hold an image of 32-bit numbers")
             value.save(file, "PNG")
             return ["picture", self._buffer(file.getvalue())]
         return None
@@ -191,11 +193,11 @@ def _pandas_scalar(value: Any, pandas: Any) -> list[Any]:
     if isinstance(value, pandas.Timestamp):
         return ["timestamp", value.asm8, value.tz and str(value.tz)]
     if isinstance(value, pandas.Timedelta):
-        return ["pandas_scalar", "Timedelta", value.asm8]
+        return ["span", value.asm8]
     if isinstance(value, pandas.Period):
-        return ["pandas_scalar", "Period", str(value), value.freqstr]
+        return ["period", str(value), value.freqstr]
     if isinstance(value, pandas.Interval):
-        return ["pandas_scalar", "Interval", value.left, value.right, value.closed]
+        return ["interval", value.left, value.right, value.closed]
     return []
 
 
@@ -313,9 +315,7 @@ _FROM_PANDAS_PARTS: dict[str, Any] = {
     "categorical": lambda pd, *parts: pd.Categorical.from_codes(*parts),
     "extension": _make_extension,
     "missing": lambda pd, is_time: pd.NaT if is_time else pd.NA,
-    "pandas_scalar": lambda pd, name, *parts: {
-        "Timedelta": pd.Timedelta,
-        "Period": pd.Period,
-        "Interval": pd.Interval,
-    }[name](*parts),
+    "span": lambda pd, length: pd.Timedelta(length),
+    "period": lambda pd, text, frequency: pd.Period(text, frequency),
+    "interval": lambda pd, left, right, closed: pd.Interval(left, right, closed),
 }

@@ -205,9 +205,7 @@ class Thread:
         self._ptrace(_GETREGSET, _XSTATE, area)
         state.xstate_bytes = area[1]
         if call < 0 and state.xstate[_XSTATE_FEATURES] & _AMX_TILES:
-            raise Unready(
-                "a thread is using matrix registers"
-            )  # A new thread has no room for them.
+            raise Unready("a thread is using matrix registers")  # A new one has no room for them.
         state.xstate[_XSTATE_FEATURES] &= ~_AMX_TILES
         found = libc.words(3)
         libc.syscall(_GET_ROBUST_LIST, self.tid, found, libc.address_of(found) + 8)

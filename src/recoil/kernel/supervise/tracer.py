@@ -209,7 +209,7 @@ class _Process:
 
     def _advance(self) -> bool:
         """True while some thread has not stopped."""
-        moving = [thread for thread in self.threads.values() if thread.attached]
+        moving = self.threads_attached()
         for thread in moving:
             thread.advance(self.retrying)
         return not all(thread.stopped for thread in moving)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import pickle
 import sys
 import time
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 _ON_A_FILE = "it is, or holds, a connection to a file"
@@ -13,6 +15,8 @@ _SQLITE_SETTINGS = ("isolation_level", "row_factory", "text_factory")
 _SQLITE_PRAGMAS = ("foreign_keys", "user_version", "application_id")
 _DUCKDB_DATABASES = """select database_name, path, database_name = current_database()
 from duckdb_databases() where not internal"""
+_DUCKDB_EXPORT = "copy from database {0} to snapshot_"
+_DUCKDB_IMPORT = "attach if not exists ':memory:' as {0}; copy from database snapshot_ to {0}"
 _DUCKDB_TEMPORARY = """select table_name, table_type != 'VIEW'
 from information_schema.tables where table_catalog = 'temp'"""
 
@@ -24,9 +28,9 @@ def reduce_sqlite(pickler: Any, connection: Any) -> Any:
         (_, _, path), *others = connection.execute("pragma database_list")
         if path:
             raise pickle.PicklingError(_ON_A_FILE)
-        script = list(connection.iterdump())
-        script += [
-            f"pragma {p} = {next(connection.execute(f'pragma {p}'))[0]};" for p in _SQLITE_PRAGMAS
+        data = _sqlite_file(connection, pickler.omitted)
+        pragmas = [
+            f"pragma {p} = {next(connection.execute(f'pragma {p}'))[0]}" for p in _SQLITE_PRAGMAS
         ]
         for _, name, _ in others:
             if connection.execute(f"select 1 from {_quoted(name)}.sqlite_master").fetchall():
@@ -36,12 +40,38 @@ def reduce_sqlite(pickler: Any, connection: Any) -> Any:
         connection.text_factory = settings["text_factory"]
     if connection.in_transaction:
         pickler.omitted.add("its transaction, which is now committed")
-    return _connect_sqlite, (type(connection), "\n".join(script), settings)
+    return _connect_sqlite, (type(connection), data, ";".join(pragmas), settings)
 
 
-def _connect_sqlite(kind: Any, script: str, settings: dict[str, Any]) -> Any:
+def _sqlite_file(connection: Any, omitted: set[str]) -> bytes:
+    """The database page by page, since a dump as SQL changes row ids and cuts text at a NUL."""
+    import sqlite3
+
+    if not next(connection.execute("pragma page_count"))[0]:
+        return b""
+    if connection.in_transaction and hasattr(connection, "serialize"):
+        connection.execute("savepoint flush_")  # A full-text index writes out what it has pending.
+        connection.execute("release flush_")
+        return bytes(connection.serialize())
+    with TemporaryDirectory() as folder:
+        with closing(sqlite3.connect(path := Path(folder, "copy"))) as copy:
+            if connection.in_transaction:  # A backup would wait for it to end.
+                copy.executescript("\n".join(connection.iterdump()))
+                omitted.add("its implicit row ids and any text after a NUL")
+            else:
+                connection.backup(copy)
+        return path.read_bytes()
+
+
+def _connect_sqlite(kind: Any, data: bytes, pragmas: str, settings: dict[str, Any]) -> Any:
+    import sqlite3
+
     connection = kind(":memory:")
-    connection.executescript(script)
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, "copy")).write_bytes(data)
+        with closing(sqlite3.connect(path)) as copy:
+            copy.backup(connection)
+    connection.executescript(pragmas)
     for name, value in settings.items():
         setattr(connection, name, value)
     return connection
@@ -80,18 +110,14 @@ def _export_duckdb(connection: Any, earlier: list[Any]) -> tuple[Any, list[str]]
         temporary = []
     candidates = [each for each in (default, *earlier) if each is not connection]
     parent = None if connection is default else _sharing_databases(connection, candidates)
-    databases = {}
+    steps = []
     with connection.cursor() as cursor:
-        for name in [name for name, path, _ in listed if not (path or parent)]:
-            databases[name] = _snapshot(
-                cursor, [f"copy from database {_quoted(name)} to snapshot_"]
+        for name in [_quoted(name) for name, path, _ in listed if not (path or parent)]:
+            steps.append(
+                (_snapshot(cursor, [_DUCKDB_EXPORT.format(name)]), _DUCKDB_IMPORT.format(name))
             )
     tables = [_quoted(name) for name, is_table in temporary if is_table]
     copies = [f"create table snapshot_.{name} as from temp.{name}" for name in tables]
-    steps = [
-        (data, f"attach if not exists ':memory:' as {name}; copy from database snapshot_ to {name}")
-        for name, data in zip(map(_quoted, databases), databases.values())
-    ]
     if tables:
         loads = [f"create or replace temp table {name} as from snapshot_.{name}" for name in tables]
         steps.append((_snapshot(connection, copies), ";".join(loads)))
@@ -111,24 +137,21 @@ def _sharing_databases(connection: Any, others: list[Any]) -> Any:
 
 def _snapshot(connection: Any, statements: list[str]) -> bytes:
     """The file of a new database, `snapshot_`, that `statements` fill."""
-    import tempfile
-
-    with tempfile.TemporaryDirectory() as folder:
-        path = os.path.join(folder, "snapshot")
-        connection.execute("attach '{}' as snapshot_".format(path.replace("'", "''")))
+    with TemporaryDirectory() as folder:
+        _attach(connection, path := Path(folder, "snapshot"))
         try:
             connection.execute(";".join(statements))
         finally:
             connection.execute("detach snapshot_")
-        with open(path, "rb") as file:
-            return file.read()
+        return path.read_bytes()
+
+
+def _attach(connection: Any, path: Path) -> None:
+    connection.execute("attach '{}' as snapshot_".format(str(path).replace("'", "''")))
 
 
 def _connect_duckdb(parent: Any, is_default: bool, steps: list[Any], current: str) -> Any:
-    import tempfile
-
     duckdb = __import__("duckdb")
-
     if is_default:
         connection = duckdb.default_connection()
     else:
@@ -139,11 +162,9 @@ def _connect_duckdb(parent: Any, is_default: bool, steps: list[Any], current: st
     join information_schema.tables b using (table_schema, table_name)
     where a.table_catalog = 'snapshot_' and b.table_catalog = 'memory'"""
     for data, statements in steps:
-        with tempfile.TemporaryDirectory() as folder:
-            path = os.path.join(folder, "snapshot")
-            with open(path, "wb") as file:
-                file.write(data)
-            connection.execute("attach '{}' as snapshot_".format(path.replace("'", "''")))
+        with TemporaryDirectory() as folder:
+            (path := Path(folder, "snapshot")).write_bytes(data)
+            _attach(connection, path)
             try:
                 replaces = is_default and statements.endswith('to "memory"')
                 for (drop,) in connection.execute(clashes).fetchall() if replaces else ():

@@ -13,7 +13,9 @@ import pickle
 import sys
 import time
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from ..cell import sources, tracebacks
@@ -69,10 +71,12 @@ def dump(cells: Cells, request: Message) -> Message:
         context = {**_context(cells, rename), "library_state": list(state)}
         try:
             with open(request["path"], "wb") as file:
-                _write(file, lambda: pickle.dump((context, groups), file))
+                with _after_its_length(file):
+                    pickle.dump((context, groups), file)
                 for group in groups:
-                    sink = _Sink(file, lambda name=group[0]: begin(name))  # type: ignore[misc]
-                    _write(file, lambda s=sink, g=group: pickler(s).dump([values[n] for n in g]))  # type: ignore[misc]
+                    with _after_its_length(file):
+                        sink = _Sink(file, partial(begin, group[0]))
+                        pickler(sink).dump([values[name] for name in group])
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
@@ -105,7 +109,7 @@ def group_sharing(
         return name
 
     for name, variable in values.items():
-        alive = lambda name=name: begin(name)  # noqa: E731
+        alive = partial(begin, name)
         trial = pickler(_Sink(None, alive), alive)
         try:
             trial.dump(variable)
@@ -133,10 +137,11 @@ def _has_identity(value: Any) -> bool:
     return not is_code or value.__module__ == "__main__" or "<locals>" in value.__qualname__
 
 
-def _write(file: BinaryIO, write_pickle: Callable[[], None]) -> None:
+@contextmanager
+def _after_its_length(file: BinaryIO) -> Iterator[None]:
     start = file.tell()
     file.write(bytes(_LENGTH_BYTES))
-    write_pickle()
+    yield
     end = file.tell()
     file.seek(start)
     file.write((end - start).to_bytes(_LENGTH_BYTES, "big"))
@@ -147,7 +152,8 @@ def _context(cells: Cells, rename: Callable[[str], str]) -> dict[str, Any]:
     """What a session holds beside its variables, as plain data."""
     random, numpy_random = sys.modules.get("random"), sys.modules.get("numpy.random")
     numpy_state = numpy_random and numpy_random.get_state()
-    names = os.environ.keys() | imports.START_VARIABLES.keys()
+    now, at_start = os.environ, imports.START_VARIABLES
+    given_path = imports.START_PATH + imports.project_path
     return {
         "sources": {rename(name): source for name, source in sources.by_filename.items()},
         "future_flags": cells.future_flags,
@@ -155,14 +161,8 @@ def _context(cells: Cells, rename: Callable[[str], str]) -> dict[str, Any]:
         "numpy_random": numpy_state and pickle.dumps(numpy_state),
         "submodules": _submodules(cells.namespace),
         "cwd": _changed_folder(),
-        "path": [
-            entry for entry in sys.path if entry not in imports.START_PATH + imports.project_path
-        ],
-        "variables": {
-            n: os.environ.get(n)
-            for n in names
-            if os.environ.get(n) != imports.START_VARIABLES.get(n)
-        },
+        "path": [entry for entry in sys.path if entry not in given_path],
+        "variables": {n: now.get(n) for n in {*now, *at_start} if now.get(n) != at_start.get(n)},
     }
 
 

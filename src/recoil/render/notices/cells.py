@@ -28,6 +28,7 @@ WORDING: Wording = {
     "shell_failed": "A shell line ended with status {status}.",
     "extension_ignored": "{name} was not loaded: IPython's extensions do not run here.",
     "magic_alternative": _magic_alternative,
+    "other_way_to_install": "Change it, or use the packages tool.",
     "upgrade_needs_version": "To upgrade a package, name a version, as in pandas>=3.",
     # Displays
     "display_failed": "{method} raised {error}",
