@@ -4,6 +4,7 @@ Besides the keys that cases.toml describes, a case may have:
 
 - `pythons`: the ones to run in, out of "own", "3.9" and "3.14". A case that names a library of the
   tests' environment runs only there.
+- `between`, on a cell: first make the file `go`, and wait until the session has made `done`.
 - `flags`: for a server of its own. Names in `files` that start with ../ give it one too: they lie
   beside the project, and ../home is HOME.
 """
@@ -16,7 +17,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from support.client import open_client
+from support.client import open_client, until
 from support.pythons import find_python
 
 CASES = [
@@ -74,7 +75,7 @@ async def test_case(server, case):
     name = f"case-{next(numbers)}"
     write_files(root / name, case)
     await client.do("create", name=name, project=name)
-    await run_cells(client, name, case)
+    await run_cells(client, name, root / name, case)
     await client.do("close", name=name)
 
 
@@ -84,12 +85,15 @@ async def test_case_with_its_own_server(tmp_path, case):
     home.mkdir()
     write_files(project, case)
     async with open_client(project, *case.get("flags", ()), env={"HOME": str(home)}) as client:
-        await run_cells(client, "default", case)
+        await run_cells(client, "default", project, case)
 
 
-async def run_cells(client, session, case):
+async def run_cells(client, session, project, case):
     for cell in case["cell"]:
         await asyncio.sleep(cell.get("pause", 0))
+        if cell.get("between"):
+            (project / "go").touch()
+            await until((project / "done").exists)
         options = {key: cell.get(key) for key in ("timeout", "stdin")}
         check(await client.python(cell["code"], session=session, wait=100, **options), cell)
 

@@ -96,6 +96,13 @@ async def test_progress_notifications_carry_the_last_line(client, project):
     assert seen[-2][0] < seen[-1][0]
 
 
+async def test_the_pictures_of_a_reply_fit_in_a_megabyte(client):
+    code = "import os, PIL.Image as I; noise = I.frombytes('RGB', (400, 400), os.urandom(1 << 19))"
+    reply = await client.python(code + "\nfor _ in range(9): noise.show()", wait=100)
+    assert len(reply.images) == 8 and "first 8 images" in reply.text
+    assert len(reply.raw.model_dump_json()) < 1_000_000
+
+
 async def test_time_at_a_prompt_does_not_count(client):
     reply = await client.python("print('Hello', input('Name? '))")
     assert reply.status == "input"

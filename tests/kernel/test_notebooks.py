@@ -70,6 +70,7 @@ async def test_an_exported_script_runs_its_magics_without_recoil(session, projec
         "%%writefile part.py\nstate.append('run')",
         "%run -i part.py\nfound = !echo {state[0]}\nstate += found\nlen?",
         "%%time\nimport asyncio\n%env COLOUR=red\nstate.append(await asyncio.sleep(0, 'timed'))",
+        "%who_ls",
         "%%capture quiet\n!echo $COLOUR",
         "    state.append(quiet.stdout)\n    6 * 7",
         "state.append(_); task = asyncio.create_task(asyncio.sleep(0, 'task'))",
@@ -103,13 +104,6 @@ def test_any_text_is_transformed_or_left_alone(text):
 
 def test_a_cell_with_too_many_magics_is_left_alone():
     assert ipython_syntax.to_python("!" + "x" * 3_000_000) is None
-
-
-async def test_the_pictures_of_a_reply_fit_in_a_megabyte(client):
-    code = "import os, PIL.Image as I; noise = I.frombytes('RGB', (600, 600), os.urandom(1 << 21))"
-    reply = await client.python(code + "\nfor _ in range(9): noise.show()", wait=100)
-    assert len(reply.images) == 8 and "first 8 images" in reply.text
-    assert len(reply.raw.model_dump_json()) < 1_000_000
 
 
 @pytest.mark.slow

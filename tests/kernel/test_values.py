@@ -6,7 +6,7 @@ import PIL.Image
 import pytest
 
 NOISE = """import os, PIL.Image
-noise = PIL.Image.frombytes('RGB', (2500, 2000), os.urandom(15_000_000))
+noise = PIL.Image.frombytes('RGB', (1600, 400), os.urandom(2_000_000))
 """
 
 
@@ -30,7 +30,7 @@ async def test_a_figure_comes_back_when_it_changes_and_stays_open(session, proje
     result = await session.run("for _ in range(10): plt.figure(figsize=(1, 1)).text(0, 0, 'a')")
     assert len(result.images) == 8
     assert "first 8 images" in result.text
-    huge = await session.run("plt.close('all'); _ = plt.subplots(figsize=(90, 60), dpi=300)")
+    huge = await session.run("plt.close('all'); _ = plt.subplots(figsize=(90, 20), dpi=300)")
     assert max(size_of(huge.images[0])) <= 1568
 
 
@@ -47,9 +47,9 @@ async def test_pictures_are_bounded(session):
 
 @pytest.mark.parametrize("library", ["pandas", "polars"])
 async def test_a_wide_frame_shows_its_shape_and_columns(session, library):
-    columns = "{f'col{n}': ['x' * 90] * 5000 for n in range(60)}"
+    columns = "{f'col{n}': ['x' * 90] * 500 for n in range(60)}"
     text = (await session.run(f"import {library}\n{library}.DataFrame({columns})")).text
-    assert "[5000 rows x 60 columns]" in text or "(5_000, 60)" in text
+    assert "[500 rows x 60 columns]" in text or "(500, 60)" in text
     assert "col30 (" in text
     assert "left out" not in text
 

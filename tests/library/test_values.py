@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
+import PIL.Image
 import polars as pl
 import pytest
 from hypothesis import given, settings
@@ -90,9 +91,10 @@ def test_frames_cross_with_their_types():
 
 
 def test_what_cannot_cross_exactly_is_refused():
+    deep = PIL.Image.new("I", (1, 1), 1 << 20)
     loop = []
     loop.append(loop)
-    for value in (object(), [print], loop, np.ma.array([1], mask=True), bytes(9 << 20)):
+    for value in (object(), [print], loop, np.ma.array([1], mask=True), bytes(9 << 20), deep):
         with pytest.raises(ValueError):
             values.to_text(value)
 

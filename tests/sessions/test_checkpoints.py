@@ -9,6 +9,7 @@ import psutil
 import pytest
 from support.client import until
 from support.raw import raw_server
+from support.shared_runtime import text
 
 import recoil
 
@@ -25,12 +26,6 @@ LOOK = """import sys
  random.random() == random.Random(5).random(),
  os.path.basename(os.getcwd()), os.environ["STAGE"], "decimal" in sys.modules)"""
 AS_IT_WAS = "(1, [(1,)], True, 'sub', 'one', False)"
-
-
-async def text(session, code):
-    result = await session.run(code, timeout=60)
-    assert result.status == "ok", result.text
-    return result.text
 
 
 def host_pid(marker):

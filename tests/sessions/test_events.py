@@ -88,7 +88,7 @@ async def test_commands_and_answers_survive_json(session):
 
 
 async def test_an_abandoned_prompt_holds_no_place_and_expires(project):
-    options = {"max_concurrent_cells": 1, "max_queued_cells": 0, "idle_seconds": 2}
+    options = {"max_concurrent_cells": 1, "max_queued_cells": 0, "idle_seconds": 1}
     async with recoil.open_runtime(project, python=sys.executable, **options) as runtime:
         asking = await runtime.create_session("asking")
         assert (await asking.run("input()")).status == "input"

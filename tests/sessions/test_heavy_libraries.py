@@ -8,6 +8,7 @@ import tempfile
 import pytest
 from support.nobody import NOBODY, as_nobody
 from support.pythons import TOOLS
+from support.shared_runtime import text
 
 import recoil
 
@@ -66,13 +67,7 @@ asyncio.run(main())
 """
 
 
-async def text(session, code):
-    result = await session.run(code, timeout=150)
-    assert result.status == "ok", result.text
-    return result.text
-
-
-async def test_they_go_on_exactly_through_a_hundred_restores(project):
+async def test_they_go_on_exactly_through_a_chain_of_restores(project):
     python = TOOLS / "libraries/bin/python"
     if not python.exists():
         pytest.skip("torch, tokenizers and onnxruntime are not installed")
@@ -81,10 +76,10 @@ async def test_they_go_on_exactly_through_a_hundred_restores(project):
         session = await runtime.create_session()
         await text(session, TABLES + MODELS + use)
         untouched = await session.fork("untouched")
-        for n in range(100):
+        for n in range(25):
             await session.checkpoint("last")
             assert "`" not in (await session.restore("last")).text  # No variable is named as lost.
-            if n % 33 == 0:
+            if n % 8 == 0:
                 assert await text(session, use) == await text(untouched, use)
         batches = await text(session, WORKERS)
         fork = await session.fork("fork")

@@ -16,23 +16,23 @@ def limited(project):
 
 HOGS = {
     "growing": "hog = []\nfor _ in range(100): hog.append(b'x' * 10**7); time.sleep(0.01)",
-    "at once": "hog = b'x' * (320 << 20)",
-    "in children": """child = "import time; x = b'x' * (120 << 20); time.sleep(60)"
+    "at once": "hog = b'x' * (190 << 20)",
+    "in children": """child = "import time; x = b'x' * (70 << 20); time.sleep(60)"
 [each.wait() for each in [subprocess.Popen([sys.executable, "-c", child]) for _ in range(3)]]""",
 }
 
 
 async def test_a_memory_hog_costs_its_own_cell(limited):
-    async with limited(memory_mb=250) as runtime:
+    async with limited(memory_mb=150) as runtime:
         session = await runtime.create_session()
-        await session.run("import subprocess, sys, time; kept = b'k' * (100 << 20)")
+        await session.run("import subprocess, sys, time; kept = b'k' * (60 << 20)")
         for _ in range(9):  # Each copy maps those pages, and they count once.
             assert (await session.run("time.sleep(0.03)")).status == "ok"
         for hog in HOGS.values():
             result = await session.run(hog)
             assert (result.status, result.code) == ("crashed", "LIMIT_ERROR"), result.text
-            assert "250 MB" in result.text
-            assert (await session.run("len(kept) >> 20, 'hog' in dir()")).text == "(100, False)"
+            assert "150 MB" in result.text
+            assert (await session.run("len(kept) >> 20, 'hog' in dir()")).text == "(60, False)"
         script = await runtime.run_script(code="import time\n" + HOGS["growing"])
         assert (script.status, script.code) == ("crashed", "LIMIT_ERROR")
 

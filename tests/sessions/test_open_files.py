@@ -57,6 +57,11 @@ async def test_an_old_buffer_never_reaches_a_rewritten_file(session, project, mo
     assert (project / "o").read_text() == "FINAL REPORT"
 
 
+async def test_a_key_that_is_no_name_does_not_stop_an_undo(session):
+    await ok(session, "import os; globals()[1] = f = open('o', 'w'); os.pipe()", "f.write('a')")
+    assert "`f` (closed" in (await session.undo()).text
+
+
 async def test_a_handle_on_an_untouched_file_lives_with_its_lock(session, project):
     await ok(
         session, "import fcntl, os; f = open('o', 'w'); f.write('a'); twin = os.dup(f.fileno())"
@@ -118,6 +123,20 @@ async def test_archives_stay_readable(session, project, finished):
     assert [gzip.decompress((project / n).read_bytes()) for n in ("w.gz", "a.gz")] == [b"12"] * 2
     with zipfile.ZipFile(project / "z.zip") as archive:
         assert archive.namelist() == ["1", "2"]
+
+
+async def test_an_undo_finishes_parquet_and_names_a_file_that_it_cannot_finish(session, project):
+    await ok(
+        session,
+        "import pyarrow as pa, pyarrow.parquet as pq; t = pa.table({'n': [1]})\n"
+        "early = pq.ParquetWriter('early', t.schema); early.write_table(t)",
+        "late = pq.ParquetWriter(open('late', 'wb'), t.schema); plain = open('plain', 'w')\n"
+        "arrow = pa.ipc.new_file('arrow', t.schema); plain.write('text')\n"
+        "for each in (early, late, arrow): each.write_table(t)",
+    )
+    assert f"never closed {project / 'arrow'}, which" in (await session.undo()).text
+    await error(session, "early.write_table(t)")
+    assert await ok(session, "[len(pq.read_table(n)) for n in ('early', 'late')]") == "[2, 1]"
 
 
 @pytest.mark.parametrize("mode", ["a", "w"])
@@ -251,6 +270,8 @@ async def test_a_mapping_is_a_handle(session, project):
         assert (project / "m").read_bytes() == b"\1\2\x09"
         return
     assert [name for name in ("`m`", "`view`", "`r`") if name not in undone] == []
+    assert "view of m, such as a tensor (what it writes now stays in memory)" in undone
+    assert "view of r" not in undone  # Nothing is left of that mapping.
     for each in (session, fork):
         for write in ("m[2] = 9", "view['of'][1] = 9", "r[2] = 9"):
             await error(each, write)
@@ -269,7 +290,7 @@ async def test_a_closed_mapping_keeps_no_lock(session):
 @pytest.mark.parametrize(
     "obstacle",
     [
-        "import time; slow = type('Slow', (), {'__del__': lambda _: time.sleep(2)})()",
+        "import time; slow = type('Slow', (), {'__del__': lambda _: time.sleep(1.3)})()",
         "import threading, time; threading.Thread(target=time.sleep, args=(999,)).start()",
         "open('started', 'w'); import time; time.sleep(999)",
         "from signal import *; signal(SIGINT, SIG_IGN); open('started', 'w'); pause()",

@@ -1,5 +1,7 @@
 """What is pickled comes back right, or is named."""
 
+import sys
+
 import pytest
 from support.pythons import TOOLS, find_python
 
@@ -179,6 +181,41 @@ held["db"].row_factory = sqlite3.Row; held["db"].execute("create table t as sele
     assert await text(session, "held['db'].execute('select * from t').fetchone()['n']") == "7"
     assert "`" not in (await session.resume("work")).text
     assert await text(session, "duckdb.sql('show tables').fetchall()") == "[('mine',), ('new',)]"
+
+
+@pytest.mark.parametrize("version", [None, "3.9"])
+async def test_an_sqlite_database_keeps_its_row_ids_and_all_of_its_text(project, version):
+    code = """
+import sqlite3
+def make():
+    db = sqlite3.connect(":memory:")
+    db.executescript("pragma page_size = 512; pragma user_version = 3; create table t (a)")
+    db.execute("insert into t (rowid, a) values (7, ?)", ["a\\0b"])
+    return db
+done, pending, empty = make(), make(), sqlite3.connect(":memory:"); done.commit()
+"""
+    if not version:
+        code += "pending.execute('create virtual table f using fts5(a)')\n"
+        code += "pending.execute('insert into f values (?)', ['word'])"
+    python = str(find_python(version)) if version else sys.executable
+    async with recoil.open_runtime(project, python=python) as runtime:
+        session, losses = await carried(runtime, code)
+        assert losses.count("`") == 2 and "`pending`" in losses
+        # Python 3.9 can read a database in a transaction only as SQL.
+        assert ("row ids" in losses) == bool(version)
+        for db in ("done",) if version else ("done", "pending"):
+            look = f"next({db}.execute('select t.rowid, * from t, pragma_user_version'))"
+            assert await text(session, look) == "(7, 'a\\x00b', 3)"
+        if not version:
+            look = "next(pending.execute('select * from f(?)', ['word']))"
+            assert await text(session, look) == "('word',)"
+
+
+async def test_among_many_losses_only_the_names_are_given(runtime):
+    _, losses = await carried(
+        runtime, "globals().update(dict.fromkeys('abcdefghijk', (n for n in ())))"
+    )
+    assert losses == "Not saved: a, b, c, d, e, f, g, h, i, j, k."
 
 
 @pytest.mark.slow

@@ -3,21 +3,18 @@
 import sys
 
 import pytest
+from support.shared_runtime import text
 
 import recoil
 
 SEGFAULT = "import ctypes; ctypes.string_at(0)"
 
 
-@pytest.fixture(autouse=True)
-def portable(monkeypatch):
-    monkeypatch.setenv("RECOIL_PORTABLE", "1")
-
-
-async def text(session, code):
-    result = await session.run(code, timeout=60)
-    assert result.status == "ok", result.text
-    return result.text
+@pytest.fixture(scope="module", autouse=True)
+def portable():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RECOIL_PORTABLE", "1")
+        yield
 
 
 async def test_a_restored_session_still_says_how_it_ended(session):
@@ -32,7 +29,7 @@ async def test_a_restored_session_keeps_its_memory_limit(project):
     async with recoil.open_runtime(project, python=sys.executable, memory_mb=200) as runtime:
         session = await runtime.create_session()
         for _ in range(2):
-            result = await session.run("hog = b'x' * (500 << 20); import time; time.sleep(30)")
+            result = await session.run("hog = b'x' * (250 << 20); import time; time.sleep(30)")
             assert "memory limit of 200 MB" in result.text
 
 

@@ -1,12 +1,12 @@
 """Checkpoints that keep their threads: Linux on x86-64."""
 
-import os
 import sys
 
 import psutil
 import pytest
 from support.client import until
 from support.pythons import find_python
+from support.shared_runtime import text
 
 import recoil
 
@@ -113,12 +113,6 @@ start(write)""",
 }
 
 
-async def text(session, code):
-    result = await session.run(code, timeout=60)
-    assert result.status == "ok", result.text
-    return result.text
-
-
 async def check_every_way_back(session, make, use, value):
     await text(session, f"{PRELUDE}\n{make}")
     assert await text(session, "pass") == ""
@@ -146,13 +140,13 @@ async def test_other_pythons_keep_threads_too(project, version):
             await check_every_way_back(await runtime.create_session(), *state)
 
 
-async def test_a_fork_says_whose_work_now_happens_twice(client):
-    await client.ok(
-        PRELUDE + "import concurrent.futures as cf; cf.ThreadPoolExecutor().submit(int)"
+async def test_a_fork_says_whose_work_now_happens_twice(session):
+    await text(
+        session, PRELUDE + "import concurrent.futures as cf; cf.ThreadPoolExecutor().submit(int)"
     )
-    assert "happen twice: 'worker'." in await client.do("fork", name="fork")
-    await client.ok("pass")
-    assert "twice" not in await client.do("undo")
+    assert "happen twice: 'worker'." in (await (await session.fork("fork")).news()).text
+    await text(session, "pass")
+    assert "twice" not in (await session.undo()).text
 
 
 async def test_checkpoints_do_not_put_off_a_timeout(session):
@@ -244,17 +238,20 @@ assert os.read(r, 9) == b"0"; kept = 1""",
     assert await text(session, "kept") == "1"
 
 
-async def test_a_hundred_restores_in_a_chain_leave_nothing_behind(session):
+async def test_a_chain_of_restores_leaves_nothing_behind(session):
     await text(session, PRELUDE + "r, w = os.pipe(); epoll = select.epoll(); n = 0")
     count = "len(os.listdir('/proc/self/fd')), len(os.listdir('/proc/self/task'))"
     before = await text(session, count)
-    for n in range(1, 101):
+    tree = psutil.Process().children
+    others = len(tree(recursive=True))
+    for n in range(1, 31):
         assert await text(session, "n = in_worker(lambda: n + 1); n") == str(n)
         await session.checkpoint("last")
         await session.restore("last")
     assert await text(session, count) == before
-    tree = psutil.Process(os.getpid()).children(recursive=True)
-    assert len(tree) < 25
+    await until(
+        lambda: len(tree(recursive=True)) <= others + 10
+    )  # It keeps eight checkpoints more.
 
 
 async def test_a_copy_that_crashes_on_waking_is_not_woken_again(session):

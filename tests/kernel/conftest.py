@@ -1,0 +1,1 @@
+from support.shared_runtime import home, project, runtime, shared_runtime  # noqa: F401
