@@ -1,3 +1,4 @@
+import json
 import shlex
 import socket
 
@@ -5,17 +6,30 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from recoil.kernel.cell import failed_address
+from recoil.kernel.cell import error_details
+from recoil.render.notices import word
 
 SETTINGS = {"read": "allow_read", "write": "allow_write", "net": "network", "env": "pass_env"}
 
 
+RUN = """
+import json, runpy, traceback
+from recoil.kernel.cell import error_details
+try:
+    runpy.run_path("cell.py")
+except Exception as error:
+    print(json.dumps([traceback.format_exc(), error_details.describe(error)]))
+"""
+
+
 async def fail(sandbox, place, code):
-    """Run `code` from a file, so that its traceback shows the source, and explain the failure."""
+    """The advice for `code`, the same whether its exception comes as data or from a child."""
     (place.project / "cell.py").write_text(code)
-    output = await place.run(sandbox, "import runpy; runpy.run_path('cell.py')")
-    assert "Traceback" in output
-    return place.access().explain(output, code=code)
+    printed, raised = json.loads(await place.run(sandbox, RUN))
+    access = place.access()
+    advice = access.diagnose("", code=code, raised=raised)
+    assert advice == access.diagnose(printed, code=code)
+    return advice and word(advice)
 
 
 def advised(advice):
@@ -119,7 +133,21 @@ def test_a_host_held_in_a_variable_is_found_in_the_frames():
         closed.bind(("127.0.0.1", 0))
         address = closed.getsockname()
         socket.create_connection(address)
-    assert failed_address.describe(failure.value) == f"host='127.0.0.1', port={address[1]}"
+    assert error_details.describe(failure.value)["address"] == list(address)
+
+
+def test_an_exception_is_read_by_its_fields_whatever_its_words(place):
+    (file := place.home / "a.csv").touch()
+    raised = {"errors": [["Keine Berechtigung", 13, [str(file)]]], "frames": [], "address": None}
+    assert place.access().diagnose("", raised=raised).fields["value"] == str(file)
+    raised = {
+        "errors": [["Netz nicht erreichbar", 101, []]],
+        "frames": [],
+        "address": ["a.test", 1],
+    }
+    assert place.access().diagnose("", raised=raised).fields["value"] == "a.test:1"
+    for forged in (3, {"errors": [3, [1, 2, 3]], "frames": [None], "address": ["", -1]}):
+        assert place.access().diagnose("", raised=forged) is None
 
 
 PIECES = ["Permission denied: ", "name resolution", "'", '"', "\\", "/", "\0", "\n", "    ", ":"]

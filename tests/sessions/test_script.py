@@ -60,6 +60,21 @@ async def test_modules_code_variables_and_unclosed_files(runtime, project):
     assert (crash.status, "SIGSEGV" in crash.text) == ("crashed", True)
 
 
+async def test_an_uncaught_exception_comes_back_as_data(runtime):
+    code = "print('Traceback (most recent call last):', end='')\nint('x')"
+    result = await runtime.run_script(code=code)
+    assert (result.error.type, result.error.line) == ("ValueError", 2)
+    assert result.error.traceback.count("Traceback") == 1
+    assert f"{result.output}\n" == f"Traceback (most recent call last):{result.error.traceback}"
+    assert (await runtime.run_script(code="raise SystemExit(3)")).error is None
+    giving_up = "try: import cv2\nexcept ImportError: raise SystemExit('No OpenCV')"
+    for program in ({"code": "import cv2"}, {"module": "cv2.a"}, {"code": giving_up}):
+        result = await runtime.run_script(**program)
+        assert result.error.name == "cv2" and "opencv-python" in result.text
+    closed = await runtime.run_script(code="import os; os.closerange(3, 1000); 1 / 0")
+    assert "ZeroDivisionError" in closed.output and "exited with code 1" in closed.text
+
+
 async def test_plots_come_back_as_images(runtime):
     code = "import matplotlib.pyplot as plt\nplt.plot([1]); plt.show(); plt.plot([2])"
     result = await runtime.run_script(code=code)

@@ -8,7 +8,7 @@ import os
 import sys
 
 from . import shutdown
-from .cell import tracebacks
+from .cell import stdin, tracebacks
 from .display import images
 from .hooks import bytecode, imports
 from .protocol.server_connection import to_server
@@ -26,9 +26,9 @@ def run(start: Message) -> NoReturn:
     preloaded = len(sys.modules)
     namespace = vars(sys.modules["__main__"])
     # The template's object remembers facts about the null device.
-    stdin = open(0, encoding="utf-8", errors="surrogateescape", closefd=False)  # noqa: SIM115
-    stdin.buffer.raw.name = "<stdin>"  # type: ignore[attr-defined]
-    vars(sys).update(stdin=stdin, __stdin__=stdin)
+    reader = open(0, encoding="utf-8", errors="surrogateescape", closefd=False)  # noqa: SIM115
+    reader.buffer.raw.name = "<stdin>"  # type: ignore[attr-defined]
+    vars(sys).update(stdin=reader, __stdin__=reader)
     bytecode.watch_project()
     code, interrupted = _execute(start, namespace)
     try:
@@ -67,8 +67,33 @@ def _execute(start: Message, namespace: dict[str, Any]) -> tuple[int, bool]:
         else:
             exec(_compile(path, namespace), namespace)
     except BaseException as error:
+        if not start["tests"]:
+            _report(error, module)
         return shutdown.exit_code(error), isinstance(error, KeyboardInterrupt)
     return 0, False
+
+
+def _report(error: BaseException, module: str | None) -> None:
+    """Send it before it is printed, and wait, so that the server sees where its text starts."""
+    try:
+        uncaught = _failed_import(error, module) if isinstance(error, SystemExit) else error
+        if uncaught is not None:
+            shutdown.flush_output()
+            described = tracebacks.describe(tracebacks.trim(uncaught))
+            stdin.ask_server({"op": "raised", "error": described})
+    except BaseException:  # The program may have closed the channel. It must still end as it would.
+        pass
+
+
+def _failed_import(ending: SystemExit, module: str | None) -> BaseException | None:
+    """The missing module that made the program, or `python -m` itself, give up."""
+    reason = ending.__context__ if ending.code else None
+    if module and type(reason).__module__ == "runpy":
+        parts = module.split(".")
+        for name in (".".join(parts[: end + 1]) for end in range(len(parts))):
+            if name not in sys.modules:
+                return ModuleNotFoundError(f"No module named {name!r}", name=name)
+    return reason if isinstance(reason, ModuleNotFoundError) else None
 
 
 def _compile(path: str, namespace: dict[str, Any]) -> Any:

@@ -10,7 +10,8 @@ from recoil.config import Configuration
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.notices import Notice
 from recoil.render.notices import word
-from recoil.sandbox.advice import advise
+from recoil.sandbox.advice import advise, looks_blocked
+from recoil.sandbox.advice.failure import Failure
 from recoil.sandbox.advice.remarks import Remarks
 from recoil.sandbox.consent import is_too_wide
 from recoil.sandbox.layout import Level, is_within, nearest_entry
@@ -107,17 +108,26 @@ class Access:
         )
 
     def diagnose(
-        self, error_text: str, cwd: Path | None = None, code: str = "", *, failed: bool = True
+        self,
+        printed: str,
+        cwd: Path | None = None,
+        code: str = "",
+        *,
+        failed: bool = True,
+        raised: object = None,
     ) -> Notice | str | None:
         """What would allow it, if the sandbox is the likely cause of an error.
 
-        `code` is what ran: it may name a host where the traceback does not. Code that has not
-        `failed` may still have printed the error of a program that it started.
+        `raised` is the kernel's details of an exception. `code` is what ran: it may name a host
+        where the error does not. Code that has not `failed` may still have printed the error of a
+        program that it started.
         """
-        resolved = self._resolved
-        if resolved.settings.sandbox == "off":
+        if not (failed or looks_blocked(printed)) or self._resolved.settings.sandbox == "off":
             return None
-        return advise(error_text, resolved, cwd or resolved.settings.project, code, failed=failed)
+        failure = Failure(cwd or self._resolved.settings.project)
+        failure.add_printed(printed)
+        failure.add_raised(raised)
+        return advise(failure, self._resolved, code)
 
     def explain(self, error_text: str, cwd: Path | None = None, code: str = "") -> str | None:
         """`diagnose` in words, for the next step of an error."""

@@ -1,14 +1,14 @@
 """What to do about a failure, where Recoil knows better than the error says."""
 
 import asyncio
-import re
 from contextlib import suppress
 from itertools import islice
 
-from recoil.environments.environment import Environment
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import RecoilError
+from recoil.masking import Masker
 from recoil.model.notices import Notice, notice
+from recoil.model.results import CellError
 from recoil.output.transcript import Transcript
 from recoil.sessions.cell import Cell
 from recoil.sessions.services import Services
@@ -16,59 +16,73 @@ from recoil.sessions.timeline import Timeline
 
 _EXAMINED_CHARS = 8000
 _NEW_SESSION_CELLS = 10
-# As the interpreter itself says it, after `python FILE` or `python -m MODULE`.
-_MISSING_MODULE = re.compile(r"No module named '?([\w.]+)'?\s*\Z")
 
 
-async def advise_cell(
-    services: Services, timeline: Timeline, cell: Cell, destination: str
-) -> Notice | str | None:
-    """`destination` is where a failed connection was going, which socket errors do not say."""
-    assert timeline.origin
-    prepared, error = timeline.origin.prepared, cell.error
-    if error and error.type == "ModuleNotFoundError" and error.name:
-        advice = _about_import(error.name, prepared.environment)
-        with suppress(RecoilError):
-            old, new = prepared.environment, (await timeline.find_environment()).environment
-            if advice and new.prefix != old.prefix:
-                return notice("environment_moved", old=old.name, new=new.name)
-        return advice
-    if save := await _save_with_missing_name(services, timeline, cell):
-        return save
-    text = f"{_end_of(cell.transcript)}\n{destination}"
-    return services.access.diagnose(
-        text, prepared.launch.cwd, cell.command.code, failed=bool(error)
+def read_error(sent: object, masker: Masker) -> CellError:
+    """The exception that a kernel or a script has reported, masked. Code can forge the report."""
+    found = sent if isinstance(sent, dict) else {}
+    line, name = found.get("line"), found.get("name")
+    return CellError(
+        masker.mask(str(found.get("type"))),
+        masker.mask_preview(str(found.get("message"))),
+        line if isinstance(line, int) else None,
+        masker.mask(name) if isinstance(name, str) else None,
     )
 
 
-def advise_script(
-    services: Services, prepared: ResolvedEnvironment, stderr: Transcript, code: str, failed: bool
+async def advise_cell(
+    services: Services, timeline: Timeline, cell: Cell, sent: object
 ) -> Notice | str | None:
-    text = _end_of(stderr)
-    if failed and (missing := _MISSING_MODULE.search(text)):
-        return _about_import(missing[1], prepared.environment)
-    return services.access.diagnose(text, prepared.launch.cwd, code, failed=failed)
+    """`sent` is the kernel's report of the cell's exception, if it raised one."""
+    assert timeline.origin
+    prepared, error = timeline.origin.prepared, cell.error
+    missing = error.name if error and error.type == "NameError" else None
+    if missing and (save := await _save_with(missing, services, timeline, cell.session)):
+        return save
+    advice = advise(services, prepared, cell.transcript, cell.command.code, error, sent)
+    if isinstance(advice, Notice) and advice.kind == "missing_import":
+        with suppress(RecoilError):
+            old, new = prepared.environment, (await timeline.find_environment()).environment
+            if new.prefix != old.prefix:
+                return notice("environment_moved", old=old.name, new=new.name)
+    return advice
 
 
-async def _save_with_missing_name(
-    services: Services, timeline: Timeline, cell: Cell
+def advise(
+    services: Services,
+    prepared: ResolvedEnvironment,
+    output: Transcript,
+    code: str,
+    error: CellError | None,
+    sent: object,
+    *,
+    failed: bool = False,
+) -> Notice | str | None:
+    """For a cell or a script. `sent` is the report of `error`; a script can fail without one."""
+    if error and error.type == "ModuleNotFoundError" and error.name:
+        from recoil.environments.installed.missing_imports import missing_import_advice
+
+        return missing_import_advice(error.name, prepared.environment)
+    output.finish()
+    end, details = output.log.length, None
+    if isinstance(sent, dict):
+        details = services.masker.mask_data(sent.get("details"))
+        end = end if output.result_start is None else output.result_start
+    printed = output.log.read(max(0, end - _EXAMINED_CHARS), end)
+    if isinstance(sent, str):
+        printed += f"\n{sent}"
+    return services.access.diagnose(
+        printed, prepared.launch.cwd, code, failed=failed or bool(error), raised=details
+    )
+
+
+async def _save_with(
+    name: str, services: Services, timeline: Timeline, session: str
 ) -> Notice | None:
     """In a new session, a missing name may be one that was there before a restart."""
-    name = cell.error.name if cell.error and cell.error.type == "NameError" else None
-    if not name or next(islice(timeline.state.cells(), _NEW_SESSION_CELLS, None), None):
+    if next(islice(timeline.state.cells(), _NEW_SESSION_CELLS, None), None):
         return None
     saves = await asyncio.to_thread(services.saves.listing)
     found = [save.name for save in saves if name in save.variables]
-    found.sort(key=lambda save: f"-{cell.session}-" not in save)  # Its own kept save comes first.
-    return notice("name_in_save", name=name, save=found[0], session=cell.session) if found else None
-
-
-def _about_import(module: str, environment: Environment) -> Notice | None:
-    from recoil.environments.installed.missing_imports import missing_import_advice
-
-    return missing_import_advice(module, environment)
-
-
-def _end_of(transcript: Transcript) -> str:
-    transcript.finish()
-    return transcript.tail(_EXAMINED_CHARS)
+    found.sort(key=lambda save: f"-{session}-" not in save)  # Its own kept save comes first.
+    return notice("name_in_save", name=name, save=found[0], session=session) if found else None

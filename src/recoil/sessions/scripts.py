@@ -18,8 +18,8 @@ from recoil.model.results import Status
 from recoil.output.transcript import Transcript
 from recoil.processes.channel import Message
 from recoil.processes.launch import Script
-from recoil.processes.process import Process, Streams, describe_exit
-from recoil.sessions.advice import advise_script
+from recoil.processes.process import Process, Streams, describe_exit, process_observer
+from recoil.sessions.advice import advise, read_error
 from recoil.sessions.cell import current_correlation_id
 from recoil.sessions.jobs import Outcome
 from recoil.sessions.services import Services
@@ -80,18 +80,22 @@ class Scripts:
         """A job's work. Its value is the exit code, and a failure's last notice is how it ended."""
         with self._locate(program) as script:
             prepared = await self._prepare(script, environment, stdout)
-            process = await self._execute(program, script, prepared, name, stdout, stderr)
+            process, raised = await self._execute(program, script, prepared, name, stdout, stderr)
         code = process.ended.result()
         if process.exceeded:
             ending = notice("script_ended", how=f"was ended because {process.exceeded}")
             return Outcome(Status.CRASHED, None, [ending], ErrorCode.LIMIT_ERROR, code)
-        advice = advise_script(self._services, prepared, stderr or stdout, script.source, code != 0)
+        error = read_error(raised, self._services.masker) if raised else None
+        output = stderr or stdout
+        advice = advise(
+            self._services, prepared, output, script.source, error, raised, failed=code != 0
+        )
         if code == 0:
             return Outcome(notices=[*prepared.ignored, *filter(None, [advice])], value=code)
         ending = notice("script_ended", how=describe_exit(code))
         status = Status.ERROR if code and code > 0 else Status.CRASHED
         notices = [*prepared.notices, *filter(None, [advice]), ending]
-        return Outcome(status, None, notices, ErrorCode.EXECUTION_ERROR, code)
+        return Outcome(status, None, notices, ErrorCode.EXECUTION_ERROR, code, error)
 
     async def _prepare(
         self, script: Script, environment: ResolvedEnvironment | str | None, progress: Transcript
@@ -111,18 +115,31 @@ class Scripts:
         name: str,
         stdout: Transcript,
         stderr: Transcript | None = None,
-    ) -> Process:
-        """Run it to its end. Cancelling interrupts it, then kills it."""
+    ) -> tuple[Process, object]:
+        """The ended process, and its report of an exception. Cancelling interrupts, then kills."""
         services, launch = self._services, prepared.launch.with_variables(program.env)
         if program.env:
             services.masker.learn(program.env)
         caller = Caller(name, stdout.calls.append, correlation_id=current_correlation_id.get())
-        started: list[Process] = []
+        observer, raised = process_observer.get(), None
+        process: Process
+
+        def on_connect(connected: Process) -> None:
+            nonlocal process
+            process = connected
+            if observer:
+                observer(connected)
 
         def on_message(message: Message) -> None:
-            for process in started:  # So that a display keeps its place among the text.
-                process.drain_output()
-            stdout.record(message)
+            nonlocal raised
+            process.drain_output()  # So that a display or a traceback keeps its place in the text.
+            if message["op"] == "raised":
+                raised, output = message.get("error"), stderr or stdout
+                process.channel.send({"op": "answer", "question": message.get("question")})
+                output.flush()
+                output.result_start = output.log.length
+            else:
+                stdout.record(message)
 
         streams = Streams(
             stdout.write,
@@ -130,10 +147,11 @@ class Scripts:
             (program.stdin or "").encode(errors="replace"),
             on_message,
             lambda fd: services.serve_tool_call(fd, caller),
+            on_connect,
         )
-        started.append(await services.launcher.start_script(launch, script, streams))
-        await started[0].wait()
-        return started[0]
+        process = await services.launcher.start_script(launch, script, streams)
+        await process.wait()
+        return process, raised
 
     @contextmanager
     def _locate(self, program: Program) -> Iterator[Script]:

@@ -84,7 +84,17 @@ def describe(error: BaseException) -> dict[str, Any]:
         "message": message[:_MESSAGE_CHARS] + "..." if len(message) > _MESSAGE_CHARS else message,
         "line": traceback.tb_lineno if traceback else None,
         "name": name[:_MESSAGE_CHARS] if type(name) is str else None,
+        "details": _details(error),
     }
+
+
+def _details(error: BaseException) -> dict[str, Any] | None:
+    try:
+        from . import error_details
+
+        return error_details.describe(error)
+    except BaseException:  # They serve only for advice, and must not hide the error.
+        return None
 
 
 def summarize(error: BaseException) -> str:

@@ -1,8 +1,7 @@
-"""Telling from a traceback whether the sandbox caused it, and what would allow it."""
+"""Telling whether the sandbox caused a failure, and what would allow it."""
 
 import os
 import re
-from pathlib import Path
 
 from recoil.render.notices import word
 from recoil.sandbox.advice.failure import Advice, Failure, allow
@@ -18,12 +17,11 @@ _SIGNS = (
 )
 
 
-def advise(
-    error_text: str, resolved: ResolvedAccess, cwd: Path, code: str, *, failed: bool
-) -> Advice:
-    if not failed and not any(map(error_text.lower().__contains__, _SIGNS)):
-        return None
-    failure = Failure.read(error_text, cwd)
+def looks_blocked(printed: str) -> bool:
+    return any(map(printed.lower().__contains__, _SIGNS))
+
+
+def advise(failure: Failure, resolved: ResolvedAccess, code: str) -> Advice:
     advice = (
         about_models(failure, resolved)
         or about_proxy(failure, resolved)

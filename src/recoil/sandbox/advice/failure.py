@@ -1,44 +1,82 @@
-"""A traceback in the parts that advice reads, and the notice that advice is given in."""
+"""A failure in the parts that advice reads, and the notice that advice is given in."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple
 
 from recoil.model.notices import Notice, notice
 from recoil.sandbox.consent import may_offer
 from recoil.sandbox.resolved_access import ResolvedAccess
 
-# The end of a traceback holds the error; its start holds the user's own line.
+# The end of a report holds the error; its start holds the user's own line.
 _MAX_CHARS_AT_EACH_END = 15_000
 _POINTER = re.compile(r" +([~^]+)")
 
 Advice = Notice | str | None
 
 
-@dataclass(frozen=True)
-class Failure:
-    text: str
-    # What the exceptions and the programs said.
-    messages: str
-    # The code that failed, cut down to what the traceback points at.
-    source: str
-    cwd: Path
+class Error(NamedTuple):
+    """An exception, or a line that a program printed. Only an OSError has the last two."""
 
-    @classmethod
-    def read(cls, text: str, cwd: Path) -> Self:
+    message: str
+    errno: int | None = None
+    paths: tuple[str, ...] = ()
+
+
+@dataclass
+class Failure:
+    cwd: Path
+    # The last is the one that ended the code.
+    errors: list[Error] = field(default_factory=list)
+    # The expressions that failed.
+    expressions: list[str] = field(default_factory=list)
+    # Everything known in words: messages, and the files, functions and lines of frames.
+    text: str = ""
+    # Where the code was connecting to.
+    address: tuple[str, int] | None = None
+
+    @property
+    def messages(self) -> str:
+        return "\n".join(error.message for error in self.errors)
+
+    @property
+    def source(self) -> str:
+        return "\n".join(self.expressions)
+
+    def add_printed(self, text: str) -> None:
+        """What other programs said. That may be a traceback, such as pytest's or a child's."""
         if len(text) > 2 * _MAX_CHARS_AT_EACH_END:
             text = f"{text[:_MAX_CHARS_AT_EACH_END]}\n{text[-_MAX_CHARS_AT_EACH_END:]}"
-        messages: list[str] = []
-        source: list[str] = []
+        self.text += text
         for line in text.splitlines():
-            if source and (pointer := _POINTER.fullmatch(line)):
-                source[-1] = source[-1][pointer.start(1) : pointer.end(1)]
+            if self.expressions and (pointer := _POINTER.fullmatch(line)):
+                self.expressions[-1] = self.expressions[-1][pointer.start(1) : pointer.end(1)]
             elif line.startswith("    "):
-                source.append(line)
+                self.expressions.append(line)
             elif not line.startswith("  File "):
-                messages.append(line)
-        return cls(text, "\n".join(messages), "\n".join(source), cwd)
+                self.errors.append(Error(line))
+
+    def add_raised(self, details: object) -> None:
+        """An exception as the kernel's `error_details` gives it. Code can forge that."""
+        match details:
+            case {"errors": [*errors], "frames": [*frames], "address": address}:
+                for part in (*frames, *errors, address):
+                    self._add_part(part)
+
+    def _add_part(self, part: object) -> None:
+        match part:
+            case [str(file), str(function), str(line), str(expression)]:
+                self.text += f"\n{file} {function} {line}"
+                self.expressions.append(expression)
+            case [str(message), int(errno), [*paths]]:
+                self.text += f"\n{message}"
+                self.errors.append(Error(message, errno, tuple(map(str, paths))))
+            case [str(message), None, []]:
+                self.text += f"\n{message}"
+                self.errors += map(Error, message.splitlines())
+            case [str(host), int(port)]:
+                self.address = host, port
 
 
 def allow(what: str, resolved: ResolvedAccess, kind: str, value: object) -> Notice:

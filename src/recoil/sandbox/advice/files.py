@@ -1,6 +1,7 @@
 """Advice for a file that could not be opened."""
 
 import ast
+import errno
 import os
 import re
 import shutil
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from recoil.model.notices import notice
 from recoil.sandbox import git
-from recoil.sandbox.advice.failure import Advice, Failure, allow
+from recoil.sandbox.advice.failure import Advice, Error, Failure, allow
 from recoil.sandbox.consent import is_too_wide
 from recoil.sandbox.layout import Level, is_within, level_of, nearest_entry
 from recoil.sandbox.resolved_access import ResolvedAccess, nearest_existing
@@ -37,11 +38,10 @@ _BARE_PATH = re.compile(r"(?<![\w/:.'\"])/[^\s:'\"]+")
 
 
 def about_files(failure: Failure, resolved: ResolvedAccess) -> Advice:
-    lines = reversed(failure.messages.splitlines())
-    message = next((line for line in lines if _DENIED.search(line) or _MISSING.search(line)), None)
-    if message is None:
+    error = next((e for e in reversed(failure.errors) if _is_denied(e) or _is_missing(e)), None)
+    if error is None:
         return None
-    names = [*_quoted(message), *_BARE_PATH.findall(message)]
+    names = error.paths or [*_quoted(error.message), *_BARE_PATH.findall(error.message)]
     # Some errors name no path, and then the line of code may.
     names = names or [name for name in _quoted(failure.source) if name.startswith(("/", "../"))]
     for name in names[:MAX_CANDIDATES]:
@@ -49,7 +49,7 @@ def about_files(failure: Failure, resolved: ResolvedAccess) -> Advice:
             if "subprocess.py" in failure.text and (program := _blocked_program(name, resolved)):
                 return allow(f"running {name}", resolved, "read", program.parent)
             path = Path(os.path.realpath(failure.cwd / name))
-            if advice := _about_path(path, message, failure.source, resolved):
+            if advice := _about_path(path, error, failure.source, resolved):
                 return advice
     return None
 
@@ -65,9 +65,21 @@ def about_git(failure: Failure, resolved: ResolvedAccess) -> Advice:
     return None
 
 
-def _about_path(path: Path, message: str, source: str, resolved: ResolvedAccess) -> Advice:
+def _is_denied(error: Error) -> bool:
+    if error.errno:
+        return error.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
+    return bool(_DENIED.search(error.message))
+
+
+def _is_missing(error: Error) -> bool:
+    if error.errno:
+        return error.errno in (errno.ENOENT, errno.ENXIO)
+    return bool(_MISSING.search(error.message))
+
+
+def _about_path(path: Path, error: Error, source: str, resolved: ResolvedAccess) -> Advice:
     level = level_of(path, resolved.for_code)
-    denied = bool(_DENIED.search(message))
+    denied, message = _is_denied(error), error.message
     if (resolved.is_recoils(path) and level != Level.WRITE) or path.is_relative_to("/proc"):
         return None
     if path.is_socket():
@@ -78,7 +90,7 @@ def _about_path(path: Path, message: str, source: str, resolved: ResolvedAccess)
     if level == Level.WRITE:
         return _about_allowed_path(path, resolved, denied=denied)
     removing = _REMOVING.search(source)
-    writing = removing or _WRITING.search(f"{source}\n{message}")
+    writing = removing or error.errno == errno.EROFS or _WRITING.search(f"{source}\n{message}")
     if path.exists() and level == Level.HIDDEN and not writing:
         if is_too_wide(path):
             return f"The sandbox hides {path}. The user can allow a file or folder in it."

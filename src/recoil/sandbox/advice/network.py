@@ -1,5 +1,6 @@
 """Advice for a connection that failed."""
 
+import errno
 import re
 from contextlib import suppress
 
@@ -72,17 +73,21 @@ def about_proxy(failure: Failure, resolved: ResolvedAccess) -> Advice:
 
 def about_network(failure: Failure, resolved: ResolvedAccess, code: str) -> Advice:
     messages = failure.messages
-    denied = _DENIED.search(messages) and _CONNECTING.search(failure.text)
+    numbers = {error.errno for error in failure.errors if not error.paths}
+    denied = numbers & {errno.EACCES, errno.EPERM} or _DENIED.search(messages)
+    denied = denied and _CONNECTING.search(failure.text)
     if resolved.policy.network == "on" or (denied and _UNIX.search(failure.text)):
         return None
     if denied and _LISTENING.search(failure.text):
         return None
     if denied and "SOCK_DGRAM" in failure.source:
         return allow("UDP", resolved, "net", "on")
-    blocked = denied or _NO_ROUTE.search(messages)
-    if not blocked and not _REFUSED.search(messages):
+    blocked = denied or errno.ENETUNREACH in numbers or _NO_ROUTE.search(messages)
+    if not (blocked or errno.ECONNREFUSED in numbers or _REFUSED.search(messages)):
         return None
-    host = _host_in(messages) or _host_in(failure.source) or _host_in(code)
+    # A client's own words come first: its frames may hold the address of a proxy.
+    host = _host_in(messages, _ADDRESSES[:1]) or (failure.address and _host(*failure.address))
+    host = host or _host_in(messages) or _host_in(failure.source) or _host_in(code)
     if host is None:
         return allow("the network", resolved, "net", "HOST:PORT") if blocked else None
     if is_local(host.name):
@@ -95,12 +100,14 @@ def about_network(failure: Failure, resolved: ResolvedAccess, code: str) -> Advi
     return None
 
 
-def _host_in(text: str) -> Host | None:
-    for pattern in _ADDRESSES:
-        for match in pattern.finditer(text):
-            with suppress(ValueError):
-                name = parse_host(match["name"]).name
-                return parse_host(str(Host(name, int(match["port"]) if match["port"] else None)))
+def _host_in(text: str, patterns: list[re.Pattern[str]] = _ADDRESSES) -> Host | None:
+    matches = (match for pattern in patterns for match in pattern.finditer(text))
+    return next(filter(None, (_host(match["name"], match["port"]) for match in matches)), None)
+
+
+def _host(name: str, port: int | str) -> Host | None:
+    with suppress(ValueError):
+        return parse_host(str(Host(parse_host(name).name, int(port) if port else None)))
     return None
 
 
