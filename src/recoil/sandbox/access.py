@@ -1,6 +1,7 @@
 """What one owner's code may reach, worked out from the settings in force."""
 
 import errno
+import math
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -136,7 +137,11 @@ class Access:
 
     def remarks(self, output: str, code: object) -> list[Notice]:
         """What is new to say about files and servers that only the sandbox sees."""
-        return list(self._remarks.take(self._resolved, output, str(code or "")))
+        resolved = self._resolved
+        if resolved.settings.sandbox == "off":
+            return []
+        last_write = self.watcher.last_write if self.watcher else math.inf
+        return list(self._remarks.take(resolved, output, str(code or ""), last_write))
 
     @property
     def _resolved(self) -> ResolvedAccess:

@@ -21,6 +21,9 @@ class Trap:
 
 
 class Watcher(Protocol):
+    # When code last set out to change a file, by `time.monotonic`. Infinite if that is not known.
+    last_write: float
+
     @property
     def traps(self) -> Sequence[Trap]: ...
 

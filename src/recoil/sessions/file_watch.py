@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 import os
 import socket
 import sys
@@ -10,7 +11,6 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -62,6 +62,8 @@ class FileWatch:
         # Why only Python's own writes are seen, if so.
         self.partial: str | None = None
         self.used = False
+        # On a cluster, the nodes hear of the writes.
+        self.last_write = math.inf if settings.ray else 0.0
         self._configuration = configuration
         self._access = access
         self._masker = masker
@@ -87,7 +89,7 @@ class FileWatch:
         return FileHistory(self.store, self._masker, self.scope)
 
     def unwatched(self, reason: str) -> None:
-        self.partial = reason
+        self.partial, self.last_write = reason, math.inf
 
     def before(self, call: "Call") -> Callable[[], None] | None:
         try:
@@ -96,9 +98,12 @@ class FileWatch:
             if isinstance(error, PermissionError):
                 self._writer_of(call.thread).missed_some = True
             return None
+        now = time.monotonic()
+        if targets and now > self.last_write:
+            self.last_write = now
         if not self._if_recorded(targets):
             return None
-        writer = self._known.get(call.thread) if time.monotonic() < self._known_until else None
+        writer = self._known.get(call.thread) if now < self._known_until else None
         if writer and writer.is_quick(targets):
             writer.save(targets)
             return None
@@ -206,11 +211,13 @@ class Writer:
         # When each cell began, and when each named checkpoint was taken, as ids.
         self.marks: dict[int | str | None, str] = {}
         self._watch = watch
-        self._header = Header(new_id(), name, self.identity, watch.runtime)
+        self._name = name
+        # The group and the cell that a change made now counts for.
+        self._cause: tuple[str, int | None] = new_id(), None
         self._lock = threading.RLock()
         self._recording: Recording | None = None
         self._unreported: deque[Recording] = deque(maxlen=_MAX_UNREPORTED)
-        self._last_change: Header | None = None
+        self._last_cause: tuple[str, int | None] | None = None
         self._in_cell = self._waking = False
         self._process: Process | None = None
         self._host_pid: int | None = None
@@ -269,8 +276,8 @@ class Writer:
     @asynccontextmanager
     async def flushing(self) -> AsyncIterator[None]:
         """Around a kernel's end: what it writes on closing files counts with the last change."""
-        if self._held and self._last_change and not self._in_cell:
-            await asyncio.to_thread(self._expect_flush, self._last_change)
+        if self._held and self._last_cause and not self._in_cell:
+            await asyncio.to_thread(self._expect_flush, self._last_cause)
         unreported = self._unreported.copy()
         try:
             yield
@@ -292,16 +299,15 @@ class Writer:
         with self._lock:
             self._retire()
             group = self.marks[cell] = new_id()
-            self._header = replace(self._header, group=group, cell=cell)
-            self._in_cell, self._waking = True, False
+            self._cause, self._in_cell, self._waking = (group, cell), True, False
             if self._held or self._copies:
                 self._save_held()
 
-    def _expect_flush(self, header: Header) -> None:
+    def _expect_flush(self, cause: tuple[str, int | None]) -> None:
         with self._lock, suppress(OSError):
             self._retire()
             if sum(os.lstat(path).st_size for path in self._held) <= _MAX_FLUSHED_BYTES:
-                self._header = header
+                self._cause = cause
                 self._save_held()
 
     def _end(self, crashed: bool) -> list[Notice]:
@@ -318,7 +324,9 @@ class Writer:
 
     def _open(self) -> Recording:
         if self._recording is None:
-            self._recording = Recording(self._watch.store, self._header)
+            group, cell = self._cause
+            header = Header(group, self._name, self.identity, self._watch.runtime, cell)
+            self._recording = Recording(self._watch.store, header)
             self._recording.start(until_quiet=not self._in_cell)
         return self._recording
 
@@ -329,7 +337,7 @@ class Writer:
             self._held = self._held | {p: recording.intents[p] for p in recording.still_open}
             if recording.changes():
                 self._unreported.append(recording)
-                self._last_change = recording.header
+                self._last_cause = recording.header.group, recording.header.cell
                 self.groups[recording.header.cell] = recording.header.group
 
     def _save_held(self) -> None:

@@ -124,6 +124,11 @@ WORDING: Wording = {
     ),
     "files_partial": _partial,
     "files_missed": "A process refused inspection, so its changes to files were not recorded.",
+    "files_unclosed": lambda seconds: (
+        "The interpreter ended before it had closed its open files"
+        + (f" (it gets {seconds:g} s for that)" if seconds else "")
+        + ", so they may be incomplete. Check them; next time, close them in a cell first."
+    ),
     "no_file_changes": _none,
 }
 # For the toolsets that stand in for other servers, whose replies have no such lines.

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 from recoil.model.notices import Notice, notice
 from recoil.sandbox.network.loopback import Loopback
@@ -12,6 +13,8 @@ from recoil.sandbox.resolved_access import ResolvedAccess
 
 _LOCAL_URL = re.compile(r"://(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1?\]):(\d{2,5})\b")
 _TEMPORARY_FILE = re.compile(r"""["' >]/tmp/([\w.-]+)""")
+# The watcher hears of a write a moment before it happens.
+_WRITE_SECONDS = 1
 
 
 class Remarks:
@@ -20,24 +23,35 @@ class Remarks:
     def __init__(self, loopback: Loopback) -> None:
         self._loopback = loopback
         self._since = time.time()
+        self._home_seen = 0.0
         self._made: set[object] = set()
 
-    def take(self, resolved: ResolvedAccess, output: str, code: str) -> Iterator[Notice]:
-        for port in {int(port) for port in _LOCAL_URL.findall(output)} - self._made:
-            if port < 65536 and self._is_private(port):
+    def take(
+        self, resolved: ResolvedAccess, output: str, code: str, last_write: float
+    ) -> Iterator[Notice]:
+        """`last_write` is the watcher's. Where nothing was written, nothing is looked at."""
+        for port in map(int, _LOCAL_URL.findall(output)):
+            if port < 65536 and port not in self._made and self._is_private(port):
                 self._made.add(port)
                 yield notice("private_port", port=port, command=resolved.allow_command("net", "on"))
-        with suppress(OSError), os.scandir(resolved.private_home) as entries:
-            for entry in entries:
-                if entry.name[0] != "." and entry.path not in self._made and self._is_new(entry):
-                    self._made.add(entry.path)
-                    yield notice("private_file", path=f"~/{entry.name}", real=entry.path)
-                    break
+        if last_write > self._home_seen - _WRITE_SECONDS:
+            yield from self._new_in_home(resolved.private_home)
         for name in _TEMPORARY_FILE.findall(code) if "/tmp" not in self._made else ():
             if os.path.isfile(real := resolved.temporary / name):
                 self._made.add("/tmp")
                 yield notice("private_file", path=f"/tmp/{name}", real=str(real))
                 break
+
+    def _new_in_home(self, home: Path) -> list[Notice]:
+        """One at a time."""
+        now = time.monotonic()
+        with suppress(OSError), os.scandir(home) as entries:
+            for entry in entries:
+                if entry.name[0] != "." and entry.path not in self._made and self._is_new(entry):
+                    self._made.add(entry.path)
+                    return [notice("private_file", path=f"~/{entry.name}", real=entry.path)]
+        self._home_seen = now
+        return []
 
     def _is_private(self, port: int) -> bool:
         networks = self._loopback.networks
