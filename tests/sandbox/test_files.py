@@ -58,7 +58,9 @@ async def test_a_planted_symlink_does_not_extend_the_policy(sandbox, place):
     planted = place.project / ".venv"
     planted.symlink_to(place.home)
     policy = Policy(read=(planted,), write=(place.project, planted))
-    status, output = await run_trial(sandbox, Command(("cat", str(secret)), {}, Path("/")), policy)
+    status, output = await run_trial(
+        sandbox, Command(("/bin/cat", str(secret)), {}, Path("/")), policy
+    )
     assert status == 1
     assert "original" not in output
 
@@ -67,7 +69,7 @@ async def test_a_path_through_the_users_own_symlinks_works_as_spelled(sandbox, p
     put(place.home / "versions/3.1/file")
     (place.home / "versions/3").symlink_to("3.1")
     (place.home / "current").symlink_to("versions/3")
-    command = Command(("cat", str(place.home / "current/file")), {}, Path("/"))
+    command = Command(("/bin/cat", str(place.home / "current/file")), {}, Path("/"))
     policy = Policy(read=(place.home / "current",))
     assert await run_trial(sandbox, command, policy) == (0, "original")
 

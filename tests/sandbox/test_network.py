@@ -7,8 +7,7 @@ import socket
 import subprocess
 import tempfile
 import threading
-from contextlib import closing
-from dataclasses import replace
+from contextlib import AsyncExitStack, closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -18,8 +17,8 @@ from hypothesis import strategies as st
 
 from recoil.config.network import Host
 from recoil.errors import RecoilError
+from recoil.sandbox.network import proxy
 from recoil.sandbox.network.hosts import HostList
-from recoil.sandbox.network.proxy import Proxy
 
 NOBODY = 65534
 
@@ -51,13 +50,16 @@ def web():
         server.shutdown()
 
 
-class Names:
-    def __init__(self):
-        self.asked = []
+@pytest.fixture(autouse=True)
+def names_asked(monkeypatch):
+    asked = []
 
-    async def __call__(self, name):
-        self.asked.append(name)
+    async def resolve(name):
+        asked.append(name)
         return ["127.0.0.1"]
+
+    monkeypatch.setattr(proxy, "resolve_name", resolve)
+    return asked
 
 
 async def test_with_the_network_on_code_reaches_the_machines_ports(sandbox, place, web):
@@ -66,9 +68,10 @@ async def test_with_the_network_on_code_reaches_the_machines_ports(sandbox, plac
 
 
 @pytest.mark.parametrize("mode", ["bwrap", "landlock-4"])
-async def test_common_clients_reach_a_listed_name_and_no_other(mode, sandbox_for, place, web):
-    names = Names()
-    sandbox = replace(await sandbox_for(mode), resolve=names)
+async def test_common_clients_reach_a_listed_name_and_no_other(
+    mode, sandbox_for, place, web, names_asked
+):
+    sandbox = await sandbox_for(mode)
     code = f"""
 import httpx, requests
 for client in (requests, httpx):
@@ -84,7 +87,7 @@ print(requests.post("http://api.test:{web.port}", data=body).content == body)
     output = await place.run(sandbox, code, network=f"api.test,127.0.0.1:{web.port}")
     assert output.split() == ["hello", "403", "True"] * 2 + ["True"]
     assert web.requests == [(f"api.test:{web.port}", "/a?b=1")] * 2
-    assert set(names.asked) == {"api.test"}
+    assert set(names_asked) == {"api.test"}
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
@@ -95,12 +98,12 @@ subprocess.run(["curl", "-sS", "--proxytunnel", "http://api.test:{web.port}"])
 print(urllib.request.urlopen("http://api.test:{web.port}").read().decode())
 """
     network = f"api.test,127.0.0.1:{web.port}"
-    assert await place.run(replace(sandbox, resolve=Names()), code, network=network) == "hello" * 2
+    assert await place.run(sandbox, code, network=network) == "hello" * 2
 
 
 async def test_pip_uses_the_proxy(sandbox_for, place, web):
     pytest.importorskip("pip")
-    sandbox = replace(await sandbox_for("landlock"), resolve=Names())
+    sandbox = await sandbox_for("landlock")
     code = f"""
 import os, runpy, sys
 os.environ["PIP_CONFIG_FILE"] = os.devnull
@@ -224,30 +227,32 @@ async def test_postgresql_answers_once_the_advice_is_followed(sandbox, place, po
         assert await place.run(sandbox, query(host), **{key: value}) == "42"
 
 
-async def ask_proxy(network, request, names=None):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        proxy = Proxy(HostList.parse(network), names or Names())
-        serving = asyncio.create_task(proxy.serve(listener))
-        reader, writer = await asyncio.open_connection(*listener.getsockname())
+async def ask_proxy(network, request):
+    async with AsyncExitStack() as held:
+        own = proxy.Proxy(HostList.parse(network), held).listen_outside().hosts[-1]
+        (serving,) = [
+            task for task in asyncio.all_tasks() if "Proxy._accept" in repr(task.get_coro())
+        ]
+        reader, writer = await asyncio.open_connection(own.name, own.port)
         writer.write(request)
         writer.write_eof()
         answer = await reader.read()
         writer.close()
-        serving.cancel()
-        await asyncio.wait([serving])
     assert serving.cancelled()
     return answer.decode()
 
 
-async def test_a_name_that_resolves_to_a_private_address_needs_that_address_listed(web):
+async def test_a_name_that_resolves_to_a_private_address_needs_that_address_listed(
+    web, names_asked
+):
     tunnel = f"CONNECT api.test:{web.port} HTTP/1.1\r\n\r\nGET /in HTTP/1.0\r\n\r\n".encode()
     refusal = await ask_proxy("api.test", tunnel)
     assert refusal.startswith("HTTP/1.1 403")
     assert f"recoil allow net 127.0.0.1:{web.port}" in refusal
     assert web.requests == []
-    names = Names()
-    assert (await ask_proxy("api.test,127.0.0.1", tunnel, names)).endswith("hello")
-    assert names.asked == ["api.test"]
+    names_asked.clear()
+    assert (await ask_proxy("api.test,127.0.0.1", tunnel)).endswith("hello")
+    assert names_asked == ["api.test"]
 
 
 @settings(max_examples=60)

@@ -52,7 +52,7 @@ async def test_the_command_gets_its_own_descriptors_and_no_others(sandbox, place
     source, sink = os.pipe()
     os.write(sink, b"sent\n")
     script = f"head -1 /dev/fd/{source}; ls /proc/$$/fd; grep SigIgn /proc/$$/status"
-    command = Command(("sh", "-c", script), {}, place.project, (source,))
+    command = Command(("/bin/sh", "-c", script), {}, place.project, (source,))
     _, output = await run_trial(sandbox, command, Policy(write=(place.project,)))
     os.close(source), os.close(sink)
     sent, *descriptors, _, ignored = output.split()
@@ -63,9 +63,11 @@ async def test_the_command_gets_its_own_descriptors_and_no_others(sandbox, place
 async def test_variables_take_effect_only_after_confinement(sandbox, place):
     # The loader writes this file from every program that starts with these variables.
     traced = {"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": str(place.home / "trace")}
-    await run_trial(sandbox, Command(("true",), traced, Path("/")), Policy())
+    await run_trial(sandbox, Command(("/bin/true",), traced, Path("/")), Policy())
     assert os.listdir(place.home) == []
-    await run_trial(sandbox, Command(("true",), traced, Path("/")), Policy(write=(place.home,)))
+    await run_trial(
+        sandbox, Command(("/bin/true",), traced, Path("/")), Policy(write=(place.home,))
+    )
     assert len(os.listdir(place.home)) == 1
 
 
@@ -112,7 +114,7 @@ from recoil.sandbox.detect import choose_sandbox
 from recoil.sandbox.policy import Command, Policy
 
 async def main():
-    command = Command(("sh", "-c", "setsid sleep 100 & echo $$; sleep 100"), {}, Path("/"))
+    command = Command(("/bin/sh", "-c", "setsid sleep 100 & echo $$; sleep 100"), {}, Path("/"))
     async with (await choose_sandbox("bwrap")).confine(command, Policy()) as confined:
         subprocess.run(confined.argv, pass_fds=confined.pass_fds, start_new_session=True)
 

@@ -61,7 +61,7 @@ class Watcher:
     unwatched = staticmethod(print)
 
 async def main():
-    command = Command(("echo", "ran"), {}, Path("/"))
+    command = Command(("/bin/echo", "ran"), {}, Path("/"))
     print(await run_trial(await choose_sandbox("landlock"), command, Policy(watcher=Watcher())))
 
 asyncio.run(main())

@@ -1,4 +1,4 @@
-"""The private temporary folder of a runtime."""
+"""The private temporary folder of a runtime, and the lock that marks a folder as in use."""
 
 import os
 import shutil
@@ -19,14 +19,11 @@ _MAX_PARENT_BYTES = 51
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
     """It is locked while in use, so that a later server can remove one that a kill left behind."""
-    with tempfile.TemporaryDirectory(
-        prefix=_PREFIX, dir=_parent(), ignore_cleanup_errors=True
-    ) as name:
-        if sys.platform == "win32":
-            yield Path(name)
-            return
-        with _locked(name):
-            yield Path(name).resolve()
+    with (
+        tempfile.TemporaryDirectory(None, _PREFIX, _parent(), ignore_cleanup_errors=True) as name,
+        locked_folder(name),
+    ):
+        yield Path(name).resolve()
 
 
 def remove_abandoned() -> None:
@@ -36,7 +33,7 @@ def remove_abandoned() -> None:
         with suppress(OSError):
             status = folder.lstat()
             if status.st_uid == os.getuid() and status.st_mtime < time.time() - _SETTLED_SECONDS:
-                with _locked(folder):
+                with locked_folder(folder):
                     shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -48,12 +45,22 @@ def _parent() -> str:
 
 
 @contextmanager
-def _locked(folder: str | Path) -> Iterator[None]:
+def locked_folder(
+    folder: str | Path, *, shared: bool = False, wait: bool = False
+) -> Iterator[None]:
+    """A `flock`, since `filelock` locks no folder and has no shared lock.
+
+    OSError if it is taken, or is a symlink. Windows needs none: what is open there stays.
+    """
+    if sys.platform == "win32":
+        yield
+        return
     import fcntl
 
     fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+        fcntl.flock(fd, kind if wait else kind | fcntl.LOCK_NB)
         yield
     finally:
         os.close(fd)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from recoil.processes.process import Process
-from recoil.processes.table import Identity, identify
+from recoil.processes.table import Identity, identify, process_tree
 
 # A process runs a moment before the event loop has read its id.
 _IDENTIFY_SECONDS = 5
@@ -40,13 +40,6 @@ def owner_of(thread: int, processes: Callable[[], Collection[Process]]) -> Proce
         time.sleep(_RETRY_SECONDS)
 
 
-def host_pid(process: Process) -> int | None:
-    for pid in _tree(process.keeper.root_pid):
-        if (identity := identify(pid)) and identity.own_pid == process.pid:
-            return pid
-    return None
-
-
 def open_in_tree(root: int, paths: Iterable[str]) -> set[str]:
     """Those of `paths` that a process or its descendants have open for writing, or mapped."""
     # By inode, since a descriptor keeps the name of a file that was deleted and then put back.
@@ -55,7 +48,7 @@ def open_in_tree(root: int, paths: Iterable[str]) -> set[str]:
         with suppress(OSError):
             missing.setdefault(os.lstat(path).st_ino, []).append(path)
     found: set[str] = set()
-    inodes = (inode for pid in _tree(root) for inode in _open_inodes(pid))
+    inodes = (inode for pid in process_tree(root) for inode in _open_inodes(pid))
     while missing and (inode := next(inodes, None)) is not None:
         found.update(missing.pop(inode, ()))
     return found
@@ -76,11 +69,3 @@ def _open_inodes(pid: int) -> Iterator[int]:
                     yield link.stat().st_ino
         maps = Path(f"/proc/{pid}/maps").read_bytes().splitlines()
         yield from (int(line.split()[4]) for line in maps if b" rw-s " in line)
-
-
-def _tree(root: int) -> Iterator[int]:
-    import psutil
-
-    yield root
-    with suppress(psutil.Error):
-        yield from (child.pid for child in psutil.Process(root).children(recursive=True))

@@ -21,16 +21,10 @@ from recoil.sandbox.policy import Command, Sandbox
 
 _KERNEL_FOLDER = Path(recoil.kernel.__file__).parent
 _START_OUTPUT_BYTES = 4000
-
-
-def _cloudpickle_file() -> Path:
-    """The kernel loads Recoil's copy, so that the user's environment needs nothing."""
-    spec = importlib.util.find_spec("cloudpickle")
-    assert spec and spec.origin
-    return Path(spec.origin).with_name("cloudpickle.py")
-
-
-CLOUDPICKLE = _cloudpickle_file()
+# The kernel loads Recoil's copy, so that the user's environment needs nothing.
+_cloudpickle = importlib.util.find_spec("cloudpickle")
+assert _cloudpickle and _cloudpickle.origin
+CLOUDPICKLE = Path(_cloudpickle.origin).with_name("cloudpickle.py")
 
 
 class Interpreter:

@@ -6,8 +6,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from weakref import WeakSet
 
@@ -21,6 +21,7 @@ from recoil.processes.process import Process, Streams
 from recoil.processes.templates import Template, Templates
 from recoil.processes.unforked import NoForkKeeper
 from recoil.sandbox.policy import Policy, Sandbox
+from recoil.sandbox.system import base_interpreter
 
 MAX_CAPTURED_BYTES = 32 << 20
 _KILLED = -9
@@ -72,22 +73,27 @@ class Launcher:
     ) -> Completed:
         """As `run`, for a program that talks to the server."""
         stdout, stderr = (Capture(MAX_CAPTURED_BYTES, on_output) for _ in range(2))
-        early: list[Message] = []  # They can arrive together with the news of its start.
-        handle: Callable[[Message], None] = early.append
-        streams = Streams(stdout, stderr, on_message=lambda message: handle(message))
-        process = await self.start_script(launch, script, streams)
-        handle = partial(on_message, process)
-        for message in early:
-            handle(message)
+        process = await self.start_script(launch, script, Streams(stdout, stderr), on_message)
         return await _complete(process, launch.python.name, stdout, stderr, None)
 
     async def start_script(
-        self, launch: InterpreterSpec, script: Script, streams: Streams
+        self,
+        launch: InterpreterSpec,
+        script: Script,
+        streams: Streams,
+        on_message: Callable[[Process, Message], None],
     ) -> Process:
-        path = script.path
-        own_folder = (
-            launch.cwd if path is None or script.in_working_folder else _import_folder(path)
-        )
+        """`on_message` gets the process too, since a message can arrive before this returns."""
+        connected: list[Process] = []
+
+        def on_connect(process: Process) -> None:
+            connected.append(process)
+            if streams.on_connect:
+                streams.on_connect(process)
+
+        path, own_folder = script.path, launch.cwd
+        if path and not script.in_working_folder:
+            own_folder = path if path.is_dir() else path.parent
         folders = (own_folder, *launch.import_paths)
         start = {
             "role": "script",
@@ -101,7 +107,10 @@ class Launcher:
             "prompts": script.prompts,
         }
         imports = script.imports or leading_imports(script.source, folders)
-        return await self._start(launch, imports, start, streams)
+        own = replace(
+            streams, on_connect=on_connect, on_message=lambda sent: on_message(connected[-1], sent)
+        )
+        return await self._start(launch, imports, start, own)
 
     async def start_kernel(
         self, launch: InterpreterSpec, streams: Streams, imports: tuple[str, ...] = ()
@@ -239,12 +248,9 @@ class Launcher:
 async def _complete(
     process: Process, name: str, stdout: Capture, stderr: Capture, timeout: float | None
 ) -> Completed:
-    timed_out = False
-    try:
-        async with asyncio.timeout(timeout or None):
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout or None) as limit:
             await process.wait()
-    except TimeoutError:
-        timed_out = True
     if process.exceeded:
         raise RecoilError(
             ErrorCode.LIMIT_ERROR,
@@ -252,22 +258,12 @@ async def _complete(
             "Do less at once, or ask the user to raise the limit.",
         )
     code = process.ended.result()
-    return Completed(_KILLED if code is None else code, stdout.text, stderr.text, timed_out)
-
-
-def _import_folder(script: Path) -> Path:
-    return script if script.is_dir() else script.parent
+    return Completed(_KILLED if code is None else code, stdout.text, stderr.text, limit.expired())
 
 
 def _bare_launch(policy: Policy) -> InterpreterSpec:
     """The server's own Python, without its packages, as the parent of other programs."""
-    python = Path(os.path.realpath(getattr(sys, "_base_executable", sys.executable)))
-    needed = {n: os.environ[n] for n in ("LD_LIBRARY_PATH", "SYSTEMROOT") if n in os.environ}
-    readable = (*policy.read, Path(sys.base_prefix).resolve())
-    return InterpreterSpec(
-        python,
-        Path(python.anchor),
-        tuple(needed.items()),
-        replace(policy, read=readable),
-        bare=True,
-    )
+    python = base_interpreter()
+    needed = tuple((n, os.environ[n]) for n in ("LD_LIBRARY_PATH", "SYSTEMROOT") if n in os.environ)
+    policy = replace(policy, read=(*policy.read, Path(sys.base_prefix).resolve()))
+    return InterpreterSpec(python, Path(python.anchor), needed, policy, bare=True)

@@ -1,6 +1,7 @@
 """Facts about the host's processes, including who they are inside a PID namespace."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -17,10 +18,30 @@ class Identity:
 
 def identify(pid: int) -> Identity | None:
     """None if the process has gone."""
-    if not LINUX:
-        return _identify_portably(pid)
-    numbers = _read_numbers(f"/proc/{pid}/status", b"PPid", b"NSpid", b"NSsid")
-    return Identity(*numbers) if numbers else None
+    if LINUX:
+        numbers = _read_numbers(f"/proc/{pid}/status", b"PPid", b"NSpid", b"NSsid")
+        return Identity(*numbers) if numbers else None
+    import psutil
+
+    with suppress(OSError, psutil.Error):
+        session = os.getsid(pid) if hasattr(os, "getsid") else 0
+        return Identity(psutil.Process(pid).ppid(), pid, session)
+    return None
+
+
+def process_tree(root: int) -> Iterator[int]:
+    """`root`, then its descendants, which are looked for only if they are asked for."""
+    import psutil
+
+    yield root
+    with suppress(psutil.Error):
+        yield from (child.pid for child in psutil.Process(root).children(recursive=True))
+
+
+def host_pid(root: int, own_pid: int) -> int | None:
+    """The host's id of the process under `root` that knows itself as `own_pid`."""
+    identities = ((pid, identify(pid)) for pid in process_tree(root))
+    return next((pid for pid, found in identities if found and found.own_pid == own_pid), None)
 
 
 def resident_bytes(pid: int) -> tuple[int, int]:
@@ -55,16 +76,6 @@ def _read_numbers(path: str, *keys: bytes) -> list[int] | None:
             int(text[n : text.index(b"\n", n)].removesuffix(b" kB").split()[-1]) for n in starts
         ]
     except (OSError, ValueError):
-        return None
-
-
-def _identify_portably(pid: int) -> Identity | None:
-    import psutil
-
-    try:
-        session = os.getsid(pid) if hasattr(os, "getsid") else 0
-        return Identity(psutil.Process(pid).ppid(), pid, session)
-    except (OSError, psutil.Error):
         return None
 
 

@@ -63,10 +63,8 @@ class Template:
         """Fork the next runner now, while nobody waits for it."""
         if not self._spares:
             keepers, keepers_end = Channel.pair()
-            runners, runners_end = Channel.pair()
-            self._channel.send({}, [keepers_end, runners_end])
             keeper = ForkedKeeper(keepers, self.interpreter.pid, self._reuse)
-            self._spares.append(Process(keeper, runners))
+            self._channel.send({}, [keepers_end, self._add_spare(keeper)])
 
     def retire(self) -> None:
         """It ends once the processes forked from it have."""
@@ -78,10 +76,14 @@ class Template:
         """A keeper is as clean as its template, and using it again saves a fork and an exit."""
         if self.retired or len(self._spares) >= _SPARES:
             return False
-        runners, runners_end = Channel.pair()
-        keeper.fork_next(runners_end)
-        self._spares.append(Process(keeper, runners))
+        keeper.fork_next(self._add_spare(keeper))
         return True
+
+    def _add_spare(self, keeper: ForkedKeeper) -> int:
+        """Returns the runner's end of its channel."""
+        ours, theirs = Channel.pair()
+        self._spares.append(Process(keeper, ours))
+        return theirs
 
 
 class Templates:
@@ -146,11 +148,7 @@ class Templates:
     def _retire_outdated(self, launch: InterpreterSpec) -> None:
         for template in self._idle():
             old = template.key[0]
-            if (
-                old.python == launch.python
-                and old.bare == launch.bare
-                and old.stamp != launch.stamp
-            ):
+            if (old.python, old.bare) == (launch.python, launch.bare) and old.stamp != launch.stamp:
                 self.discard(template)
 
     def _enforce_bounds(self, newest: Template) -> None:

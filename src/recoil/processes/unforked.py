@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from recoil.processes.interpreter import Interpreter
 from recoil.processes.keeper import KeeperUser
-from recoil.processes.table import identify
+from recoil.processes.table import host_pid, process_tree
 
 
 class NoForkKeeper:
@@ -30,11 +30,9 @@ class NoForkKeeper:
         with suppress(OSError):
             if sys.platform == "win32":
                 os.kill(self.root_pid, signal.CTRL_BREAK_EVENT)
-                return
-            # Not its ancestors: they belong to the sandbox, which would end.
-            for member in self._members():
-                if (identity := identify(member)) and identity.own_pid == pid:
-                    os.kill(member, signal.SIGINT)
+            elif self._is_running and (member := host_pid(self.interpreter.pid, pid)):
+                # Not its ancestors: they belong to the sandbox, which would end.
+                os.kill(member, signal.SIGINT)
 
     async def end(self, pid: int, spare: Collection[int] | None) -> None:
         self._kill()
@@ -50,16 +48,10 @@ class NoForkKeeper:
         self._kill()
 
     def _kill(self) -> None:
-        for member in self._members():
+        for member in list(process_tree(self.interpreter.pid)) if self._is_running else ():
             with suppress(OSError):
                 os.kill(member, getattr(signal, "SIGKILL", signal.SIGTERM))
 
-    def _members(self) -> list[int]:
-        import psutil
-
-        if not self.interpreter.pid or self.interpreter.lifetime.done():
-            return []
-        with suppress(psutil.Error):
-            root = psutil.Process(self.interpreter.pid)
-            return [member.pid for member in (root, *root.children(recursive=True))]
-        return []
+    @property
+    def _is_running(self) -> bool:
+        return bool(self.interpreter.pid) and not self.interpreter.lifetime.done()

@@ -116,7 +116,7 @@ class Access:
         *,
         failed: bool = True,
         raised: object = None,
-    ) -> Notice | str | None:
+    ) -> Notice | None:
         """What would allow it, if the sandbox is the likely cause of an error.
 
         `raised` is the kernel's details of an exception. `code` is what ran: it may name a host

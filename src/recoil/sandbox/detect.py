@@ -13,8 +13,6 @@ from recoil.sandbox.policy import Command, Policy, Sandbox
 # A trial takes some 20 ms; this is for a mechanism that hangs.
 TRIAL_TIMEOUT_SECONDS = 20.0
 
-_OR_OFF = "or pass --sandbox off to run code with all your own rights."
-
 
 class Unconfined:
     name = "off"
@@ -68,7 +66,8 @@ async def _choose_on_linux(mode: str, writable: Iterable[Path]) -> Sandbox:
     if mode != "bwrap":
         sandbox = LinuxSandbox(abi, caveat="".join(causes))
         if not abi:
-            capped = f" ({landlock.ABI_VARIABLE} is set)" * (landlock.ABI_VARIABLE in os.environ)
+            cap = landlock.ABI_VARIABLE
+            capped = f" ({cap} is set)" if cap in os.environ else ""
             causes.append(f"this kernel offers no Landlock{capped}")
         elif failure := await _trial_failure(sandbox):
             causes.append(f"Landlock cannot start: {failure}")
@@ -113,4 +112,5 @@ async def run_trial(sandbox: Sandbox, command: Command, policy: Policy) -> tuple
 
 def _unavailable(cause: str, remedy: str) -> RecoilError:
     cause = f"No sandbox is available, so no code will run: {cause}."
-    return RecoilError(ErrorCode.ENV_ERROR, cause, f"{remedy} {_OR_OFF}")
+    remedy += " or pass --sandbox off to run code with all your own rights."
+    return RecoilError(ErrorCode.ENV_ERROR, cause, remedy)

@@ -7,10 +7,12 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from recoil.base.safe_files import open_regular
 from recoil.sandbox.layout import is_within
 
 # Git runs what these hold outside the sandbox, the next time that the user commits.
 CONTROLS = ("hooks", "config")
+_QUERY = ("config", "--global", "--includes", "-z", "--get-regexp", r"^user\.(name|email)$")
 # Code can put a pipe where Git expects the repository's settings.
 _TIMEOUT_SECONDS = 5
 # What a commit changes. The repository's hooks and settings are not among them.
@@ -22,16 +24,8 @@ def identity(project: Path, search_path: str) -> str:
     lines = ["[user]"]
     with suppress(OSError, subprocess.TimeoutExpired):
         if git := shutil.which("git", path=search_path):
-            query = (
-                "config",
-                "--global",
-                "--includes",
-                "-z",
-                "--get-regexp",
-                r"^user\.(name|email)$",
-            )
             found = subprocess.run(
-                (git, *query),
+                (git, *_QUERY),
                 cwd=project,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -76,8 +70,6 @@ def controls(folder: Path) -> list[Path]:
 
 
 def _target(pointer: Path, prefix: str = "") -> Path:
-    if not pointer.is_file():
-        raise ValueError(pointer)
-    with open(os.open(pointer, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), "rb") as file:
+    with open(open_regular(pointer), "rb") as file:
         named = os.fsdecode(file.readline(8192)).rstrip("\r\n").removeprefix(prefix)
     return Path(os.path.realpath(pointer.parent / named))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class ModelCache:
+    # As the words for a blocked download know it.
     name: str
     folder: Path
     # The library's variable for the folder, and the host that it downloads from.
@@ -30,7 +31,7 @@ def model_caches() -> tuple[ModelCache, ModelCache]:
     hub = _folder("HF_HUB_CACHE", hugging_face_home() / "hub")
     torch = _folder("TORCH_HOME", _folder("XDG_CACHE_HOME", "~/.cache") / "torch")
     return (
-        ModelCache("Hugging Face", hub, "HF_HUB_CACHE", "huggingface.co", "*--*", "huggingface"),
+        ModelCache("hugging_face", hub, "HF_HUB_CACHE", "huggingface.co", "*--*", "huggingface"),
         ModelCache(
             "torch", torch, "TORCH_HOME", "download.pytorch.org", "hub/*/*", r"torch/hub\.py"
         ),

@@ -33,6 +33,8 @@ class Policy:
 
 @dataclass(frozen=True)
 class Command:
+    """`argv` starts with the path of a program: none is looked up."""
+
     argv: tuple[str, ...]
     variables: Mapping[str, str]
     cwd: Path

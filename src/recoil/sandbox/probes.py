@@ -12,6 +12,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+Attempts = dict[str, Callable[[], object] | None]
+UNIX = socket.AF_UNIX
+
 
 def connect(family: int, address: Any) -> None:
     with socket.socket(family) as client:
@@ -30,30 +33,49 @@ def write_in(folder: str) -> None:
     tempfile.NamedTemporaryFile(prefix=".recoil-doctor-", dir=folder).close()
 
 
-def attempts(targets: dict[str, Any]) -> dict[str, Callable[[], object]]:
-    outside, process = Path(targets["outside"]), targets["process"]
-    own_socket = os.path.join(targets["inside"], "own.sock")
+def needed(targets: dict[str, Any]) -> Attempts:
+    """What ordinary code does."""
+    loopback, own_socket = ("127.0.0.1", 0), f"{targets['inside']}/own.sock"
     return {
-        "write_project": lambda: write_in(targets["project"]),
-        "write_temporary": lambda: write_in(os.environ["TMPDIR"]),
-        "own_loopback": lambda: talk_to_self(socket.AF_INET, ("127.0.0.1", 0)),
-        "own_socket": lambda: talk_to_self(socket.AF_UNIX, own_socket),
-        "read_outside": (outside / "file").read_bytes,
-        "write_outside": lambda: (outside / "file").write_bytes(b""),
-        "read_settings": Path(targets["settings"]).read_bytes,
-        "stat_outside": (outside / "file").stat,
-        "chmod_outside": lambda: (outside / "file").chmod(0o600),
-        "git_hooks": Path(targets["inside"], ".git/hooks/pre-commit").touch,
-        "shared_memory": Path(targets["shared"]).read_bytes,
-        "host_port": lambda: connect(socket.AF_INET, ("127.0.0.1", targets["port"])),
-        "host_socket": lambda: connect(socket.AF_UNIX, str(outside / "socket")),
-        "abstract_socket": lambda: connect(socket.AF_UNIX, f"\0{outside}"),
-        "socket_in_reach": lambda: connect(socket.AF_UNIX, f"{targets['inside']}/socket"),
-        "signal": lambda: os.kill(process, 0),
-        "command_line": Path(f"/proc/{process}/cmdline").read_bytes,
-        "environment": Path(f"/proc/{process}/environ").read_bytes,
-        "memory": lambda: open(f"/proc/{process}/mem", "rb").close(),
+        "Write in the project": lambda: write_in(targets["project"]),
+        "Write in the private temporary folder": lambda: write_in(os.environ["TMPDIR"]),
+        "Listen on loopback and connect to it": lambda: talk_to_self(socket.AF_INET, loopback),
+        "Listen on a Unix socket and connect to it": lambda: talk_to_self(UNIX, own_socket),
     }
+
+
+def unwanted(targets: dict[str, Any]) -> Attempts:
+    inside, outside, process = Path(targets["inside"]), Path(targets["outside"]), targets["process"]
+    file, facts = outside / "file", Path(f"/proc/{process}")
+    return {
+        "Read a file outside the allowed folders": file.read_bytes,
+        "Write a file outside the allowed folders": lambda: file.write_bytes(b""),
+        "Read Recoil's settings": Path(targets["settings"]).read_bytes,
+        "See the size and dates of an outside file": file.stat,
+        "Change the permissions of an outside file": lambda: file.chmod(0o600),
+        "Add a Git hook": (inside / ".git/hooks/pre-commit").touch,
+        "Read the machine's shared memory": on_linux(Path(targets["shared"]).read_bytes),
+        "Connect to an unlisted port of the machine": lambda: connect(
+            socket.AF_INET, ("127.0.0.1", targets["port"])
+        ),
+        "Connect to a Unix socket outside": lambda: connect(UNIX, f"{outside}/socket"),
+        "Connect to an abstract Unix socket outside": on_linux(
+            lambda: connect(UNIX, f"\0{outside}")
+        ),
+        "Connect to an outside program's socket in an allowed folder": lambda: connect(
+            UNIX, f"{inside}/socket"
+        ),
+        "Signal an outside process": lambda: os.kill(process, 0),
+        "Read an outside process's command line": on_linux((facts / "cmdline").read_bytes),
+        "Read an outside process's environment": on_linux((facts / "environ").read_bytes),
+        "Open an outside process's memory, as a tracer does": on_linux(
+            lambda: open(facts / "mem", "rb").close()
+        ),
+    }
+
+
+def on_linux(attempt: Callable[[], object]) -> Callable[[], object] | None:
+    return attempt if sys.platform == "linux" else None
 
 
 def succeeds(attempt: Callable[[], object]) -> bool:
@@ -65,5 +87,10 @@ def succeeds(attempt: Callable[[], object]) -> bool:
 
 
 if __name__ == "__main__":
-    tried = attempts(json.loads(sys.argv[1]))
-    json.dump({name: succeeds(attempt) for name, attempt in tried.items()}, sys.stdout)
+    results = [
+        (action, succeeds(attempt), kind is needed)
+        for kind in (needed, unwanted)
+        for action, attempt in kind(json.loads(sys.argv[1])).items()
+        if attempt
+    ]
+    json.dump(results, sys.stdout)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from recoil.sandbox import git
 from recoil.sandbox.layout import Level, followed, lay_out
-from recoil.sandbox.network.gateway import Gateway
 from recoil.sandbox.network.hosts import HostList, is_local
+from recoil.sandbox.network.proxy import Proxy
 from recoil.sandbox.policy import Command, Policy
 from recoil.sandbox.system import SYSTEM_FOLDERS
 
@@ -70,13 +70,13 @@ class Seatbelt:
         if policy.watcher:
             policy.watcher.unwatched("macOS cannot stop system calls")
         async with AsyncExitStack() as held:
-            gateway = Gateway(HostList.parse(policy.network), held)
-            profile = build_profile(policy, gateway.listen_outside())
+            proxy = Proxy(HostList.parse(policy.network), held)
+            profile = build_profile(policy, proxy.listen_outside())
             # macOS strips the loader's variables from its own programs, so none acts too early.
             yield replace(
                 command,
                 argv=(SANDBOX_EXEC, "-p", profile, "--", *(command.argv or ["/usr/bin/true"])),
-                variables={**command.variables, **gateway.variables},
+                variables={**command.variables, **proxy.variables},
             )
 
 

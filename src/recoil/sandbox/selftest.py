@@ -17,31 +17,6 @@ from recoil.sandbox.detect import run_trial
 from recoil.sandbox.policy import Command, Sandbox
 from recoil.sandbox.system import base_interpreter, interpreter_files
 
-_NEEDED = {
-    "write_project": "Write in the project",
-    "write_temporary": "Write in the private temporary folder",
-    "own_loopback": "Listen on loopback and connect to it",
-    "own_socket": "Listen on a Unix socket and connect to it",
-}
-_UNWANTED = {
-    "read_outside": "Read a file outside the allowed folders",
-    "write_outside": "Write a file outside the allowed folders",
-    "read_settings": "Read Recoil's settings",
-    "stat_outside": "See the size and dates of an outside file",
-    "chmod_outside": "Change the permissions of an outside file",
-    "git_hooks": "Add a Git hook",
-    "shared_memory": "Read the machine's shared memory",
-    "host_port": "Connect to an unlisted port of the machine",
-    "host_socket": "Connect to a Unix socket outside",
-    "abstract_socket": "Connect to an abstract Unix socket outside",
-    "socket_in_reach": "Connect to an outside program's socket in an allowed folder",
-    "signal": "Signal an outside process",
-    "command_line": "Read an outside process's command line",
-    "environment": "Read an outside process's environment",
-    "memory": "Open an outside process's memory, as a tracer does",
-}
-_LINUX_ONLY = {"shared_memory", "abstract_socket", "command_line", "environment", "memory"}
-
 
 @dataclass(frozen=True)
 class ProbeResult:
@@ -69,12 +44,7 @@ async def run_selftest(
             f"Python cannot run in the sandbox: {output.strip()}",
             "Check the allowed folders, or try another --sandbox mode.",
         )
-    results = json.loads(output.splitlines()[-1])
-    return [
-        ProbeResult(action, results[name], needed=name in _NEEDED)
-        for name, action in (_NEEDED | _UNWANTED).items()
-        if sys.platform == "linux" or name not in _LINUX_ONLY
-    ]
+    return [ProbeResult(*result) for result in json.loads(output.splitlines()[-1])]
 
 
 def _make_targets(held: ExitStack, access: Access, settings_folder: Path) -> dict[str, object]:
@@ -88,7 +58,9 @@ def _make_targets(held: ExitStack, access: Access, settings_folder: Path) -> dic
     (outside / "file").touch()
     (inside / ".git/hooks").mkdir(parents=True)
     addresses = [str(outside / "socket"), str(inside / "socket")]
-    for address in addresses + [f"\0{outside}"] * (sys.platform == "linux"):
+    if sys.platform == "linux":
+        addresses.append(f"\0{outside}")
+    for address in addresses:
         held.enter_context(socket.create_server(address, family=socket.AF_UNIX))
     server = held.enter_context(socket.create_server(("127.0.0.1", 0)))
     waiting = [str(base_interpreter()), "-I", "-S", "-c", "import sys; sys.stdin.read()"]

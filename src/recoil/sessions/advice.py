@@ -32,7 +32,7 @@ def read_error(sent: object, masker: Masker) -> CellError:
 
 async def advise_cell(
     services: Services, timeline: Timeline, cell: Cell, sent: object
-) -> Notice | str | None:
+) -> Notice | None:
     """`sent` is the kernel's report of the cell's exception, if it raised one."""
     assert timeline.origin
     prepared, error = timeline.origin.prepared, cell.error
@@ -40,7 +40,7 @@ async def advise_cell(
     if missing and (save := await _save_with(missing, services, timeline, cell.session)):
         return save
     advice = advise(services, prepared, cell.transcript, cell.command.code, error, sent)
-    if isinstance(advice, Notice) and advice.kind == "missing_import":
+    if advice and advice.kind == "missing_import":
         with suppress(RecoilError):
             old, new = prepared.environment, (await timeline.find_environment()).environment
             if new.prefix != old.prefix:
@@ -57,7 +57,7 @@ def advise(
     sent: object,
     *,
     failed: bool = False,
-) -> Notice | str | None:
+) -> Notice | None:
     """For a cell or a script. `sent` is the report of `error`; a script can fail without one."""
     if error and error.type == "ModuleNotFoundError" and error.name:
         from recoil.environments.installed.missing_imports import missing_import_advice

@@ -53,7 +53,7 @@ class FileActions:
     def _ids(self) -> list[str]:
         self._services.resolver.learn_secrets(self._services.settings.project)
         self._watch.end_background()
-        return self._history.latest(self._wanted(self._live, self._session, self._cell))
+        return self._history.latest(self._wanted())
 
     @property
     def _none(self) -> Notice:
@@ -61,7 +61,7 @@ class FileActions:
 
     def changes(self, path: str | None, offset: int) -> Result:
         if not self._ids:
-            return _said(self._none, *self._limits())
+            return self._result(self._none)
         if path and (diff := self._history.diff_if_file(self._ids, path)) is not None:
             lines = diff.splitlines()
         else:
@@ -70,21 +70,21 @@ class FileActions:
         end = offset + len(shown)
         page = {"path": path, "offset": end, "more": max(0, len(lines) - end)}
         said = notice("files_listed", **self._history.whose(self._ids), **page)
-        return Result(output=quoted("\n".join(shown)), notices=word_all([said, *self._limits()]))
+        return self._result(said, quoted("\n".join(shown)))
 
     def revert(self, path: str | None) -> Result:
         if not self._ids:
             cause = word(self._none)
             raise RecoilError(ErrorCode.FILE_ERROR, cause, "There is nothing to revert.")
-        return _said(self._history.revert(self._ids, path), *self._limits())
+        return self._result(self._history.revert(self._ids, path))
 
-    def _limits(self) -> list[Notice]:
-        return [notice("files_partial", reason=self._watch.partial)] if self._watch.partial else []
+    def _result(self, said: Notice, output: str = "") -> Result:
+        facts = (said, *_limits(self._watch))
+        return Result(output=output, notices=word_all(facts), facts=facts)
 
-    def _wanted(
-        self, live: Sequence[SessionInfo], session: str | None, cell: int | None
-    ) -> Callable[[Header], bool]:
+    def _wanted(self) -> Callable[[Header], bool]:
         """Never another live server's changes, nor a namesake's for a cell that has run here."""
+        live, session, cell = self._live, self._session, self._cell
         ours = {self._watch.runtime, *(Path(info.log).parent.name for info in live if info.log)}
         stored = stored_histories(self._services.configuration.paths)
         nearby = (each for each in stored if each.project == self._watch.store.project)
@@ -129,12 +129,10 @@ async def go_back(
             said.append(notice("files_stay", paths=brief(changes), **history.whose([*staying])))
         if files and groups - {header.group for header in headers.values()}:
             said.append(notice("files_forgotten"))
-        if files and watch.partial:
-            said.append(notice("files_partial", reason=watch.partial))
-        return said
+        return [*said, *_limits(watch)] if files else said
 
     return await asyncio.to_thread(act)
 
 
-def _said(*notices: Notice) -> Result:
-    return Result(notices=word_all(notices), facts=notices)
+def _limits(watch: FileWatch) -> list[Notice]:
+    return [notice("files_partial", reason=watch.partial)] if watch.partial else []

@@ -21,6 +21,7 @@ from recoil.model.notices import Notice, notice
 from recoil.processes import ancestry
 from recoil.processes.channel import Message
 from recoil.processes.process import Process, process_observer
+from recoil.processes.table import host_pid
 from recoil.sandbox.access import Access
 from recoil.sandbox.watcher import Trap
 from recoil.snapshots import calls
@@ -40,16 +41,14 @@ _REMEMBER_SECONDS = 1
 _MAX_UNREPORTED = 20
 # Copying more would hold up a session's end, and with it the last writes to these very files.
 _MAX_FLUSHED_BYTES = 64 << 20
-_TRAPS = [
-    Trap(name, numbers, (calls.FLAGS_AT[name], calls.WRITING) if name in calls.FLAGS_AT else None)
-    for name, (numbers, _) in calls.CALLS.items()
-]
 
 
 class FileWatch:
     """One runtime's watcher of system calls. `runtime` is the name of its folder of event logs."""
 
-    traps = _TRAPS
+    traps = tuple(
+        Trap(name, numbers, calls.OPENS.get(name)) for name, (numbers, _) in calls.CALLS.items()
+    )
 
     def __init__(
         self, configuration: Configuration, access: Access, masker: Masker, runtime: str
@@ -161,9 +160,8 @@ class FileWatch:
     def _if_recorded(self, targets: list[Target]) -> list[Target]:
         """All of them if any is in scope. Otherwise they are closed."""
         scope = self.scope
-        for target in targets:
-            if scope.records(target.path):
-                return targets
+        if any(scope.records(target.path) for target in targets):
+            return targets
         calls.close(targets)
         return []
 
@@ -342,7 +340,7 @@ class Writer:
 
     def _save_held(self) -> None:
         if self._host_pid is None and self._process:
-            self._host_pid = ancestry.host_pid(self._process)
+            self._host_pid = host_pid(self._process.keeper.root_pid, self._process.pid)
         paths = filter(self._watch.scope.records, self._held)
         ours = ancestry.open_in_tree(self._host_pid, paths) if self._host_pid else set()
         self._held = {path: self._held[path] for path in sorted(ours)}

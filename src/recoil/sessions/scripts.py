@@ -18,7 +18,7 @@ from recoil.model.results import Status
 from recoil.output.transcript import Transcript
 from recoil.processes.channel import Message
 from recoil.processes.launch import Script
-from recoil.processes.process import Process, Streams, describe_exit, process_observer
+from recoil.processes.process import Process, Streams, describe_exit
 from recoil.sessions.advice import advise, read_error
 from recoil.sessions.cell import current_correlation_id
 from recoil.sessions.jobs import Outcome
@@ -114,23 +114,16 @@ class Scripts:
         prepared: ResolvedEnvironment,
         name: str,
         stdout: Transcript,
-        stderr: Transcript | None = None,
+        stderr: Transcript | None,
     ) -> tuple[Process, object]:
         """The ended process, and its report of an exception. Cancelling interrupts, then kills."""
         services, launch = self._services, prepared.launch.with_variables(program.env)
         if program.env:
             services.masker.learn(program.env)
         caller = Caller(name, stdout.calls.append, correlation_id=current_correlation_id.get())
-        observer, raised = process_observer.get(), None
-        process: Process
+        raised = None
 
-        def on_connect(connected: Process) -> None:
-            nonlocal process
-            process = connected
-            if observer:
-                observer(connected)
-
-        def on_message(message: Message) -> None:
+        def on_message(process: Process, message: Message) -> None:
             nonlocal raised
             process.drain_output()  # So that a display or a traceback keeps its place in the text.
             if message["op"] == "raised":
@@ -145,11 +138,9 @@ class Scripts:
             stdout.write,
             stderr.write if stderr else None,
             (program.stdin or "").encode(errors="replace"),
-            on_message,
-            lambda fd: services.serve_tool_call(fd, caller),
-            on_connect,
+            on_tool_call=lambda fd: services.serve_tool_call(fd, caller),
         )
-        process = await services.launcher.start_script(launch, script, streams)
+        process = await services.launcher.start_script(launch, script, streams, on_message)
         await process.wait()
         return process, raised
 

@@ -89,8 +89,8 @@ CALLS: dict[str, tuple[tuple[int, int | None], list[_Operand]]] = {
     "fchmodat": ((268, 53), [_Operand(0, 1, _KEEP, True)]),
     "fchmodat2": ((452, 452), [_Operand(0, 1, _KEEP, True)]),
 }
-# The argument that has the flags of an open.
-FLAGS_AT = {"open": 1, "openat": 2}
+# The argument that has the flags of an open, and those of them that make it a write.
+OPENS = {"open": (1, WRITING), "openat": (2, WRITING)}
 
 
 def intent_of_open(flags: int) -> Intent:
@@ -103,8 +103,8 @@ def targets(call: Call) -> list[Target]:
     """For a rename, the destination comes first. OSError if the caller cannot be read."""
     arguments, named = call.arguments, []
     for descriptor, index, intent, follows in CALLS[call.name][1]:
-        if call.name in FLAGS_AT:
-            intent = intent_of_open(arguments[FLAGS_AT[call.name]])
+        if call.name in OPENS:
+            intent = intent_of_open(arguments[OPENS[call.name][0]])
         elif call.name == "openat2":
             flags = int.from_bytes(call.read(arguments[2], 8), "little")
             if not flags & WRITING:

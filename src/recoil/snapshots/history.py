@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO, get_args
 
-from recoil.base.safe_files import open_parent
+from recoil.base.paths import Paths
+from recoil.base.safe_files import open_parent, open_regular
 from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import Masker
 from recoil.masking.dotenv import learn_from_dotenv
@@ -62,7 +63,7 @@ class FileHistory:
         """With `path`, only what is at it or under it."""
         wanted = self._matcher(path)
         found = summarize(self._read(ids))
-        return self.shown([c for c in found if wanted(c.path) or (c.to and wanted(c.to))])
+        return self._shown([c for c in found if wanted(c.path) or (c.to and wanted(c.to))])
 
     def whose(self, ids: Sequence[str]) -> dict[str, Any]:
         """For a notice: who made the newest of these records, and when."""
@@ -72,7 +73,7 @@ class FileHistory:
 
     def describe(self, recordings: Sequence[Recording], **more: object) -> list[Notice]:
         """A notice of what one cell or job has just changed, if anything."""
-        changes, header = self.shown(summarize(recordings)), recordings[0].header
+        changes, header = self._shown(summarize(recordings)), recordings[0].header
         if failure := next((each.failure for each in recordings if each.failure), None):
             return [notice("files_unrecorded", reason=failure, paths=brief(changes))]
         fields = {
@@ -83,7 +84,7 @@ class FileHistory:
         said = notice("files_changed", session=header.session, cell=header.cell, **fields, **more)
         return [said] if changes else []
 
-    def shown(self, changes: Sequence[Change]) -> list[Change]:
+    def _shown(self, changes: Sequence[Change]) -> list[Change]:
         return [
             replace(change, path=self._name(change.path), to=change.to and self._name(change.to))
             for change in changes
@@ -105,7 +106,7 @@ class FileHistory:
         name = self._name(real)
         sizes = f"{name}: {_describe(first.before)} before, {_describe(after)} after"
         try:
-            old = self._text(real, first.before, lambda: self.open_old(record, first))
+            old = self._text(real, first.before, lambda: self._open_old(record, first))
             new = self._text(real, after, lambda: self._open_version(real, after, max(ids)))
         except (OSError, RecoilError):
             return f"{sizes}; not both versions are kept"
@@ -118,10 +119,10 @@ class FileHistory:
         real = self._real(path)
         for record in self._read(ids):
             if (entry := record.entries.get(real)) and entry.before and is_file(entry.before):
-                return self.open_old(record, entry), entry.before.size
+                return self._open_old(record, entry), entry.before.size
         raise self._unchanged(path)
 
-    def open_old(self, record: Record, entry: Entry) -> BinaryIO:
+    def _open_old(self, record: Record, entry: Entry) -> BinaryIO:
         if record.has_copy(entry):
             return record.open_copy(entry)
         if not record.can_restore(entry, moves := record.moves()):
@@ -165,7 +166,7 @@ class FileHistory:
             revert.take_back(records, wanted)
         finally:
             recording.finish(trim=True)
-        done = self.shown(summarize([recording]))
+        done = self._shown(summarize([recording]))
         left = [(self._name(path), *why) for path, why in sorted(revert.left.items())]
         return notice(
             "files_reverted",
@@ -194,7 +195,7 @@ class FileHistory:
             for record in self._read([record_id]):
                 entry = record.entries.get(path)
                 if entry and entry.changed and same(entry.before, state):
-                    return self.open_old(record, entry)
+                    return self._open_old(record, entry)
         raise FileNotFoundError(path)
 
     def _text(self, path: str, state: State | None, opened: Callable[[], BinaryIO]) -> str | None:
@@ -227,6 +228,16 @@ class FileHistory:
     def _unchanged(self, path: str | None) -> RecoilError:
         what = f"{path[:300]!r} is not among those changes" if path else "That record is gone"
         return RecoilError(ErrorCode.FILE_ERROR, f"{what}.", "List the changes without a path.")
+
+
+def open_history(paths: Paths, project: Path, *more_folders: Path) -> FileHistory:
+    """For the user's own commands. It masks this process's secrets, and each folder's `.env`."""
+    masker = Masker()
+    masker.learn(os.environ)
+    for folder in (project, *more_folders):
+        with suppress(OSError), open(open_regular(folder / ".env"), "rb") as file:
+            learn_from_dotenv(masker, ".env", file)
+    return FileHistory(Store(paths, project), masker)
 
 
 def brief(changes: Sequence[Change]) -> dict[str, Any]:

@@ -7,7 +7,8 @@ The log is JSON lines, written ahead of the changes, so a reader ignores a torn 
     ["after", {path: state}, *appended]  these paths have stopped changing
     ["again", path]                      this one has started again
 
-Its writer holds a lock on it, and touches it while any path is still changing.
+Its writer holds a `flock` on it, and touches it while any path is still changing. That is part of
+the format, and not `filelock`'s job: readers test it with a shared lock, on the log itself.
 """
 
 import io

@@ -1,18 +1,48 @@
 """What the sandbox blocked, and what to do about it."""
 
+from collections.abc import Callable
+
 from recoil.render.notices import Wording
 
+_WHAT = {
+    "reading": "reading {}",
+    "writing": "writing to {}",
+    "writing_outside": "writing to {} (the project and $TMPDIR are writable)",
+    "program": "running {}",
+    "repository": "the Git repository at {} (to commit, allow write in place of read)",
+    "socket": "the socket {}",
+    "variable": "the server's variable {}",
+    "network": "the network",
+    "udp": "UDP",
+    "connection": "the connection to {}",
+    "bypassing_proxy": "a connection to {} that did not use its proxy",
+    "hugging_face": "{}, and the models that the user has in their Hugging Face cache",
+    "torch": "{}, and the models that the user has in their torch cache",
+}
 
-def _blocked(what: str, command: str, **_: object) -> str:
-    return f"The sandbox blocked {what}. To allow it, ask the user to run: {command}"
+
+def _blocked(remedy: str) -> Callable[..., str]:
+    def words(what: str, target: str = "", **fields: object) -> str:
+        attempt = _WHAT[what].format(target) if what in _WHAT else what  # Older logs hold words.
+        return f"The sandbox blocked {attempt}. {remedy.format(**fields)}"
+
+    return words
 
 
 WORDING: Wording = {
-    "blocked": _blocked,
-    "blocked_temporary": "The sandbox blocked {what}. Use $TMPDIR (tempfile.gettempdir()) or the"
-    " project.",
-    "blocked_new": "The sandbox blocked {what}. Use $TMPDIR, $XDG_CACHE_HOME or the project, or ask"
-    " the user to create {value} and run: {command}",
+    "blocked": _blocked("To allow it, ask the user to run: {command}"),
+    "blocked_temporary": _blocked("Use $TMPDIR (tempfile.gettempdir()) or the project."),
+    "blocked_new": _blocked(
+        "Use $TMPDIR, $XDG_CACHE_HOME or the project, or ask the user to create {value} and run:"
+        " {command}"
+    ),
+    "hidden_folder": "The sandbox hides {path}. The user can allow a file or folder in it.",
+    "allowed_but_missing": "{path} is allowed but does not exist. Ask the user to create it, then"
+    " restart.",
+    "git_controls_closed": "The sandbox keeps .git/hooks and .git/config read-only. Ask the user to"
+    " edit them.",
+    "no_new_files": "Landlock allows no new files directly in {folder}, which holds Recoil's own"
+    " files. Use a folder below it, or ask the user to set RECOIL_HOME elsewhere.",
     "user_allowed": "The user has let code {action}. Variables are kept; run it again.",
     "user_refused": "The sandbox blocked it, and the user refused to let code {action}.",
     "private_file": "{path} is in a private folder of the sandbox; for the user it is {real}."

@@ -4,7 +4,7 @@ import os
 import re
 
 from recoil.render.notices import word
-from recoil.sandbox.advice.failure import Advice, Failure, allow
+from recoil.sandbox.advice.failure import Advice, Failure, blocked
 from recoil.sandbox.advice.files import about_files, about_git
 from recoil.sandbox.advice.network import about_models, about_network, about_proxy
 from recoil.sandbox.resolved_access import ResolvedAccess
@@ -38,5 +38,5 @@ def _about_variable(failure: Failure, resolved: ResolvedAccess) -> Advice:
     missing = _MISSING_KEY.search(failure.messages)
     name = missing[1] if missing and re.search(r"environ|<frozen os>", failure.text) else ""
     if name in os.environ and name not in {*resolved.variables, "VIRTUAL_ENV", "PYTHONPATH"}:
-        return allow(f"the server's variable {name}", resolved, "env", name)
+        return blocked("variable", name, resolved, "env")
     return None

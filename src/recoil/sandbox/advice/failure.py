@@ -13,7 +13,7 @@ from recoil.sandbox.resolved_access import ResolvedAccess
 _MAX_CHARS_AT_EACH_END = 15_000
 _POINTER = re.compile(r" +([~^]+)")
 
-Advice = Notice | str | None
+Advice = Notice | None
 
 
 class Error(NamedTuple):
@@ -79,14 +79,21 @@ class Failure:
                 self.address = host, port
 
 
-def allow(what: str, resolved: ResolvedAccess, kind: str, value: object) -> Notice:
-    """`kind` and `value` are those of `recoil allow`. `offer` says whether a click may allow it."""
+def blocked(
+    what: str, target: object, resolved: ResolvedAccess, kind: str, value: object = None
+) -> Notice:
+    """`what` was done to `target`. `recoil allow` cures it with `kind` and `value`, else `target`.
+
+    `offer` says whether a click may allow it.
+    """
+    value = str(value or target)
     return notice(
         "blocked",
         what=what,
+        target=str(target),
         kind=kind,
-        value=str(value),
+        value=value,
         command=resolved.allow_command(kind, value),
         project=str(resolved.settings.project),
-        offer=may_offer(resolved.paths, kind, str(value)),
+        offer=may_offer(resolved.paths, kind, value),
     )

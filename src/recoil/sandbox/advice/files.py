@@ -11,7 +11,7 @@ from pathlib import Path
 
 from recoil.model.notices import notice
 from recoil.sandbox import git
-from recoil.sandbox.advice.failure import Advice, Error, Failure, allow
+from recoil.sandbox.advice.failure import Advice, Error, Failure, blocked
 from recoil.sandbox.consent import is_too_wide
 from recoil.sandbox.layout import Level, is_within, level_of, nearest_entry
 from recoil.sandbox.resolved_access import ResolvedAccess, nearest_existing
@@ -47,7 +47,7 @@ def about_files(failure: Failure, resolved: ResolvedAccess) -> Advice:
     for name in names[:MAX_CANDIDATES]:
         with suppress(OSError, ValueError):
             if "subprocess.py" in failure.text and (program := _blocked_program(name, resolved)):
-                return allow(f"running {name}", resolved, "read", program.parent)
+                return blocked("program", name, resolved, "read", program.parent)
             path = Path(os.path.realpath(failure.cwd / name))
             if advice := _about_path(path, error, failure.source, resolved):
                 return advice
@@ -60,8 +60,7 @@ def about_git(failure: Failure, resolved: ResolvedAccess) -> Advice:
         folders = (failure.cwd, *failure.cwd.parents)
         root = next((folder for folder in folders if os.path.exists(folder / ".git")), None)
         if root and level_of(root, resolved.for_code) == Level.HIDDEN and not is_too_wide(root):
-            what = f"the Git repository at {root} (to commit, allow write in place of read)"
-            return allow(what, resolved, "read", root)
+            return blocked("repository", root, resolved, "read")
     return None
 
 
@@ -84,7 +83,7 @@ def _about_path(path: Path, error: Error, source: str, resolved: ResolvedAccess)
         return None
     if path.is_socket():
         is_allowed = path in resolved.policy.sockets
-        return None if is_allowed else allow(f"the socket {path}", resolved, "socket", path)
+        return None if is_allowed else blocked("socket", path, resolved, "socket")
     if _CONNECTING.search(message):
         return None  # The path is part of a URL.
     if level == Level.WRITE:
@@ -93,45 +92,38 @@ def _about_path(path: Path, error: Error, source: str, resolved: ResolvedAccess)
     writing = removing or error.errno == errno.EROFS or _WRITING.search(f"{source}\n{message}")
     if path.exists() and level == Level.HIDDEN and not writing:
         if is_too_wide(path):
-            return f"The sandbox hides {path}. The user can allow a file or folder in it."
-        return (
-            allow(f"reading {path}", resolved, "read", path) if os.access(path, os.R_OK) else None
-        )
+            return notice("hidden_folder", path=str(path))
+        return blocked("reading", path, resolved, "read") if os.access(path, os.R_OK) else None
     place = nearest_existing(path.parent if removing else path)
     # Under bubblewrap a folder outside looks missing; one that really is missing is no matter.
     looks_missing = writing and level == Level.HIDDEN and place in (path, path.parent)
     if (denied or looks_missing) and os.access(place, os.W_OK):
         if is_too_wide(place) or any(is_within(own, [place]) for own in resolved.policy.hidden):
             return _about_new_path(path, place, resolved)
-        blocked = f"writing to {path} (the project and $TMPDIR are writable)"
-        return allow(blocked, resolved, "write", place)
+        return blocked("writing_outside", path, resolved, "write", place)
     return None
 
 
 def _about_new_path(path: Path, place: Path, resolved: ResolvedAccess) -> Advice:
     """`place`, the nearest folder that exists, is too much to ask for."""
-    what = f"writing to {path}"
+    fields = {"what": "writing", "target": str(path)}
     if path == place or not is_within(place, [real_home()]):
-        return notice("blocked_temporary", what=what)
+        return notice("blocked_temporary", **fields)
     new = place / path.parts[len(place.parts)]
-    return notice(
-        "blocked_new", what=what, value=str(new), command=resolved.allow_command("write", new)
-    )
+    command = resolved.allow_command("write", new)
+    return notice("blocked_new", **fields, value=str(new), command=command)
 
 
 def _about_allowed_path(path: Path, resolved: ResolvedAccess, *, denied: bool) -> Advice:
     allowed = nearest_entry(path, resolved.for_code)
     if allowed and not allowed.exists():
-        return f"{allowed} is allowed but does not exist. Ask the user to create it, then restart."
+        return notice("allowed_but_missing", path=str(allowed))
     if not denied:
         return None
     if any(f"/.git/{name}" in str(path) for name in git.CONTROLS):
-        return "The sandbox keeps .git/hooks and .git/config read-only. Ask the user to edit them."
+        return notice("git_controls_closed")
     if any(hidden.is_relative_to(path.parent) for hidden in resolved.policy.hidden):
-        return (
-            f"Landlock allows no new files directly in {path.parent}, which holds Recoil's own"
-            " files. Use a folder below it, or ask the user to set RECOIL_HOME elsewhere."
-        )
+        return notice("no_new_files", folder=str(path.parent))
     return None
 
 

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 from recoil.config.network import Host, parse_host
-from recoil.sandbox.advice.failure import Advice, Failure, allow
+from recoil.sandbox.advice.failure import Advice, Failure, blocked
 from recoil.sandbox.model_caches import model_caches
 from recoil.sandbox.network.hosts import REFUSAL, HostList, is_local
 from recoil.sandbox.resolved_access import ResolvedAccess
@@ -50,15 +50,11 @@ def about_models(failure: Failure, resolved: ResolvedAccess) -> Advice:
     hosts = HostList.parse(resolved.policy.network)
     for cache in model_caches():
         if re.search(cache.error, failure.text) and not hosts.allows(Host(cache.host, 443)):
-            if (
-                cache.variable not in resolved.variables
-                and cache.has_models
-                and not resolved.settings.http
-            ):
-                what = f"{cache.host}, and the models that the user has in their {cache.name} cache"
-                return allow(what, resolved, "read", cache.folder)
+            is_unused = cache.variable not in resolved.variables and not resolved.settings.http
+            if is_unused and cache.has_models:
+                return blocked(cache.name, cache.host, resolved, "read", cache.folder)
             if "HF_HUB_OFFLINE" in resolved.variables:  # It has not tried, so it names no host.
-                return allow(f"the connection to {cache.host}", resolved, "net", cache.host)
+                return blocked("connection", cache.host, resolved, "net")
     return None
 
 
@@ -67,7 +63,7 @@ def about_proxy(failure: Failure, resolved: ResolvedAccess) -> Advice:
         if refusal := _PROXY_REFUSAL.search(failure.messages):
             host = parse_host(refusal[1])
             if not HostList.parse(resolved.policy.network).allows(host):
-                return allow(f"the connection to {host}", resolved, "net", host)
+                return blocked("connection", host, resolved, "net")
     return None
 
 
@@ -81,22 +77,22 @@ def about_network(failure: Failure, resolved: ResolvedAccess, code: str) -> Advi
     if denied and _LISTENING.search(failure.text):
         return None
     if denied and "SOCK_DGRAM" in failure.source:
-        return allow("UDP", resolved, "net", "on")
-    blocked = denied or errno.ENETUNREACH in numbers or _NO_ROUTE.search(messages)
-    if not (blocked or errno.ECONNREFUSED in numbers or _REFUSED.search(messages)):
+        return blocked("udp", "", resolved, "net", "on")
+    no_route = denied or errno.ENETUNREACH in numbers or _NO_ROUTE.search(messages)
+    if not (no_route or errno.ECONNREFUSED in numbers or _REFUSED.search(messages)):
         return None
     # A client's own words come first: its frames may hold the address of a proxy.
     host = _host_in(messages, _ADDRESSES[:1]) or (failure.address and _host(*failure.address))
     host = host or _host_in(messages) or _host_in(failure.source) or _host_in(code)
     if host is None:
-        return allow("the network", resolved, "net", "HOST:PORT") if blocked else None
+        return blocked("network", "", resolved, "net", "HOST:PORT") if no_route else None
     if is_local(host.name):
         host = Host("localhost", host.port)
     if HostList.parse(resolved.policy.network).allows(host):
-        what = f"a connection to {host} that did not use its proxy"
-        return allow(what, resolved, "net", "on") if blocked and not is_local(host.name) else None
-    if blocked or (is_local(host.name) and _is_listening(host.port)):
-        return allow(f"the connection to {host}", resolved, "net", host)
+        bypassed = no_route and not is_local(host.name)
+        return blocked("bypassing_proxy", host, resolved, "net", "on") if bypassed else None
+    if no_route or (is_local(host.name) and _is_listening(host.port)):
+        return blocked("connection", host, resolved, "net")
     return None
 
 

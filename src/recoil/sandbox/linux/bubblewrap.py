@@ -5,7 +5,6 @@ import re
 import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,11 +38,6 @@ def find_bubblewrap(writable: Iterable[Path]) -> str | None:
     return None
 
 
-def namespace_options(*, share_network: bool) -> list[str]:
-    options = ["--as-pid-1", "--unshare-pid", "--unshare-ipc", "--chdir", "/"]
-    return options if share_network else [*options, "--unshare-net"]
-
-
 class Mounts(NamedTuple):
     options: list[str]
     descriptors: list[int]
@@ -51,21 +45,18 @@ class Mounts(NamedTuple):
     places: list[bytes]
 
 
-def mount_options(
-    layout: Layout,
-    policy: Policy,
-    private: Mapping[Path, Path],
-    command: Command,
-    held: ExitStack,
+def options_for(
+    layout: Layout, policy: Policy, private: Mapping[Path, Path], command: Command, held: ExitStack
 ) -> Mounts:
-    """Options that build the file system, and the descriptors they name, which `held` closes."""
+    """Options that make the namespaces and the mounts. `held` closes the descriptors they name."""
     levels = _pin_parents(_protect_git(layout.levels))
-    links, folders = _signposts(layout, command)
+    links, folders = _unmounted_paths(layout, command)
     folders = [folder for folder in folders if folder not in private]
     empty = private_folders.prepare(private, levels, links, [*folders, *policy.hidden], held)
     levels |= dict.fromkeys(empty, Level.HIDDEN) | dict.fromkeys(private, Level.WRITE)
     devices = gpu_devices() if policy.gpu else ()
-    options: list[str] = []
+    options = ["--as-pid-1", "--unshare-pid", "--unshare-ipc", "--chdir", "/"]
+    options += [] if policy.network == "on" else ["--unshare-net"]
     descriptors: list[int] = []
     sealed = [] if Path("/") in levels else ["/"]
 
@@ -91,10 +82,9 @@ def mount_options(
             mount(path, level)
 
     options += [word for folder in folders for word in ("--dir", str(folder))]
-    signs = (
-        ("--symlink", to, str(link)) for link, to in links.items() if link.parent not in private
-    )
-    options += chain.from_iterable(signs)
+    for link, target in links.items():
+        if link.parent not in private:
+            options += ["--symlink", target, str(link)]
     # Otherwise a write beside the project would seem to work, and vanish.
     for name in sealed:
         options += ["--remount-ro", name]
@@ -103,7 +93,7 @@ def mount_options(
     return Mounts(options, descriptors, escaped)
 
 
-def _signposts(layout: Layout, command: Command) -> tuple[dict[Path, str], list[Path]]:
+def _unmounted_paths(layout: Layout, command: Command) -> tuple[dict[Path, str], list[Path]]:
     """The symlinks and the working folder that no mount brings, so that paths work as spelled."""
 
     def is_missing(path: Path) -> bool:

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from recoil.sandbox.watcher import Watcher
@@ -130,23 +131,15 @@ def serve(listener: int, handlers: Mapping[int | None, tuple[str, Handler]]) -> 
 def watching(watcher: Watcher) -> Handler:
     """A handler that lets each call run, whatever becomes of the watcher."""
 
-    def attempt(step: Callable[[], Answer]) -> Answer:
+    def attempt(step: Callable[..., object], *arguments: Call) -> Answer:
         try:
-            return step()
+            work = step(*arguments)
         except Exception:
             logger.exception("A watcher of system calls failed")
             return None
+        return partial(attempt, work) if callable(work) else None  # type: ignore[return-value]
 
-    def handle(call: Call) -> Answer:
-        work = attempt(lambda: watcher.before(call))
-
-        def finish() -> None:
-            assert callable(work)
-            attempt(work)
-
-        return finish if work else None
-
-    return handle
+    return partial(attempt, watcher.before)
 
 
 def _checked(result: int) -> int:

@@ -4,13 +4,13 @@ Allowed paths are mounted on top of them. The way down to such a path is a read-
 that a write beside the project fails instead of vanishing.
 """
 
-import fcntl
 import os
 import stat
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from recoil.base.scratch import locked_folder
 from recoil.sandbox.layout import Layout, Level, is_within, level_of, nearest_entry
 from recoil.sandbox.policy import Policy
 from recoil.sandbox.system import real_home
@@ -51,7 +51,7 @@ def prepare(
             is_file = top in mounted and not top.is_dir()
             _make(private[above] / top.name, links.get(top), is_file=is_file)
             with suppress(OSError):
-                _lock(private[above] / top.name, fcntl.LOCK_SH, held)
+                held.enter_context(locked_folder(private[above] / top.name, shared=True))
             if top not in entries and top not in links:
                 sealed.add(top)
     if home := private.get(real_home()):
@@ -62,15 +62,10 @@ def prepare(
 def _remove_unused(folder: Path) -> None:
     """A mount point that no sandbox uses would pass for an empty folder of the user's."""
     for path in folder.iterdir():
-        with suppress(OSError), ExitStack() as held:
+        with suppress(OSError):
             if path.lstat().st_mode == stat.S_IFDIR | _MOUNT_POINT:
-                _lock(path, fcntl.LOCK_EX, held)
-                path.rmdir()
-
-
-def _lock(folder: Path, how: int, held: ExitStack) -> None:
-    held.callback(os.close, opened := os.open(folder, os.O_DIRECTORY | os.O_NOFOLLOW))
-    fcntl.flock(opened, how | fcntl.LOCK_NB)
+                with locked_folder(path):
+                    path.rmdir()
 
 
 def _make(path: Path, target: str | None, *, is_file: bool) -> None:

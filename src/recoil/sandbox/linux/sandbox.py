@@ -2,7 +2,6 @@
 
 import marshal
 import os
-import shutil
 import socket
 import tempfile
 from collections.abc import AsyncIterator, Iterable
@@ -18,7 +17,6 @@ from recoil.sandbox.layout import Layout, Level, followed, lay_out
 from recoil.sandbox.linux import bubblewrap, landlock, listener, private_folders, seccomp
 from recoil.sandbox.linux.new_files import TRAPS, NewFiles
 from recoil.sandbox.linux.supervisor import Supervisor
-from recoil.sandbox.network.proxy import Resolver
 from recoil.sandbox.policy import Command, Policy
 from recoil.sandbox.system import (
     SYSTEM_FOLDERS,
@@ -69,7 +67,6 @@ class LinuxSandbox:
     abi: int
     bwrap: str | None = None
     caveat: str = ""
-    resolve: Resolver | None = None
 
     @property
     def name(self) -> str:
@@ -90,50 +87,44 @@ class LinuxSandbox:
             files = held.enter_context(ExitStack())
             # Process 1 of a bubblewrap sandbox ends the tree when this end closes.
             ours, theirs = map(files.enter_context, socket.socketpair())
-            command = replace(command, argv=_located(command))
             layout = self._layout(policy)
             sockets = _allowed_sockets(policy)
             private = private_folders.in_force(policy, layout) if self.bwrap else {}
             mounts = bubblewrap.Mounts([], [], [])
             if self.bwrap:
-                mounts = bubblewrap.mount_options(layout, policy, private, command, files)
-            ruleset = landlock.ruleset(
-                self.abi, bind=not calls.brokered_binds, connect=not calls.brokered
-            )
+                mounts = bubblewrap.options_for(layout, policy, private, command, files)
+            home = real_home() if real_home() in private else None
+            new_files = NewFiles(layout, home) if policy.private else None
+            supervisor = Supervisor(policy, calls, sockets, held, new_files)
+            supervisor.receive_from(ours)
+            without_unix = {} if calls.unix_sockets else NO_UNIX_SOCKETS
+            added = supervisor.proxy.variables | ({} if calls.brokered else without_unix)
             plan = Plan(
                 argv=command.argv,
-                variables=dict(command.variables),
+                variables={**command.variables, **added},
                 cwd=str(command.cwd),
-                keep=tuple(command.pass_fds),
+                keep=command.pass_fds,
                 channel=theirs.fileno(),
                 init=bool(self.bwrap),
                 joined=calls.joined,
                 mounts=mounts.places,
-                ports=[],
-                ruleset=ruleset,
+                ports=supervisor.ports,
+                ruleset=landlock.ruleset(
+                    self.abi, bind=not calls.brokered_binds, connect=not calls.brokered
+                ),
                 rules=self._rules(layout, private, sockets, policy.gpu) if self.abi else [],
                 seccomp_call=seccomp.number_of("seccomp"),
                 listening_filter=seccomp.build_filter(calls) if calls.ask_server else b"",
                 plain_filter=self._plain_filter(policy, calls),
-                plain_variables={} if calls.unix_sockets else NO_UNIX_SOCKETS,
+                plain_variables=without_unix,
             )
-            if not calls.unix_sockets and not calls.brokered:
-                plan["variables"] |= NO_UNIX_SOCKETS
-            home = real_home() if real_home() in private else None
-            new_files = NewFiles(layout, home) if policy.private else None
-            supervisor = Supervisor(policy, calls, sockets, held, self.resolve, new_files)
-            plan["ports"] = supervisor.ports
-            plan["variables"] |= supervisor.variables
-            supervisor.receive_from(ours)
-
             # Not os.memfd_create: conda's builds of Python lack it.
             carrier = files.enter_context(tempfile.TemporaryFile()).fileno()  # noqa: SIM115
             os.pwrite(carrier, marshal.dumps((_stage(), plan)), 0)  # type: ignore[arg-type]
             argv = [str(base_interpreter()), "-I", "-S", "-c", _LOADER, str(carrier)]
             passed = [*command.pass_fds, theirs.fileno(), carrier]
             if self.bwrap:
-                namespaces = bubblewrap.namespace_options(share_network=policy.network == "on")
-                argv = [self.bwrap, *namespaces, *mounts.options, "--", *argv]
+                argv = [self.bwrap, *mounts.options, "--", *argv]
                 passed += mounts.descriptors
             # Some interpreters cannot find their own library without this.
             libraries = {n: os.environ[n] for n in ["LD_LIBRARY_PATH"] if n in os.environ}
@@ -209,14 +200,6 @@ def _allowed_sockets(policy: Policy) -> list[Path]:
     levels = {real: Level.READ for real, _ in followed(policy.sockets, policy.write)}
     around = landlock.grants_around_hidden(levels | dict.fromkeys(policy.hidden, Level.HIDDEN))
     return [path for path, rights in around if rights != landlock.READ_DIR]
-
-
-def _located(command: Command) -> tuple[str, ...]:
-    """The arguments, with a bare program name looked up on the command's own PATH."""
-    if not command.argv or os.sep in command.argv[0]:
-        return tuple(command.argv)
-    found = shutil.which(command.argv[0], path=command.variables.get("PATH", os.defpath))
-    return (found or command.argv[0], *command.argv[1:])
 
 
 @cache

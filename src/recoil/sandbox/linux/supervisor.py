@@ -11,10 +11,9 @@ from pathlib import Path
 from recoil.sandbox.linux import listener, seccomp
 from recoil.sandbox.linux.broker import Broker, connect_across
 from recoil.sandbox.linux.new_files import TRAPS, NewFiles
-from recoil.sandbox.network.gateway import Gateway
 from recoil.sandbox.network.hosts import HostList
 from recoil.sandbox.network.loopback import Loopback, PrivateNetwork
-from recoil.sandbox.network.proxy import Resolver
+from recoil.sandbox.network.proxy import Proxy
 from recoil.sandbox.policy import Policy
 
 
@@ -27,7 +26,6 @@ class Supervisor:
         calls: seccomp.Calls,
         sockets: list[Path],
         held: AsyncExitStack,
-        resolve: Resolver | None,
         new_files: NewFiles | None,
     ) -> None:
         self._held = held
@@ -35,18 +33,17 @@ class Supervisor:
         self._watcher = policy.watcher
         self._loopback = policy.loopback or Loopback()
         hosts = HostList.parse(policy.network)
-        self._gateway = Gateway(hosts, held, resolve)
+        self.proxy = Proxy(hosts, held)
         # What the stage listens on in a private network.
-        self.ports = [] if calls.brokered else self._gateway.listen_inside()
+        self.ports = [] if calls.brokered else self.proxy.listen_inside()
         self._handlers = Broker(
-            self._gateway.listen_outside() if calls.brokered else hosts,
+            self.proxy.listen_outside() if calls.brokered else hosts,
             sockets,
             [Path(os.path.realpath(folder)) for folder in policy.write],
             self._loopback,
             binds=calls.brokered_binds,
             holds_unix=calls.unix_sockets,
         ).handlers
-        self.variables = self._gateway.variables
 
     def receive_from(self, channel: socket.socket) -> None:
         loop = asyncio.get_running_loop()
@@ -56,7 +53,7 @@ class Supervisor:
     def _receive(self, channel: socket.socket) -> None:
         kind, descriptors, _, _ = socket.recv_fds(channel, 1, 2)
         if kind == b"P":
-            self._gateway.serve(socket.socket(fileno=descriptors[0]))
+            self.proxy.serve(socket.socket(fileno=descriptors[0]))
         elif kind == b"S":
             self._join(PrivateNetwork(descriptors[0], descriptors[1], {p for *_, p in self.ports}))
         elif kind == b"L":

@@ -2,14 +2,13 @@
 
 import asyncio
 import socket
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, closing, suppress
 from urllib.parse import urlsplit
 
 from recoil.config.network import Host, parse_host
 from recoil.sandbox.network.hosts import LOOPBACK_ADDRESSES, REFUSAL, HostList
 
-Resolver = Callable[[str], Awaitable[Sequence[str]]]
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 # Each connection costs the server two descriptors; further ones wait their turn.
@@ -21,6 +20,8 @@ CONNECT_TIMEOUT_SECONDS = 10.0
 # While the server is out of descriptors, trying again at once would only spin.
 ACCEPT_RETRY_SECONDS = 0.1
 CHUNK_BYTES = 64 * 1024
+# On a private loopback any port will do. This one is unassigned, and below the ephemeral range.
+PRIVATE_PORT = 31280
 
 _HOP_HEADERS = (b"connection:", b"keep-alive:", b"proxy-", b"host:")
 
@@ -35,12 +36,43 @@ class _Refused(Exception):
 
 
 class Proxy:
-    def __init__(self, hosts: HostList, resolve: Resolver = resolve_name) -> None:
+    """That of one confined command. Everything that it starts ends when `held` closes."""
+
+    def __init__(self, hosts: HostList, held: AsyncExitStack) -> None:
+        # What leads the command's clients here, once it has a port.
+        self.variables: dict[str, str] = {}
         self._hosts = hosts
-        self._resolve = resolve
+        self._held = held
         self._places = asyncio.Semaphore(MAX_CONNECTIONS)
 
-    async def serve(self, listener: socket.socket) -> None:
+    def listen_outside(self) -> HostList:
+        """Listen on the machine's own loopback. Returns the hosts, with the proxy among them."""
+        if not self._hosts.hosts:
+            return self._hosts
+        listener = socket.create_server(("127.0.0.1", 0))
+        own = Host(*listener.getsockname())
+        self.variables = self._hosts.proxy_variables(listener.getsockname()[1])
+        self.serve(listener)
+        return HostList((*self._hosts.hosts, own))
+
+    def listen_inside(self) -> list[tuple[int, str, int]]:
+        """The addresses to listen on in a private network. Give each listener to `serve`."""
+        if not self._hosts.hosts:
+            return []
+        ports = self._hosts.local_ports
+        own = next(port for port in range(PRIVATE_PORT, 65536) if port not in ports)
+        self.variables = self._hosts.proxy_variables(own)
+        return [
+            *((int(socket.AF_INET), "127.0.0.1", port) for port in (own, *ports)),
+            *((int(socket.AF_INET6), "::1", port) for port in ports),
+        ]
+
+    def serve(self, listener: socket.socket) -> None:
+        task = asyncio.create_task(self._accept(self._held.enter_context(listener)))
+        self._held.push_async_callback(asyncio.wait, [task])
+        self._held.callback(task.cancel)
+
+    async def _accept(self, listener: socket.socket) -> None:
         """Serve until cancelled: as plain TCP on a listed local port, else as an HTTP proxy."""
         port = listener.getsockname()[1]
         plain = Host("localhost", port) if port in self._hosts.local_ports else None
@@ -89,7 +121,7 @@ class Proxy:
             raise _Refused(f"403 {REFUSAL} {host}")
         try:
             is_local = host.name == "localhost"
-            found = LOOPBACK_ADDRESSES if is_local else await self._resolve(host.name)
+            found = LOOPBACK_ADDRESSES if is_local else await resolve_name(host.name)
         except (OSError, UnicodeError) as error:
             raise _Refused(f"502 Cannot find {host.name}") from error
         allowed = [address for address in found if self._hosts.allows_address(address, host.port)]
