@@ -113,7 +113,7 @@ def test_a_git_file_that_code_wrote_grants_nothing(place, repository):
 async def test_in_a_subfolder_the_advice_names_the_repository(sandbox, place, repository):
     place.project = repository / "sub"
     code = shell("git log --format=%s")
-    advice = place.access().diagnose(await place.run(sandbox, code), failed=False)
+    advice = place.access().diagnose(await place.run(sandbox, code))
     assert (advice.fields["kind"], advice.fields["value"]) == ("read", str(repository))
     assert await place.run(sandbox, code, allow_read=[repository]) == "first"
 

@@ -11,7 +11,7 @@ from recoil.config import Configuration
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.notices import Notice
 from recoil.render.notices import word
-from recoil.sandbox.advice import advise, looks_blocked
+from recoil.sandbox.advice import advise
 from recoil.sandbox.advice.failure import Failure
 from recoil.sandbox.advice.remarks import Remarks
 from recoil.sandbox.consent import is_too_wide
@@ -109,21 +109,14 @@ class Access:
         )
 
     def diagnose(
-        self,
-        printed: str,
-        cwd: Path | None = None,
-        code: str = "",
-        *,
-        failed: bool = True,
-        raised: object = None,
+        self, printed: str, cwd: Path | None = None, code: str = "", *, raised: object = None
     ) -> Notice | None:
         """What would allow it, if the sandbox is the likely cause of an error.
 
         `raised` is the kernel's details of an exception. `code` is what ran: it may name a host
-        where the error does not. Code that has not `failed` may still have printed the error of a
-        program that it started.
+        where the error does not.
         """
-        if not (failed or looks_blocked(printed)) or self._resolved.settings.sandbox == "off":
+        if self._resolved.settings.sandbox == "off":
             return None
         failure = Failure(cwd or self._resolved.settings.project)
         failure.add_printed(printed)
@@ -137,11 +130,13 @@ class Access:
 
     def remarks(self, output: str, code: object) -> list[Notice]:
         """What is new to say about files and servers that only the sandbox sees."""
+        last_write, code = self.watcher.last_write if self.watcher else math.inf, str(code)
+        if last_write <= self._remarks.seen_until and "://" not in output and "/tmp/" not in code:
+            return []  # The usual case, which must cost next to nothing.
         resolved = self._resolved
         if resolved.settings.sandbox == "off":
             return []
-        last_write = self.watcher.last_write if self.watcher else math.inf
-        return list(self._remarks.take(resolved, output, str(code or ""), last_write))
+        return list(self._remarks.take(resolved, output, code))
 
     @property
     def _resolved(self) -> ResolvedAccess:

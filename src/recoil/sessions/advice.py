@@ -16,6 +16,12 @@ from recoil.sessions.timeline import Timeline
 
 _EXAMINED_CHARS = 8000
 _NEW_SESSION_CELLS = 10
+# Code that went well may have printed the error of a program that it started. Its output is read
+# only if it has one of these. A regex would be slower.
+_SIGNS = (
+    *("denied", "read-only file", "no such file", "not a git repo", "recoil sandbox"),
+    *("resol", "unreachable", "connect", "not known", "dns error", "eai_again", "dial tcp"),
+)
 
 
 def read_error(sent: object, masker: Masker) -> CellError:
@@ -34,6 +40,8 @@ async def advise_cell(
     services: Services, timeline: Timeline, cell: Cell, sent: object
 ) -> Notice | None:
     """`sent` is the kernel's report of the cell's exception, if it raised one."""
+    if cell.error is None and not looks_blocked(cell.transcript):
+        return None
     assert timeline.origin
     prepared, error = timeline.origin.prepared, cell.error
     missing = error.name if error and error.type == "NameError" else None
@@ -48,6 +56,11 @@ async def advise_cell(
     return advice
 
 
+def looks_blocked(output: Transcript) -> bool:
+    output.finish()
+    return any(map(output.tail(_EXAMINED_CHARS).lower().__contains__, _SIGNS))
+
+
 def advise(
     services: Services,
     prepared: ResolvedEnvironment,
@@ -55,8 +68,6 @@ def advise(
     code: str,
     error: CellError | None,
     sent: object,
-    *,
-    failed: bool = False,
 ) -> Notice | None:
     """For a cell or a script. `sent` is the report of `error`; a script can fail without one."""
     if error and error.type == "ModuleNotFoundError" and error.name:
@@ -71,9 +82,7 @@ def advise(
     printed = output.log.read(max(0, end - _EXAMINED_CHARS), end)
     if isinstance(sent, str):
         printed += f"\n{sent}"
-    return services.access.diagnose(
-        printed, prepared.launch.cwd, code, failed=failed or bool(error), raised=details
-    )
+    return services.access.diagnose(printed, prepared.launch.cwd, code, raised=details)
 
 
 async def _save_with(

@@ -295,7 +295,8 @@ class Writer:
 
     def _begin(self, cell: int | None) -> None:
         with self._lock:
-            self._retire()
+            if self._recording:
+                self._retire()
             group = self.marks[cell] = new_id()
             self._cause, self._in_cell, self._waking = (group, cell), True, False
             if self._held or self._copies:

@@ -19,7 +19,7 @@ from recoil.output.transcript import Transcript
 from recoil.processes.channel import Message
 from recoil.processes.launch import Script
 from recoil.processes.process import Process, Streams, describe_exit
-from recoil.sessions.advice import advise, read_error
+from recoil.sessions.advice import advise, looks_blocked, read_error
 from recoil.sessions.cell import current_correlation_id
 from recoil.sessions.jobs import Outcome
 from recoil.sessions.services import Services
@@ -86,10 +86,9 @@ class Scripts:
             ending = notice("script_ended", how=f"was ended because {process.exceeded}")
             return Outcome(Status.CRASHED, None, [ending], ErrorCode.LIMIT_ERROR, code)
         error = read_error(raised, self._services.masker) if raised else None
-        output = stderr or stdout
-        advice = advise(
-            self._services, prepared, output, script.source, error, raised, failed=code != 0
-        )
+        output, advice = stderr or stdout, None
+        if code != 0 or looks_blocked(output):
+            advice = advise(self._services, prepared, output, script.source, error, raised)
         if code == 0:
             return Outcome(notices=[*prepared.ignored, *filter(None, [advice])], value=code)
         ending = notice("script_ended", how=describe_exit(code))

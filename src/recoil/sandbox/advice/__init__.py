@@ -10,15 +10,6 @@ from recoil.sandbox.advice.network import about_models, about_network, about_pro
 from recoil.sandbox.resolved_access import ResolvedAccess
 
 _MISSING_KEY = re.compile(r"^KeyError: '(\w+)'$", re.MULTILINE)
-# Output of code that went well is read only if it has one of these. A regex would be slower.
-_SIGNS = (
-    *("denied", "read-only file", "no such file", "not a git repo", "recoil sandbox"),
-    *("resol", "unreachable", "connect", "not known", "dns error", "eai_again", "dial tcp"),
-)
-
-
-def looks_blocked(printed: str) -> bool:
-    return any(map(printed.lower().__contains__, _SIGNS))
 
 
 def advise(failure: Failure, resolved: ResolvedAccess, code: str) -> Advice:

@@ -23,19 +23,16 @@ class Remarks:
     def __init__(self, loopback: Loopback) -> None:
         self._loopback = loopback
         self._since = time.time()
-        self._home_seen = 0.0
+        # The private home has been looked at since any write from before this moment.
+        self.seen_until = 0.0
         self._made: set[object] = set()
 
-    def take(
-        self, resolved: ResolvedAccess, output: str, code: str, last_write: float
-    ) -> Iterator[Notice]:
-        """`last_write` is the watcher's. Where nothing was written, nothing is looked at."""
+    def take(self, resolved: ResolvedAccess, output: str, code: str) -> Iterator[Notice]:
         for port in map(int, _LOCAL_URL.findall(output)):
             if port < 65536 and port not in self._made and self._is_private(port):
                 self._made.add(port)
                 yield notice("private_port", port=port, command=resolved.allow_command("net", "on"))
-        if last_write > self._home_seen - _WRITE_SECONDS:
-            yield from self._new_in_home(resolved.private_home)
+        yield from self._new_in_home(resolved.private_home)
         for name in _TEMPORARY_FILE.findall(code) if "/tmp" not in self._made else ():
             if os.path.isfile(real := resolved.temporary / name):
                 self._made.add("/tmp")
@@ -50,7 +47,7 @@ class Remarks:
                 if entry.name[0] != "." and entry.path not in self._made and self._is_new(entry):
                     self._made.add(entry.path)
                     return [notice("private_file", path=f"~/{entry.name}", real=entry.path)]
-        self._home_seen = now
+        self.seen_until = now - _WRITE_SECONDS
         return []
 
     def _is_private(self, port: int) -> bool:
