@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import os
+from typing import Any, NoReturn
 
 from . import shutdown, writers
 from .cell import tracebacks
 from .cell.execution import Executor
 from .checkpoint import freezing, threads
 from .protocol.server_connection import to_server
-from .protocol.wire import Wire
+from .protocol.wire import Message, Wire
 from .transfer import workers
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, NoReturn
-
-    from .protocol.wire import Message
 
 # How long an automatic checkpoint waits for other threads to pause, and how often it tries again.
 _SETTLE_SECONDS = 0.02

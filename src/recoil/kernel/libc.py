@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
+from typing import Any
 
 from .system import LINUX
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _PR_SET_CHILD_SUBREAPER = 36
 _CLONE_PARENT = 0x8000

@@ -5,16 +5,11 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import os
 import sys
+from typing import Any, NoReturn
 
 from .hooks import imports
 from .protocol.server_connection import to_server
-from .protocol.wire import Wire
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, NoReturn
-
-    from .protocol.wire import Message
+from .protocol.wire import Message, Wire
 
 _COMMAND_NOT_FOUND = 127
 

@@ -12,18 +12,13 @@ import fcntl
 import gc
 import os
 import sys
+from collections.abc import Container
+from typing import Any
 
 from . import libc
 from .hooks import imports
-from .protocol.server_connection import to_server
-from .system import LINUX
+from .protocol.server_connection import LISTING, to_server
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Container
-    from typing import Any
-
-LISTING = "/proc/self/fd" if LINUX else "/dev/fd"
 # What SQLite and duckdb keep beside a database. The first is an index, the rest are logs.
 DATABASE_SUFFIXES = ("-shm", "-wal", "-journal", ".wal")
 _BUFFERED = (_io.BufferedWriter, _io.BufferedRandom)
@@ -77,7 +72,10 @@ def database_of(path: str) -> str:
 
 def flush(cell: int = 0) -> list[dict[str, Any]]:
     """Write out the buffers of open files. Returns a notice for each that failed."""
-    _find_writers()
+    if to_server.has_three_more():
+        _writers.clear()
+    else:
+        _find_writers()
     if not _writers and not dumb_databases:
         return []
     pending = [(each(), "flush") for writer in _writers.values() for each in writer.streams]
@@ -160,9 +158,6 @@ def _find_writers() -> None:
 
 def _users_descriptors() -> set[int]:
     try:
-        # Recent Linux gives their number as the folder's size, which costs less than a listing.
-        if os.stat(LISTING).st_size == 3 + len(to_server.own_descriptors):
-            return set()
         return set(map(int, os.listdir(LISTING))) - to_server.own_descriptors
     except OSError:  # Windows lists none, and flushes at the session's end.
         return set()

@@ -112,9 +112,9 @@ class MaskedStream:
         known = self._masker._known
         return self._advance(*known.mask_finished(self._held, known.given))
 
-    def finish(self) -> str:
-        """What was held back. The stream can be fed again afterwards."""
-        text = self._url + self._masker._known.mask(self._held)
+    def finish(self, last: str = "") -> str:
+        """What was held back, and `last`. The stream can be fed again afterwards."""
+        text = self._url + self._masker._known.mask(self._held + last)
         shown, self._held, self._url, self._shown = self._shown, "", "", 0
         return self._masker._mask_passwords(text)[shown:]
 

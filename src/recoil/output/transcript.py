@@ -45,7 +45,7 @@ class Transcript:
         self._emit: Callable[[Event], object] | None = None
         self._published = 0
         self._live_tail = (0, "")
-        self._written = False
+        self._written = self._unfinished = False
         self._notices_from_code = self._display_chars = 0
         self._progress = ""
         self._masker = masker
@@ -62,7 +62,7 @@ class Transcript:
         self._emit, self.ask = None, _end_of_file
 
     def write(self, data: bytes) -> None:
-        self._written = True
+        self._written = self._unfinished = True
         if text := self._cleaner.feed(data):
             self.log.append(self._masked.feed(text))
 
@@ -75,9 +75,10 @@ class Transcript:
 
     def write_result(self, text: str) -> None:
         """The value or traceback goes on a line of its own, after what was printed."""
-        if text and self.result_start is None:
-            self.result_start = self._start_line()
-        self.write_text(text)
+        if text:
+            if self.result_start is None:
+                self.result_start = self._start_line()
+            self.write_text(text)
 
     def display(self, bundle: Mapping[str, Any], text: str = "") -> None:
         """Show a MIME bundle here. A reply gets `text`, and the bundle's PNG or JPEG."""
@@ -134,7 +135,9 @@ class Transcript:
         self.log.append(self._masked.feed(self._cleaner.flush()) + self._masked.flush())
 
     def finish(self) -> None:
-        self.log.append(self._masked.feed(self._cleaner.finish()) + self._masked.finish())
+        if self._unfinished:
+            self._unfinished = False
+            self.log.append(self._masked.finish(self._cleaner.finish()))
 
     def publish(self, *, final: bool = False) -> None:
         """Write the new text as events. That includes lines which may yet be redrawn."""
@@ -144,6 +147,8 @@ class Transcript:
             text = self.log.read(self._published, head_end)
             self._emit(Output(self._cell, self._published, text))
             self._published, self._live_tail = head_end, (head_end, "")
+        if final and self._live_tail == (length, ""):
+            return
         start = max(head_end, length - (_FINAL_TAIL_CHARS if final else _LIVE_TAIL_CHARS))
         text = self.log.read(start, length) if start < length else ""
         if not final:

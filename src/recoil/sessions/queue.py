@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from recoil.errors import ErrorCode, RecoilError
@@ -78,9 +79,10 @@ class CellQueue:
 
     def drive(self, cell: Cell, work: Callable[[Cell], Coroutine[Any, Any, None]]) -> Cell:
         """Have `work` finish `cell`. Until `work` says otherwise, stopping the cell cancels it."""
-        task = self.spawn(work(cell))
+        task = asyncio.create_task(work(cell))
+        self.tasks.add(task)
         cell.on_stop = task.cancel
-        task.add_done_callback(lambda _: self._after_work(cell, task))
+        task.add_done_callback(partial(self._after_work, cell))
         return cell
 
     def spawn(self, work: Coroutine[Any, Any, _Value]) -> asyncio.Task[_Value]:
@@ -199,6 +201,7 @@ class CellQueue:
         self.last_used = time.monotonic()
 
     def _after_work(self, cell: Cell, task: asyncio.Task[None]) -> None:
+        self._forget(task)
         error = None if task.cancelled() else task.exception()
         if error is not None and not cell.finished:
             cell.fail(RecoilError.wrapping(error))

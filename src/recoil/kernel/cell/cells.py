@@ -5,14 +5,13 @@ import __future__
 
 import _ast
 import sys
+from typing import TYPE_CHECKING, Any
 
 from ..display import output
 from . import sources, stale_modules, stdin
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import CodeType
-    from typing import Any
 
 _CO_COROUTINE = 0x80
 _FUTURE_FLAGS = __future__.annotations.compiler_flag | __future__.barry_as_FLUFL.compiler_flag
@@ -87,7 +86,7 @@ class Cells:
             from ..display import ipython
 
             ipython.stand_in()
-        if any(part.co_flags & _CO_COROUTINE for part in parts):
+        if (parts[0].co_flags | parts[-1].co_flags) & _CO_COROUTINE:
             return self.open_event_loop().run(self._run_awaiting(parts, scope))
         value = None
         for part in parts:

@@ -7,19 +7,15 @@ import _signal  # type: ignore[import-not-found]
 import os
 import sys
 import time
+from typing import Any
 
 from .. import shutdown
 from ..display import images, output
 from ..protocol.server_connection import to_server
+from ..protocol.wire import Message
 from . import sources, stale_modules, stdin, tracebacks
 from .cells import Cells
 from .habits import Habits
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ..protocol.wire import Message
 
 _TEXT_CHUNK_CHARS = 1 << 18
 # Less processor time cannot take more than some tens of megabytes, or start many processes.
@@ -80,18 +76,20 @@ class Executor:
                 notices.append({"kind": "no_file_variable"})
             reply["error"] = tracebacks.describe(error)
             reply["destination"] = _note_failure(error)
-        for start in range(0, len(text) - _TEXT_CHUNK_CHARS, _TEXT_CHUNK_CHARS):
-            to_server.wire.send({"op": "result", "text": text[start : start + _TEXT_CHUNK_CHARS]})
-        last_chunk = text[max(len(text) - 1, 0) // _TEXT_CHUNK_CHARS * _TEXT_CHUNK_CHARS :]
+        sent = 0
+        while len(text) > sent + _TEXT_CHUNK_CHARS:
+            to_server.wire.send({"op": "result", "text": text[sent : sent + _TEXT_CHUNK_CHARS]})
+            sent += _TEXT_CHUNK_CHARS
         notices += self.packages.take_up_changes() + stale_modules.project.notices(error)
-        return {**reply, "text": last_chunk, "notices": notices}
+        return {**reply, "text": text[sent:], "notices": notices}
 
     def _run_interruptibly(self, request: Message) -> tuple[str, BaseException | None]:
         text, failure = "", None
         try:
             try:
                 _signal.signal(_signal.SIGINT, self._users_interrupt_handler)
-                self._raise_early_interrupt(request["cell"])
+                if self._interrupted:
+                    self._raise_early_interrupt(request["cell"])
                 text, failure = self._run(request)
             finally:
                 self._note_interrupts()
@@ -132,7 +130,8 @@ class Executor:
             os._exit(code)
         try:
             self._habits.end_cell()
-            images.send_changed_figures()
+            if "matplotlib" in sys.modules:
+                images.send_changed_figures()
             if len(bundle) > 1 and len(text) <= output.MAX_TEXT_CHARS:
                 output.send(bundle, text, result=True)
                 text = ""
@@ -158,14 +157,14 @@ class Executor:
 
     def _raise_early_interrupt(self, cell: int) -> None:
         """The server names the cell before it signals, which tells early from late."""
-        interrupted, self._interrupted = self._interrupted, False
-        while interrupted and to_server.wire.ready() and (message := to_server.wire.receive()):
+        self._interrupted = False
+        while to_server.wire.ready() and (message := to_server.wire.receive()):
             if message["op"] == "interrupt" and message["cell"] == cell:
                 raise KeyboardInterrupt
 
     def _mend_surroundings(self) -> None:
         """What cuts the session off from its output or from interrupts ends with its cell."""
-        if to_server.wire.carries_descriptors:
+        if to_server.wire.socket:
             # A child such as node makes the shared pipe non-blocking, which would drop output.
             os.set_blocking(to_server.output, True)
             _signal.pthread_sigmask(_signal.SIG_UNBLOCK, (_signal.SIGINT,))

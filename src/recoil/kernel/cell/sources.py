@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import _ast
 import _io
+from typing import Any
 
 from ..hooks import imports
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 by_filename: dict[str, str] = {}
 

@@ -6,15 +6,11 @@ import _io
 import os
 import sys
 import time
+from typing import Any
 
 from ..hooks import bytecode, imports
+from ..protocol.wire import Message
 from . import sources
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ..protocol.wire import Message
 
 # The coarsest clock that a file system stamps files with.
 _TIME_STEP_NS = 2_000_000_000
@@ -147,6 +143,8 @@ class ProjectModules:
     def notices(self, error: BaseException | None) -> list[Message]:
         """Old code is pointed out once for each edit, and whenever it may be why a cell failed."""
         notices, self.pending = self.pending, []
+        if not self.loaded and len(sys.modules) == len(self._seen):
+            return notices
         edits = self.edits()
         is_news = any(now != self.loaded[name].reported for name, now in edits.items())
         if is_news or (edits and error is not None and _may_have_run_modules(error)):

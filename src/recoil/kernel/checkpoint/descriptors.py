@@ -9,13 +9,13 @@ from __future__ import annotations
 import _socket
 import _stat
 import os
+from collections.abc import Container
+from typing import TYPE_CHECKING
 
-from ..writers import LISTING, dumb_databases
+from ..protocol.server_connection import LISTING
+from ..writers import dumb_databases
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Container
-
     from .open_files import OpenFile
 
 # The major number of /dev/null, /dev/zero and /dev/urandom on Linux.

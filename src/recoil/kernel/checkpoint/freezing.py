@@ -8,19 +8,14 @@ import gc
 import os
 import sys
 import time
+from collections.abc import Sequence
+from typing import Any
 
 from .. import libc
 from ..hooks.imports import KERNEL_FOLDER, START_VARIABLES
 from ..protocol.server_connection import to_server
-from ..protocol.wire import Wire, frame
+from ..protocol.wire import Message, Wire, frame
 from . import descriptors, threads
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from typing import Any
-
-    from ..protocol.wire import Message
 
 _NO_FORK_WARNING = ("ignore", None, DeprecationWarning, None, 0)
 _SETTLE_POLL_SECONDS = 0.00005
@@ -112,8 +107,8 @@ def _freeze_by_trace(seconds: float) -> RestoreState | None:
 def _freeze_by_clone(fingerprint: bytes) -> RestoreState | None:
     """Each page that either side writes is copied, so both do as little as they can."""
     global _settling
-    users = descriptors.listed(without=to_server.own_descriptors)
-    holds_nothing = users == [0, 1, 2] and to_server.has_own_streams()
+    holds_nothing = to_server.has_three_more() and to_server.has_own_streams()
+    users = [0, 1, 2] if holds_nothing else descriptors.listed(without=to_server.own_descriptors)
     servers_end, copys_end = _socket.socketpair()
     try:
         pid = libc.clone_sibling()

@@ -6,14 +6,11 @@ import _thread
 import os
 import sys
 import time
+from typing import Any
 
 from .. import libc
 from ..supervise.process_tree import read_small
 from ..system import LINUX
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _TASKS = "/proc/self/task"
 _SAMPLE_SECONDS = 0.0005

@@ -7,12 +7,10 @@ import fcntl
 import os
 import sys
 
-from .wire import Wire
+from ..system import LINUX
+from .wire import Message, Wire
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .wire import Message
-
+LISTING = "/proc/self/fd" if LINUX else "/dev/fd"
 # Out of the way of the low numbers that programs expect to get, and sometimes close.
 _FIRST_PRIVATE_FD = 200
 
@@ -58,10 +56,20 @@ class _ServerConnection:
         """Tell the server that this process has started. From then on it may be interrupted."""
         self.wire.send({"op": "reply", "pid": self.pid, "version": sys.version.split()[0]})
 
+    def has_three_more(self) -> bool:
+        """Are exactly three descriptors open besides these? False where that takes a listing."""
+        try:  # Recent Linux gives their number as the folder's size.
+            return os.stat(LISTING).st_size == 3 + len(self.own_descriptors)
+        except OSError:
+            return False
+
     def has_own_streams(self) -> bool:
         """Are descriptors 0 to 2 still the null device and the output pipe?"""
         pipe = self._output_inode
-        return os.fstat(1)[1] == pipe == os.fstat(2)[1] and os.fstat(0)[1] == self._null_inode
+        try:
+            return os.fstat(1)[1] == pipe == os.fstat(2)[1] and os.fstat(0)[1] == self._null_inode
+        except OSError:
+            return False
 
     def reattach(self, wire: Wire, stdout: int, stderr: int, tool_call_socket: int) -> None:
         """The new descriptors get other numbers, since a woken thread may be reading an old one."""

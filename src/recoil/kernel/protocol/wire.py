@@ -20,6 +20,8 @@ HEADER_BYTES = 4
 MAX_FRAME_BYTES = 16 << 20
 MAX_DESCRIPTORS = 8
 _DESCRIPTOR_BYTES = 4
+# With their header.
+_ROOM_FOR_DESCRIPTORS = 32 + MAX_DESCRIPTORS * _DESCRIPTOR_BYTES
 _READ_BYTES = 32 << 10
 
 
@@ -43,14 +45,15 @@ def frame(message: Message) -> bytes:
 
 
 def attach(descriptors: Sequence[int]) -> list[tuple[int, int, bytes]]:
-    packed = b"".join([fd.to_bytes(_DESCRIPTOR_BYTES, sys.byteorder) for fd in descriptors])
+    packed = b""
+    for fd in descriptors:
+        packed += fd.to_bytes(_DESCRIPTOR_BYTES, sys.byteorder)
     return [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, packed)]
 
 
 def read_with_descriptors(connection: Any, size: int, descriptors: list[int]) -> bytes:
     """Read from a socket, adding the descriptors that arrive to `descriptors`."""
-    room = _socket.CMSG_SPACE(MAX_DESCRIPTORS * _DESCRIPTOR_BYTES)
-    received = connection.recvmsg(size, room)
+    received = connection.recvmsg(size, _ROOM_FOR_DESCRIPTORS)
     data: bytes = received[0]
     for _, kind, packed in received[1]:
         if kind == _socket.SCM_RIGHTS:

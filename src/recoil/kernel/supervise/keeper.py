@@ -11,13 +11,12 @@ import _signal  # type: ignore[import-not-found]
 import os
 import select
 import time
+from typing import TYPE_CHECKING
 
-from ..protocol.wire import Wire
+from ..protocol.wire import Message, Wire
 from . import process_tree
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ..protocol.wire import Message
     from .tracer import Tracer
 
 # A woken kernel can end before the server asks to watch it.

@@ -6,13 +6,10 @@ import _signal  # type: ignore[import-not-found]
 import os
 import select
 import time
+from collections.abc import Callable
 
 from .. import libc
 from ..system import LINUX
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 # A process that survives SIGKILL for this long is stuck in the system; waiting will not help.
 _END_SECONDS = 5
