@@ -220,18 +220,14 @@ class Runtime:
         offset: int = 0,
     ) -> Result:
         """What a cell or job, by default the latest, did to files. With `path`, a diff."""
-        actions = FileActions(
-            self.services, self.file_watch, await self.list_sessions(), session, cell
-        )
+        actions = await self._file_actions(session, cell)
         return await asyncio.to_thread(actions.changes, path, offset)
 
     async def revert(
         self, session: str | None = None, cell: int | None = None, *, path: str | None = None
     ) -> Result:
         """Put those files, or just `path`, back as they were. Memory stays."""
-        actions = FileActions(
-            self.services, self.file_watch, await self.list_sessions(), session, cell
-        )
+        actions = await self._file_actions(session, cell)
         return await asyncio.to_thread(actions.revert, path)
 
     def announce(self, said: Notice | str) -> None:
@@ -293,6 +289,10 @@ class Runtime:
         self.file_watch.close()
         if "upstreams" in vars(self):
             await self.upstreams.close()
+
+    async def _file_actions(self, session: str | None, cell: int | None) -> FileActions:
+        sessions = await self.list_sessions()
+        return FileActions(self.services, self.file_watch, sessions, session, cell)
 
     def _find(self, name: str) -> Session | Job:
         if name == DEFAULT_SESSION and name not in self.registry and not self.settings.http:

@@ -43,11 +43,8 @@ def test_tables_merge_and_lists_replace(user):
 
 
 def test_a_toolset_replaces_defaults_and_adds_its_folders(user):
-    def defaults(toolsets):
-        return {"network": "on", "allow_write": ["/storage"]} if "py3repl" in toolsets else {}
-
-    assert user.configure(defaults).settings.network == "off"
-    user.file.write_text('toolset = "py3repl"')
+    defaults = {"network": "on", "allow_write": ["/storage"]}
+    assert user.configure().settings.network == "off"
     found = user.configure(defaults, allow_write=["/mine"]).settings
     assert (found.network, list(map(str, found.allow_write))) == ("on", ["/mine", "/storage"])
     assert user.configure(defaults, network="off").settings.network == "off"

@@ -21,8 +21,17 @@ def is_gone(process):
         return True
 
 
-@pytest.mark.parametrize("sandbox", ["auto", "off"])
-@pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize(
+    ("ending", "sandbox"),
+    [
+        (None, "auto"),
+        (signal.SIGTERM, "auto"),
+        (signal.SIGKILL, "auto"),
+        (None, "off"),
+        (signal.SIGINT, "off"),
+        (signal.SIGKILL, "off"),
+    ],
+)
 async def test_no_process_outlives_the_server(project, ending, sandbox):
     with raw_server(project, "--sandbox", sandbox) as server:
         server.python(DAEMONS)

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -17,8 +17,6 @@ from recoil.config.settings import Settings
 from recoil.config.trust import TrustStore
 from recoil.config.user_file import UserFile
 from recoil.errors import RecoilError
-
-Defaults = Mapping[str, object] | Callable[[tuple[str, ...]], Mapping[str, object]]
 
 # What a server is built from when it starts.
 NEED_RESTART = (
@@ -55,8 +53,8 @@ class _ProjectSource(NamedTuple):
 class Configuration:
     """`settings`, the `origins` of their values, and `notices` for the user.
 
-    `given` holds flags or library arguments. `defaults` lets toolsets replace built-in defaults,
-    and may be a function of their names; the paths that it allows add to the user's.
+    `given` holds flags or library arguments. `defaults` lets toolsets replace built-in defaults;
+    the paths that it allows add to the user's.
     """
 
     settings: Settings
@@ -67,15 +65,19 @@ class Configuration:
     _stamps: list[tuple[int, ...] | None]
 
     def __init__(
-        self, paths: Paths, given: Mapping[str, object], defaults: Defaults | None = None
+        self,
+        paths: Paths,
+        given: Mapping[str, object],
+        defaults: Mapping[str, object] | None = None,
     ) -> None:
         self.paths = paths
         self.owner: str | None = None
         self._foreign_project: Path | None = None
         self.user_file = paths.config / FILE_NAME
         self.trust = TrustStore(paths)
-        self._defaults = defaults or {}
-        self._default_layer: Layer | None = None
+        self._defaults = layers.checked(
+            defaults or {}, lambda _: "the toolset's default"
+        ).resolved()
         self._unstored_grants: tuple[Layer, ...] = ()
         # Resolved once, so that a symlink made later cannot move what they allow.
         self._overrides = [layers.from_variables().resolved(), layers.from_given(given).resolved()]
@@ -156,7 +158,7 @@ class Configuration:
         general, section, grants = self._read_user_file(project)
         below = [general, self._place, section]
         stated = merge([*below, *above])[0]
-        defaults = self._defaults_for(stated.toolset)
+        defaults = self._defaults
         added = [defaults.only(PATH_LISTS), grants, *self._unstored_grants]
         written = merge([*below, *above], added)[0].allow_write
         writable = (project, *(Path(os.path.realpath(path)) for path in written))
@@ -219,14 +221,6 @@ class Configuration:
         if self._project is None and self.owner is None:
             raise error
         self.notices.append(f"{error} Until then, the last good version of the file applies.")
-
-    def _defaults_for(self, toolsets: tuple[str, ...]) -> Layer:
-        """Worked out once: the toolsets change only at a restart."""
-        if self._default_layer is None:
-            values = self._defaults(toolsets) if callable(self._defaults) else self._defaults
-            layer = layers.checked(values, lambda _: "the toolset's default")
-            self._default_layer = layer.resolved()
-        return self._default_layer
 
     def _real(self, layer: Layer, writable: tuple[Path, ...]) -> Layer:
         layer, notices = resolve_safely(layer, writable)

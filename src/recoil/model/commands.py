@@ -25,7 +25,7 @@ class Run(Command[Report]):
     wait: float | None = None
     timeout: float = DEFAULT_TIMEOUT_SECONDS
     stdin: str | None = None
-    # False gives every prompt end of file, for callers that cannot answer one.
+    # False for a caller that is a program: prompts get end of file, and there are no magics.
     interactive: bool = True
     # Code that each new interpreter runs once, unseen, before a cell that has it.
     preamble: str = ""

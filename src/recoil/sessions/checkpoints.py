@@ -100,6 +100,9 @@ class Checkpoints:
         self.automatic: list[Checkpoint] = []
         self.named: dict[str, Checkpoint] = {}
 
+    def __iter__(self) -> Iterator[Checkpoint]:
+        return iter([*self.named.values(), *self.automatic])
+
     def add(self, checkpoint: Checkpoint, steps_kept: int) -> None:
         """Keeps the present state and `steps_kept` earlier ones."""
         if self.automatic and self.automatic[-1].state is checkpoint.state:
@@ -123,7 +126,7 @@ class Checkpoints:
 
     def along(self, state: State) -> list[Checkpoint]:
         """The checkpoints of `state` and of the states before it, newest first."""
-        by_state = {each.state: each for each in (*self.named.values(), *self.automatic)}
+        by_state = {each.state: each for each in self}
         return [by_state[each] for each in state.lineage() if each in by_state]
 
     def keep_only_before(self, state: State) -> None:
@@ -159,6 +162,6 @@ class Checkpoints:
         return other
 
     def clear(self) -> None:
-        for checkpoint in (*self.automatic, *self.named.values()):
+        for checkpoint in self:
             checkpoint.drop()
         self.automatic, self.named = [], {}

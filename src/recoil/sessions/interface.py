@@ -160,11 +160,8 @@ class Session(Pollable):
         """A copy of a variable's value. Nothing is unpickled."""
         value = await asyncio.to_thread((await self.send(commands.GetValue(name))).unpack)
         if isinstance(value, Opaque):
-            cause, next_step = (
-                f"Cannot get {name}: {value.reason}.",
-                "Make it plain data in a cell.",
-            )
-            raise RecoilError(ErrorCode.INVALID_ARGUMENT, cause, next_step)
+            cause = f"Cannot get {name}: {value.reason}."
+            raise RecoilError(ErrorCode.INVALID_ARGUMENT, cause, "Make it plain data in a cell.")
         return value
 
     def submit(self, code: str, timeout: float, stdin: str | None = None) -> SimpleNamespace:
@@ -231,7 +228,7 @@ class Session(Pollable):
         return await self.request(commands.Resume(name))
 
     async def export(self, path: str | Path) -> Result:
-        """Write the history as a notebook (`.ipynb`) or a script (`.py`)."""
+        """Write the history as a notebook (`.ipynb`), a script (`.py`) or a report (`.html`)."""
         return await self.request(commands.Export(str(path)))
 
 

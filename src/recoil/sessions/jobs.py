@@ -1,7 +1,6 @@
 """Jobs: scripts, installs and test runs, which are polled and interrupted like a session's cell."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +14,7 @@ from recoil.model.results import CellError, Progress, SessionInfo, Status
 from recoil.output.transcript import Transcript
 from recoil.sessions.cell import Cell
 from recoil.sessions.interface import Pollable
-from recoil.sessions.queue import CellQueue
+from recoil.sessions.queue import CellQueue, QueueCommand
 from recoil.sessions.services import Services
 
 
@@ -65,14 +64,9 @@ class Job(Pollable):
     async def _carry_out(self, command: Command[Answer], on_progress: Progress | None) -> Answer:
         answer: Any = None
         if isinstance(command, commands.Describe):
-            return SessionInfo(self.name, self.cell.status.value, 1)  # type: ignore[return-value]
-        self._queue.last_used = time.monotonic()
-        if isinstance(command, commands.Poll):
-            answer = await self._queue.poll(command, on_progress)
-        elif isinstance(command, commands.Interrupt):
-            answer = await self._queue.interrupt(command)
-        elif isinstance(command, commands.ReadOutput):
-            answer = self._queue.read_output(command)
+            answer = SessionInfo(self.name, self.cell.status.value, 1)
+        elif isinstance(command, QueueCommand):
+            answer = await self._queue.carry_out(command, on_progress)
         elif isinstance(command, commands.Close):
             self.closed = True
             self.cell.stop(Status.INTERRUPTED)

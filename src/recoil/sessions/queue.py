@@ -26,6 +26,7 @@ _NOTICE_ROOM = 300
 _STOP_SECONDS = 25
 
 _Value = TypeVar("_Value")
+QueueCommand = Poll | Interrupt | ReadOutput
 
 
 class CellQueue:
@@ -103,7 +104,7 @@ class CellQueue:
             if len(self._unreported) > _MAX_UNREPORTED_CELLS:
                 del self._unreported[next(iter(self._unreported))]
 
-    def say(self, *notices: Notice | str) -> Report:
+    def say(self, *notices: Notice) -> Report:
         masked = tuple(masked_notice(each, self._services.masker) for each in notices)
         return Report(notices=masked, session=self._name)
 
@@ -116,7 +117,15 @@ class CellQueue:
                 cell.stop(Status.INTERRUPTED)
             raise
 
-    async def poll(self, command: Poll, on_progress: Progress | None) -> Report:
+    async def carry_out(self, command: QueueCommand, on_progress: Progress | None) -> Report:
+        self.last_used = time.monotonic()
+        if isinstance(command, Poll):
+            return await self._poll(command, on_progress)
+        if isinstance(command, Interrupt):
+            return await self._interrupt(command)
+        return self._read_output(command)
+
+    async def _poll(self, command: Poll, on_progress: Progress | None) -> Report:
         number = self._number(command.cell)
         cell = self.active.get(number) or self._unreported.get(number)
         if command.stdin is not None:
@@ -133,7 +142,7 @@ class CellQueue:
             cell.set_timeout(command.timeout)
         return await self._await_report(cell, command, on_progress)
 
-    async def interrupt(self, command: Interrupt) -> Report:
+    async def _interrupt(self, command: Interrupt) -> Report:
         if command.cell is not None and command.cell not in self.active:
             self.archive.status(command.cell)
         targets = [each for each in self.active.values() if command.cell in (None, each.number)]
@@ -149,7 +158,7 @@ class CellQueue:
         # The interrupt itself worked, even if the cell had just failed.
         return replace(report, status=Status.INTERRUPTED, code=None) if report.code else report
 
-    def read_output(self, command: ReadOutput) -> Report:
+    def _read_output(self, command: ReadOutput) -> Report:
         number, offset = self._number(command.cell), command.offset
         log, notices = self._output_of(number), []
         if offset > log.length:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.commands import Run
+from recoil.model.notices import notice
 from recoil.model.reports import Report
 from recoil.model.results import Progress
 from recoil.render.replies import is_cut
@@ -78,7 +79,7 @@ class Registry:
         raise RecoilError(
             ErrorCode.SESSION_ERROR,
             f"Session {name[:80]!r} {gone}. Sessions: {listed or 'none'}.",
-            'Use one of those, or make it with session(action="create", name=...).',
+            notice("create_session"),
         )
 
     def session(self, name: str) -> Session:

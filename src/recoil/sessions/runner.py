@@ -9,7 +9,7 @@ from recoil.errors import ErrorCode, RecoilError
 from recoil.history.log import EventLog
 from recoil.model.events import KernelStarted, StateMoved
 from recoil.model.notices import Notice, notice
-from recoil.model.results import CellError, Status, call_text
+from recoil.model.results import CellError, Status
 from recoil.model.values import PackedValue
 from recoil.processes.channel import ChannelClosed, Message
 from recoil.processes.process import INTERRUPT_GRACE_SECONDS, Streams
@@ -205,7 +205,7 @@ class CellRunner:
                 raise RecoilError(
                     ErrorCode.SESSION_ERROR,
                     f"Session {self._name!r} is busy with cell {self.running.number}.",
-                    f"Wait for it with {call_text('python', session=self._name)}, or interrupt it.",
+                    notice("wait_or_interrupt", session=self._name),
                 )
         try:
             return await action()

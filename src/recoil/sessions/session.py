@@ -22,7 +22,7 @@ from recoil.sessions.checkpoints import Checkpoint, State
 from recoil.sessions.file_actions import go_back, require_history
 from recoil.sessions.inspection import inspect
 from recoil.sessions.interface import Session, SessionSpec
-from recoil.sessions.queue import CellQueue
+from recoil.sessions.queue import CellQueue, QueueCommand
 from recoil.sessions.registry import Registry
 from recoil.sessions.runner import CellRunner
 from recoil.sessions.services import Services
@@ -75,8 +75,10 @@ class LocalSession(Session):
         answer: Any
         if isinstance(command, commands.Run):
             answer = await self._queue.first_report(self._submit(command), on_progress)
-        elif isinstance(command, commands.Poll):
-            answer = await self._poll(command, on_progress)
+        elif isinstance(command, commands.Poll) and self._has_only_pending(command):
+            answer = await self._report_pending()
+        elif isinstance(command, QueueCommand):
+            answer = await self._queue.carry_out(command, on_progress)
         elif handle := _BETWEEN_CELLS.get(type(command)):
             answer = await self._between_cells(lambda: handle(self, command))
         else:
@@ -98,12 +100,15 @@ class LocalSession(Session):
             )
         return self._queue.drive(self._queue.add(command), self._runner.run)
 
-    async def _poll(self, command: commands.Poll, on_progress: Progress | None) -> Report:
-        """An idle session also hands over what its threads and children have printed since."""
-        runner, queue = self._runner, self._queue
+    def _has_only_pending(self, command: commands.Poll) -> bool:
+        runner = self._runner
         is_plain = command.cell is None and command.stdin is None and command.actor == "agent"
-        if not is_plain or runner.turn.locked() or runner.pending.is_empty or queue.has_unreported:
-            return await queue.poll(command, on_progress)
+        is_idle = not (runner.turn.locked() or self._queue.has_unreported)
+        return is_plain and is_idle and not runner.pending.is_empty
+
+    async def _report_pending(self) -> Report:
+        """What its threads and children have printed since the last cell."""
+        runner, queue = self._runner, self._queue
         cell = queue.add(commands.Run(""))
         runner.hand_pending_to(cell)
         runner.finish(cell, Status.OK)
@@ -116,12 +121,6 @@ class LocalSession(Session):
             return await action()
 
         return await self._runner.in_turn(unless_closed)
-
-    async def _interrupt(self, command: commands.Interrupt) -> Report:
-        return await self._queue.interrupt(command)
-
-    async def _read_output(self, command: commands.ReadOutput) -> Report:
-        return self._queue.read_output(command)
 
     async def _describe(self, _: commands.Describe) -> SessionInfo:
         timeline, current = self._timeline, self._queue.current
@@ -313,7 +312,7 @@ class LocalSession(Session):
             self._services.write_file(target, content)
         return self._queue.say(notice("exported", count=len(entries), path=str(target)))
 
-    def _done(self, command: Command[Any], *notices: Notice | str) -> Report:
+    def _done(self, command: Command[Any], *notices: Notice) -> Report:
         """An action's report, with what the timeline has said meanwhile."""
         report = self._queue.say(*notices, *self._runner.pending.take_notices())
         for each in report.notices:
@@ -367,8 +366,6 @@ class LocalSession(Session):
 
 _Handlers = dict[type[Command[Any]], Callable[[LocalSession, Any], Awaitable[Any]]]
 _AT_ANY_TIME: _Handlers = {
-    commands.Interrupt: LocalSession._interrupt,
-    commands.ReadOutput: LocalSession._read_output,
     commands.Describe: LocalSession._describe,
     commands.Inspect: LocalSession._inspect,
     commands.Close: LocalSession._close,

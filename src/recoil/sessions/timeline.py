@@ -23,6 +23,7 @@ from recoil.sessions.services import Services
 from recoil.sessions.transfers import name_losses
 
 _FREEZE_SECONDS = 30
+_NAMED_CELLS = 50
 
 
 class Timeline:
@@ -61,7 +62,7 @@ class Timeline:
         """A live kernel with the present state, in the sandbox that the settings now ask for."""
         self._services.configuration.refresh()
         if self.kernel and not self.kernel.alive:
-            self._say(f"Since the last call, the interpreter {await self.kernel.cause_of_end()}.")
+            self._say(notice("ended_between_cells", cause=await self.kernel.cause_of_end()))
         if not (self.kernel and self.kernel.alive):
             await self.recover()
         assert self.kernel
@@ -78,7 +79,7 @@ class Timeline:
         if self.kernel and self.kernel.woken_from:
             self._distrust(self.kernel.woken_from, self.kernel)
         await self.abandon()
-        losses: list[Notice | str] | None = None
+        losses: list[Notice] | None = None
         for checkpoint in self.checkpoints.along(before):
             if (losses := await self._become(checkpoint)) is not None:
                 break
@@ -89,13 +90,11 @@ class Timeline:
         if is_first:
             return
         if self.state not in set(before.lineage()):
-            reason = "no checkpoint could be woken" if self.automatic else "checkpoints are off"
-            self._say(f"The session starts empty, since {reason}. Run what you need again.")
+            self._say(notice("recovered_empty", has_checkpoints=self.automatic))
             return
-        self._say(f"The session is restored: its memory is as it was {self.state.describe()}.")
+        self._say(notice("recovered", state=self.state.describe()))
         if lost:
-            cells = ", ".join(map(str, reversed(lost[:50])))
-            self._say(f"No checkpoint could be taken after cell {cells}: run that again.")
+            self._say(notice("cells_lost", cells=lost[:_NAMED_CELLS][::-1]))
         self._say(*losses or ())
 
     async def go_to(self, checkpoint: Checkpoint) -> None:
@@ -114,11 +113,7 @@ class Timeline:
 
     async def branch_from(self, other: "Timeline", checkpoint: Checkpoint) -> None:
         self.checkpoints = other.checkpoints.copy()
-        self._inherited = {
-            checkpoint,
-            *self.checkpoints.automatic,
-            *self.checkpoints.named.values(),
-        }
+        self._inherited = {checkpoint, *self.checkpoints}
         if (losses := await self._become(checkpoint)) is None:
             raise RecoilError(
                 ErrorCode.SESSION_ERROR, "The copy did not wake.", "Use save and resume instead."
@@ -213,10 +208,7 @@ class Timeline:
         self.checkpoints.keep_only_before(self.state)
         kernel.on_checkpoint = self._on_checkpoint
         kernel.on_skipped = lambda obstacle: self._warn(notice("no_checkpoint", why=obstacle))
-        kernel.process.copies = lambda: [
-            *self.checkpoints.automatic,
-            *self.checkpoints.named.values(),
-        ]
+        kernel.process.copies = lambda: list(self.checkpoints)
         kernel.process.shed_copy = self._shed
         if freeze and self.automatic:
             kernel.checkpoint_soon()
@@ -248,12 +240,12 @@ class Timeline:
     def _shed(self) -> bool:
         name = self.checkpoints.shed(self.state)
         if name:
-            self._say(f"Checkpoint {name!r} was dropped to stay within the memory limit.")
+            self._say(notice("checkpoint_dropped", name=name))
         return name is not None
 
-    async def _become(self, checkpoint: Checkpoint) -> list[Notice | str] | None:
+    async def _become(self, checkpoint: Checkpoint) -> list[Notice] | None:
         """Returns notices about what did not survive, or None if the copy cannot be woken."""
-        said: list[Notice | str] = []
+        said: list[Notice] = []
         checkpoint.share()
         try:
             kernel, reply = await Kernel.wake(
@@ -315,8 +307,7 @@ class Timeline:
             ) from None
         self._adopt(kernel, freeze=True)
         await old.exit(finalize=False)
-        self._say("The settings changed, so the session moved to a new sandbox with its variables.")
-        self._say(*name_losses("did_not_survive", lost))
+        self._say(notice("sandbox_changed"), *name_losses("did_not_survive", lost))
 
     async def _use_template(self, empty: Kernel, first_cell: str) -> None:
         """Swap a kernel that has run nothing for one that has made the cell's leading imports."""

@@ -52,6 +52,15 @@ def _in_save(name: str, save: str, session: str) -> str:
     return f"Save {save!r} has `{name}`: {resume}."
 
 
+def _recovered_empty(has_checkpoints: bool) -> str:
+    reason = "no checkpoint could be woken" if has_checkpoints else "checkpoints are off"
+    return f"The session starts empty, since {reason}. Run what you need again."
+
+
+def _wait_or_interrupt(session: str) -> str:
+    return f"Wait for it with {word(notice('python_call', session=session))}, or interrupt it."
+
+
 def _user_ran(session: str, cell: int, code: str) -> str:
     return f"The user ran cell {cell} in session {session!r}: {code!r}."
 
@@ -60,6 +69,9 @@ WORDING: Wording = {
     # The calls that other notices name, which a toolset with other tools replaces.
     "python_call": lambda **arguments: call_text("python", **arguments),
     "install_call": 'packages(action="install", packages=["{package}"])',
+    # The next steps of errors
+    "wait_or_interrupt": _wait_or_interrupt,
+    "create_session": 'Use one of those, or make it with session(action="create", name=...).',
     # Cells and jobs
     "waits_for_input": _waits_for_input,
     "unfinished": _unfinished,
@@ -81,6 +93,15 @@ WORDING: Wording = {
     ),
     "closed_meanwhile": "The session was closed or restarted while this cell ran.",
     "crashed": "During cell {cell}, the interpreter {cause}.",
+    "ended_between_cells": "Since the last call, the interpreter {cause}.",
+    "recovered": "The session is restored: its memory is as it was {state}.",
+    "recovered_empty": _recovered_empty,
+    "cells_lost": lambda cells: (
+        f"No checkpoint could be taken after cell {', '.join(map(str, cells))}: run that again."
+    ),
+    "checkpoint_dropped": "Checkpoint {name!r} was dropped to stay within the memory limit.",
+    "sandbox_changed": "The settings changed, so the session moved to a new sandbox with its "
+    "variables.",
     "not_rolled_back": NOT_ROLLED_BACK,
     "script_ended": "The script {how}.",
     "missing_import": _missing_import,

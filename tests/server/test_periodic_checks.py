@@ -1,0 +1,16 @@
+"""The checks that a runtime makes by itself."""
+
+import sys
+
+from support.client import until
+
+import recoil
+
+
+async def test_sessions_still_expire_after_a_check_has_failed(project, caplog):
+    async with recoil.open_runtime(project, python=sys.executable, idle_seconds=0.1) as runtime:
+        runtime.registry.expire_idle = None
+        await until(lambda: "A periodic check failed" in caplog.text)
+        del runtime.registry.expire_idle
+        session = await runtime.create_session("work")
+        await until(lambda: session.closed)
