@@ -41,6 +41,8 @@ class Kernel:
         # Had it a file open for writing when its last cell ended?
         self.has_writers = False
         self._closing_files = False
+        # The seconds that it was given to close its files, if those did not do.
+        self.overran = 0.0
         self._streams = replace(streams, on_message=self._on_message)
         self._pass_on = streams.on_message
         self._next_state = state
@@ -171,6 +173,7 @@ class Kernel:
             with suppress(ChannelClosed, RecoilError):
                 request = {"op": "finish_files", "after_cell": after_cell}
                 await self.request_within(_CLOSE_FILES_SECONDS, request)
+            self.overran = _CLOSE_FILES_SECONDS if self.stuck else 0.0
 
     async def exit(self, *, finalize: bool) -> bool:
         """False unless it finishes its files and, with `finalize`, runs its exit handlers."""
@@ -181,9 +184,11 @@ class Kernel:
             self.process.channel.send({"op": "exit", "finalize": finalize})
             if self.process.active_since:
                 await self.process.interrupt()
-            return await self.process.ends_within(_EXIT_SECONDS) or (
-                self._closing_files and await self.process.ends_within(_CLOSE_FILES_SECONDS)
-            )
+            ended = await self.process.ends_within(_EXIT_SECONDS)
+            if not ended and self._closing_files:
+                ended = await self.process.ends_within(_CLOSE_FILES_SECONDS)
+                self.overran = 0.0 if ended else _CLOSE_FILES_SECONDS
+            return ended
         finally:
             await asyncio.shield(self.kill())
 

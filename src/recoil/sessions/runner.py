@@ -9,12 +9,12 @@ from recoil.errors import ErrorCode, RecoilError
 from recoil.history.log import EventLog
 from recoil.model.events import KernelStarted, StateMoved
 from recoil.model.notices import Notice, notice
-from recoil.model.results import CellError, Status
+from recoil.model.results import Status
 from recoil.model.values import PackedValue
 from recoil.processes.channel import ChannelClosed, Message
 from recoil.processes.process import INTERRUPT_GRACE_SECONDS, Streams
 from recoil.render.notices import word_all
-from recoil.sessions.advice import advise_cell
+from recoil.sessions.advice import advise_cell, read_error
 from recoil.sessions.cell import Cell
 from recoil.sessions.checkpoints import State
 from recoil.sessions.file_watch import Writer
@@ -163,24 +163,13 @@ class CellRunner:
         if "value" in reply:
             cell.value = PackedValue.from_reply(reply["value"])
         if not reply["ok"]:
-            cell.error = self._error(reply.get("error"))
+            cell.error = read_error(reply.get("error"), self._services.masker)
         if cell.stop_reason is Status.TIMEOUT or (cell.stop_reason and not reply["ok"]):
             transcript.notice(notice("interrupted"))
             return cell.stop_reason
-        destination = str(reply.get("destination") or "")
-        if advice := await advise_cell(self._services, self.timeline, cell, destination):
+        if advice := await advise_cell(self._services, self.timeline, cell, reply.get("error")):
             transcript.notice(advice)
         return Status.OK if reply["ok"] else Status.ERROR
-
-    def _error(self, sent: object) -> CellError:
-        found, masker = sent if isinstance(sent, dict) else {}, self._services.masker
-        line, name = found.get("line"), found.get("name")
-        return CellError(
-            masker.mask(str(found.get("type"))),
-            masker.mask_preview(str(found.get("message"))),
-            line if isinstance(line, int) else None,
-            masker.mask(name) if isinstance(name, str) else None,
-        )
 
     async def _recover_from_crash(self, cell: Cell, kernel: Kernel, *, killed: bool) -> _Ending:
         status, before = cell.stop_reason or Status.CRASHED, self.timeline.state

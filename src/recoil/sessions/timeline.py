@@ -4,6 +4,7 @@ Its methods run one at a time. If one is cancelled, the next `ready` picks up fr
 """
 
 import asyncio
+import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -16,6 +17,7 @@ from recoil.model.notices import Notice, notice
 from recoil.processes.channel import ChannelClosed, Message
 from recoil.processes.leading_imports import leading_imports
 from recoil.processes.process import Streams
+from recoil.render.notices import word
 from recoil.sessions import transfers
 from recoil.sessions.checkpoints import Checkpoint, Checkpoints, KernelOrigin, State
 from recoil.sessions.kernel import Kernel
@@ -98,9 +100,11 @@ class Timeline:
         self._say(*losses or ())
 
     async def go_to(self, checkpoint: Checkpoint) -> None:
-        if self.kernel:
+        if kernel := self.kernel:
             kept = set(checkpoint.state.cells()).intersection(self.state.cells())
-            await self.kernel.finish_files(after_cell=max(kept, default=0))
+            await kernel.finish_files(after_cell=max(kept, default=0))
+            if kernel.overran:
+                self._say(notice("files_unclosed", seconds=kernel.overran))
         await self.abandon()
         if (losses := await self._become(checkpoint)) is None:
             await self.recover()
@@ -190,12 +194,16 @@ class Timeline:
         ending = {kernel.process, *self.checkpoints.automatic, *dropped_next}
         if await kernel.exit(finalize=ending.issuperset(kernel.process.keeper.holders)):
             return
-        if kernel.has_writers and (newest := self.checkpoints.along(self.state)):
+        unclosed = kernel.has_writers
+        if unclosed and (newest := self.checkpoints.along(self.state)):
             with suppress(ChannelClosed):
                 woken, _ = await Kernel.wake(
                     self._services, newest[0], self._streams, fork=newest[0] in self._inherited
                 )
-                await woken.exit(finalize=False)
+                unclosed = not await woken.exit(finalize=False)
+        if unclosed or kernel.overran:  # The session may be gone, and with it any next reply.
+            self._services.announce(said := notice("files_unclosed", seconds=kernel.overran))
+            logging.getLogger("recoil").warning(word(said))
 
     async def _start_empty(self) -> None:
         prepared = await self.find_environment()

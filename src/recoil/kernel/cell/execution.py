@@ -75,7 +75,7 @@ class Executor:
             if type(error) is NameError and "'__file__'" in text[-200:]:
                 notices.append({"kind": "no_file_variable"})
             reply["error"] = tracebacks.describe(error)
-            reply["destination"] = _note_failure(error)
+            _note_failure(error)
         sent = 0
         while len(text) > sent + _TEXT_CHUNK_CHARS:
             to_server.wire.send({"op": "result", "text": text[sent : sent + _TEXT_CHUNK_CHARS]})
@@ -204,15 +204,9 @@ def _render_error(error: BaseException) -> str:
     return tracebacks.summarize(error) if is_misused_magic else text
 
 
-def _note_failure(error: BaseException) -> str:
-    """Keep `error` for `pdb.pm()`. Returns where it tried to connect, if it did."""
+def _note_failure(error: BaseException) -> None:
+    """Keep `error` for `pdb.pm()`."""
     traceback = error.__traceback__
     vars(sys).update(
         last_type=type(error), last_value=error, last_exc=error, last_traceback=traceback
     )
-    try:
-        from . import failed_address
-
-        return failed_address.describe(error)
-    except BaseException:
-        return ""
