@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from mcp.shared.exceptions import MCPError
 from support.client import until
 
-from recoil.compat.python_executor.installing import split_requirements
+from recoil.compat.python_executor.schemas import split_requirements
 
 RUN_KEYS = {"stdout", "stderr", "venvName", "error", "hasError"}
 MINOR = "{}.{}".format(*sys.version_info)

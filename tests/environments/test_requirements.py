@@ -9,7 +9,7 @@ from support.indexes import write_files
 from recoil.base.paths import Paths
 from recoil.config import Configuration
 from recoil.environments.find import poetry
-from recoil.environments.manifest.editing import ManifestEntry, file_to_save_in, save
+from recoil.environments.manifest.editing import Entry, file_to_save_in, save
 from recoil.environments.manifest.requirements import parse
 from recoil.errors import RecoilError
 from recoil.sandbox.access import Access
@@ -81,7 +81,7 @@ def test_poetrys_constraints_are_translated(constraint, standard):
 
 def saved(project, access, file, content, added=(), removed=()):
     write_files(project, {file: content})
-    entries = [ManifestEntry(Requirement(text), "9.0") for text in added]
+    entries = [Entry(Requirement(text), "9.0") for text in added]
     save(file_to_save_in(project, access), entries, removed)
     return (project / file).read_bytes()
 

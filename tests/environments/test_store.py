@@ -6,12 +6,12 @@ import pytest
 from support.indexes import write_files
 
 from recoil.environments.installed import distributions
-from recoil.environments.managed.store import ConfirmationRequired
+from recoil.environments.managed.store import ConfirmationRequired, Store
 from recoil.errors import RecoilError
 
 
 def listed(store):
-    return [(named.name, named.description) for named in store.list()]
+    return list(store.list().items())
 
 
 async def test_an_environment_is_created_described_and_deleted(bench, other_python):
@@ -72,7 +72,7 @@ async def test_another_programs_folder_opens_as_it_is(bench, tmp_path, make_venv
     )
     make_venv(base / "old")
     write_files(base, {"notes/precious.txt": "not an environment"})
-    store = bench.resolver.store_at(base)
+    store = Store(bench.resolver.services, base)
     assert listed(store) == [("old", "kept")]
 
     index.add_wheel("tool", files={"tool-1.0.data/scripts/tool": "#!python\nprint(5)\n"})

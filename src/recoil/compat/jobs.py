@@ -28,7 +28,7 @@ class JobFailed(RecoilError):
     """Work that began and then failed or timed out, unlike a call that was refused."""
 
     def __init__(self, status: Status, error: RecoilError) -> None:
-        super().__init__(error.code, error.cause, error.next_step)
+        super().__init__(error.code, error.cause, error.advice)
         self.status = status
 
 
@@ -39,10 +39,8 @@ class TimeLimit:
     seconds: float = DEFAULT_TIMEOUT_SECONDS
     variable: str = ""
 
-    @property
-    def advice(self) -> str:
-        other_way = f", or ask the user to raise {self.variable}" if self.variable else ""
-        return f"Do less in one call{other_way}."
+
+USUAL_LIMIT = TimeLimit()
 
 
 @dataclass(frozen=True)
@@ -58,12 +56,12 @@ class ProgramRun:
 
 
 async def complete(
-    call: Call, kind: str, work: Callable[[str, Transcript], Awaitable[_Value]], limit: TimeLimit
+    call: Call, kind: str, work: Callable[..., Awaitable[_Value]], limit: TimeLimit = USUAL_LIMIT
 ) -> _Value:
-    """The value of `work`, which runs as a job: admitted, timed, and ended if the call is."""
+    """The value of `work(on_output=...)` as a job: admitted, timed, and ended if the call is."""
 
-    async def with_value(name: str, transcript: Transcript) -> Outcome:
-        return Outcome(text="", value=await work(name, transcript))
+    async def with_value(_name: str, transcript: Transcript) -> Outcome:
+        return Outcome(text="", value=await work(on_output=transcript.write_text))
 
     job, report = await _run_job(call, kind, with_value, limit)
     progress = to_result(report, call.runtime.settings.max_output_chars).output
@@ -117,7 +115,8 @@ def _outcome(job: Job, kind: str, limit: TimeLimit, progress: str = "") -> Outco
         raise JobFailed(Status.ERROR, outcome) if began else outcome
     if job.cell.status is Status.TIMEOUT:
         cause = f"Timeout: the {kind} timed out after {limit.seconds * 1000:.0f} ms."
-        status, next_step = Status.TIMEOUT, limit.advice
+        other_way = f", or ask the user to raise {limit.variable}" if limit.variable else ""
+        status, next_step = Status.TIMEOUT, f"Do less in one call{other_way}."
     else:
         status, cause, next_step = Status.ERROR, f"The {kind} was interrupted.", "Call again."
     said = f"{next_step}\n{progress}".strip()

@@ -1,26 +1,28 @@
 """Tools that reply with one text block of JSON."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 from pydantic import ConfigDict
 from pydantic.alias_generators import to_camel
 
 from recoil.compat.jobs import JobFailed
+from recoil.compat.wording import with_wording
 from recoil.errors import RecoilError
 from recoil.model.notices import Notice
 from recoil.model.results import Result, Status
-from recoil.render.notices import word_all, worded_with
+from recoil.render.notices import Wording, word_all
 from recoil.runtime import Runtime
 from recoil.server.tool import Arguments, Call, Reply, Tool
 
 Body = dict[str, Any]
-# Takes the message, and the arguments as they came.
-WordFailure = Callable[[str, Mapping[str, Any]], Body]
-
-_Arguments = TypeVar("_Arguments", bound=Arguments)
+# A body with the result that sets `isError`. A body alone is a success.
+Answer = tuple[Body, Result]
+_Method = Callable[[Any, Call, Any], Awaitable[Body | Answer]]
 
 
 class CamelArguments(Arguments):
@@ -28,50 +30,51 @@ class CamelArguments(Arguments):
 
 
 @dataclass(frozen=True)
-class Answer:
-    """A body with the result that sets `isError`. A body alone is a success."""
-
-    body: Body
-    result: Result
+class _Declared:
+    description: str
+    method: _Method
 
 
-@dataclass(frozen=True)
-class JsonTools:
-    """Declares one toolset's tools. `installer` names the one that installs packages."""
+def json_tool(description: str) -> Callable[[_Method], _Declared]:
+    """Makes a method of a JsonToolset the tool of that name, with the method's `arguments`.
 
+    The description is formatted with `self` each time that the tools are listed.
+    """
+    return partial(_Declared, description)
+
+
+class JsonToolset(ABC):
     runtime: Runtime
-    word_failure: WordFailure
-    installer: str
+    wording: Wording
 
-    def tool(
-        self,
-        name: str,
-        description: str | Callable[[], str],
-        arguments: type[_Arguments],
-        handler: Callable[[Call, _Arguments], Awaitable[Body | Answer]],
-        word_failure: WordFailure | None = None,
-    ) -> Tool[_Arguments]:
-        word = word_failure or self.word_failure
+    @abstractmethod
+    def failure(self, tool: str, message: str, given: Mapping[str, Any]) -> Body:
+        """The reply to a call that could not be carried out, given its arguments as they came."""
 
-        def refuse(error: RecoilError, given: Mapping[str, Any]) -> Reply:
-            status = error.status if isinstance(error, JobFailed) else Status.ERROR
-            return self._reply(word(str(error).strip(), given), Result(status, code=error.code))
-
-        async def handle(call: Call, parsed: _Arguments) -> Reply:
-            try:
-                answer = await handler(call, parsed)
-            except JobFailed as failure:
-                return refuse(failure, parsed.model_dump(by_alias=True))
-            if isinstance(answer, Answer):
-                return self._reply(answer.body, answer.result)
-            return self._reply(answer, Result())
-
-        return Tool(name, description, arguments, handle, refuse)
+    def tools(self) -> list[Tool[Any]]:
+        members = vars(type(self)).items()
+        return [self._tool(name, each) for name, each in members if isinstance(each, _Declared)]
 
     def explained(self, text: str, notices: Sequence[Notice | str]) -> str:
         """The `text` of a failure, followed by `notices` and any news of the settings."""
-        with worded_with({"install_call": f'{self.installer}(packages=["{{package}}"])'}):
-            return Result(output=text, notices=word_all(notices) + self.runtime.take_notices()).text
+        return Result(output=text, notices=word_all(notices) + self.runtime.take_notices()).text
+
+    def _tool(self, name: str, declared: _Declared) -> Tool[Any]:
+        def refuse(error: RecoilError, given: Mapping[str, Any]) -> Reply:
+            status = error.status if isinstance(error, JobFailed) else Status.ERROR
+            body = self.failure(name, str(error).strip(), given)
+            return self._reply(body, Result(status, code=error.code))
+
+        async def handle(call: Call, arguments: Arguments) -> Reply:
+            try:
+                answer = await declared.method(self, call, arguments)
+            except JobFailed as failure:
+                return refuse(failure, arguments.model_dump(by_alias=True))
+            return self._reply(*answer if isinstance(answer, tuple) else (answer, Result()))
+
+        describe = partial(declared.description.format, self=self)
+        arguments = declared.method.__annotations__["arguments"]
+        return with_wording(Tool(name, describe, arguments, handle, refuse), self.wording)
 
     def _reply(self, body: Body, result: Result) -> Reply:
         return Reply([json.dumps(self.runtime.masker.mask_data(body), ensure_ascii=False)], result)

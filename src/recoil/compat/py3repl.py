@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import Field
 
+from recoil.compat.wording import WITHOUT_ENVIRONMENTS, with_wording
 from recoil.errors import RecoilError
 from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS, Run
 from recoil.model.results import Result, Status, call_text
-from recoil.render.notices import worded_with
 from recoil.render.notices.files import UNSAID
 from recoil.runtime import DEFAULT_SESSION, Runtime
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Reply, Seconds, Tool, Toolset
@@ -22,6 +22,8 @@ _WORDING = {
     "python_call": lambda session, code="", **more: call_text(
         "python_execute", code=code, session_id=session, **more
     ),
+    "python_tool": "`python_execute`",
+    **WITHOUT_ENVIRONMENTS,
     **UNSAID,
 }
 _SUFFIX_BYTES = 4
@@ -41,8 +43,12 @@ class ExecuteArguments(Arguments):
 def build(runtime: Runtime) -> Toolset:
     shared: list[Tool[Any]] = [session.TOOL, packages.TOOL, project.TOOL, files.TOOL]
     if "recoil" not in runtime.settings.toolset:
-        shared = [_without_python_tool(tool) for tool in shared]
-    return Toolset([_CREATE, _EXECUTE, *shared])
+        shared = [with_wording(_naming_execute(tool), _WORDING) for tool in shared]
+    return Toolset([_CREATE, with_wording(_EXECUTE, _WORDING), *shared])
+
+
+def _naming_execute(tool: Tool[Any]) -> Tool[Any]:
+    return replace(tool, description=str(tool.description).replace("`python`", "`python_execute`"))
 
 
 async def _create(call: Call, arguments: CreateArguments) -> Reply:
@@ -59,41 +65,22 @@ async def _create(call: Call, arguments: CreateArguments) -> Reply:
 
 
 async def _execute(call: Call, arguments: ExecuteArguments) -> Reply:
-    name = arguments.session_id or DEFAULT_SESSION
-    host = call.runtime.host(name)
-    with worded_with(_WORDING):
-        if not arguments.code and (host.busy or isinstance(host, Job)):
-            result = await host.poll(wait=DEFAULT_WAIT_SECONDS, on_progress=call.progress)
-        else:
-            command = Run(arguments.code, timeout=arguments.timeout, interactive=False)
-            result = await host.request(command, call.progress)
-    return _reply(call, result)
+    host = call.runtime.host(arguments.session_id or DEFAULT_SESSION)
+    if not arguments.code and (host.busy or isinstance(host, Job)):
+        return _reply(call, await host.poll(wait=DEFAULT_WAIT_SECONDS, on_progress=call.progress))
+    command = Run(arguments.code, timeout=arguments.timeout, interactive=False)
+    return _reply(call, await host.request(command, call.progress))
 
 
 def _reply(call: Call, result: Result) -> Reply:
     """The first block holds the output alone, and a second what Recoil has to say."""
-    notices = (
-        *([result.code.value] if result.code else []),
-        *result.notices,
-        *call.runtime.take_notices(),
-    )
-    said = Result(notices=notices).text
+    code = [result.code.value] if result.code else []
+    said = Result(notices=(*code, *result.notices, *call.runtime.take_notices())).text
     return Reply([result.output, said] if said else [result.output], result)
 
 
 def _refuse(error: RecoilError, given: Mapping[str, Any]) -> Result:
     return Result(Status.ERROR, notices=(f"{error.code}: {error}",), code=error.code)
-
-
-def _without_python_tool(tool: Tool[Any]) -> Tool[Any]:
-    """`tool`, pointing at `python_execute` wherever it would name `python`."""
-
-    async def handle(call: Call, arguments: Any) -> Result | Reply:
-        with worded_with(_WORDING):
-            return await tool.handle(call, arguments)
-
-    description = str(tool.description).replace("`python`", "`python_execute`")
-    return replace(tool, description=description, handle=handle)
 
 
 _CREATE = Tool(

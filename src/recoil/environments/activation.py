@@ -2,14 +2,12 @@
 
 import io
 import os
-from collections.abc import Collection, Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 
 from recoil.config.files import stamp
 from recoil.environments.environment import Environment
 from recoil.environments.file_stamps import FileStamps
-from recoil.environments.find.interpreters import readable_folders
 from recoil.environments.reading import read_json, read_text, table
 from recoil.environments.services import EnvironmentServices
 from recoil.errors import RecoilError
@@ -26,11 +24,8 @@ command -p env -0; printf '\\0'
 """
 _SHELL_STATE = {"_", "SHLVL", "PWD", "OLDPWD"}
 
-
-@dataclass
-class Additions:
-    variables: dict[str, str] = field(default_factory=dict)
-    notices: list[str] = field(default_factory=list)
+# Variables, and what there is to say of those that could not be set.
+Additions = tuple[dict[str, str], tuple[str, ...]]
 
 
 def entered(variables: Mapping[str, str], environment: Environment) -> dict[str, str]:
@@ -55,7 +50,7 @@ class Activation:
         """The sandbox's variables with `environment` activated."""
         variables = entered(self._services.access.variables(), environment)
         if environment.kind != "conda":
-            return Additions(variables)
+            return variables, ()
         prefix = environment.prefix
         for file in _watched(prefix / "etc/conda/env_vars.d", "*.json", watch):
             variables |= _texts(read_json(file, inside=prefix))
@@ -63,61 +58,56 @@ class Activation:
         variables |= _texts(table(state, "env_vars"))
         scripts = _watched(prefix / "etc/conda/activate.d", "*.sh", watch)
         if not scripts or os.name != "posix":
-            return Additions(variables)
+            return variables, ()
         key = (*variables.items(), *((script, stamp(str(script))) for script in scripts))
         if prefix not in self._results or self._results[prefix][0] != key:
-            self._results[prefix] = key, await self._run(environment, scripts, variables)
+            self._results[prefix] = key, await self._source(environment, scripts, variables)
         return self._results[prefix][1]
 
-    async def _run(
+    async def _source(
         self, environment: Environment, scripts: list[Path], variables: dict[str, str]
     ) -> Additions:
-        services = self._services
         shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
-        done = await services.launcher.run(
-            (shell, "-c", _ACTIVATE, "activate", *map(str, scripts)),
-            policy=services.access.policy(read=readable_folders(environment)),
+        done = await self._services.run(
+            (shell, "-c", _ACTIVATE, "activate", *scripts),
+            read=environment.readable,
             variables=variables,
-            cwd=services.configuration.settings.project,
             timeout=ACTIVATION_SECONDS,
         )
         listings = done.stdout.split("\0\0")
         if len(listings) != 3:
-            said = services.masker.mask(done.stderr).strip()[-300:] or f"exit code {done.exit_code}"
+            said = self._services.complaint(done)
             notice = f"The activate.d scripts of {environment.name} failed ({said}); correct them."
-            return Additions(variables, [notice])
+            return variables, (notice,)
         # Only the difference counts: the sandbox adds variables that hold for one process alone.
         before, after = (_parse_listing(listing) for listing in listings[:2])
         kept = {name: value for name, value in variables.items() if name in after}
-        return Additions(kept | {n: v for n, v in after.items() if before.get(n) != v})
+        return kept | {name: v for name, v in after.items() if before.get(name) != v}, ()
 
 
-def read_dotenv(
-    services: EnvironmentServices, project: Path, variables: Mapping[str, str]
-) -> Additions:
-    """What the project's .env sets. `${NAME}` expands from `variables`, never from the server's."""
+def read_dotenv(services: EnvironmentServices, project: Path, base: Mapping[str, str]) -> Additions:
+    """What the project's .env sets. `${NAME}` expands from `base`, never from the server's."""
     path = project / ".env"
     if not os.path.lexists(path) or os.path.isdir(path):
-        return Additions()
+        return {}, ()
     try:
         real = services.access.resolve(path)
         text = read_text(real, inside=real.parent) or ""
     except RecoilError as error:
-        return Additions(notices=[f".env was not loaded. {error}"])
-    return _expand(text, variables, keep=services.configuration.settings.pass_env)
+        return {}, (f".env was not loaded. {error}",)
+    return _expand(text, base, kept=base.keys() & services.settings.pass_env)
 
 
-def _expand(text: str, variables: Mapping[str, str], keep: Collection[str]) -> Additions:
+def _expand(text: str, base: Mapping[str, str], kept: set[str]) -> Additions:
     from dotenv.parser import parse_stream
     from dotenv.variables import parse_variables
 
-    found, known, room = Additions(), dict(variables), MAX_DOTENV_BYTES
-    skipped: list[str] = []
+    found, skipped, known, room = {}, [], dict(base), MAX_DOTENV_BYTES
     for name, value, original, failed in parse_stream(io.StringIO(text, newline=None)):
         if failed or (name is not None and not _fits(name, value or "")):
             blank_lines = original.string[: -len(original.string.lstrip()) or None].count("\n")
             skipped.append(str(original.line + blank_lines))
-        elif name is not None and value is not None and not (name in keep and name in variables):
+        elif name is not None and value is not None and name not in kept:
             pieces = []
             room -= len(name)
             for atom in parse_variables(value):
@@ -125,12 +115,10 @@ def _expand(text: str, variables: Mapping[str, str], keep: Collection[str]) -> A
                 room -= len(os.fsencode(pieces[-1]))
                 if room < 0:
                     limit = f"{MAX_DOTENV_BYTES // 1024} KiB"
-                    return Additions(notices=[f".env was not loaded: shorten it to {limit}."])
-            found.variables[name] = known[name] = "".join(pieces)
-    if skipped:
-        lines = ", ".join(skipped[:10])
-        found.notices.append(f"Skipped line {lines} of .env: write it as NAME=value.")
-    return found
+                    return {}, (f".env was not loaded: shorten it to {limit}.",)
+            found[name] = known[name] = "".join(pieces)
+    said = f"Skipped line {', '.join(skipped[:10])} of .env: write it as NAME=value."
+    return found, (said,) if skipped else ()
 
 
 def _fits(name: str, value: str) -> bool:

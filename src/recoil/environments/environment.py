@@ -1,20 +1,16 @@
 """What an environment is, and how one lies on disk."""
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from recoil.environments.reading import read_text
-from recoil.errors import ErrorCode, RecoilError
 
-OLDEST_PYTHON = (3, 9)
 Kind = Literal["venv", "conda", "system"]
 
 # Both families are tried on every platform: a project's folder may be shared between them.
 _INTERPRETERS = ("bin/python", "bin/python3", "Scripts/python.exe", "Scripts/python", "python.exe")
-_VERSION = re.compile(r"\d+\.\d+(\.\d+)?")
 
 
 @dataclass(frozen=True)
@@ -45,10 +41,25 @@ class Environment:
     managed: bool = False
 
     @property
+    def minor(self) -> str:
+        return ".".join(self.version.split(".")[:2])
+
+    @property
+    def readable(self) -> tuple[Path, ...]:
+        """What the sandbox must let the interpreter read."""
+        if self.kind == "system" or holds_home(self.prefix):
+            return self.installations
+        return (self.prefix, *self.installations)
+
+    @property
     def program_folders(self) -> tuple[Path, ...]:
         if self.kind == "conda" and self.python.parent == self.prefix:
             return (self.prefix, self.prefix / "Library" / "bin", self.prefix / "Scripts")
         return (self.python.parent,)
+
+
+def holds_home(folder: Path) -> bool:
+    return Path.home().resolve().is_relative_to(folder.resolve())
 
 
 def unfinished_marker(prefix: Path) -> Path:
@@ -78,35 +89,3 @@ def venv_settings(prefix: Path) -> dict[str, str]:
     lines = (read_text(prefix / "pyvenv.cfg", inside=prefix) or "").splitlines()
     pairs = (line.partition("=") for line in lines)
     return {key.strip().lower(): value.strip() for key, _, value in pairs}
-
-
-def recorded_version(prefix: Path) -> str | None:
-    """The Python version that an environment's own files state."""
-    if kind_of(prefix) == "venv":
-        settings = venv_settings(prefix)
-        stated = settings.get("version") or settings.get("version_info", "")
-    else:
-        records = (prefix / "conda-meta").glob("python-[0-9]*.json")
-        stated = next((record.name.removeprefix("python-") for record in records), "")
-    found = _VERSION.match(stated)
-    return found[0] if found else None
-
-
-def site_packages_in(prefix: Path, version: str) -> Path | None:
-    minor = ".".join(version.split(".")[:2])
-    parents = (f"lib/python{minor}", f"lib/python{minor}t", f"lib/pypy{minor}", "Lib")
-    folders = (prefix / parent / "site-packages" for parent in parents)
-    return next((f for f in folders if f.is_dir() and f.resolve().is_relative_to(prefix)), None)
-
-
-def version_numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, version.split(".")))
-
-
-def require_supported(version: str, what: object) -> None:
-    if version_numbers(version) < OLDEST_PYTHON:
-        raise RecoilError(
-            ErrorCode.ENV_ERROR,
-            f"{what} is Python {version}, and Recoil needs Python 3.9 or newer.",
-            "Choose a newer interpreter.",
-        )

@@ -32,6 +32,10 @@ def read_toml(path: Path, *, inside: Path | None, limit: int = MAX_FILE_BYTES) -
     return _parse(path, read_text(path, inside=inside, limit=limit), load_toml, ValueError)
 
 
+def read_pyproject(project: Path) -> Table:
+    return read_toml(project / "pyproject.toml", inside=project)
+
+
 def read_json(path: Path, *, inside: Path | None) -> Table:
     return _parse(path, read_text(path, inside=inside), json.loads, ValueError)
 
@@ -59,6 +63,13 @@ def items(value: object) -> list[Any]:
 
 def strings(value: object) -> list[str]:
     return [item for item in items(value) if isinstance(item, str)]
+
+
+def path_of_url(url: str) -> Path:
+    from urllib.parse import urlsplit
+    from urllib.request import url2pathname
+
+    return Path(url2pathname(urlsplit(url).path))
 
 
 def unreadable(path: Path, reason: str, next_step: str) -> RecoilError:

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Self
 
 from recoil.config import Configuration, Settings
-from recoil.environments.activation import Activation, Additions, read_dotenv
-from recoil.environments.environment import Environment, EnvironmentLayout
+from recoil.environments.activation import Activation, read_dotenv
+from recoil.environments.environment import Environment, EnvironmentLayout, kind_of
 from recoil.environments.file_stamps import FileStamps
 from recoil.environments.find.discovery import Discovery
-from recoil.environments.find.interpreters import inspect, readable_folders
+from recoil.environments.find.interpreters import inspect
 from recoil.environments.find.workspaces import workspace_root
 from recoil.environments.installed import distributions
 from recoil.environments.installed.editables import Editables
@@ -53,25 +53,18 @@ class ResolvedEnvironment:
         return replace(self, launch=replace(self.launch, variables=kept))
 
 
-@dataclass(frozen=True)
-class _Remembered:
-    prepared: ResolvedEnvironment
-    settings: Settings
-    watch: FileStamps
-
-
 class EnvironmentResolver:
     def __init__(
         self, configuration: Configuration, access: Access, launcher: Launcher, masker: Masker
     ) -> None:
         self.services = EnvironmentServices(configuration, access, launcher, masker)
-        self.store = self.store_at(configuration.paths.environments)
+        self.store = Store(self.services, configuration.paths.environments)
         self._activation = Activation(self.services)
         self._editables = Editables(self.services)
-        self._remembered: dict[tuple[Path, Choice], _Remembered] = {}
+        self._known: dict[object, tuple[ResolvedEnvironment, Settings, FileStamps]] = {}
 
-    def store_at(self, base: Path, default_name: str = "default") -> Store:
-        return Store(self.services, base, default_name)
+    def discovery(self, project: Path) -> Discovery:
+        return Discovery(self.services, self.store, project, FileStamps())
 
     async def prepare(self, project: Path, environment: Choice = None) -> ResolvedEnvironment:
         """Find the interpreter for `project` (or `environment`) as things stand now.
@@ -79,72 +72,60 @@ class EnvironmentResolver:
         Text is a tool's argument, and must stay within what the user allowed. While nothing
         changes, the same object comes back for the price of a few stats.
         """
-        key, settings = (project, environment), self.services.configuration.settings
-        known = self._remembered.get(key)
-        if known and known.settings is settings and known.watch.unchanged():
-            return known.prepared
-        watch = FileStamps()
+        key, settings = (project, environment), self.services.settings
+        if key in self._known:
+            prepared, earlier_settings, watch = self._known[key]
+            if earlier_settings is settings and watch.unchanged():
+                return prepared
+        discovery = self.discovery(project)
         try:
-            prepared = await self._prepare(project, environment, watch)
+            prepared = await self._prepare(discovery, environment)
         finally:
             self._editables.close_project()
-        self._remembered[key] = _Remembered(prepared, settings, watch)
-        if len(self._remembered) > MAX_REMEMBERED:
-            del self._remembered[next(iter(self._remembered))]
+        self._known[key] = prepared, settings, discovery.watch
+        if len(self._known) > MAX_REMEMBERED:
+            del self._known[next(iter(self._known))]
         return prepared
-
-    async def find(self, wanted: str, project: Path) -> Environment:
-        """The environment that the user named in a setting, wherever it lies."""
-        discovery = Discovery(self.services, self.store, project, FileStamps())
-        return await self._open(discovery.from_setting(wanted))
 
     def learn_secrets(self, project: Path) -> None:
         """Teach the masker the project's .env, which `prepare` does too."""
-        found = read_dotenv(self.services, project, self.services.access.variables())
-        self.services.masker.learn(found.variables)
+        variables, _ = read_dotenv(self.services, project, self.services.access.variables())
+        self.services.masker.learn(variables)
 
-    async def _prepare(
-        self, project: Path, wanted: Choice, watch: FileStamps
-    ) -> ResolvedEnvironment:
-        services = self.services
+    async def _prepare(self, discovery: Discovery, wanted: Choice) -> ResolvedEnvironment:
+        services, project, watch = self.services, discovery.project, discovery.watch
         notices: list[Notice | str] = []
-        if isinstance(wanted, Environment):
-            environment = wanted
-        elif isinstance(wanted, EnvironmentLayout):
-            environment = await self._open(wanted)
-        else:
-            place = Discovery(services, self.store, project, watch).choose(wanted)
-            if place is None:
-                place = self.store.place(self.store.default_name, "the project has no environment")
-                notices += self._fallback_notices(project, watch)
-            environment = await self._open(place)
+        chosen = discovery.choose(wanted) if isinstance(wanted, str | None) else wanted
+        if chosen is None:
+            chosen = self.store.place(self.store.default_name, "the project has no environment")
+            notices += self._fallback_notices(project, watch)
+        environment = chosen if isinstance(chosen, Environment) else await self._open(chosen)
         for path in (environment.python, *distributions.watched_folders(environment)):
             watch.add(path)
         watch.add(environment.prefix / "pyvenv.cfg")
         stamp = distributions.stamp(environment)
 
-        activated = await self._activation.activate(environment, watch)
-        dotenv = read_dotenv(services, watch.add(project / ".env").parent, activated.variables)
-        services.masker.learn(activated.variables | dotenv.variables)
-        if services.configuration.settings.dotenv == "off":  # Its secrets are still masked.
-            dotenv = Additions()
+        variables, failures = await self._activation.activate(environment, watch)
+        dotenv, ignored = read_dotenv(services, watch.add(project / ".env").parent, variables)
+        services.masker.learn(variables | dotenv)
+        if services.settings.dotenv == "off":  # Its secrets are still masked.
+            dotenv, ignored = {}, ()
         opened, closed = self._editables.folders(environment)
-        notices += [*activated.notices, *dotenv.notices, *map(_closed_notice, closed)]
+        notices += [*failures, *ignored, *map(_closed_notice, closed)]
+        source = watch.add(project / "src")
         launch = InterpreterSpec(
             python=environment.python,
             cwd=project,
-            variables=tuple((activated.variables | dotenv.variables).items()),
-            policy=services.access.policy(read=(*readable_folders(environment), *opened)),
-            import_paths=_import_paths(project, watch),
+            variables=tuple((variables | dotenv).items()),
+            policy=services.access.policy(read=(*environment.readable, *opened)),
+            import_paths=(source,) if os.path.isdir(source) else (),
             stamp=stamp,
         )
-        replaced = {name: activated.variables.get(name) for name in dotenv.variables}
-        return ResolvedEnvironment(
-            launch, environment, tuple(notices), replaced, tuple(dotenv.notices)
-        )
+        replaced = {name: variables.get(name) for name in dotenv}
+        return ResolvedEnvironment(launch, environment, tuple(notices), replaced, ignored)
 
     async def _open(self, place: EnvironmentLayout) -> Environment:
-        if place.managed and not self.store.exists(place.name):
+        if place.managed and not kind_of(place.path):
             await self.store.create(place.name, exist_ok=True)
         return await inspect(self.services, place)
 
@@ -158,8 +139,7 @@ class EnvironmentResolver:
         is_shared = root != project or watch.add(root / "uv.lock").exists()
         if declared is None or not (declared.names or declared.file.suffix != ".toml" or is_shared):
             return []
-        is_served = project == self.services.configuration.settings.project
-        other = {} if is_served else {"project": str(project)}
+        other = {} if project == self.services.settings.project else {"project": str(project)}
         return [notice("needs_sync", file=declared.file.name, **other)]
 
 
@@ -168,8 +148,3 @@ def _closed_notice(folder: Path) -> str:
         f"The environment imports from {folder}, which the sandbox cannot read. "
         f"The user can open it with: recoil allow read {shlex.quote(str(folder))}"
     )
-
-
-def _import_paths(project: Path, watch: FileStamps) -> tuple[Path, ...]:
-    source = watch.add(project / "src")
-    return (source,) if os.path.isdir(source) else ()

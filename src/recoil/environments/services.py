@@ -1,18 +1,24 @@
-"""The parts of a runtime that work on environments needs."""
+"""The parts of a runtime that work on environments needs, and running programs with them."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Self
 
 from recoil.base.paths import Paths, private_folder
-from recoil.config import Configuration
+from recoil.config import Configuration, Settings
 from recoil.masking import Masker
+from recoil.processes.launch import Completed
 from recoil.processes.launcher import Launcher
 from recoil.sandbox.access import Access
 from recoil.sandbox.layout import Level, level_of
 
 Progress = Callable[[str], None] | None
+
+_OWN_FOLDERS = ("HOME", "TMPDIR", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME", "APPDATA")
 
 
 @dataclass(frozen=True)
@@ -21,26 +27,70 @@ class EnvironmentServices:
     access: Access
     launcher: Launcher
     masker: Masker
+    # Shows progress to the caller of the work in hand.
+    say: Callable[[str], None] = lambda text: None
 
     @property
     def paths(self) -> Paths:
         return self.configuration.paths
 
     @property
+    def settings(self) -> Settings:
+        return self.configuration.settings
+
+    @property
     def code_has_network(self) -> bool:
-        settings = self.configuration.settings
-        return settings.network == "on" or settings.sandbox == "off"
+        return self.settings.network == "on" or self.settings.sandbox == "off"
+
+    def code_can_write(self, path: Path) -> bool:
+        policy = self.access.policy()
+        writable = dict.fromkeys(policy.write, Level.WRITE)
+        return level_of(path, writable | dict.fromkeys(policy.hidden, Level.HIDDEN)) == Level.WRITE
+
+    def reporting(self, on_output: Progress) -> Self:
+        return replace(self, say=on_output) if on_output else self
+
+    async def run(
+        self,
+        argv: Sequence[str | Path],
+        *,
+        read: Iterable[Path],
+        write: Iterable[Path] = (),
+        online: bool = False,
+        variables: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+        **options: Any,
+    ) -> Completed:
+        """`Launcher.run` with what code has, and the rights that the arguments add."""
+        policy = self.access.policy(read=read, write=write)
+        return await self.launcher.run(
+            argv,
+            policy=replace(policy, network="on") if online else policy,
+            variables=variables or self.access.variables(),
+            cwd=cwd or self.settings.project,
+            **options,
+        )
+
+    def complaint(self, done: Completed) -> str:
+        """The last words of a program that failed."""
+        return self.masker.mask(done.stderr).strip()[-500:] or f"exit code {done.exit_code}"
 
     def installer_folder(self, name: str) -> Path:
         """A folder in the owner's cache that no session may write to."""
         return private_folder(self.paths.cache / "installers" / name)
 
-    def code_can_write(self, path: Path) -> bool:
-        policy = self.access.policy()
-        levels = dict.fromkeys(policy.write, Level.WRITE) | dict.fromkeys(
-            policy.hidden, Level.HIDDEN
-        )
-        return level_of(path, levels) == Level.WRITE
+    @contextmanager
+    def scratch_folder(self) -> Iterator[Path]:
+        """A folder for one installer process, which no other code can reach."""
+        runs = self.installer_folder("runs")
+        with tempfile.TemporaryDirectory(dir=runs, ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
+
+    def installer_variables(self, scratch: Path) -> dict[str, str]:
+        """The sandbox's variables, with no program or settings taken from where code can write."""
+        own = dict.fromkeys(_OWN_FOLDERS, str(scratch))
+        own |= {"PATH": self.search_path(), "NO_COLOR": "1"}
+        return self.access.inherited_variables() | own
 
     def search_path(self) -> str:
         """The server's PATH without the folders where code could plant a program."""

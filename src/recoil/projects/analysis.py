@@ -12,7 +12,8 @@ from recoil.errors import ErrorCode, RecoilError
 from recoil.projects.files import Files
 from recoil.projects.linting import inputs, own_ruff
 from recoil.projects.outline import Definition, outline
-from recoil.projects.tool_runner import MAX_REPORT_BYTES, ToolRunner, printed, read_report
+from recoil.projects.tool_runner import MAX_REPORT_BYTES, ToolRunner, printed, read_report, relative
+from recoil.render.notices import counted
 
 # McCabe's own threshold for a function that should be split.
 COMPLEX = 10
@@ -79,46 +80,39 @@ class Analysis:
             f"{path}:{f.lineno}-{f.endline}: {f.type} {f.name} has complexity {f.complexity}"
             for f, path in functions[: max(over, _SHOWN_FUNCTIONS)]
         ]
-        heading = f"Complexity: {over} of {_plural(len(functions), 'function')} above {COMPLEX}"
+        heading = f"Complexity: {over} of {counted(len(functions), 'function')} above {COMPLEX}"
         return "\n".join([heading, *lines])
 
 
-async def analyze(bench: ToolRunner, files: Files) -> Analysis:
+async def analyze(tools: ToolRunner, files: Files) -> Analysis:
     """A snippet is judged on its own; files, with the project's line length and exclusions."""
-    ruff, is_snippet = own_ruff(), bench.request.code is not None
-    with bench.report_path() as path:
-        options = [*_OPTIONS, f"--output-file={path}", *bench.request.args, *inputs(bench)]
-        completed = None if is_snippet else await bench.run(ruff, ["check", *options])
+    ruff, is_snippet = own_ruff(), tools.request.code is not None
+    with tools.report_path() as path:
+        options = [*_OPTIONS, f"--output-file={path}", *tools.request.args, *inputs(tools)]
+        completed = None if is_snippet else await tools.run(ruff, ["check", *options])
         # The project's settings may be for another version of ruff, and matter little here.
         if completed is None or completed.exit_code:
-            completed = await bench.run(ruff, ["check", *ruff.isolating, *options])
+            completed = await tools.run(ruff, ["check", *ruff.isolating, *options])
         report = await asyncio.to_thread(read_report, path)
     if completed.exit_code:
-        raise RecoilError(
-            ErrorCode.EXECUTION_ERROR,
-            f"The analysis did not finish: {printed(completed) or 'ruff was stopped'}.",
-            "Check `paths` and `args`.",
-        )
+        cause = f"The analysis did not finish: {printed(completed) or 'ruff was stopped'}."
+        raise RecoilError(ErrorCode.EXECUTION_ERROR, cause, "Check `paths` and `args`.")
     if report is None:
-        raise RecoilError(
-            ErrorCode.LIMIT_ERROR,
-            f"The findings take more than {MAX_REPORT_BYTES} bytes.",
-            "Analyse fewer `paths`.",
-        )
+        cause = f"The findings take more than {MAX_REPORT_BYTES} bytes."
+        raise RecoilError(ErrorCode.LIMIT_ERROR, cause, "Analyse fewer `paths`.")
     try:
-        return await asyncio.to_thread(_sort_findings, report, bench, files)
+        return await asyncio.to_thread(_sort_findings, report, tools, files)
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise RecoilError(
             ErrorCode.EXECUTION_ERROR, "ruff's report is damaged.", "Check `args`, and try again."
         ) from error
 
 
-def _sort_findings(report: bytes, bench: ToolRunner, files: Files) -> Analysis:
+def _sort_findings(report: bytes, tools: ToolRunner, files: Files) -> Analysis:
     analysis = Analysis()
     scores = defaultdict(list)
-    for finding in sorted(
-        _finding(json.loads(line), bench.project) for line in report.splitlines()
-    ):
+    found = (_finding(json.loads(line), tools.project) for line in report.splitlines())
+    for finding in sorted(found):
         if finding.code == "C901":
             scores[finding.path].append(finding)
         elif finding.code in ("invalid-syntax", "E902"):
@@ -128,23 +122,22 @@ def _sort_findings(report: bytes, bench: ToolRunner, files: Files) -> Analysis:
         else:
             analysis.style.append(finding)
     for path, findings in scores.items():
-        definitions = outline(_source(path, bench, files))
+        definitions = outline(_source(path, tools, files))
         analysis.complexity[path] = [_function(finding, definitions) for finding in findings]
     return analysis
 
 
 def _finding(raw: dict[str, Any], project: Path) -> Finding:
-    path, start = Path(raw["filename"]), raw["location"]
-    shown = path.relative_to(project) if path.is_relative_to(project) else path
+    shown, start = relative(Path(raw["filename"]), project), raw["location"]
     code = raw["code"] or "invalid-syntax"
     return Finding(str(shown), start["row"], start["column"], code, raw["message"])
 
 
-def _source(path: str, bench: ToolRunner, files: Files) -> bytes:
-    if bench.request.code is not None:
-        return bench.request.code.encode(errors="backslashreplace")
+def _source(path: str, tools: ToolRunner, files: Files) -> bytes:
+    if tools.request.code is not None:
+        return tools.request.code.encode(errors="backslashreplace")
     try:
-        with files.open(bench.project / path) as file:
+        with files.open(tools.project / path) as file:
             return file.read(MAX_REPORT_BYTES)
     except RecoilError:  # A link out of the allowed folders, or a file that has just gone.
         return b""
@@ -157,8 +150,4 @@ def _function(finding: Finding, definitions: dict[int, Definition]) -> Function:
 
 
 def _section(title: str, findings: list[Finding]) -> str:
-    return "\n".join([f"{title}: {_plural(len(findings), 'finding')}", *map(str, findings)])
-
-
-def _plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    return "\n".join([f"{title}: {counted(len(findings), 'finding')}", *map(str, findings)])

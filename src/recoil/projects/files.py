@@ -19,7 +19,7 @@ from recoil.base.safe_files import OpenParent, open_parent
 from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import MARKER, Masker
 from recoil.masking.dotenv import learn_from_dotenv
-from recoil.model.notices import Notice
+from recoil.model.notices import Notice, notice
 from recoil.model.results import Image
 from recoil.projects.reading import SAMPLE_BYTES, Page, read_image, read_page
 from recoil.sandbox.access import Access
@@ -28,10 +28,10 @@ from recoil.snapshots.calls import Intent
 # Records a write, so that it can be reverted, and gives what there is to say of it afterwards.
 Record = Callable[[Path, Intent], AbstractContextManager[Sequence[Notice]]]
 
-_NEXT_STEPS: dict[int | None, str] = {
-    errno.ENOENT: "Paths are relative to the project; `files list` shows what is there.",
-    errno.EISDIR: "Name a file in it; `files list` shows them.",
-    errno.ENOTDIR: "Check which part of the path is a file; `files read` reads one.",
+_NEXT_STEPS: dict[int | None, Notice | str] = {
+    errno.ENOENT: notice("list_project"),
+    errno.EISDIR: notice("list_folder"),
+    errno.ENOTDIR: notice("read_parent"),
     errno.EACCES: "Check its permissions.",
 }
 
@@ -72,10 +72,7 @@ class Files:
     @contextmanager
     def open(self, path: str | Path) -> Iterator[BinaryIO]:
         """The raw bytes of a regular file. Nothing is masked."""
-        with (
-            self._resolved(path, "read") as place,
-            open(place.open(os.O_RDONLY), "rb") as file,
-        ):
+        with self._resolved(path, "read") as place, open(place.open(os.O_RDONLY), "rb") as file:
             yield file
 
     def read(self, path: str | Path, *, offset: int = 0, limit: int) -> Page | Image:
@@ -182,16 +179,13 @@ def _encode(text: str) -> bytes:
             ErrorCode.FILE_ERROR,
             f"Nothing was written: the content holds {marker[0]}, which stands for a secret that "
             "Recoil hid, and would take its place.",
-            "Append the new lines only, or edit the file with `python`, which sees the real value.",
+            notice("keep_secret"),
         )
     try:
         return text.encode()
     except UnicodeEncodeError as error:
-        raise RecoilError(
-            ErrorCode.INVALID_ARGUMENT,
-            f"Nothing was written: character {error.start} of the content is a lone surrogate.",
-            "Remove it, or write the bytes with `python`.",
-        ) from error
+        cause = f"Nothing was written: character {error.start} of the content is a lone surrogate."
+        raise RecoilError(ErrorCode.INVALID_ARGUMENT, cause, notice("write_bytes")) from error
 
 
 def _head_for_writing(place: OpenParent) -> bytes:

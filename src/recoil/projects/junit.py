@@ -41,11 +41,11 @@ class _NoEntities(ElementTree.TreeBuilder):
         raise ElementTree.ParseError("a report needs no DOCTYPE")
 
 
-def parse(report: bytes, project: Path) -> Results | None:
-    """None if `report` is not well formed."""
+def parse(report: bytes | None, project: Path) -> Results | None:
+    """None if `report` is missing or not well formed."""
     parser = ElementTree.XMLParser(target=_NoEntities(), encoding="utf-8")
     try:
-        root = ElementTree.fromstring(report, parser)
+        root = ElementTree.fromstring(report or b"", parser)
     except (ElementTree.ParseError, ValueError):
         return None
     counts: Counter[str] = Counter()

@@ -1,6 +1,5 @@
 """Lint and format, with the project's own tools and settings where it has them."""
 
-from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,37 +27,41 @@ def own_ruff() -> ToolProgram:
 
 
 class LintTools:
-    """Picks the tools for one project. `installed` names its environment's distributions."""
+    """The linter and the formatter of one project."""
 
-    def __init__(self, files: SettingsFiles, python: Path, installed: Collection[str]) -> None:
+    def __init__(self, tools: ToolRunner) -> None:
+        self._tools, files = tools, tools.settings
         self._black, self._ruff = _settings(files, "black"), _settings(files, "ruff")
-        self.linter = _installed(python, "ruff") if "ruff" in installed else own_ruff()
+        self.linter = _installed(tools, "ruff") or own_ruff()
         # Many projects lint with ruff and format with black.
-        prefers_black = bool(files.find("black")) or "format" not in self._ruff
-        self._uses_black = prefers_black and "black" in installed
-        self.formatter = _installed(python, "black") if self._uses_black else self.linter
+        prefers_black = files.find("black") or "format" not in self._ruff
+        self.formatter = (prefers_black and _installed(tools, "black")) or self.linter
 
-    async def lint(self, bench: ToolRunner) -> Outcome:
-        fix = bool(bench.request.fix)
-        options = ["--no-cache", "--output-format=concise", "--fix" if fix else "--no-fix"]
-        arguments = ["check", *_merged(options, bench), *inputs(bench, write=fix)]
-        completed = await bench.run(self.linter, arguments)
-        text = printed(completed)
+    async def lint(self) -> Outcome:
+        fix = bool(self._tools.request.fix)
+        options = ["check", "--no-cache", "--output-format=concise", "--fix" if fix else "--no-fix"]
+        ok, text = await self._run(self.linter, options, write=fix)
         hint = ["Pass fix=true to apply the fixes."] if not fix and "[*]" in text else []
-        return Outcome(completed.exit_code == 0, text, (*bench.settings.notices("ruff"), *hint))
+        return Outcome(ok, text, (*self._tools.settings.notices("ruff"), *hint))
 
-    async def format(self, bench: ToolRunner) -> Outcome:
-        write = bench.request.fix is not False
-        options = [] if write else ["--check", "--diff"] if self._uses_black else ["--diff"]
+    async def format(self) -> Outcome:
+        write, uses_black = self._tools.request.fix is not False, self.formatter is not self.linter
+        options = [] if write else ["--check", "--diff"] if uses_black else ["--diff"]
         notices: list[Notice | str] = [] if write else ["No file was changed, since fix is false."]
-        notices += bench.settings.notices("black" if self._uses_black else "ruff")
-        if not self._uses_black:
+        notices += self._tools.settings.notices("black" if uses_black else "ruff")
+        if not uses_black:
             options = ["format", "--no-cache", *self._borrowed_from_black(), *options]
             if self._black:
                 notices.append(notice("black_missing"))
-        arguments = [*_merged(options, bench), *inputs(bench, write=write)]
-        completed = await bench.run(self.formatter, arguments)
-        return Outcome(completed.exit_code == 0, printed(completed), tuple(notices))
+        return Outcome(*await self._run(self.formatter, options, write=write), tuple(notices))
+
+    async def _run(self, program: ToolProgram, options: list[str], write: bool) -> tuple[bool, str]:
+        """The request's options replace those in `options`: ruff refuses one given twice."""
+        args = self._tools.request.args
+        given = {arg.partition("=")[0] for arg in args} - {"--config"}
+        kept = [option for option in options if option.partition("=")[0] not in given]
+        done = await self._tools.run(program, [*kept, *args, *inputs(self._tools, write=write)])
+        return done.exit_code == 0, printed(done)
 
     def _borrowed_from_black(self) -> list[str]:
         if "format" in self._ruff:
@@ -71,21 +74,18 @@ class LintTools:
         ]
 
 
-def inputs(bench: ToolRunner, *, write: bool = False) -> list[str]:
+def inputs(tools: ToolRunner, *, write: bool = False) -> list[str]:
     """The arguments, the same for ruff and black, that say what to work on."""
-    if bench.request.code is not None:
+    if tools.request.code is not None:
         return [f"--stdin-filename={SNIPPET}", "-"]
-    return ["--", *(bench.targets(write=write) or ["."])]
+    return ["--", *(tools.targets(write=write) or ["."])]
 
 
-def _merged(options: list[str], bench: ToolRunner) -> list[str]:
-    """`options`, then the request's own, which replace them: ruff refuses one given twice."""
-    given = {arg.partition("=")[0] for arg in bench.request.args} - {"--config"}
-    return [*(o for o in options if o.partition("=")[0] not in given), *bench.request.args]
-
-
-def _installed(python: Path, name: str) -> ToolProgram:
-    return ToolProgram(f"the project's {name}", (str(python), "-m", name), _ISOLATING[name])
+def _installed(tools: ToolRunner, name: str) -> ToolProgram | None:
+    if name not in tools.installed:
+        return None
+    command = (str(tools.launch.python), "-m", name)
+    return ToolProgram(f"the project's {name}", command, _ISOLATING[name])
 
 
 def _settings(files: SettingsFiles, tool: str) -> Table:

@@ -2,10 +2,8 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
-from recoil.environments.file_stamps import FileStamps
 from recoil.environments.find.workspaces import workspace_root
 from recoil.environments.reading import read_text
 from recoil.errors import RecoilError
@@ -31,16 +29,9 @@ SETTINGS_FILES = {
 }
 
 
-@dataclass(frozen=True)
 class SettingsFiles:
-    project: Path
-    # Of the uv workspace that lists the project, else the project itself.
-    root: Path
-    access: Access
-
-    @classmethod
-    def of(cls, project: Path, access: Access) -> "SettingsFiles":
-        return cls(project, workspace_root(project, FileStamps()), access)
+    def __init__(self, project: Path, access: Access) -> None:
+        self.project, self.access, self.root = project, access, workspace_root(project)
 
     def of_workspace(self) -> tuple[Path, ...]:
         """The root's files, which its members' tools may read. Code cannot have written them."""

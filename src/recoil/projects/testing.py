@@ -6,19 +6,17 @@ import os
 import re
 import shlex
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Self
 
 from recoil.errors import ErrorCode, RecoilError
-from recoil.model.notices import Notice
 from recoil.output.transcript import Transcript
-from recoil.processes.launch import Completed, InterpreterSpec, Script
+from recoil.processes.launch import Completed, Script
 from recoil.processes.process import describe_exit
 from recoil.projects import junit
-from recoil.projects.settings_files import SettingsFiles
 from recoil.projects.tool_runner import Outcome, ToolProgram, ToolRunner, printed, read_report
 from recoil.projects.warm_runs import TestProcesses
 from recoil.sandbox.layout import is_within
@@ -65,9 +63,10 @@ class Runner:
     words: tuple[str, ...] = ()
 
     @classmethod
-    def choose(cls, command: str | None, files: SettingsFiles, installed: Collection[str]) -> Self:
-        if command:
+    def choose(cls, tools: ToolRunner) -> Self:
+        if command := tools.services.settings.test_command:
             return cls._of_command(command)
+        files, installed = tools.settings, tools.installed
         uses_pytest = "pytest" in installed and (
             "pytest-django" in installed
             or files.find("pytest")
@@ -97,39 +96,29 @@ class Runner:
 
 
 class TestRun:
-    def __init__(
-        self,
-        bench: ToolRunner,
-        runner: Runner,
-        launch: InterpreterSpec,
-        processes: TestProcesses,
-        transcript: Transcript,
-    ) -> None:
-        self._bench, self._runner, self._launch = bench, runner, launch
-        self._processes, self._transcript = processes, transcript
-        self._args = [arg for arg in bench.request.args if arg != _COLD]
-        self._prompts = not {"--pdb", "--trace"}.isdisjoint([*runner.words, *self._args])
+    def __init__(self, tools: ToolRunner, processes: TestProcesses, transcript: Transcript) -> None:
+        self._tools, self._processes, self._transcript = tools, processes, transcript
+        self.runner = Runner.choose(tools)
+        self._args = [arg for arg in tools.request.args if arg != _COLD]
+        self._prompts = not {"--pdb", "--trace"}.isdisjoint([*self.runner.words, *self._args])
         self._collected = 0
 
-    async def run(self, mask: Callable[[str], str]) -> Outcome:
-        bench, runner = self._bench, self._runner
+    async def run(self) -> Outcome:
+        tools, runner = self._tools, self.runner
         if runner.kind == "command":
             return await self._run_command()
         started = time.monotonic()
-        with bench.report_path() as path:
+        with tools.report_path() as path:
             completed = await (self._pytest if runner.kind == "pytest" else self._unittest)(path)
-            results = await asyncio.to_thread(_results, path, bench.project)
+            results = await asyncio.to_thread(lambda: junit.parse(read_report(path), tools.project))
         code, output = completed.exit_code, printed(completed)
-        notices: list[Notice | str] = []
-        notices += bench.settings.notices("pytest") if runner.kind == "pytest" else []
+        notices = tools.settings.notices("pytest") if runner.kind == "pytest" else []
         if results is None:
-            ending = (
-                f"was ended by signal {-code}" if code < 0 else f"ended with exit status {code}"
-            )
             # --help and --version may succeed without results; a test's os._exit(0) may not.
             if code == 0 and not {"-h", "--help", "--version"}.isdisjoint(self._args):
                 return Outcome(True, output)
-            said = f"The test run {ending} and left no results. Its own output is above."
+            how = f"was ended by signal {-code}" if code < 0 else f"ended with exit status {code}"
+            said = f"The test run {how} and left no results. Its own output is above."
             return Outcome(False, output, (*notices, said))
         seconds = time.monotonic() - started
         summary = f"{_counts(results)} in {seconds:.1f} s ({runner.label})"
@@ -139,7 +128,7 @@ class TestRun:
             summary = f"Aborted: {summary}"
         if self._prompts:  # The agent has read all of it at the prompts.
             output = ""
-        text = await asyncio.to_thread(_text, summary, results, output, mask)
+        text = await asyncio.to_thread(_text, summary, results, output, tools.services.masker.mask)
         if code == _NO_TESTS or not (runner.kind == "pytest" or results.counts):
             return Outcome(False, text, (*notices, "No test was found. Check `paths` and `args`."))
         return Outcome(code == 0, text, tuple(notices))
@@ -151,45 +140,41 @@ class TestRun:
                 "Only pytest and manage.py can give a prompt, and the test command is neither.",
                 "Leave out --pdb.",
             )
-        program = ToolProgram(self._runner.label, self._runner.words)
-        completed = await self._bench.run(program, [*self._args, *self._bench.targets()])
+        program = ToolProgram(self.runner.label, self.runner.words)
+        completed = await self._tools.run(program, [*self._args, *self._tools.targets()])
         ending = f"{program.label} {describe_exit(completed.exit_code)}."
         return Outcome(completed.exit_code == 0, printed(completed), (ending,))
 
     async def _pytest(self, report: Path) -> Completed:
-        bench, settings = self._bench, self._bench.settings
+        tools, settings = self._tools, self._tools.settings
         options = [*_PYTEST_OPTIONS]
         file = settings.find("pytest")
-        if file and not is_within(file, bench.access.folders(write=True)):
+        if file and not is_within(file, settings.access.folders(write=True)):
             # Its folder cannot be pytest's root, which pytest lists and keeps its cache in.
-            top = file.parent if settings.can_read(file) else bench.project
+            top = file.parent if settings.can_read(file) else tools.project
             options += ["-c", str(file), "--rootdir=.", f"--confcutdir={top}", "-o", "testpaths="]
         # The report's path comes last, so that a second one in `args` cannot take it away.
-        options += [*self._runner.words, *self._args, f"--junit-xml={report}"]
+        options += [*self.runner.words, *self._args, f"--junit-xml={report}"]
         isolating = ("-c", os.devnull, "--rootdir=.", "--confcutdir=.")
         start = partial(self._start, Script(module="pytest"))
         program = ToolProgram("pytest", (), isolating, start=start)
-        return await bench.run(program, [*bench.targets(), *options])
+        return await tools.run(program, [*tools.targets(), *options])
 
     async def _unittest(self, report: Path) -> Completed:
         start = partial(self._start, Script(_DRIVER, in_working_folder=True))
-        request = {"targets": self._bench.targets(), "django": self._runner.words}
+        request = {"targets": self._tools.targets(), "django": self.runner.words}
         program = ToolProgram("unittest", (), read=(_DRIVER,), start=start)
-        return await self._bench.run(program, [str(report), json.dumps(request), *self._args])
+        return await self._tools.run(program, [str(report), json.dumps(request), *self._args])
 
     async def _start(self, script: Script, args: Sequence[str], policy: Policy) -> Completed:
         completed, self._collected = await self._processes.run(
-            replace(self._launch, policy=policy),
+            replace(self._tools.launch, policy=policy),
             replace(script, args=tuple(args), tests=True, prompts=self._prompts),
             self._transcript,
             # A warm run may have to start again, which would lose the debugger's place.
-            warm=not (self._prompts or _COLD in self._bench.request.args),
+            warm=not (self._prompts or _COLD in self._tools.request.args),
         )
         return completed
-
-
-def _results(path: Path, project: Path) -> junit.Results | None:
-    return junit.parse(read_report(path) or b"", project)
 
 
 def _text(summary: str, results: junit.Results, output: str, mask: Callable[[str], str]) -> str:

@@ -10,12 +10,11 @@ from functools import cached_property
 from pathlib import Path
 
 from recoil.base.safe_files import open_parent
+from recoil.environments.services import EnvironmentServices
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.notices import Notice
-from recoil.processes.launch import Completed
-from recoil.processes.launcher import Launcher
+from recoil.processes.launch import Completed, InterpreterSpec
 from recoil.projects.settings_files import SettingsFiles
-from recoil.sandbox.access import Access
 from recoil.sandbox.policy import Policy
 
 # Room for the results of some 150,000 tests.
@@ -54,21 +53,25 @@ class ToolProgram:
 
 @dataclass(frozen=True)
 class ToolRunner:
-    launcher: Launcher
-    access: Access
-    project: Path
-    policy: Policy
-    variables: Mapping[str, str]
+    """One request, in one project and environment. `installed` has its packages' versions."""
+
+    services: EnvironmentServices
+    launch: InterpreterSpec
+    installed: Mapping[str, str]
     request: ProjectRequest
+
+    @property
+    def project(self) -> Path:
+        return self.launch.cwd
 
     @cached_property
     def settings(self) -> SettingsFiles:
-        return SettingsFiles.of(self.project, self.access)
+        return SettingsFiles(self.project, self.services.access)
 
     async def run(self, program: ToolProgram, arguments: Sequence[str]) -> Completed:
         """Run `program` in the project, with the request's snippet on stdin."""
-        readable = (*self.policy.read, *program.read, *self.settings.of_workspace())
-        start, policy = program.start or self._start, replace(self.policy, read=readable)
+        readable = (*self.launch.policy.read, *program.read, *self.settings.of_workspace())
+        start, policy = program.start or self._start, replace(self.launch.policy, read=readable)
         completed = await start([*program.command, *arguments], policy)
         if program.isolating and self._was_denied_settings(completed):
             return await start([*program.command, *program.isolating, *arguments], policy)
@@ -85,10 +88,10 @@ class ToolRunner:
         return bool(re.search(rf"[\s'`](?:{above})[\w.]+\.(?:toml|ini|cfg)", completed.stderr))
 
     async def _start(self, argv: Sequence[str], policy: Policy) -> Completed:
-        return await self.launcher.run(
+        return await self.services.launcher.run(
             argv,
             policy=policy,
-            variables=self.variables,
+            variables=dict(self.launch.variables),
             cwd=self.project,
             stdin=(self.request.code or "").encode(errors="backslashreplace"),
             on_output=self.request.on_output,
@@ -100,21 +103,21 @@ class ToolRunner:
 
     def _target(self, given: str, write: bool) -> str:
         name, separator, inner = given.partition("::")
-        real = self.access.resolve(self.project / name, write=write)
+        real = self.services.access.resolve(self.project / name, write=write)
         if not os.path.exists(real):
             raise RecoilError(
                 ErrorCode.FILE_ERROR,
                 f"There is no {name!r} in {self.project}.",
                 "Give files or folders in `paths`, and options in `args`.",
             )
-        path = str(real.relative_to(self.project) if real.is_relative_to(self.project) else real)
+        path = str(relative(real, self.project))
         prefix = f".{os.sep}" if path.startswith(("-", "@")) else ""
         return f"{prefix}{path}{separator}{inner}"
 
     @contextmanager
     def report_path(self) -> Iterator[Path]:
         """Where a command may write a report, out of the project's way."""
-        path = self.access.temporary.resolve() / f"report-{secrets.token_hex(8)}"
+        path = self.services.access.temporary.resolve() / f"report-{secrets.token_hex(8)}"
         try:
             yield path
         finally:
@@ -128,6 +131,10 @@ def read_report(path: Path) -> bytes | None:
         size = os.fstat(file.fileno()).st_size
         return file.read(size) if size <= MAX_REPORT_BYTES else None
     return None
+
+
+def relative(path: Path, project: Path) -> Path:
+    return path.relative_to(project) if path.is_relative_to(project) else path
 
 
 def printed(completed: Completed) -> str:

@@ -2,12 +2,9 @@
 
 import os
 import re
-from collections.abc import Collection
-from pathlib import Path
 
 from recoil.environments.reading import read_text
 from recoil.errors import ErrorCode, RecoilError
-from recoil.projects.settings_files import SettingsFiles
 from recoil.projects.tool_runner import Outcome, ToolProgram, ToolRunner, printed
 
 # By checker: its options, and the one that names a settings file above the project.
@@ -23,37 +20,33 @@ _CHECKERS = {
 _NAMES_FILES = re.compile(r"^\s*(?:files|packages|modules)\s*=", re.MULTILINE)
 
 
-def choose_checker(settings: SettingsFiles, installed: Collection[str]) -> str | None:
+def choose_checker(tools: ToolRunner) -> str | None:
     """One that the project has settings for comes first."""
-    present = [name for name in _CHECKERS if name in installed]
-    return min(present, key=lambda name: not settings.find(name), default=None)
+    present = [name for name in _CHECKERS if name in tools.installed]
+    return min(present, key=lambda name: not tools.settings.find(name), default=None)
 
 
-async def typecheck(bench: ToolRunner, python: Path, installed: Collection[str]) -> Outcome:
-    name = choose_checker(bench.settings, installed)
-    if name is None:
-        wanted = next(filter(bench.settings.find, reversed(_CHECKERS)), "mypy, pyright or ty")
-        raise RecoilError(
-            ErrorCode.ENV_ERROR,
-            "The environment has no type checker.",
-            f"Sync the project's packages, or install {wanted}.",
-        )
+async def typecheck(tools: ToolRunner) -> Outcome:
+    if (name := choose_checker(tools)) is None:
+        wanted = next(filter(tools.settings.find, reversed(_CHECKERS)), "mypy, pyright or ty")
+        advice = f"Sync the project's packages, or install {wanted}."
+        raise RecoilError(ErrorCode.ENV_ERROR, "The environment has no type checker.", advice)
     options, naming_settings = _CHECKERS[name]
-    arguments, targets = options.split(), bench.targets()
-    file = bench.settings.find(name)
-    if file and file.parent != bench.project:
+    arguments, targets = options.split(), tools.targets()
+    file = tools.settings.find(name)
+    if file and file.parent != tools.project:
         arguments += [naming_settings, str(file)] if naming_settings else []
         targets = targets or ["."]
     elif name == "mypy" and not (
-        file and _NAMES_FILES.search(read_text(file, inside=bench.project) or "")
+        file and _NAMES_FILES.search(read_text(file, inside=tools.project) or "")
     ):
-        is_given = {"-p", "-m", "--package", "--module"} & {*bench.request.args}
+        is_given = {"-p", "-m", "--package", "--module"} & {*tools.request.args}
         targets = targets or ([] if is_given else ["."])
-    program = ToolProgram(name, (str(python), "-m", name))
-    completed = await bench.run(program, [*arguments, *bench.request.args, *targets])
+    program = ToolProgram(name, (str(tools.launch.python), "-m", name))
+    completed = await tools.run(program, [*arguments, *tools.request.args, *targets])
     text = printed(completed)
     if "pyright" in name:  # It gives whole paths, a heading for each file, and lines of detail.
-        folder = re.escape(os.path.join(bench.project, ""))
+        folder = re.escape(os.path.join(tools.project, ""))
         text = re.sub(rf"^{folder}.*\n|^  {folder}", "", text, flags=re.MULTILINE)
         text = re.sub(r"\n[ \xa0]+", "; ", text)
-    return Outcome(completed.exit_code == 0, text, tuple(bench.settings.notices(name)))
+    return Outcome(completed.exit_code == 0, text, tuple(tools.settings.notices(name)))

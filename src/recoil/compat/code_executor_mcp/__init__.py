@@ -2,13 +2,10 @@
 
 import logging
 import os
-from dataclasses import replace
 from pathlib import Path
 
 from recoil.compat import env_settings
 from recoil.compat.code_executor_mcp.execution import Executor
-from recoil.compat.code_executor_mcp.health import Health
-from recoil.compat.code_executor_mcp.settings import Security
 from recoil.compat.code_executor_mcp.sources import read_sources
 from recoil.config import Configuration
 from recoil.config.links import real_path
@@ -25,7 +22,9 @@ def defaults(configuration: Configuration) -> dict[str, object]:
     security = settings.security
     # `true` stands for the project, which is always writable.
     writable = () if isinstance(security.allow_write, bool) else security.allow_write
-    hosts = security.allow_network
+    hosts, python = security.allow_network, settings.executors.python.python_path
+    if python and Path(python).name != python:
+        python = str(_anchored(python, project))
     running = env_settings.whole("POOL_MAX_CONCURRENT", 1, 1000)
     queued = env_settings.whole("POOL_QUEUE_SIZE", 0, 10_000)
     patience = env_settings.seconds("POOL_QUEUE_TIMEOUT_MS", 3_600_000)
@@ -33,7 +32,7 @@ def defaults(configuration: Configuration) -> dict[str, object]:
         "allow_read": _folders(security.allow_read, project),
         "allow_write": _folders(writable, project),
         "network": ("on" if hosts is True else ",".join(hosts)) if hosts else None,
-        "python": _interpreter(settings.executors.python.python_path, project),
+        "python": python,
         "mcp_config": _anchored(settings.mcp_config_path or ".mcp.json", project),
         "audit_retention_days": env_settings.whole("AUDIT_LOG_RETENTION_DAYS", 1, 365),
         **dict.fromkeys(("max_concurrent_cells", "max_concurrent_tool_calls"), running),
@@ -46,11 +45,12 @@ def build(runtime: Runtime) -> Toolset:
     sources = read_sources(runtime.configuration)
     for notice in sources.notices:
         _logger.warning("%s", notice)
-    _copy_audit_log(runtime, sources.settings.security)
-    executor = Executor(runtime, sources)
-    execute = executor.tool()
-    alias = replace(execute, name="run-python-code", listed=False)
-    return Toolset([execute, alias, Health(sources, executor.turns).tool()])
+    if (security := sources.settings.security).enable_audit_log:
+        # Over HTTP the project differs by owner, and the log does not.
+        start = Path.cwd() if runtime.settings.http else runtime.settings.project
+        destination = _anchored(security.audit_log_path or _AUDIT_FOLDER, start)
+        runtime.shared.audit.add_destination(destination, daily=not security.audit_log_path)
+    return Toolset(Executor(runtime, sources).tools())
 
 
 def _folders(names: tuple[str, ...], project: Path) -> list[Path]:
@@ -63,19 +63,3 @@ def _folders(names: tuple[str, ...], project: Path) -> list[Path]:
 
 def _anchored(name: str, start: Path) -> Path:
     return start / os.path.expanduser(name)
-
-
-def _interpreter(name: str | None, project: Path) -> str | None:
-    if name is None or Path(name).name == name:
-        return name
-    return str(_anchored(name, project))
-
-
-def _copy_audit_log(runtime: Runtime, security: Security) -> None:
-    if not security.enable_audit_log:
-        return
-    file = security.audit_log_path
-    # Over HTTP the project differs by owner, and the log does not.
-    start = Path.cwd() if runtime.settings.http else runtime.settings.project
-    destination = _anchored(file or _AUDIT_FOLDER, start)
-    runtime.shared.audit.add_destination(destination, daily=file is None)

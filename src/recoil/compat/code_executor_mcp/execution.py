@@ -1,8 +1,10 @@
-"""`executePython`: each call is a cell of one session."""
+"""`executePython`, each call of which is a cell of one session, and `health`."""
 
+import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -10,8 +12,7 @@ from pydantic import Field
 from recoil.base.admission import Admission
 from recoil.compat import guest
 from recoil.compat.code_executor_mcp import guards
-from recoil.compat.code_executor_mcp.health import standing_notices
-from recoil.compat.code_executor_mcp.report import Report
+from recoil.compat.code_executor_mcp.report import reply
 from recoil.compat.code_executor_mcp.sources import Sources
 from recoil.compat.jobs import describe_gap
 from recoil.compat.json_tools import CamelArguments
@@ -24,11 +25,13 @@ from recoil.render.notices import word_all, worded_with
 from recoil.render.notices.files import UNSAID
 from recoil.render.replies import fit, to_result
 from recoil.runtime import Runtime
-from recoil.server.tool import Call, Reply, Tool
+from recoil.server.tool import Arguments, Call, Reply, Tool
 from recoil.sessions.interface import Session
 
 SESSION_NAME = "code-executor"
 MAX_OUTPUT_CHARS = 25_000
+# Upstream servers start on first use, so `health` starts them to have something true to count.
+_CONNECT_SECONDS = 10
 
 _DESCRIPTION = (
     "Run Python in a sandbox. Variables last between calls, top-level await works, json is "
@@ -57,28 +60,29 @@ class Executor:
     def __init__(self, runtime: Runtime, sources: Sources) -> None:
         settings = runtime.settings
         # One at a time, since the allowed tools and stderr belong to the call that is running.
-        self.turns = Admission(
+        self._turns = Admission(
             1,
             settings.max_queued_cells,
             settings.queue_timeout_seconds,
             work="calls in the one namespace",
             setting="POOL_QUEUE_SIZE or POOL_QUEUE_TIMEOUT_MS",
         )
-        self._runtime = runtime
-        self._sources = sources
+        self._runtime, self._sources, self._started = runtime, sources, time.monotonic()
         self._security = sources.settings.security
         self._rate = guards.RateLimiter(self._security.rate_limit)
         self._said: list[str] = []
         self._stderr = runtime.services.new_transcript()
 
-    def tool(self) -> Tool[ExecuteArguments]:
+    def tools(self) -> list[Tool[Any]]:
         limits = (
             f" timeoutMs is {guards.timeout_ms(None, self._security)} unless given, "
             f"and at most {self._security.max_timeout_ms}."
         )
-        return Tool("executePython", _DESCRIPTION + limits, ExecuteArguments, self._handle, _refuse)
+        tool = Tool("executePython", _DESCRIPTION + limits, ExecuteArguments, self._run, _refuse)
+        health = Tool("health", "Show the state of the server.", Arguments, self._health)
+        return [tool, replace(tool, name="run-python-code", listed=False), health]
 
-    async def _handle(self, call: Call, arguments: ExecuteArguments) -> Reply:
+    async def _run(self, call: Call, arguments: ExecuteArguments) -> Reply:
         runtime = self._runtime
         guards.check_size(arguments.code, self._security)
         timeout_ms = guards.timeout_ms(arguments.timeout_ms, self._security)
@@ -86,15 +90,42 @@ class Executor:
         ceilings = [*self._sources.ceilings, *filter(None, [runtime.settings.allow_tool])]
         allowed = guards.permitting(arguments.allowed_tools, ceilings)
         self._rate.count_call()
-        async with self.turns:
+        command = Run(
+            arguments.code,
+            timeout=timeout_ms / 1000,
+            interactive=False,
+            preamble=guest.source_of("helpers"),
+            output_chars=MAX_OUTPUT_CHARS,
+        )
+        async with self._turns:
             session, began = await self._session(), time.monotonic()
-            report = await _run(call, session, arguments.code, timeout_ms, allowed)
+            session.allowed_tools = allowed
+            try:
+                report = await session.send(command, call.progress)
+            finally:  # A thread that the code left behind must not keep the call's tools.
+                session.allowed_tools = lambda server, tool: False
             milliseconds = round((time.monotonic() - began) * 1000)
             stderr, self._stderr = self._stderr, runtime.services.new_transcript()
         result = to_result(report, MAX_OUTPUT_CHARS)
         result = replace(result, notices=self._notices(report, timeout_ms))
         calls = [each for each in report.calls if each.sent]
-        return Report(result, *_streams(report, stderr), milliseconds, calls).reply()
+        return reply(result, *_streams(report, stderr), milliseconds, calls)
+
+    async def _health(self, _: Call, __: Arguments) -> Reply:
+        await self._runtime.upstreams.connect(_CONNECT_SECONDS)
+        pool, upstreams = self._runtime.shared.admission, self._runtime.upstreams.health()
+        waiting = pool.waiting + self._turns.waiting
+        state: dict[str, Any] = {
+            "healthy": True,
+            "auditLog": {"enabled": self._security.enable_audit_log},
+            "mcpClients": {"connected": upstreams.connected, "configured": upstreams.configured},
+            "connectionPool": {"active": pool.active, "waiting": waiting, "max": pool.max},
+            "uptime": round(time.monotonic() - self._started, 3),
+            "timestamp": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%f}"[:-3] + "Z",
+        }
+        if notices := self._standing_notices():
+            state["notices"] = notices
+        return Reply([json.dumps(state, indent=2, ensure_ascii=False)], structured=state)
 
     async def _session(self) -> Session:
         runtime = self._runtime
@@ -114,28 +145,15 @@ class Executor:
         }
         if {"recoil", "py3repl"}.isdisjoint(runtime.settings.toolset):  # There is no `packages`.
             wording["install_call"] = "ask the user to install {package}"
-        said, self._said = self._said, standing_notices(runtime, self._sources)
+        said, self._said = self._said, self._standing_notices()
         news = [notice for notice in self._said if notice not in said]
         with worded_with(wording):
             return (*word_all(report.notices), *news, *runtime.take_notices())
 
-
-async def _run(
-    call: Call, session: Session, code: str, timeout_ms: float, allowed: Callable[[str, str], bool]
-) -> reports.Report:
-    preamble = guest.source_of("helpers")
-    command = Run(
-        code,
-        timeout=timeout_ms / 1000,
-        interactive=False,
-        preamble=preamble,
-        output_chars=MAX_OUTPUT_CHARS,
-    )
-    session.allowed_tools = allowed
-    try:
-        return await session.send(command, call.progress)
-    finally:  # A thread that the code left behind must not keep the call's tools.
-        session.allowed_tools = lambda server, tool: False
+    def _standing_notices(self) -> list[str]:
+        """What of the settings and of the file of servers does not count, and why."""
+        notices = filter(None, [*self._sources.notices, self._runtime.upstreams.problem])
+        return [self._runtime.masker.mask(notice) for notice in notices]
 
 
 def _streams(report: reports.Report, stderr: Transcript) -> tuple[str, str]:
@@ -152,4 +170,4 @@ def _streams(report: reports.Report, stderr: Transcript) -> tuple[str, str]:
 
 
 def _refuse(error: RecoilError, _: Mapping[str, Any]) -> Reply:
-    return Report(Result(Status.ERROR, code=error.code), error=str(error)).reply()
+    return reply(Result(Status.ERROR, code=error.code), stderr=str(error))

@@ -1,21 +1,18 @@
 """The tools of mcp-python-executor: named venvs, and a fresh process for each run."""
 
 import logging
-from functools import partial
 from pathlib import Path
 
 from recoil.compat import env_settings
 from recoil.compat.jobs import TimeLimit
-from recoil.compat.json_tools import JsonTools
-from recoil.compat.python_executor import analysis
-from recoil.compat.python_executor.installing import Installing
 from recoil.compat.python_executor.prompts import PROMPTS
-from recoil.compat.python_executor.running import Running
-from recoil.compat.python_executor.venvs import Venvs, default_name, word_failure
+from recoil.compat.python_executor.tools import PythonExecutor
 from recoil.config import Configuration
+from recoil.environments.managed.store import NAME_RULE, Store, is_valid_name
 from recoil.runtime import Runtime
 from recoil.server.tool import Toolset
 
+_USUAL_BASE = "~/.python-executor/venvs"
 _DAY_MS = 24 * 3600 * 1000
 _LOG_LEVELS = ("DEBUG", "INFO", "WARN", "WARNING", "ERROR")
 
@@ -32,34 +29,26 @@ def defaults(configuration: Configuration) -> dict[str, object]:
 
 
 def build(runtime: Runtime) -> Toolset:
-    _set_log_level()
+    # Other programs read LOG_LEVEL too, so a level that only they know is passed over.
+    if (level := (env_settings.text("LOG_LEVEL") or "").upper()) in _LOG_LEVELS:
+        logging.getLogger("recoil").setLevel(level)
     base, output = _base(), env_settings.path("OUTPUT_PATH")
     if runtime.settings.http:  # No two owners share a folder.
         base, output = runtime.configuration.paths.environments, output and runtime.settings.project
     env_settings.create_folder(base, "VENVS_BASE_PATH")
     if output:
         env_settings.create_folder(output, "OUTPUT_PATH")
-
-    store = runtime.resolver.store_at(base, default_name())
-    declare = JsonTools(runtime, partial(word_failure, store), installer="install_packages")
-    venvs = Venvs(declare, store)
-    running = Running(declare, venvs, _limit("EXECUTION_TIMEOUT_MS", 30), output)
-    installing = Installing(declare, venvs, _limit("PACKAGE_TIMEOUT_MS", 300))
-    tools = [*running.tools(), *installing.tools(), *venvs.tools(), analysis.tool(declare)]
-    return Toolset(tools, PROMPTS)
+    default = env_settings.text("DEFAULT_VENV_NAME") or "default"
+    if not is_valid_name(default):
+        raise env_settings.invalid("DEFAULT_VENV_NAME", f"{NAME_RULE}, and no reserved name")
+    store = Store(runtime.resolver.services, base, default)
+    limits = _limit("EXECUTION_TIMEOUT_MS", 30), _limit("PACKAGE_TIMEOUT_MS", 300)
+    return Toolset(PythonExecutor(runtime, store, *limits, output).tools(), PROMPTS)
 
 
 def _base() -> Path:
-    return env_settings.path("VENVS_BASE_PATH") or env_settings.real_path(
-        "~/.python-executor/venvs"
-    )
+    return env_settings.real_path(env_settings.text("VENVS_BASE_PATH") or _USUAL_BASE)
 
 
 def _limit(variable: str, default_seconds: float) -> TimeLimit:
     return TimeLimit(env_settings.seconds(variable, _DAY_MS) or default_seconds, variable)
-
-
-def _set_log_level() -> None:
-    """Other programs read LOG_LEVEL too, so a level that only they know is passed over."""
-    if (level := (env_settings.text("LOG_LEVEL") or "").upper()) in _LOG_LEVELS:
-        logging.getLogger("recoil").setLevel(level)

@@ -1,43 +1,21 @@
 """`analyze_code`: Recoil's findings, under the keys that bandit, pylint and radon gave them."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
-from recoil.compat.jobs import TimeLimit, complete
-from recoil.compat.json_tools import Body, JsonTools
-from recoil.compat.python_executor.venvs import InVenvArguments
-from recoil.output.transcript import Transcript
-from recoil.server.tool import Call, Tool
+from recoil.compat.jobs import complete
+from recoil.compat.json_tools import Body
+from recoil.compat.python_executor.schemas import Analyze
+from recoil.projects.analysis import Finding
+from recoil.projects.tool_runner import ProjectRequest
+from recoil.server.tool import Call
 from recoil.sessions.validation import check_sizes
 
-if TYPE_CHECKING:
-    from recoil.projects.analysis import Analysis, Finding
 
-
-class AnalyzeArguments(InVenvArguments):
-    code: str
-    enable_security: bool = True
-    enable_style: bool = True
-    enable_complexity: bool = True
-
-
-def tool(declare: JsonTools) -> Tool[AnalyzeArguments]:
-    description = "Check code for security risks, style and complexity, without running it."
-    return declare.tool("analyze_code", description, AnalyzeArguments, _analyze)
-
-
-async def _analyze(call: Call, arguments: AnalyzeArguments) -> Body:
-    from recoil.projects.tool_runner import ProjectRequest
-
-    runtime = call.runtime
+async def analyze(call: Call, arguments: Analyze) -> Body:
     check_sizes(arguments.code, None)
-
-    async def analyze(_: str, __: Transcript) -> "Analysis":
-        return await runtime.projects.analyze(
-            runtime.settings.project, ProjectRequest(code=arguments.code)
-        )
-
-    found = await complete(call, "analysis", analyze, TimeLimit())
+    projects, folder = call.runtime.projects, call.runtime.settings.project
+    request = ProjectRequest(code=arguments.code)
+    found = await complete(call, "analysis", lambda **_: projects.analyze(folder, request))
     errors = [_style(finding, "error") for finding in found.errors]
     security = {
         "results": [_risk(finding) for finding in found.security],
@@ -54,7 +32,7 @@ async def _analyze(call: Call, arguments: AnalyzeArguments) -> Body:
     }
 
 
-def _risk(finding: "Finding") -> Body:
+def _risk(finding: Finding) -> Body:
     return {
         "test_id": finding.code.replace("S", "B", 1),  # ruff keeps bandit's numbers.
         "issue_text": finding.message,
@@ -64,7 +42,7 @@ def _risk(finding: "Finding") -> Body:
     }
 
 
-def _style(finding: "Finding", kind: str) -> Body:
+def _style(finding: Finding, kind: str) -> Body:
     return {
         "type": kind,
         "message-id": finding.code,

@@ -7,8 +7,6 @@ from recoil.environments.environment import kind_of
 from recoil.environments.file_stamps import FileStamps
 from recoil.environments.reading import read_text, read_yaml, strings
 
-ENVIRONMENT_FILES = ("environment.yml", "environment.yaml")
-
 _DISTRIBUTIONS = ("miniforge3", "miniconda3", "anaconda3")
 _HOMEBREW = ("/opt/homebrew", "/usr/local")
 _USUAL_ROOTS = (
@@ -40,8 +38,9 @@ def setting(key: str) -> list[str]:
     return [value for table in tables for value in strings(table.get(key))]
 
 
-def environments(watch: FileStamps) -> list[tuple[str, Path]]:
+def environments(watch: FileStamps | None = None) -> list[tuple[str, Path]]:
     """The name and prefix of each of the user's conda environments, in order of precedence."""
+    watch = watch or FileStamps()
     listed = os.pathsep.join(_variables("CONDA_ENVS_PATH", "CONDA_ENVS_DIRS")).split(os.pathsep)
     homes = [_expand(home) for home in (*listed, *setting("envs_dirs")) if home]
     homes += [root / "envs" for root in _roots()]
@@ -53,7 +52,7 @@ def environments(watch: FileStamps) -> list[tuple[str, Path]]:
     return list(dict.fromkeys(usable))
 
 
-def find(name: str, watch: FileStamps) -> Path | None:
+def find(name: str, watch: FileStamps | None = None) -> Path | None:
     return next((prefix for known, prefix in environments(watch) if known == name), None)
 
 

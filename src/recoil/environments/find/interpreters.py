@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -9,18 +10,17 @@ from pathlib import Path
 from recoil.environments.environment import (
     Environment,
     EnvironmentLayout,
+    holds_home,
     interpreter_in,
     kind_of,
     prefix_of,
-    recorded_version,
-    require_supported,
-    site_packages_in,
     venv_settings,
 )
 from recoil.environments.services import EnvironmentServices
 from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox.layout import is_within
 
+OLDEST_PYTHON = (3, 9)
 # An interpreter starts in milliseconds; one that takes this long is stuck in a .pth file.
 PROBE_SECONDS = 30
 MAX_LINKS = 40
@@ -51,21 +51,23 @@ async def inspect(services: EnvironmentServices, place: EnvironmentLayout) -> En
     environment = Environment(
         name=place.name,
         kind=kind,
-        version=(prefix and recorded_version(prefix)) or "",
+        version=_recorded_version(prefix, settings) if prefix else "",
         prefix=prefix or python.parent,
         python=python,
         site_packages=(),
         reason=place.reason,
-        installations=_installations(services, python, settings.get("home")),
+        installations=_installations(services, python, settings.get("home", "")),
         modifiable=place.modifiable,
         managed=place.managed,
     )
-    site = environment.version and site_packages_in(environment.prefix, environment.version)
+    site = environment.version and _site_packages(environment)
     if site and settings.get("include-system-site-packages", "").lower() != "true":
         environment = replace(environment, site_packages=(site,))
     else:
         environment = await _probe(services, environment)
-    require_supported(environment.version, path)
+    if version_numbers(environment.version) < OLDEST_PYTHON:
+        cause = f"{path} is Python {environment.version}, and Recoil needs Python 3.9 or newer."
+        raise RecoilError(ErrorCode.ENV_ERROR, cause, "Choose a newer interpreter.")
     return environment
 
 
@@ -77,16 +79,13 @@ def server_python() -> Path:
 def server_environment(services: EnvironmentServices) -> Environment:
     """`server_python` as a base for new environments, known without starting it."""
     python, version = server_python(), ".".join(map(str, sys.version_info[:3]))
-    installations = _installations(services, python, None)
+    installations = _installations(services, python)
     prefix, reason = Path(sys.base_prefix), "a base interpreter"
     return Environment(python.name, "system", version, prefix, python, (), reason, installations)
 
 
-def readable_folders(environment: Environment) -> tuple[Path, ...]:
-    """What the sandbox must let the interpreter read."""
-    if environment.kind == "system" or holds_home(environment.prefix):
-        return environment.installations
-    return (environment.prefix, *environment.installations)
+def version_numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")))
 
 
 def installation_of(program: Path) -> Path | None:
@@ -97,19 +96,28 @@ def installation_of(program: Path) -> Path | None:
     return None
 
 
-def holds_home(folder: Path) -> bool:
-    return Path.home().resolve().is_relative_to(folder.resolve())
+def _recorded_version(prefix: Path, settings: dict[str, str]) -> str:
+    """The Python version that a venv's `settings` or conda's records state, if any."""
+    records = (prefix / "conda-meta").glob("python-[0-9]*.json")
+    of_conda = next((record.name.removeprefix("python-") for record in records), "")
+    stated = settings.get("version") or settings.get("version_info") or of_conda
+    return found[0] if (found := re.match(r"\d+\.\d+(\.\d+)?", stated)) else ""
 
 
-def _installations(
-    services: EnvironmentServices, python: Path, home: str | None
-) -> tuple[Path, ...]:
+def _site_packages(environment: Environment) -> Path | None:
+    prefix, minor = environment.prefix, environment.minor
+    parents = (f"lib/python{minor}", f"lib/python{minor}t", f"lib/pypy{minor}", "Lib")
+    folders = (prefix / parent / "site-packages" for parent in parents)
+    return next((f for f in folders if f.is_dir() and f.resolve().is_relative_to(prefix)), None)
+
+
+def _installations(services: EnvironmentServices, python: Path, home: str = "") -> tuple[Path, ...]:
     """Code may have written these links and `home`, so only real installations count."""
     chain = [python]
     while chain[-1].is_symlink() and len(chain) < MAX_LINKS:
         chain.append(Path(os.path.normpath(chain[-1].parent / chain[-1].readlink())))
     final = python.resolve()
-    programs = [*chain, final, *([Path(home, "python")] if home and os.path.isabs(home) else [])]
+    programs = [*chain, final, *([Path(home, "python")] if os.path.isabs(home) else [])]
     found: list[Path] = []
     for root in filter(None, map(installation_of, programs)):
         # A Python built with the home folder as its prefix must not open the rest of it.
@@ -122,17 +130,12 @@ def _installations(
     return tuple(dict.fromkeys(found))
 
 
-def _shim_variables() -> dict[str, str]:
-    return {name: os.environ[name] for name in _SHIM_VARIABLES if name in os.environ}
-
-
 async def _probe(services: EnvironmentServices, guess: Environment) -> Environment:
-    project = services.configuration.settings.project
-    done = await services.launcher.run(
-        (str(guess.python), "-E", "-s", "-c", _PROBE),
-        policy=services.access.policy(read=(guess.python, *readable_folders(guess))),
-        variables=services.access.variables() | _shim_variables(),
-        cwd=project,
+    of_shims = {name: os.environ[name] for name in _SHIM_VARIABLES if name in os.environ}
+    done = await services.run(
+        (guess.python, "-E", "-s", "-c", _PROBE),
+        read=(guess.python, *guess.readable),
+        variables=services.access.variables() | of_shims,
         timeout=PROBE_SECONDS,
     )
     try:
@@ -141,15 +144,13 @@ async def _probe(services: EnvironmentServices, guess: Environment) -> Environme
         python, prefix = Path(executable), Path(stated_prefix).resolve()
         sites = [Path(site).resolve() for site in stated_sites]
     except (IndexError, TypeError, ValueError) as error:
-        said = services.masker.mask(done.stderr).strip()[-500:] or f"exit code {done.exit_code}"
         raise RecoilError(
             ErrorCode.ENV_ERROR,
-            f"{guess.python} did not start as a Python interpreter: {said}.",
+            f"{guess.python} did not start as a Python interpreter: {services.complaint(done)}.",
             "Choose a working interpreter, version 3.9 or newer.",
         ) from error
     found = replace(guess, version=version)
     if guess.kind == "system":  # A shim or wrapper stands for the interpreter that it starts.
-        installations = _installations(services, python, None)
+        installations = _installations(services, python)
         found = replace(found, python=python, prefix=prefix, installations=installations)
-    readable = readable_folders(found)
-    return replace(found, site_packages=tuple(s for s in sites if is_within(s, readable)))
+    return replace(found, site_packages=tuple(s for s in sites if is_within(s, found.readable)))

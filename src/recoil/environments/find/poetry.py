@@ -16,8 +16,9 @@ from recoil.environments.reading import MAX_GENERATED_BYTES, Table, items, read_
 _CLAUSE = re.compile(r"(\^|~=|~|[<>!=]=?)?\s*(\d[\w.*+!-]*)")
 
 
-def find_environment(project: Path, pyproject: Table, watch: FileStamps) -> Path | None:
+def find_environment(project: Path, watch: FileStamps) -> Path | None:
     """The environment that Poetry made for `project` outside it."""
+    pyproject = read_toml(project / "pyproject.toml", inside=project)
     if not table(pyproject, "tool", "poetry") and not watch.add(project / "poetry.lock").exists():
         return None
     names = (table(pyproject, *keys).get("name") for keys in (["project"], ["tool", "poetry"]))
@@ -33,11 +34,25 @@ def find_environment(project: Path, pyproject: Table, watch: FileStamps) -> Path
     )
 
 
-def requirements(project: Path, dependencies: Table) -> list[str]:
+def dependencies(project: Path, pyproject: Table) -> list[str]:
+    """What `poetry install` would install."""
+    section = table(pyproject, "tool", "poetry")
+    groups = [table(group) for group in table(section, "group").values()]
+    tables = [table(section, "dependencies"), table(section, "dev-dependencies")]
+    tables += [table(group, "dependencies") for group in groups if not group.get("optional")]
+    return [line for each in tables for line in requirements(project, each)]
+
+
+def index_urls(pyproject: Table) -> list[str]:
+    sources = items(table(pyproject, "tool", "poetry").get("source"))
+    return [str(source["url"]) for source in sources if "url" in table(source)]
+
+
+def requirements(project: Path, stated: Table) -> list[str]:
     """A table of Poetry dependencies as standard requirements, without the optional ones."""
     return [
         _requirement(project, name, details)
-        for name, value in dependencies.items()
+        for name, value in stated.items()
         for details in (items(value) or [table(value) or {"version": value}])
         if name != "python" and isinstance(details, dict) and not details.get("optional")
     ]

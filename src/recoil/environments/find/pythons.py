@@ -9,18 +9,11 @@ from pathlib import Path
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from recoil.base.paths import private_folder
-from recoil.environments.environment import (
-    OLDEST_PYTHON,
-    Environment,
-    EnvironmentLayout,
-    interpreter_in,
-    version_numbers,
-)
-from recoil.environments.file_stamps import FileStamps
-from recoil.environments.find import conda_folders
-from recoil.environments.find.interpreters import inspect, installation_of, server_environment
+from recoil.environments.environment import Environment, EnvironmentLayout, interpreter_in
+from recoil.environments.find import conda_folders, interpreters
+from recoil.environments.find.interpreters import OLDEST_PYTHON, version_numbers
 from recoil.environments.install.uv import Uv, UvCommand
-from recoil.environments.services import EnvironmentServices, Progress
+from recoil.environments.services import EnvironmentServices
 from recoil.errors import ErrorCode, RecoilError
 
 _VERSION = re.compile(r"(?:c?python[-@ ]?)?(\d{1,3}(?:\.\d{1,3}){0,2})", re.IGNORECASE)
@@ -37,9 +30,8 @@ def parse_versions(text: str | None) -> SpecifierSet:
     text = (text or "").strip()
     if exact := _VERSION.fullmatch(text):
         if version_numbers(exact[1]) < OLDEST_PYTHON and exact[1] != "3":
-            raise RecoilError(
-                ErrorCode.ENV_ERROR, f"Python {exact[1]} is too old.", "Choose 3.9 or newer."
-            )
+            cause = f"Python {exact[1]} is too old."
+            raise RecoilError(ErrorCode.ENV_ERROR, cause, "Choose 3.9 or newer.")
         return SpecifierSet(f"=={exact[1]}.*")
     try:
         return SpecifierSet(text)
@@ -51,14 +43,12 @@ def parse_versions(text: str | None) -> SpecifierSet:
         ) from error
 
 
-async def find_python(
-    services: EnvironmentServices, wanted: SpecifierSet, on_output: Progress
-) -> Environment:
+async def find_python(services: EnvironmentServices, wanted: SpecifierSet) -> Environment:
     """Recoil's own version if it fits, else the newest that does, else one that uv downloads."""
-    own = server_environment(services)
+    own = interpreters.server_environment(services)
     if own.version in wanted:
         return own
-    seen = {own.version.rpartition(".")[0]}
+    seen = {own.minor}
     if found := await _first_match(services, wanted, seen):
         return found
     folder = private_folder(services.paths.data / "pythons")
@@ -67,11 +57,11 @@ async def find_python(
         variables={"UV_PYTHON_INSTALL_DIR": str(folder)},
         online=True,
         write=(folder,),
-        on_output=on_output,
+        on_output=services.say,
     )
     if found := await _first_match(services, wanted, seen):
         return found
-    said = services.masker.mask(done.stderr).strip().rpartition("\n")[2].strip()[:200]
+    said = services.complaint(done).rpartition("\n")[2].strip()[:200]
     raise RecoilError(
         ErrorCode.ENV_ERROR,
         f"No Python {wanted} is installed, and uv could not download one ({said}).",
@@ -87,10 +77,8 @@ async def _first_match(
         # The folder tells the minor version, which saves starting most interpreters.
         if any(f"{minor}.{patch}" in wanted for patch in range(50)):
             with suppress(RecoilError):
-                found = await inspect(
-                    services, EnvironmentLayout(python, minor, "a base interpreter")
-                )
-                if found.version in wanted:
+                place = EnvironmentLayout(python, minor, "a base interpreter")
+                if (found := await interpreters.inspect(services, place)).version in wanted:
                     return found
     return None
 
@@ -111,7 +99,7 @@ def _programs(services: EnvironmentServices) -> Iterator[Path]:
     roots = [*(services.paths.data / "pythons").glob("*")]
     for variable, usual, pattern in _COLLECTIONS:
         roots += Path(os.environ.get(variable) or usual).expanduser().glob(pattern)
-    roots += [prefix for name, prefix in conda_folders.environments(FileStamps()) if name == "base"]
+    roots += [prefix for name, prefix in conda_folders.environments() if name == "base"]
     for folder in map(Path, services.search_path().split(os.pathsep)):
         if folder.name == "shims":
             roots += folder.parent.glob("versions/*")
@@ -120,8 +108,7 @@ def _programs(services: EnvironmentServices) -> Iterator[Path]:
 
 
 def _minor_version(python: Path) -> str | None:
-    root = installation_of(python)
-    if root is None:
+    if (root := interpreters.installation_of(python)) is None:
         return None
     names = [python.name, *(p.parent.name for p in root.glob("lib/python3*/os.py")), root.name]
     return next((found[0] for name in names if (found := re.search(r"\d\.\d+", name))), None)

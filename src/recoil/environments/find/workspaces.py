@@ -4,12 +4,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from recoil.environments.file_stamps import FileStamps
-from recoil.environments.reading import read_toml, strings, table
+from recoil.environments.reading import read_pyproject, strings, table
 from recoil.errors import RecoilError
 
 
-def workspace_root(project: Path, watch: FileStamps) -> Path:
+def workspace_root(project: Path, watch: FileStamps | None = None) -> Path:
     """The root of the workspace that `project` is a member of, else `project` itself."""
+    watch = watch or FileStamps()
     if watch.add(project / "pyproject.toml").exists():
         for folder in project.parents:
             if watch.add(folder / "pyproject.toml").exists() and project in members(folder):
@@ -20,8 +21,7 @@ def workspace_root(project: Path, watch: FileStamps) -> Path:
 def members(root: Path) -> list[Path]:
     """The projects of the workspace at `root`, apart from the root's own."""
     with suppress(RecoilError):  # A broken file above the project is not the project's concern.
-        pyproject = read_toml(root / "pyproject.toml", inside=root)
-        workspace = table(pyproject, "tool", "uv", "workspace")
+        workspace = table(read_pyproject(root), "tool", "uv", "workspace")
         chosen = _matches(root, workspace.get("members")) - _matches(root, workspace.get("exclude"))
         return sorted(folder for folder in chosen if (folder / "pyproject.toml").is_file())
     return []

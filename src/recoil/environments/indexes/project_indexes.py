@@ -8,23 +8,10 @@ from pathlib import Path
 
 from recoil.config import Configuration
 from recoil.config.trust import index_claim, trust_command
-from recoil.environments.file_stamps import FileStamps
-from recoil.environments.find.conda_folders import ENVIRONMENT_FILES
+from recoil.environments.find import poetry
 from recoil.environments.find.workspaces import members, workspace_root
-from recoil.environments.manifest.declared import (
-    DEVELOPMENT_FILES,
-    conda_dependencies,
-    requirement_lines,
-)
-from recoil.environments.reading import (
-    Table,
-    items,
-    read_text,
-    read_toml,
-    read_yaml,
-    strings,
-    table,
-)
+from recoil.environments.manifest import declared
+from recoil.environments.reading import Table, items, read_toml, table
 from recoil.errors import ErrorCode, RecoilError
 
 # Each chooses where downloads come from, or what runs while the network is on.
@@ -41,7 +28,7 @@ UV_SOURCE_KEYS = (
     "keyring-provider",
     "extra-build-variables",
 )
-USUAL_CHANNELS = ("conda-forge", "defaults", "nodefaults")
+USUAL_CHANNELS = {"conda-forge", "defaults", "nodefaults"}
 
 _INDEX_OPTION = re.compile(r"(^|\s)(-i|--index|--extra-index|--default-index|--trusted-host)")
 _FILE_OPTION = re.compile(r"(-[rcf]|--requirements?|--constraints?|--find-links)[\s=]*(.+)")
@@ -50,23 +37,22 @@ _REMOTE = re.compile(r"(?!file:)[a-z][a-z\d+]+:", re.IGNORECASE)
 
 def project_indexes(project: Path) -> list[str]:
     """One line for each source, such as `uv.toml: index-url = "https://..."`."""
-    root = workspace_root(project, FileStamps())
+    root = workspace_root(project)
     found: set[tuple[Path, str]] = set()
     for folder in {project, root, *members(root)}:
         for name, keys in (("uv.toml", ()), ("pyproject.toml", ("tool", "uv"))):
             settings = table(read_toml(folder / name, inside=root), *keys)
             found.update((folder / name, line) for line in uv_sources(settings))
-    pyproject = read_toml(project / "pyproject.toml", inside=root)
-    found.update((project / "pyproject.toml", f"source = {url}") for url in poetry_urls(pyproject))
-    includes = [f"-r {name}" for name in ("requirements.txt", *DEVELOPMENT_FILES)]
+    urls = poetry.index_urls(read_toml(project / "pyproject.toml", inside=root))
+    found.update((project / "pyproject.toml", f"source = {url}") for url in urls)
+    includes = [f"-r {name}" for name in declared.REQUIREMENTS_FILES]
     found.update(_in_requirements(project / "requirements.txt", includes, project))
-    for name in ENVIRONMENT_FILES:
-        stated = read_yaml(project / name, inside=project)
-        specifications, pip = conda_dependencies(stated)
-        channels = strings(stated.get("channels"))
-        channels += [s.rpartition("::")[0] or s for s in specifications if re.search("::|/", s)]
-        found.update((project / name, f"channel {c}") for c in channels if c not in USUAL_CHANNELS)
-        found.update(_in_requirements(project / name, requirement_lines("\n".join(pip)), project))
+    for conda in declared.environment_files(project):
+        named = [s.rpartition("::")[0] or s for s in conda.specs if re.search("::|/", s)]
+        channels = {*conda.channels, *named} - USUAL_CHANNELS
+        found.update((conda.path, f"channel {channel}") for channel in channels)
+        lines = declared.requirement_lines("\n".join(conda.pip))
+        found.update(_in_requirements(conda.path, lines, project))
     return sorted(f"{os.path.relpath(file, project)}: {line}" for file, line in found)
 
 
@@ -89,11 +75,6 @@ def uv_sources(settings: Table) -> Iterator[str]:
                 yield f"{key} = {json.dumps(value, sort_keys=True, default=str)}"
 
 
-def poetry_urls(pyproject: Table) -> list[str]:
-    sources = items(table(pyproject, "tool", "poetry").get("source"))
-    return [str(source["url"]) for source in sources if "url" in table(source)]
-
-
 def _is_remote(location: object) -> bool:
     return bool(_REMOTE.match(str(location).strip("'\" "))) or "${" in str(location)
 
@@ -112,5 +93,4 @@ def _in_requirements(file: Path, lines: Iterable[str], project: Path) -> Iterato
                 yield file, line  # What it includes cannot be checked.
             elif included not in seen:
                 seen.add(included)
-                text = read_text(included, inside=project) or ""
-                pending += [(included, line) for line in requirement_lines(text)]
+                pending += [(included, line) for line in declared.read_lines(included, project)]

@@ -5,23 +5,15 @@ import os
 import re
 import sys
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
 import tomlkit
 
-from recoil.environments.installed.editables import path_of_url
-from recoil.environments.reading import (
-    Table,
-    items,
-    read_text,
-    read_toml,
-    strings,
-    table,
-    unreadable,
-)
+from recoil.environments import reading
+from recoil.environments.reading import Table, items, read_text, read_toml, strings, table
 
 _CONNECTION_VARIABLES = re.compile(
     r"(?i:(https?|all|no)_proxy)|SSL_(CERT_FILE|CERT_DIR|CLIENT_CERT)|GIT_SSL_CAINFO"
@@ -38,6 +30,8 @@ _INDEX_VARIABLES = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_IN
 _NAMED_INDEX = re.compile(r"(?:(?P<name>[\w.-]+)=)?(?P<url>.+)")
 _UNIQUE_KEYS = ("name", "default")
 _CACHE_CONTROL = {"api": "max-age=0", "files": "max-age=31536000, immutable"}
+# Each would send the packages somewhere other than the environment.
+_PIP_PLACES = ("user", "target", "prefix", "root", "python", "config-file", "cache-dir", "log")
 _PIP_VARIABLES = {
     "cert": ("SSL_CERT_FILE",),
     "client-cert": ("SSL_CLIENT_CERT",),
@@ -66,12 +60,8 @@ class UserIndexes:
 
 def read_user_indexes(*, project_has_index: bool) -> UserIndexes:
     """uv's own settings win over pip's."""
-    pip = pip_settings()
-    variables = _connection_variables(pip)
-    variables |= {
-        name: value for name, value in os.environ.items() if _UV_VARIABLES.fullmatch(name)
-    }
-    settings = _uv_settings()
+    pip, settings, variables = _pip_settings(), _uv_settings(), connection_variables()
+    variables |= {name: v for name, v in os.environ.items() if _UV_VARIABLES.fullmatch(name)}
     if not any(key in settings for key in ("index", "index-url")):
         settings = _translated(pip) | settings
         # pip takes the best version from any index. A project's own index keeps its precedence.
@@ -83,23 +73,27 @@ def read_user_indexes(*, project_has_index: bool) -> UserIndexes:
     return UserIndexes(variables, settings, tuple(local_files(locations)))
 
 
-def connection_variables() -> dict[str, str]:
-    """How to reach any server: proxies and certificates."""
-    return _connection_variables(pip_settings())
-
-
-def local_files(values: list[str]) -> Iterator[Path]:
+def local_files(values: Iterable[str]) -> Iterator[Path]:
     """The existing files and folders that settings name, alone or in lists."""
     for value in values:
         for word in {value, *re.split(r"[\s,=]+", value)}:
             is_url = word.startswith("file:")
-            path = path_of_url(word) if is_url else Path(word)
+            path = reading.path_of_url(word) if is_url else Path(word)
             if path.is_absolute() and os.path.exists(path):
                 # A local index links to files that usually lie beside it.
                 yield path.parent if path.name == "simple" else path
 
 
-def _connection_variables(pip: dict[str, str]) -> dict[str, str]:
+def pip_variables() -> dict[str, str]:
+    """The user's settings as pip itself takes them."""
+    settings = {key: value for key, value in _pip_settings().items() if key not in _PIP_PLACES}
+    own = {f"PIP_{key.upper().replace('-', '_')}": value for key, value in settings.items()}
+    return connection_variables() | own
+
+
+def connection_variables() -> dict[str, str]:
+    """How to reach any server: proxies and certificates."""
+    pip = _pip_settings()
     found = {n: pip[key] for key, names in _PIP_VARIABLES.items() if key in pip for n in names}
     if bundle := os.environ.get("REQUESTS_CA_BUNDLE"):
         found.setdefault("SSL_CERT_FILE", bundle)
@@ -119,13 +113,13 @@ def _uv_settings() -> Table:
     return {key: value for file in files for key, value in read_toml(file, inside=None).items()}
 
 
-def pip_settings() -> dict[str, str]:
+def _pip_settings() -> dict[str, str]:
     parser = configparser.RawConfigParser(strict=False)
     for file in _pip_files():
         try:
             parser.read_string(read_text(file, inside=None) or "")
         except configparser.Error as error:  # Its message quotes the line, maybe a password.
-            raise unreadable(file, "it is not an INI file", "Correct the file.") from error
+            raise reading.unreadable(file, "it is not an INI file", "Correct the file.") from error
     sections = (parser.items(name) for name in ("global", "install") if parser.has_section(name))
     pairs = [pair for section in sections for pair in section]
     pairs += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_")]

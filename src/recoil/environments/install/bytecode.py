@@ -3,10 +3,10 @@
 import asyncio
 import os
 from collections.abc import Iterable
+from functools import partial
 from importlib.resources import files
 
 from recoil.environments.environment import Environment
-from recoil.environments.find.interpreters import readable_folders
 from recoil.environments.installed import distributions
 from recoil.environments.services import EnvironmentServices
 
@@ -31,18 +31,7 @@ async def compile_packages(
     count = min(-(-len(sources) // FILES_PER_PROCESS), os.cpu_count() or 1, MAX_PROCESSES)
     program = files("recoil.environments.guest").joinpath("compile_bytecode.py").read_text()
     cache = services.installer_folder("bytecode-1")
-    policy = services.access.policy(
-        read=readable_folders(environment), write=(environment.prefix, cache)
-    )
-    await asyncio.gather(
-        *(
-            services.launcher.run(
-                (str(environment.python), "-I", "-S", "-c", program, str(cache)),
-                policy=policy,
-                variables=services.access.variables(),
-                cwd=environment.prefix,
-                stdin=b"\0".join(sources[share::count]),
-            )
-            for share in range(count)
-        )
-    )
+    command = (environment.python, "-I", "-S", "-c", program, cache)
+    run = partial(services.run, command, read=environment.readable, cwd=environment.prefix)
+    shares = (b"\0".join(sources[start::count]) for start in range(count))
+    await asyncio.gather(*(run(write=(environment.prefix, cache), stdin=each) for each in shares))

@@ -7,15 +7,16 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from recoil.environments.find import conda_folders
 from recoil.environments.find.interpreters import installation_of
 from recoil.environments.indexes.user_indexes import connection_variables, local_files
-from recoil.environments.install.failures import InstallerFailed
-from recoil.environments.install.uv import installer_variables, scratch_folder
-from recoil.environments.services import EnvironmentServices, Progress
+from recoil.environments.install.failures import InstallerFailed, checked
+from recoil.environments.services import EnvironmentServices
 from recoil.errors import ErrorCode, RecoilError
 from recoil.processes.launch import Completed
 
@@ -30,14 +31,12 @@ class CondaInstaller:
     services: EnvironmentServices
     prefix: Path
     # The project's channels, which come before the user's.
-    channels: tuple[str, ...] = ()
-    on_output: Progress = None
+    channels: Sequence[str] = ()
 
     async def install(self, specifications: Sequence[str]) -> Completed:
         if option := next((text for text in specifications if text.startswith("-")), None):
-            raise RecoilError(
-                ErrorCode.INVALID_ARGUMENT, f"{option!r} is not a conda package.", "Remove it."
-            )
+            cause = f"{option!r} is not a conda package."
+            raise RecoilError(ErrorCode.INVALID_ARGUMENT, cause, "Remove it.")
         arguments = ["install", "--copy", *self._channel_options(), *specifications]
         await self._run([*arguments, "--download-only"], online=True)
         return await self._run([*arguments, "--offline"], online=False)
@@ -64,22 +63,26 @@ class CondaInstaller:
         elif settings:
             variables["CONDARC"] = str(settings[0])
         named = local_files([*variables.values(), *self._channel_options()])
-        with scratch_folder(services) as scratch:
-            policy = services.access.policy(
+        with services.scratch_folder() as scratch:
+            own = {"CONDA_PKGS_DIRS": str(cache), "MAMBA_ROOT_PREFIX": str(scratch)}
+            done = await services.run(
+                (program, *arguments, "--yes", f"--prefix={self.prefix}"),
                 read=(program, installation_of(program) or program, *settings, *named),
                 write=(cache, scratch, self.prefix),
-            )
-            own = {"CONDA_PKGS_DIRS": str(cache), "MAMBA_ROOT_PREFIX": str(scratch)}
-            done = await services.launcher.run(
-                (str(program), *arguments, "--yes", f"--prefix={self.prefix}"),
-                policy=replace(policy, network="on") if online else policy,
-                variables=installer_variables(services, scratch) | variables | own,
+                online=online,
+                variables=services.installer_variables(scratch) | variables | own,
                 cwd=scratch,
-                on_output=self.on_output,
+                on_output=services.say,
             )
-        if done.exit_code != 0:
-            raise InstallerFailed(done, services.masker, "Check the names, versions and channels.")
-        return done
+        return checked(services, done, "Check the names, versions and channels.")
+
+
+def to_conda(requirement: Requirement | None) -> str | None:
+    """The conda specification, unless only uv understands the requirement."""
+    if requirement is None or requirement.url or requirement.extras or requirement.marker:
+        return None
+    # conda reads 1.26.* as a version prefix only without the operator.
+    return requirement.name.lower() + re.sub(r"^==(?=[^,]*\*$)", "=", str(requirement.specifier))
 
 
 def missing_names(failure: InstallerFailed) -> set[str]:

@@ -2,8 +2,9 @@
 
 import re
 
+from recoil.environments.services import EnvironmentServices
 from recoil.errors import ErrorCode, RecoilError
-from recoil.masking import Masker
+from recoil.model.notices import Notice
 from recoil.processes.launch import Completed
 
 HEAD_LINES = 6
@@ -14,15 +15,23 @@ _FIRST_ERROR = re.compile(r"^(error|ERROR|critical|\w+Error)\b", re.MULTILINE)
 
 
 class InstallerFailed(RecoilError):
-    """Keeps the installer's whole output beside the reason."""
+    """`stderr` is all of the installer's, of which the cause has a part."""
 
-    def __init__(self, done: Completed, masker: Masker, next_step: str) -> None:
-        self.stdout, self.stderr = masker.mask(done.stdout), masker.mask(done.stderr)
-        reason = _reason(self.stderr) or _reason(self.stdout) or f"exit code {done.exit_code}"
-        super().__init__(ErrorCode.PACKAGE_ERROR, f"The installer failed: {reason}\n", next_step)
+    stderr = ""
 
     def __str__(self) -> str:
         return self.cause + self.next_step
+
+
+def checked(services: EnvironmentServices, done: Completed, next_step: Notice | str) -> Completed:
+    """`done`, if the installer succeeded."""
+    if done.exit_code == 0:
+        return done
+    stdout, stderr = map(services.masker.mask, (done.stdout, done.stderr))
+    reason = _reason(stderr) or _reason(stdout) or f"exit code {done.exit_code}"
+    error = InstallerFailed(ErrorCode.PACKAGE_ERROR, f"The installer failed: {reason}\n", next_step)
+    error.stderr = stderr
+    raise error
 
 
 def _reason(output: str) -> str:

@@ -7,31 +7,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.requirements import Requirement
-
-from recoil.environments.environment import Environment, EnvironmentLayout, kind_of
-from recoil.environments.file_stamps import FileStamps
-from recoil.environments.find.conda_folders import ENVIRONMENT_FILES
-from recoil.environments.find.discovery import Discovery
+from recoil.environments.environment import Environment, EnvironmentLayout, kind_of, prefix_of
 from recoil.environments.find.interpreters import inspect
 from recoil.environments.find.pythons import parse_versions
 from recoil.environments.find.workspaces import workspace_root
 from recoil.environments.indexes.project_indexes import require_trusted, uv_sources
-from recoil.environments.install.report import InstallReport
-from recoil.environments.install.transaction import InstallTransaction
-from recoil.environments.install.uv import UvCommand, scratch_folder
+from recoil.environments.install.transaction import InstallReport, InstallTransaction
+from recoil.environments.install.uv import UvCommand
 from recoil.environments.installed import distributions
-from recoil.environments.installed.editables import path_of_url
 from recoil.environments.managed.creation import create_conda, creating_venv
-from recoil.environments.managed.locks import changing
+from recoil.environments.managed.staging import changing
 from recoil.environments.manifest import editing, requirements, syncing
-from recoil.environments.manifest.declared import DeclaredDependencies, read_declared
-from recoil.environments.manifest.inline import InlineMetadata, read_metadata
-from recoil.environments.manifest.requirements import RequestedPackage
-from recoil.environments.reading import read_yaml, strings
+from recoil.environments.manifest.declared import Declared, environment_files, read_declared
+from recoil.environments.manifest.inline import read_metadata
+from recoil.environments.reading import Table
 from recoil.environments.resolver import EnvironmentResolver, ResolvedEnvironment
-from recoil.environments.services import Progress
+from recoil.environments.services import EnvironmentServices, Progress
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.notices import notice
 
 _CONDA_PIN = re.compile(r"^([\w.-]+)=(\d[\d.]*?)(\.\*)?$")
 
@@ -41,7 +34,6 @@ class Packages:
 
     def __init__(self, resolver: EnvironmentResolver) -> None:
         self._resolver = resolver
-        self._services = resolver.services
 
     async def install(
         self,
@@ -53,22 +45,20 @@ class Packages:
         prefer_pip: bool = False,
         on_output: Progress = None,
     ) -> InstallReport:
+        services = self._resolver.services.reporting(on_output)
         if environment.kind == "conda":
             texts = [_CONDA_PIN.sub(r"\1==\2.*", text) for text in texts]
-        wanted = requirements.parse_all(texts, self._services.access)
-        async with changing(self._services.paths, environment.prefix, on_output):
-            file = self._begin(project, save)
-            change = InstallTransaction(self._services, environment, project, on_output)
-            if prefer_pip:
-                await change.install_preferring_pip(wanted)
-            else:
-                await change.install(wanted, _channels(project))
-            changes = await change.finish()
-            if file is None:
-                return changes
-            return changes.noting(
-                await _save(change, file, _entries(wanted, environment, file.parent), ())
-            )
+        wanted = [requirements.parse(text, services.access) for text in requirements.some(texts)]
+        async with changing(services, environment.prefix):
+            file = _check_project(services, project, save)
+            change = InstallTransaction(services, environment, project)
+            files = environment_files(project) if project and environment.kind == "conda" else ()
+            await change.install(wanted, [c for each in files for c in each.channels], prefer_pip)
+            report = await change.finish()
+            if file:
+                entries = editing.entries(wanted, environment, file.parent)
+                report.notices += (await _save(change, file, entries, ()),)
+            return report
 
     async def uninstall(
         self,
@@ -79,207 +69,142 @@ class Packages:
         save: bool = False,
         on_output: Progress = None,
     ) -> InstallReport:
+        services = self._resolver.services.reporting(on_output)
         names = requirements.parse_names(texts)
-        async with changing(self._services.paths, environment.prefix, on_output):
-            project = project if save else None  # Removing alone asks no index.
-            file = self._begin(project, save)
-            change = InstallTransaction(self._services, environment, project, on_output)
+        project = project if save else None  # Removing alone asks no index.
+        async with changing(services, environment.prefix):
+            file = _check_project(services, project, save)
+            change = InstallTransaction(services, environment, project)
             await change.uninstall(names)
-            changes = await change.finish()
-            if file is None:
-                return changes
-            return changes.noting(await _save(change, file, (), names))
+            report = await change.finish()
+            if file:
+                report.notices += (await _save(change, file, (), names),)
+            return report
 
     async def sync(
         self, project: Path, environment: str | None = None, *, on_output: Progress = None
     ) -> InstallReport:
         """Install what the project declares, in an environment of its own if it has none."""
-        declared = read_declared(project)
-        if declared is None:
-            raise RecoilError(
-                ErrorCode.PACKAGE_ERROR,
-                "The project has no pyproject.toml, requirements.txt or environment.yml to sync.",
-                'Use action="install" with save=true to start one.',
+        services = self._resolver.services.reporting(on_output)
+        if (declared := read_declared(project)) is None:
+            cause = (
+                "The project has no pyproject.toml, requirements.txt or environment.yml to sync."
             )
-        require_trusted(self._services.configuration, project)
-        discovery = Discovery(self._services, self._resolver.store, project, FileStamps())
-        place = discovery.choose(environment)
-        if place and place.managed and place.name == self._resolver.store.default_name:
+            raise RecoilError(ErrorCode.PACKAGE_ERROR, cause, notice("start_manifest"))
+        require_trusted(services.configuration, project)
+        discovery = self._resolver.discovery(project)
+        chosen = discovery.choose(environment)
+        if chosen and chosen.managed and chosen.name == self._resolver.store.default_name:
             raise RecoilError(
                 ErrorCode.ENV_ERROR,
                 "sync never changes the default environment, which all projects share.",
                 "Name no environment, and sync creates the project's own.",
             )
-        if place:
-            found = await inspect(self._services, place)
+        place = chosen or discovery.place_for_new(declared)
+        async with changing(services, prefix_of(place.path) or place.path):
+            # Another server may have made it while this one waited.
+            if not (chosen or kind_of(place.path)):
+                return await _sync_into_new(services, place, declared)
+            found = await inspect(services, place)
             if found.kind != "conda":
                 declared = read_declared(project, for_venv=True) or declared
-            async with changing(self._services.paths, found.prefix, on_output):
-                return await self._sync_into(found, project, declared, on_output)
-        place = discovery.place_for_new(declared)
-        async with changing(self._services.paths, place.path, on_output):
-            changes = await self._sync_into_new(place, project, declared, on_output)
-        return replace(changes, created=True)
+            return replace(await _sync_into(services, found, declared), created=not chosen)
 
     async def prepare_script(
         self, source: str, project: Path, *, on_output: Progress = None
     ) -> ResolvedEnvironment | None:
         """The cached environment for a script's inline metadata, or None if it has none."""
-        metadata = read_metadata(source)
-        if metadata is None:
+        if (metadata := read_metadata(source)) is None:
             return None
-        options = _script_options(metadata)
-        wanted = [requirements.parse(text, self._services.access) for text in metadata.dependencies]
-        key = [sorted(one.line for one in wanted), metadata.requires_python, options]
-        name = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24]
-        prefix = self._services.paths.cache / "scripts" / name
+        services, pythons = self._resolver.services.reporting(on_output), metadata.requires_python
+        options = _script_options(metadata.uv_settings)
+        lines = [requirements.parse(text, services.access).line for text in metadata.dependencies]
+        key = json.dumps([sorted(lines), pythons, options]).encode()
+        prefix = services.paths.cache / "scripts" / hashlib.sha256(key).hexdigest()[:24]
         if not kind_of(prefix):
-            async with changing(self._services.paths, prefix, on_output):
-                if not kind_of(prefix):
-                    await self._create_for_script(prefix, metadata, wanted, on_output)
-        place = EnvironmentLayout(
-            prefix, "the script's environment", "the script's inline metadata"
-        )
-        return await self._resolver.prepare(project, place)
+            await _create_for_script(services, prefix, pythons, UvCommand.install(lines, *options))
+        name, reason = "the script's environment", "the script's inline metadata"
+        return await self._resolver.prepare(project, EnvironmentLayout(prefix, name, reason))
 
-    def _begin(self, project: Path | None, save: bool) -> Path | None:
-        """Check what could stop the change, and return the file to record it in, if any."""
-        if project is None:
-            return None
-        require_trusted(self._services.configuration, project)
-        return editing.file_to_save_in(project, self._services.access) if save else None
 
-    async def _sync_into_new(
-        self,
-        place: EnvironmentLayout,
-        project: Path,
-        declared: DeclaredDependencies,
-        on_output: Progress,
-    ) -> InstallReport:
-        services = self._services
-        if kind_of(place.path):  # Another server made it while this one waited.
-            found = await inspect(services, place)
-            return await self._sync_into(found, project, declared, on_output)
-        if declared.file.name in ENVIRONMENT_FILES:
-            specifications, channels = syncing.conda_plan(project, declared)
-            await create_conda(services, place.path, specifications, channels, on_output)
-            found = await inspect(services, place)
-            changes = await self._sync_into(found, project, declared, on_output, linked=True)
-            return replace(changes, installed=distributions.versions(found))
-        versions = syncing.python_versions(project, declared)
-        async with creating_venv(services, place.path, versions, on_output) as draft:
-            changes = await self._sync_into(draft, project, declared, on_output)
-        return replace(changes, environment=await inspect(services, place))
-
-    async def _sync_into(
-        self,
-        environment: Environment,
-        project: Path,
-        declared: DeclaredDependencies,
-        on_output: Progress,
-        *,
-        linked: bool = False,
-    ) -> InstallReport:
-        """`linked` says that the conda packages are already in place."""
-        _require_suitable(environment, declared)
-        change = InstallTransaction(self._services, environment, project, on_output)
-        if declared.file.name in ENVIRONMENT_FILES and not linked:
-            await change.run_conda(*syncing.conda_plan(project, declared))
-        with scratch_folder(self._services) as scratch:
-            for command in syncing.uv_commands(project, declared, scratch):
-                await change.run_uv(command, read=(scratch,))
-        return await change.finish()
-
-    async def _create_for_script(
-        self,
-        prefix: Path,
-        metadata: InlineMetadata,
-        wanted: list[RequestedPackage],
-        on_output: Progress,
-    ) -> None:
-        versions = parse_versions(metadata.requires_python)
-        async with creating_venv(self._services, prefix, versions, on_output) as draft:
-            change = InstallTransaction(self._services, draft, None, on_output)
-            if lines := [one.line for one in wanted]:
-                await change.run_uv(UvCommand.install(lines, *_script_options(metadata)))
-            await change.finish()
+def _check_project(services: EnvironmentServices, project: Path | None, save: bool) -> Path | None:
+    """Check what could stop a change, and return the file to record it in, if any."""
+    if project is None:
+        return None
+    require_trusted(services.configuration, project)
+    return editing.file_to_save_in(project, services.access) if save else None
 
 
 async def _save(
-    change: InstallTransaction,
-    file: Path,
-    added: Sequence[editing.ManifestEntry],
-    removed: Sequence[str],
+    change: InstallTransaction, file: Path, added: Sequence[editing.Entry], removed: Sequence[str]
 ) -> str:
     """Edit the manifest, and have its owner update the lock file. Returns what to tell."""
     if not editing.save(file, added, removed):
         return f"{file.name} needed no change."
-    root = workspace_root(file.parent, FileStamps())
-    tools = [tool for tool in ("uv", "poetry", "pdm") if (root / f"{tool}.lock").exists()]
-    saved, failures = [file.name], []
-    for tool in tools if file.suffix == ".toml" else ():
-        try:
-            await (change.run_uv(UvCommand(("lock",))) if tool == "uv" else change.lock_with(tool))
-            saved.append(f"{tool}.lock")
-        except RecoilError as error:
-            failures.append(f" {tool}.lock is now out of date. {error}")
-    return f"Saved in {' and '.join(saved)}.{''.join(failures)}"
+    root, saved, failures = workspace_root(file.parent), [file.name], ""
+    for tool in ("uv", "poetry", "pdm"):
+        if file.suffix == ".toml" and (root / f"{tool}.lock").exists():
+            try:
+                await change.lock_with(tool)
+                saved.append(f"{tool}.lock")
+            except RecoilError as error:
+                failures += f" {tool}.lock is now out of date. {error}"
+    return f"Saved in {' and '.join(saved)}.{failures}"
 
 
-def _require_suitable(environment: Environment, declared: DeclaredDependencies) -> None:
-    if declared.file.name in ENVIRONMENT_FILES and environment.kind != "conda":
-        cause = (
-            f"{declared.file.name} needs a conda environment, and {environment.name} is not one."
-        )
-    elif environment.version not in parse_versions(declared.requires_python):
-        cause = (
-            f"The project requires Python {declared.requires_python}, "
-            f"and {environment.name} has {environment.version}."
-        )
-    else:
-        return
-    advice = "Name another environment, or remove this one and sync again."
-    raise RecoilError(ErrorCode.ENV_ERROR, cause, advice)
+async def _sync_into_new(
+    services: EnvironmentServices, place: EnvironmentLayout, declared: Declared
+) -> InstallReport:
+    if conda := declared.conda:
+        await create_conda(services, place.path, conda.with_python, conda.channels)
+        found = await inspect(services, place)
+        report = await _sync_into(services, found, declared, linked=True)
+        return replace(report, installed=distributions.versions(found), created=True)
+    async with creating_venv(services, place.path, syncing.python_versions(declared)) as draft:
+        report = await _sync_into(services, draft, declared)
+    return replace(report, environment=await inspect(services, place), created=True)
 
 
-def _script_options(metadata: InlineMetadata) -> list[str]:
-    if any(uv_sources(metadata.uv_settings)) or "sources" in metadata.uv_settings:
+async def _sync_into(
+    services: EnvironmentServices, target: Environment, declared: Declared, *, linked: bool = False
+) -> InstallReport:
+    """`linked` says that the conda packages are already in place."""
+    advice, pythons = (
+        "Name another environment, or remove this one and sync again.",
+        declared.python,
+    )
+    if declared.conda and target.kind != "conda":
+        cause = f"{declared.file.name} needs a conda environment, and {target.name} is not one."
+        raise RecoilError(ErrorCode.ENV_ERROR, cause, advice)
+    if target.version not in parse_versions(pythons):
+        cause = f"The project requires Python {pythons}, and {target.name} has {target.version}."
+        raise RecoilError(ErrorCode.ENV_ERROR, cause, advice)
+    change = InstallTransaction(services, target, declared.file.parent)
+    if declared.conda and not linked:
+        await change.run_conda(declared.conda.with_python, declared.conda.channels)
+    with services.scratch_folder() as scratch:
+        for command in syncing.uv_commands(declared, scratch):
+            await change.run_uv(command, scratch)
+    return await change.finish()
+
+
+async def _create_for_script(
+    services: EnvironmentServices, prefix: Path, pythons: str | None, install: UvCommand
+) -> None:
+    async with changing(services, prefix):
+        if not kind_of(prefix):
+            async with creating_venv(services, prefix, parse_versions(pythons)) as draft:
+                change = InstallTransaction(services, draft, None)
+                if install.lines:
+                    await change.run_uv(install)
+                await change.finish()
+
+
+def _script_options(uv_settings: Table) -> list[str]:
+    if any(uv_sources(uv_settings)) or "sources" in uv_settings:
         raise RecoilError(
             ErrorCode.PACKAGE_ERROR,
             "A script cannot set its own package index or sources.",
             "Remove them from [tool.uv]. The user can set an index in their uv or pip settings.",
         )
-    date = metadata.uv_settings.get("exclude-newer")
-    return [f"--exclude-newer={date}"] if date else []
-
-
-def _channels(project: Path | None) -> tuple[str, ...]:
-    if project is None:
-        return ()
-    files = (read_yaml(project / name, inside=project) for name in ENVIRONMENT_FILES)
-    return tuple(channel for stated in files for channel in strings(stated.get("channels")))
-
-
-def _entries(
-    wanted: list[RequestedPackage], environment: Environment, project: Path
-) -> list[editing.ManifestEntry]:
-    """What to record. A project does not depend on itself."""
-    versions = distributions.versions(environment)
-    names_by_path = {
-        path_of_url(found[1]): distribution.name
-        for distribution in distributions.distributions(environment).values()
-        if (found := re.search(r'"(file:[^"]+)"', distribution.read("direct_url.json")))
-    }
-    entries = []
-    for one in wanted:
-        if one.path is None and one.requirement:
-            entries.append(
-                editing.ManifestEntry(
-                    one.requirement, versions.get(str(one.name)), python=environment.version
-                )
-            )
-        elif one.path and one.path != project and (name := names_by_path.get(one.path)):
-            entries.append(
-                editing.ManifestEntry(Requirement(name + one.extras), None, one.path, one.editable)
-            )
-    return entries
+    return [f"--exclude-newer={date}"] if (date := uv_settings.get("exclude-newer")) else []

@@ -1,30 +1,29 @@
-"""One change to one environment, by uv, by conda or by both. The caller holds the lock."""
+"""One change to one environment, by uv, conda or pip. The caller holds the lock."""
 
 import os
 import re
 import shlex
 import shutil
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from recoil.environments.activation import entered
 from recoil.environments.environment import Environment, prefix_of
-from recoil.environments.file_stamps import FileStamps
-from recoil.environments.find.interpreters import installation_of, readable_folders
+from recoil.environments.find.interpreters import installation_of
 from recoil.environments.find.workspaces import workspace_root
+from recoil.environments.indexes.user_indexes import local_files, pip_variables
 from recoil.environments.install.bytecode import compile_packages
-from recoil.environments.install.conda_installer import CondaInstaller, missing_names
-from recoil.environments.install.failures import InstallerFailed
-from recoil.environments.install.pip_installer import install_with_pip
-from recoil.environments.install.report import InstallReport
+from recoil.environments.install.conda_installer import CondaInstaller, missing_names, to_conda
+from recoil.environments.install.failures import InstallerFailed, checked
 from recoil.environments.install.uv import Uv, UvCommand
 from recoil.environments.install.uv_installer import UvInstaller
-from recoil.environments.installed import distributions
+from recoil.environments.installed.distributions import canonical, conda_versions, versions
 from recoil.environments.installed.editables import Editables
 from recoil.environments.manifest.requirements import RequestedPackage
-from recoil.environments.services import EnvironmentServices, Progress
+from recoil.environments.services import EnvironmentServices
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.notices import notice
 from recoil.processes.launch import Completed
 from recoil.sandbox.layout import is_within
 
@@ -32,55 +31,73 @@ from recoil.sandbox.layout import is_within
 LOCK_SECONDS = 300
 
 
+@dataclass
+class InstallReport:
+    """What a change did. `installed` has the new packages, and those whose version changed."""
+
+    environment: Environment
+    installed: dict[str, str]
+    removed: dict[str, str]
+    stdout: str
+    stderr: str
+    notices: tuple[str, ...]
+    # The environment is new.
+    created: bool = False
+
+    @property
+    def summary(self) -> str:
+        name, lines = self.environment.name, []
+        for verb, changed in (("Installed in", self.installed), ("Removed from", self.removed)):
+            if pins := ", ".join(f"{package}=={version}" for package, version in changed.items()):
+                lines.append(f"{verb} {name}: {pins}")
+        return "\n".join(lines) or f"No version changed: {name} was already as asked."
+
+
 class InstallTransaction:
     """With a `project`, its own installer settings apply: check their trust first."""
 
     def __init__(
-        self,
-        services: EnvironmentServices,
-        environment: Environment,
-        project: Path | None,
-        on_output: Progress,
+        self, services: EnvironmentServices, environment: Environment, project: Path | None
     ) -> None:
         _require_modifiable(services, environment)
         editables = Editables(services)
         editables.record_before_change(environment)
         read, write = _around(project) if project else ((), ())
         read += tuple(editables.folders(environment)[0])
-        self._services = services
-        self._environment = environment
-        self._project = project
-        self._on_output = on_output
-        self._uv = UvInstaller(services, Uv(services, project), environment, read, write, on_output)
-        self._conda = CondaInstaller(services, environment.prefix, on_output=on_output)
-        self._before = distributions.versions(environment)
+        self._services, self._environment, self._project = services, environment, project
+        self._uv = UvInstaller(services, Uv(services, project), environment, read, write)
+        self._before = versions(environment)
         self._runs: list[Completed] = []
         self._notices: list[str] = []
 
     async def install(
-        self, wanted: Sequence[RequestedPackage], channels: tuple[str, ...] = ()
+        self, wanted: Sequence[RequestedPackage], channels: Sequence[str], prefer_pip: bool
     ) -> None:
         if self._environment.kind == "conda":
             wanted = await self._install_with_conda(wanted, channels)
+        elif prefer_pip and "pip" in self._before and self._services.code_has_network:
+            await self._install_with_pip([one.line for one in wanted])
+            return
         if wanted:
             folders = [w.path for w in wanted if w.path and w.path.is_dir() and not w.editable]
             command = UvCommand.install([one.line for one in wanted])
             self._runs.append(await self._uv.apply(command, rebuild=folders))
 
-    async def install_preferring_pip(self, wanted: Sequence[RequestedPackage]) -> None:
-        services, environment = self._services, self._environment
-        if environment.kind == "venv" and "pip" in self._before and services.code_has_network:
-            lines = [one.line for one in wanted]
-            self._runs.append(await install_with_pip(services, environment, lines, self._on_output))
-        else:
-            await self.install(wanted)
+    async def uninstall(self, names: Sequence[str]) -> None:
+        of_conda = {canonical(name): name for name in conda_versions(self._environment)}
+        if by_conda := [of_conda[name] for name in names if name in of_conda]:
+            conda = CondaInstaller(self._services, self._environment.prefix)
+            self._runs.append(await conda.remove(by_conda))
+        if by_uv := [name for name in names if name in self._before and name not in of_conda]:
+            self._runs.append(await self._uv.uninstall(by_uv))
+        if absent := [name for name in names if name not in self._before]:
+            self._notices.append(f"Not installed, so not removed: {', '.join(absent)}.")
 
-    async def run_uv(self, command: UvCommand, *, read: Sequence[Path] = ()) -> None:
-        installer = replace(self._uv, read=(*self._uv.read, *read))
+    async def run_uv(self, command: UvCommand, *read: Path) -> None:
         try:
-            self._runs.append(await installer.apply(command))
+            self._runs.append(await replace(self._uv, read=self._uv.read + read).apply(command))
         except InstallerFailed as failure:
-            root = self._project and workspace_root(self._project, FileStamps())
+            root = self._project and workspace_root(self._project)
             is_closed = root and root != self._project and not self._services.code_can_write(root)
             if is_closed and re.search("Read-only file system|Permission denied", failure.stderr):
                 failure.next_step = (
@@ -89,92 +106,94 @@ class InstallTransaction:
                 )
             raise
 
+    async def run_conda(self, specs: Sequence[str], channels: Sequence[str]) -> None:
+        if specs:
+            conda = CondaInstaller(self._services, self._environment.prefix, channels)
+            self._runs.append(await conda.install(specs))
+
     async def lock_with(self, tool: str) -> None:
-        """Run `poetry lock` or `pdm lock`. They may build packages, so they get code's network."""
-        services, advice = self._services, f"Ask the user to run `{tool} lock`."
+        """Update a lock file. Poetry and PDM may build packages, so they get code's network."""
+        if tool == "uv":
+            await self.run_uv(UvCommand(("lock",)))
+            return
+        services, environment = self._services, self._environment
+        advice = f"Ask the user to run `{tool} lock`."
         if not services.code_has_network and services.access.policy().network == "off":
             raise RecoilError(ErrorCode.PACKAGE_ERROR, f"{tool} needs the network.", advice)
-        folders = [*map(str, self._environment.program_folders), services.search_path()]
-        found = shutil.which(
-            tool, path=os.pathsep.join([*folders, os.path.expanduser("~/.local/bin")])
-        )
-        if not (found and self._project):
+        folders = [*environment.program_folders, services.search_path(), Path.home() / ".local/bin"]
+        if not (found := shutil.which(tool, path=os.pathsep.join(map(str, folders)))):
             raise RecoilError(ErrorCode.PACKAGE_ERROR, f"{tool} was not found.", advice)
         program = Path(found).resolve()
         python = program.with_name("python").resolve()
         own = (program, prefix_of(program), installation_of(program), installation_of(python))
         keeping = "--update-reuse" if tool == "pdm" else "--no-update"
         for options in ([keeping], []):  # Poetry 2 keeps versions unasked, and refuses the option.
-            done = await services.launcher.run(
+            done = await services.run(
                 (program, "lock", *options),
-                policy=services.access.policy(
-                    read=(*filter(None, own), *readable_folders(self._environment))
-                ),
-                variables=entered(services.access.variables(), self._environment),
+                read=(*filter(None, own), *environment.readable),
+                variables=entered(services.access.variables(), environment),
                 cwd=self._project,
                 timeout=LOCK_SECONDS,
             )
             if f'"{keeping}" does not exist' not in done.stderr:
                 break
-        if done.exit_code != 0:
-            raise InstallerFailed(done, services.masker, advice)
-
-    async def run_conda(self, specifications: Sequence[str], channels: tuple[str, ...]) -> None:
-        self._runs.append(await replace(self._conda, channels=channels).install(specifications))
-
-    async def uninstall(self, names: Sequence[str]) -> None:
-        of_conda = {
-            distributions.canonical(n): n for n in distributions.conda_versions(self._environment)
-        }
-        if by_conda := [of_conda[name] for name in names if name in of_conda]:
-            self._runs.append(await self._conda.remove(by_conda))
-        if by_uv := [name for name in names if name in self._before and name not in of_conda]:
-            self._runs.append(await self._uv.uninstall(by_uv))
-        if absent := [name for name in names if name not in self._before]:
-            self._notices.append(f"Not installed, so not removed: {', '.join(absent)}.")
+        checked(services, done, advice)
 
     async def finish(self) -> InstallReport:
-        changes = InstallReport.since(self._before, self._environment, self._runs)
-        of_conda = distributions.conda_versions(self._environment)
-        new = [name for name in changes.installed if name not in of_conda]
-        await compile_packages(self._services, self._environment, new)
-        mask = self._services.masker.mask
-        masked = replace(changes, stdout=mask(changes.stdout), stderr=mask(changes.stderr))
-        return masked.noting(*self._notices)
+        environment, mask = self._environment, self._services.masker.mask
+        now, of_conda = versions(environment), set(map(canonical, conda_versions(environment)))
+        installed = {name: v for name, v in now.items() if self._before.get(name) != v}
+        await compile_packages(self._services, environment, installed.keys() - of_conda)
+        return InstallReport(
+            environment,
+            installed,
+            removed={name: v for name, v in self._before.items() if name not in now},
+            stdout=mask("".join(run.stdout for run in self._runs)),
+            stderr=mask("".join(run.stderr for run in self._runs)),
+            notices=tuple(self._notices),
+        )
 
     async def _install_with_conda(
-        self, wanted: Sequence[RequestedPackage], channels: tuple[str, ...]
+        self, wanted: Sequence[RequestedPackage], channels: Sequence[str]
     ) -> list[RequestedPackage]:
         """Install what conda can, and return the rest."""
-        specifications = {one.name: spelled for one in wanted if (spelled := self._for_conda(one))}
+        specs = {one.name: spelled for one in wanted if (spelled := to_conda(one.requirement))}
         try:
-            if specifications:
-                await self.run_conda(list(specifications.values()), channels)
+            await self.run_conda(list(specs.values()), channels)
         except InstallerFailed as failure:
-            missing = missing_names(failure) & specifications.keys()
-            if not missing:
+            if not (missing := missing_names(failure) & specs.keys()):
                 raise
             self._notices.append(f"No conda channel has {', '.join(sorted(missing))}; used uv.")
-            specifications = {n: text for n, text in specifications.items() if n not in missing}
-            if specifications:
-                await self.run_conda(list(specifications.values()), channels)
-        return [one for one in wanted if one.name not in specifications]
+            specs = {name: spelled for name, spelled in specs.items() if name not in missing}
+            await self.run_conda(list(specs.values()), channels)
+        return [one for one in wanted if one.name not in specs]
 
-    def _for_conda(self, wanted: RequestedPackage) -> str | None:
-        """The conda specification, unless only uv understands the requirement."""
-        requirement = wanted.requirement
-        if requirement is None or requirement.url or requirement.extras or requirement.marker:
-            return None
-        # conda reads 1.26.* as a version prefix only without the operator.
-        return requirement.name.lower() + re.sub(
-            r"^==(?=[^,]*\*$)", "=", str(requirement.specifier)
-        )
+    async def _install_with_pip(self, lines: Sequence[str]) -> None:
+        """For clients that expect pip's records and output.
+
+        pip cannot keep downloads apart from builds, so this is only for code that has the network.
+        """
+        services, environment = self._services, self._environment
+        cache, variables = services.installer_folder("pip"), pip_variables()
+        services.masker.learn(variables, withheld=True)
+        options = ["--no-input", "--no-compile", "--disable-pip-version-check"]
+        options.append(f"--cache-dir={cache}")
+        with services.scratch_folder() as scratch:
+            (file := scratch / "requirements.txt").write_text("\n".join(lines), encoding="utf-8")
+            done = await services.run(
+                (environment.python, "-m", "pip", "install", *options, "-r", file),
+                read=(*environment.readable, *local_files(variables.values())),
+                write=(environment.prefix, cache, scratch),
+                variables=entered(services.installer_variables(scratch), environment) | variables,
+                cwd=scratch,
+                on_output=services.say,
+            )
+        self._runs.append(checked(services, done, "Check the names and versions."))
 
 
 def _around(project: Path) -> tuple[tuple[Path, ...], tuple[Path, ...]]:
     """What uv must read and write above a project."""
-    root = workspace_root(project, FileStamps())
-    if root != project:
+    if (root := workspace_root(project)) != project:
         return (root,), (root / "uv.lock",)
     # uv looks there for a workspace, and stops at a file that it can see but not read.
     above = (folder / "pyproject.toml" for folder in project.parents)
@@ -183,23 +202,18 @@ def _around(project: Path) -> tuple[tuple[Path, ...], tuple[Path, ...]]:
 
 def _require_modifiable(services: EnvironmentServices, environment: Environment) -> None:
     if environment.kind == "system":
-        raise RecoilError(
-            ErrorCode.ENV_ERROR,
-            f"{environment.python} is a bare interpreter, which Recoil does not change.",
-            "Create an environment with the environments tool, and install there.",
-        )
+        cause = f"{environment.python} is a bare interpreter, which Recoil does not change."
+        raise RecoilError(ErrorCode.ENV_ERROR, cause, notice("create_to_install"))
     prefix, own = environment.prefix, (services.paths.data, services.paths.cache)
-    if services.configuration.owner and not (
-        is_within(prefix, own) or services.code_can_write(prefix)
-    ):
-        raise RecoilError(
-            ErrorCode.ENV_ERROR,
-            f"The environment {prefix} is shared by everyone on this server, so it is read-only.",
-            "Create your own with the environments tool, and name it as `environment`.",
+    is_own = is_within(prefix, own) or services.code_can_write(prefix)
+    if services.configuration.owner and not is_own:
+        cause = (
+            f"The environment {prefix} is shared by everyone on this server, so it is read-only."
         )
+        raise RecoilError(ErrorCode.ENV_ERROR, cause, notice("create_own_environment"))
     if not environment.modifiable:
         raise RecoilError(
             ErrorCode.ENV_ERROR,
-            f"The environment {environment.prefix} lies outside the writable folders.",
+            f"The environment {prefix} lies outside the writable folders.",
             "The user can name it with --python, or open it with `recoil allow write`.",
         )

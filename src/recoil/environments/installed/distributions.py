@@ -1,16 +1,18 @@
 """What is installed in an environment, read from its files. Nothing is imported or run."""
 
 import csv
+import json
 import os
 import re
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 from recoil.config import files
 from recoil.environments.environment import Environment
-from recoil.environments.reading import MAX_GENERATED_BYTES, read_text
+from recoil.environments.reading import MAX_GENERATED_BYTES, path_of_url, read_text, table
 from recoil.errors import RecoilError
 
 _MODULE_SUFFIXES = (".py", ".so", ".pyd")
@@ -48,6 +50,17 @@ class Distribution:
                 names.update(_modules_behind(self.metadata.parent / file))
         return frozenset(names)
 
+    @property
+    def origin(self) -> tuple[Path, bool] | None:
+        """The local file or folder that it was installed from, and whether as editable."""
+        if not os.path.exists(self.metadata / "direct_url.json"):  # Most are from an index.
+            return None
+        with suppress(ValueError, RecursionError):
+            stated = table(json.loads(self.read("direct_url.json")))
+            if (url := str(stated.get("url"))).startswith("file:"):
+                return path_of_url(url), bool(table(stated, "dir_info").get("editable"))
+        return None
+
     def read(self, name: str) -> str:
         return _text(self.metadata / name, self.metadata.parent)
 
@@ -81,6 +94,10 @@ def versions(environment: Environment) -> dict[str, str]:
     return dict(sorted(found.items()))
 
 
+def pth_lines(pth: Path) -> list[str]:
+    return [line.strip() for line in _text(pth, pth.parent).splitlines() if line.strip()]
+
+
 @lru_cache(maxsize=16)
 def _distributions(sites: tuple[Path, ...], _stamp: Hashable) -> dict[str, Distribution]:
     found: dict[str, Distribution] = {}
@@ -100,15 +117,12 @@ def _stated_version(metadata: Path) -> str:
 
 def _modules_behind(pth: Path) -> set[str]:
     """The top-level names in the folders that an editable install adds to the path."""
-    folders = (line.strip() for line in _text(pth, pth.parent).splitlines())
-    entries = (e for folder in folders if os.path.isabs(folder) for e in _entries(Path(folder)))
-    return {entry.stem for entry in entries if entry.stem.isidentifier()}
-
-
-def _entries(folder: Path) -> list[Path]:
-    if not os.path.isdir(folder):
-        return []
-    return [*folder.glob("*.py"), *(module.parent for module in folder.glob("*/*.py"))]
+    names: set[str] = set()
+    for folder in map(Path, pth_lines(pth)):
+        if folder.is_absolute() and os.path.isdir(folder):
+            names.update(module.stem for module in folder.glob("*.py"))
+            names.update(module.parent.stem for module in folder.glob("*/*.py"))
+    return set(filter(str.isidentifier, names))
 
 
 def _text(path: Path, inside: Path) -> str:

@@ -8,21 +8,19 @@ the recorded ones count.
 import hashlib
 import json
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from recoil.base import atomic
 from recoil.base.paths import private_folder
-from recoil.environments.environment import Environment
-from recoil.environments.file_stamps import FileStamps
-from recoil.environments.find.interpreters import holds_home
+from recoil.environments.environment import Environment, holds_home
 from recoil.environments.find.workspaces import members, workspace_root
-from recoil.environments.reading import read_json, read_text, strings, table
+from recoil.environments.installed.distributions import distributions, pth_lines
+from recoil.environments.reading import read_json, strings
 from recoil.environments.services import EnvironmentServices
-from recoil.errors import RecoilError
 from recoil.sandbox.layout import is_within
 
 FORMAT_VERSION = 1
+_PROJECT_FILES = ("pyproject.toml", "setup.py")
 
 
 class Editables:
@@ -32,8 +30,7 @@ class Editables:
 
     def folders(self, environment: Environment) -> tuple[list[Path], list[Path]]:
         """The folders to open, and those that need `recoil allow read`."""
-        services = self._services
-        project = services.configuration.settings.project
+        services, project = self._services, self._services.settings.project
         claimed = self._claimed(environment)
         if services.code_can_write(environment.prefix):
             key = project  # Code can make any number of environments there.
@@ -41,10 +38,10 @@ class Editables:
             self._record_once(key, [] if project == services.paths.workspace else claimed)
         else:
             key = environment.prefix
-        recorded = self._recorded(key)
-        if recorded is None or not claimed:
+        if not (claimed and (record := read_json(self._file(key), inside=None))):
             return claimed, []
-        root = workspace_root(project, FileStamps())
+        root = workspace_root(project)
+        recorded = map(Path, strings(record.get("folders")))
         granted = (*recorded, *([root, *members(root)] if root != project else []))
         opened = [folder for folder in claimed if folder in granted]
         readable = (*opened, *services.access.folders(write=False))
@@ -52,7 +49,7 @@ class Editables:
 
     def close_project(self) -> None:
         """Code may run from now on, so no later claim from inside the project counts."""
-        self._record_once(self._services.configuration.settings.project, [])
+        self._record_once(self._services.settings.project, [])
 
     def record_new(self, prefix: Path) -> None:
         """Whatever an environment that Recoil creates comes to hold, the agent put there."""
@@ -64,9 +61,13 @@ class Editables:
             self._record_once(environment.prefix, self._claimed(environment))
 
     def _claimed(self, environment: Environment) -> list[Path]:
-        found: list[Path] = []
+        origins = (each.origin for each in distributions(environment).values())
+        found = [
+            folder
+            for folder, is_editable in filter(None, origins)
+            if is_editable and any(os.path.isfile(folder / name) for name in _PROJECT_FILES)
+        ]
         for site in environment.site_packages:
-            found += _editable_projects(site)
             if not self._services.code_can_write(site):
                 found += _listed_folders(site)
         real = (folder.resolve() for folder in found if os.path.isdir(folder))
@@ -81,10 +82,6 @@ class Editables:
     def _file(self, key: Path) -> Path:
         return self._folder / f"{hashlib.sha256(os.fsencode(key)).hexdigest()[:32]}.json"
 
-    def _recorded(self, key: Path) -> list[Path] | None:
-        record = read_json(self._file(key), inside=None)
-        return [Path(folder) for folder in strings(record.get("folders"))] if record else None
-
     def _record_once(self, key: Path, folders: list[Path]) -> None:
         if not self._file(key).exists():
             record = {"version": FORMAT_VERSION, "of": str(key), "folders": list(map(str, folders))}
@@ -92,32 +89,6 @@ class Editables:
             atomic.write_text(self._file(key), json.dumps(record), private=True)
 
 
-def _editable_projects(site: Path) -> list[Path]:
-    found = []
-    for file in site.glob("*.dist-info/direct_url.json"):
-        with suppress(RecoilError, ValueError):
-            origin = read_json(file, inside=site)
-            if table(origin, "dir_info").get("editable"):
-                folder = path_of_url(str(origin.get("url")))
-                if any(os.path.isfile(folder / name) for name in ("pyproject.toml", "setup.py")):
-                    found.append(folder)
-    return found
-
-
 def _listed_folders(site: Path) -> list[Path]:
-    found = []
-    for file in site.glob("*.pth"):
-        with suppress(RecoilError):
-            lines = (line.strip() for line in (read_text(file, inside=site) or "").splitlines())
-            found += [site / line for line in lines if line and not line.startswith(_NOT_FOLDERS)]
-    return found
-
-
-_NOT_FOLDERS = ("#", "import ", "import\t")
-
-
-def path_of_url(url: str) -> Path:
-    from urllib.parse import urlsplit
-    from urllib.request import url2pathname
-
-    return Path(url2pathname(urlsplit(url).path))
+    lines = (line for file in site.glob("*.pth") for line in pth_lines(file))
+    return [site / line for line in lines if not line.startswith(("#", "import ", "import\t"))]

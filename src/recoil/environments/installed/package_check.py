@@ -11,9 +11,7 @@ from packaging.requirements import Requirement
 from recoil.environments.environment import Environment
 from recoil.environments.installed import distributions
 from recoil.environments.installed.missing_imports import known_distribution
-from recoil.environments.manifest.requirements import MAX_REQUIREMENT_CHARS, require_some
-
-STANDARD_LIBRARY = "standard library"
+from recoil.environments.manifest.requirements import MAX_REQUIREMENT_CHARS, some
 
 
 @dataclass(frozen=True)
@@ -29,18 +27,15 @@ class PackageCheck:
 
     def __str__(self) -> str:
         if self.version is None:
-            package = known_distribution(self.name)
-            return f"{self.name}: not installed" + (
-                f" (its package is {package})" if package else ""
-            )
+            known = known_distribution(self.name)
+            return f"{self.name}: not installed" + (f" (its package is {known})" if known else "")
         state = "installed" if self.satisfies else "another version is present"
         return f"{self.name}: {state} ({self.distribution} {self.version})"
 
 
 def check(environment: Environment, names: Sequence[str]) -> list[PackageCheck]:
-    require_some(names)
     versions = distributions.versions(environment)
-    return [_check(environment, versions, name.strip()[:MAX_REQUIREMENT_CHARS]) for name in names]
+    return [_check(environment, versions, n.strip()[:MAX_REQUIREMENT_CHARS]) for n in some(names)]
 
 
 def _check(environment: Environment, versions: dict[str, str], text: str) -> PackageCheck:
@@ -55,7 +50,7 @@ def _check(environment: Environment, versions: dict[str, str], text: str) -> Pac
     elif package in versions:
         version, location = versions[package], environment.prefix
     elif _is_standard(environment, name):
-        package, version, location = STANDARD_LIBRARY, environment.version, environment.prefix
+        package, version, location = "standard library", environment.version, environment.prefix
     else:
         return PackageCheck(text)
     satisfies = True
@@ -69,7 +64,7 @@ def _is_standard(environment: Environment, module: str) -> bool:
     """By the environment's own files, since modules come and go between versions."""
     if not all(map(str.isidentifier, module.split("."))) or len(module) > 100:
         return False
-    minor, path = ".".join(environment.version.split(".")[:2]), module.replace(".", "/")
+    minor, path = environment.minor, module.replace(".", "/")
     files = (f"{path}.py", f"{path}/__init__.py", f"lib-dynload/{module}.*")
     patterns = [f"{lib}/{file}" for lib in (f"lib*/py*{minor}*", "Lib") for file in files]
     roots = [root for root in environment.installations if root.is_dir()]

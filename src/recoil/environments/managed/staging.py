@@ -1,67 +1,58 @@
-"""Making and removing environment folders so that a kill leaves none half made.
+"""Changing an environment's folder: one server at a time, and so that a kill leaves none half made.
 
-The caller holds the target's lock. What a kill leaves behind never counts as an environment, and
-the next change removes it.
+The caller holds the lock of `changing`. What a kill leaves behind never counts as an environment,
+and the next change removes it.
 """
 
+import asyncio
+import hashlib
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
+from recoil.base.paths import private_folder
 from recoil.environments.environment import unfinished_marker
+from recoil.environments.services import EnvironmentServices
 from recoil.errors import ErrorCode, RecoilError
 
-
-@contextmanager
-def drafted(target: Path) -> Iterator[Path]:
-    """An empty folder that becomes `target` if the block ends without an error."""
-    with _clean_slate(target):
-        _draft(target).mkdir()
-        yield _draft(target)
-        _draft(target).rename(target)
+# A file lock cannot be awaited, so a waiting change tries again at this interval.
+RETRY_SECONDS = 0.05
 
 
-@contextmanager
-def made_in_place(target: Path) -> Iterator[Path]:
-    """`target` itself, empty, for what cannot be moved. It counts once the block has ended."""
-    with _clean_slate(target):
-        unfinished_marker(target).touch(exist_ok=False)
-        target.mkdir()
-        yield target
-        unfinished_marker(target).unlink()
-
-
-def discard(target: Path) -> None:
-    remove_leftovers(target)
-    target.rename(_draft(target))
-    remove_leftovers(target)
-
-
-def remove_leftovers(target: Path) -> None:
-    _remove(_draft(target))
-    if os.path.lexists(unfinished_marker(target)):
-        _remove(target)
-        _remove(unfinished_marker(target))
-
-
-def targets_with_leftovers(base: Path) -> set[Path]:
-    leftovers = (*base.glob(".*.draft"), *base.glob(".*.unfinished"))
-    return {base / path.stem[1:] for path in leftovers if path.stem.strip(".")}
+@asynccontextmanager
+async def changing(services: EnvironmentServices, target: Path) -> AsyncIterator[None]:
+    """Hold the lock on `target`. The system releases a killed holder's."""
+    with ExitStack() as held:
+        if not _try_lock(services, target, held):
+            services.say(f"Waiting for another change to {target.name} to finish.\n")
+            while not _try_lock(services, target, held):
+                await asyncio.sleep(RETRY_SECONDS)
+        yield
 
 
 @contextmanager
-def _clean_slate(target: Path) -> Iterator[None]:
+def making(target: Path, *, in_place: bool = False) -> Iterator[Path]:
+    """An empty folder that counts as `target` once the block has ended without an error.
+
+    It is a draft beside `target`, or for what cannot be moved, `target` itself under a marker.
+    """
+    folder = target if in_place else _draft(target)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        remove_leftovers(target)
+        _remove_leftovers(target)
         if os.path.lexists(target):
             target.rmdir()  # Only an empty folder gives way.
         try:
-            yield
+            if in_place:
+                unfinished_marker(target).touch(exist_ok=False)
+            folder.mkdir()
+            yield folder
+            folder.rename(target)
+            unfinished_marker(target).unlink(missing_ok=True)
         finally:
-            remove_leftovers(target)
+            _remove_leftovers(target)
     except OSError as error:
         raise RecoilError(
             ErrorCode.ENV_ERROR,
@@ -70,12 +61,40 @@ def _clean_slate(target: Path) -> Iterator[None]:
         ) from error
 
 
+def discard(target: Path) -> None:
+    _remove_leftovers(target)
+    target.rename(_draft(target))
+    _remove_leftovers(target)
+
+
+def sweep(services: EnvironmentServices, base: Path) -> None:
+    """Remove what a killed server left unfinished in `base`."""
+    for path in (*base.glob(".*.draft"), *base.glob(".*.unfinished")):
+        with ExitStack() as held:
+            if path.stem.strip(".") and _try_lock(services, base / path.stem[1:], held):
+                _remove_leftovers(base / path.stem[1:])
+
+
+def _try_lock(services: EnvironmentServices, target: Path, held: ExitStack) -> bool:
+    import filelock
+
+    name = hashlib.sha256(os.fsencode(os.path.realpath(target))).hexdigest()[:32]
+    lock = filelock.FileLock(private_folder(services.paths.data / "locks") / f"{name}.lock")
+    try:
+        held.enter_context(lock.acquire(blocking=False))
+    except filelock.Timeout:
+        return False
+    return True
+
+
 def _draft(target: Path) -> Path:
     return target.parent / f".{target.name.lstrip('.')}.draft"
 
 
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path, ignore_errors=True)
-    else:
-        path.unlink(missing_ok=True)
+def _remove_leftovers(target: Path) -> None:
+    marker = unfinished_marker(target)
+    for path in (_draft(target), *([target, marker] if os.path.lexists(marker) else [])):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)

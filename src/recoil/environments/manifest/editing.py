@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,28 +15,21 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from recoil.base import atomic
 from recoil.config.files import read_file
+from recoil.environments.environment import Environment
 from recoil.environments.find import poetry
-from recoil.environments.installed.distributions import canonical
+from recoil.environments.installed.distributions import canonical, distributions, versions
 from recoil.environments.manifest.declared import name_in
-from recoil.environments.reading import items, read_text, read_toml, strings, table
+from recoil.environments.manifest.requirements import RequestedPackage
+from recoil.environments.reading import items, read_pyproject, read_text, strings, table
 from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox.access import Access
 
-_POETRY_ORIGINS = {
-    "version",
-    "path",
-    "develop",
-    "git",
-    "rev",
-    "tag",
-    "branch",
-    "url",
-    "subdirectory",
-}
+# The keys that say where Poetry gets a dependency.
+_ORIGINS = ("version", "path", "develop", "git", "rev", "tag", "branch", "url", "subdirectory")
 
 
 @dataclass(frozen=True)
-class ManifestEntry:
+class Entry:
     """A dependency to record. `floor` is used when neither it nor the file limits the version."""
 
     requirement: Requirement
@@ -47,9 +40,23 @@ class ManifestEntry:
     python: str | None = None
 
 
+def entries(wanted: list[RequestedPackage], environment: Environment, project: Path) -> list[Entry]:
+    """What to record of an install. A project does not depend on itself."""
+    installed = distributions(environment).values()
+    names = {origin[0]: each.name for each in installed if (origin := each.origin)}
+    floors, found = versions(environment), []
+    for one in wanted:
+        if one.path is None and one.requirement:
+            floor = floors.get(str(one.name))
+            found.append(Entry(one.requirement, floor, python=environment.version))
+        elif one.path and one.path != project and (name := names.get(one.path)):
+            found.append(Entry(Requirement(name + one.extras), None, one.path, one.editable))
+    return found
+
+
 def file_to_save_in(project: Path, access: Access) -> Path:
     """Checked before an install, so that a file that cannot take the change stops it."""
-    pyproject = read_toml(project / "pyproject.toml", inside=project)
+    pyproject = read_pyproject(project)
     section = table(pyproject, "project")
     is_dynamic = "dependencies" in strings(section.get("dynamic"))
     lists_them = "dependencies" in section or table(pyproject, "tool", "poetry", "dependencies")
@@ -65,9 +72,8 @@ def file_to_save_in(project: Path, access: Access) -> Path:
     return access.resolve(project / "pyproject.toml", write=True)
 
 
-def save(file: Path, added: Sequence[ManifestEntry], removed: Collection[str]) -> bool:
+def save(file: Path, added: Sequence[Entry], removed: Collection[str]) -> bool:
     """False if the file needed no change."""
-    edit: Callable[[str, Path, Sequence[ManifestEntry], Collection[str]], str]
     edit = _edit_pyproject if file.suffix == ".toml" else _edit_requirements
     content = read_file(file, inside=file.parent) or b""
     encoding = json.detect_encoding(content)
@@ -82,7 +88,7 @@ def save(file: Path, added: Sequence[ManifestEntry], removed: Collection[str]) -
 
 
 def _edit_requirements(
-    text: str, project: Path, added: Sequence[ManifestEntry], removed: Collection[str]
+    text: str, project: Path, added: Sequence[Entry], removed: Collection[str]
 ) -> str:
     # An entry with hashes goes on over several lines.
     lines = re.findall(r"(?:.*\\\n)*.*\n", text if text.endswith("\n") or not text else text + "\n")
@@ -102,7 +108,7 @@ def _edit_requirements(
 
 
 def _edit_pyproject(
-    text: str, project: Path, added: Sequence[ManifestEntry], removed: Collection[str]
+    text: str, project: Path, added: Sequence[Entry], removed: Collection[str]
 ) -> str:
     document: Any = tomlkit.parse(text)
     of_poetry = table(document, "tool", "poetry")
@@ -116,9 +122,9 @@ def _edit_pyproject(
                 del listed[index]
     groups = [of_poetry, *table(of_poetry, "group").values()]
     tables = [table(group, key) for group in groups for key in ("dependencies", "dev-dependencies")]
-    for entries in (*tables, table(document, "tool", "uv", "sources")):
-        for key in [key for key in entries if canonical(key) in removed]:
-            del entries[key]
+    for each in (*tables, table(document, "tool", "uv", "sources")):
+        for key in [key for key in each if canonical(key) in removed]:
+            del each[key]
     for entry in added:
         if table(of_poetry, "dependencies") and "dependencies" not in table(document, "project"):
             _add_for_poetry(of_poetry["dependencies"], project, entry)
@@ -127,7 +133,7 @@ def _edit_pyproject(
     return tomlkit.dumps(document)
 
 
-def _add(document: Any, project: Path, entry: ManifestEntry) -> None:
+def _add(document: Any, project: Path, entry: Entry) -> None:
     name = canonical(re.sub(r"[^A-Za-z0-9]+", "-", project.name).strip("-")) or "project"
     section = document.setdefault("project", {"name": name, "version": "0.1.0"})
     listed = section.setdefault("dependencies", [])
@@ -144,7 +150,7 @@ def _add(document: Any, project: Path, entry: ManifestEntry) -> None:
         sources[entry.requirement.name] = _inline(path=_relative(entry.path, project), **editable)
 
 
-def _add_for_poetry(dependencies: Any, project: Path, entry: ManifestEntry) -> None:
+def _add_for_poetry(dependencies: Any, project: Path, entry: Entry) -> None:
     wanted = entry.requirement
     key = next((k for k in dependencies if canonical(k) == canonical(wanted.name)), wanted.name)
     if key in dependencies and _is_bare(entry) and not entry.path:
@@ -156,7 +162,7 @@ def _add_for_poetry(dependencies: Any, project: Path, entry: ManifestEntry) -> N
     before = holder[place] if key in dependencies else {}
     details = dict(before) if isinstance(before, dict) else {"version": before}
     if entry.path or wanted.url or wanted.specifier or not details:
-        details = {k: v for k, v in details.items() if k not in _POETRY_ORIGINS}
+        details = {k: v for k, v in details.items() if k not in _ORIGINS}
         details = _poetry_origin(project, entry) | details
     if wanted.extras:
         details["extras"] = sorted({*strings(details.get("extras")), *wanted.extras})
@@ -165,7 +171,7 @@ def _add_for_poetry(dependencies: Any, project: Path, entry: ManifestEntry) -> N
     holder[place] = details["version"] if details.keys() == {"version"} else _inline(**details)
 
 
-def _poetry_origin(project: Path, entry: ManifestEntry) -> dict[str, Any]:
+def _poetry_origin(project: Path, entry: Entry) -> dict[str, Any]:
     url, _, inner = (entry.requirement.url or "").partition("#subdirectory=")
     git = re.fullmatch(r"git\+(\w+://[^/]*/[^@]*)(?:@(.+))?", url)
     stated = {
@@ -178,7 +184,7 @@ def _poetry_origin(project: Path, entry: ManifestEntry) -> dict[str, Any]:
     return {key: value for key, value in stated.items() if value} or version
 
 
-def _position(lines: Sequence[str], entry: ManifestEntry) -> int | None:
+def _position(lines: Sequence[str], entry: Entry) -> int | None:
     """Where the entry already stands. Under another marker it is another entry."""
     named = [index for index, line in enumerate(lines) if _names(line, entry)]
     markers = [str(_parsed(lines[index]).marker or "") for index in named]
@@ -188,7 +194,7 @@ def _position(lines: Sequence[str], entry: ManifestEntry) -> int | None:
     return named[markers.index(wanted)] if wanted in markers else None
 
 
-def _applying(markers: Sequence[str], entry: ManifestEntry) -> int:
+def _applying(markers: Sequence[str], entry: Entry) -> int:
     """Which of `markers` holds where the package was installed; else the first."""
     here = {}
     if entry.python:
@@ -208,15 +214,15 @@ def _parsed(line: str) -> Requirement:
         return Requirement(name_in(line) or "none")
 
 
-def _names(line: str, entry: ManifestEntry) -> bool:
+def _names(line: str, entry: Entry) -> bool:
     return name_in(line) == canonical(entry.requirement.name)
 
 
-def _is_bare(entry: ManifestEntry) -> bool:
+def _is_bare(entry: Entry) -> bool:
     return str(entry.requirement) == entry.requirement.name
 
 
-def _spelled(entry: ManifestEntry, replaced: str = "") -> str:
+def _spelled(entry: Entry, replaced: str = "") -> str:
     """What the entry leaves unsaid stays as the `replaced` line had it."""
     requirement, old = Requirement(str(entry.requirement)), _parsed(replaced)
     requirement.extras |= old.extras

@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from recoil.environments.installed.distributions import canonical
-from recoil.environments.installed.editables import path_of_url
+from recoil.environments.reading import path_of_url
 from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox.access import Access
 
@@ -40,19 +40,11 @@ class RequestedPackage:
         """As a line of a requirements file."""
         if self.path is None:
             return str(self.requirement)
-        marker = (
-            f" ; {self.requirement.marker}" if self.requirement and self.requirement.marker else ""
-        )
-        if self.editable:
-            return f"-e {self.path.as_uri()}{self.extras}{marker}"
-        if self.requirement:
-            return f"{self.requirement.name}{self.extras} @ {self.path.as_uri()}{marker}"
-        return f"{self.path.as_uri()}{self.extras}"
-
-
-def parse_all(texts: Sequence[str], access: Access) -> list[RequestedPackage]:
-    require_some(texts)
-    return [parse(text, access) for text in texts]
+        named, url = self.requirement, self.path.as_uri()
+        marker = f" ; {named.marker}" if named and named.marker else ""
+        if named and not self.editable:
+            return f"{named.name}{self.extras} @ {url}{marker}"
+        return f"{'-e ' if self.editable else ''}{url}{self.extras}{marker}"
 
 
 def parse(text: str, access: Access) -> RequestedPackage:
@@ -64,13 +56,11 @@ def parse(text: str, access: Access) -> RequestedPackage:
         raise _invalid(text, "it is an option", "Set indexes in your own uv or pip settings.")
     if _URL.fullmatch(body):
         raise _invalid(text, "a URL needs a name", f"Write it as NAME @ {body[:200]}.")
-    requirement = None if _is_path(body) else _parse_named(body, editable=bool(editable))
-    if requirement is None:
-        found = _EXTRAS.search(body)
-        location, extras = (body[: found.start()], found[0]) if found else (body, "")
-        return RequestedPackage(
-            None, _local(location, access), extras.replace(" ", ""), bool(editable)
-        )
+    if _is_path(body) or (editable and "@" not in body):  # A bare word after -e is a folder.
+        location = _EXTRAS.sub("", body)
+        extras = body.removeprefix(location).replace(" ", "")
+        return RequestedPackage(None, _local(location, access), extras, bool(editable))
+    requirement = _requirement(body)
     if requirement.url is None or _URL.fullmatch(requirement.url):
         if editable:
             raise _invalid(text, "only a local folder can be editable", "Leave out -e.")
@@ -84,22 +74,18 @@ def parse(text: str, access: Access) -> RequestedPackage:
 
 def parse_names(texts: Sequence[str]) -> list[str]:
     """The normalised name in each requirement."""
-    require_some(texts)
-    return list(dict.fromkeys(canonical(_requirement(text.strip()).name) for text in texts))
+    return list(dict.fromkeys(canonical(_requirement(text.strip()).name) for text in some(texts)))
 
 
-def require_some(texts: Sequence[str]) -> None:
+def some(texts: Sequence[str]) -> Sequence[str]:
+    """`texts`, unless there are none or too many."""
     if not 0 < len(texts) <= MAX_REQUIREMENTS:
         raise RecoilError(
             ErrorCode.INVALID_ARGUMENT,
             f"packages holds {len(texts)} names.",
             f'Give 1 to {MAX_REQUIREMENTS}, such as packages=["pandas"].',
         )
-
-
-def _parse_named(text: str, *, editable: bool) -> Requirement | None:
-    """None for a bare word after -e, which can only be a folder."""
-    return None if editable and "@" not in text else _requirement(text)
+    return texts
 
 
 def _requirement(text: str) -> Requirement:

@@ -5,98 +5,68 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from recoil.base import atomic
-from recoil.environments.file_stamps import FileStamps
 from recoil.environments.find import poetry
 from recoil.environments.find.pythons import parse_versions
 from recoil.environments.find.workspaces import members, workspace_root
-from recoil.environments.indexes.project_indexes import poetry_urls
 from recoil.environments.install.uv import UvCommand
 from recoil.environments.manifest.declared import (
-    DEVELOPMENT_FILES,
     DEVELOPMENT_GROUPS,
-    DeclaredDependencies,
-    conda_dependencies,
-    name_in,
-    poetry_dependencies,
-    requirement_lines,
+    REQUIREMENTS_FILES,
+    Declared,
+    read_lines,
 )
-from recoil.environments.reading import Table, read_text, read_toml, read_yaml, strings, table
+from recoil.environments.reading import Table, read_pyproject, strings, table
 from recoil.errors import RecoilError
 
 
-def python_versions(project: Path, declared: DeclaredDependencies) -> SpecifierSet:
+def python_versions(declared: Declared) -> SpecifierSet:
     """What a new environment's Python must satisfy: requires-python, and .python-version."""
-    required = parse_versions(declared.requires_python)
+    required, project = parse_versions(declared.python), declared.file.parent
     with suppress(RecoilError):  # The file may name a pyenv environment, or `system`.
-        pinned = requirement_lines(read_text(project / ".python-version", inside=project) or "")
-        # Any patch release will do, since the very one is seldom installed.
-        return required & parse_versions(".".join(pinned[0].split(".")[:2]) if pinned else None)
+        if pinned := read_lines(project / ".python-version", project):
+            # Any patch release will do, since the very one is seldom installed.
+            required &= parse_versions(".".join(pinned[0].split(".")[:2]))
     return required
 
 
-def conda_plan(project: Path, declared: DeclaredDependencies) -> tuple[list[str], tuple[str, ...]]:
-    """The specifications and channels of an environment.yml."""
-    stated = read_yaml(declared.file, inside=project)
-    specifications, _ = conda_dependencies(stated)
-    if "python" not in map(name_in, specifications):
-        specifications.append("python")
-    return specifications, tuple(strings(stated.get("channels")))
-
-
-def uv_commands(project: Path, declared: DeclaredDependencies, scratch: Path) -> list[UvCommand]:
+def uv_commands(declared: Declared, scratch: Path) -> list[UvCommand]:
     """The commands that install the Python packages. They may refer to files in `scratch`."""
-    if declared.file.suffix in (".yml", ".yaml"):
-        _, lines = conda_dependencies(read_yaml(declared.file, inside=project))
-        return [UvCommand.install(lines)] if lines else []
+    project = declared.file.parent
+    if declared.conda:
+        return [UvCommand.install(declared.conda.pip)] if declared.conda.pip else []
+    includes = [f"-r {name}" for name in REQUIREMENTS_FILES if (project / name).exists()]
     if declared.file.name == "requirements.txt":
-        names = (declared.file.name, *DEVELOPMENT_FILES)
-        return [UvCommand.install([f"-r {name}" for name in names if (project / name).exists()])]
-    root = workspace_root(project, FileStamps())
+        return [UvCommand.install(includes)]
+    root = workspace_root(project)
     # A workspace usually declares its test and lint tools once, at the root.
-    shared = _groups(read_toml(root / "pyproject.toml", inside=root)) if root != project else []
+    shared = _development(read_pyproject(root), "dependency-groups") if root != project else []
     if (root / "uv.lock").exists():
         # Inexact: a package that was installed without `save` is not the sync's to remove.
         sync = UvCommand(("sync", "--frozen", "--inexact", "--no-compile-bytecode"))
-        commands = [
-            UvCommand(("lock",)),
-            sync.adding("--all-packages") if root == project else sync,
-        ]
-        if shared:
-            commands.append(
-                sync.adding(f"--project={root}", *(f"--only-group={g}" for g in shared))
-            )
-        return commands
-    pyproject = read_toml(project / "pyproject.toml", inside=project)
-    lines = _project_lines(project, pyproject)
-    lines += [f"-e {member.as_uri()}" for member in members(project)]
-    options = [f"--group={name}" for name in _groups(pyproject)]
+        own = sync.adding("--all-packages") if root == project else sync
+        of_root = sync.adding(f"--project={root}", *(f"--only-group={name}" for name in shared))
+        return [UvCommand(("lock",)), own, *([of_root] if shared else [])]
+    pyproject = read_pyproject(project)
+    extras = _development(pyproject, "project", "optional-dependencies")
+    lines = poetry.dependencies(project, pyproject)
+    lines += strings(table(pyproject, "tool", "uv").get("dev-dependencies"))
+    options = [f"--group={name}" for name in _development(pyproject, "dependency-groups")]
     options += [f"--group={root / 'pyproject.toml'}:{name}" for name in shared]
-    options += [f"--index={url}" for url in poetry_urls(pyproject)]
+    options += [f"--index={url}" for url in poetry.index_urls(pyproject)]
     if locked := poetry.locked_versions(project):
-        atomic.write_text(scratch / "locked.txt", "\n".join(locked))
+        (scratch / "locked.txt").write_text("\n".join(locked), encoding="utf-8")
         options.append(f"--constraints={scratch / 'locked.txt'}")
-    if table(pyproject, "project") and not _is_package(project, pyproject):
-        options += ["-r", "pyproject.toml", *(f"--extra={name}" for name in _extras(pyproject))]
+    if _is_package(project, pyproject):
+        lines.append(f"-e {project.as_uri()}" + (f"[{','.join(extras)}]" if extras else ""))
+    elif table(pyproject, "project"):
+        options += ["-r", "pyproject.toml", *(f"--extra={name}" for name in extras)]
+    lines += [f"-e {member.as_uri()}" for member in members(project)]
     return [UvCommand.install(lines, *options)]
 
 
-def _project_lines(project: Path, pyproject: Table) -> list[str]:
-    lines = poetry_dependencies(project, pyproject)
-    lines += strings(table(pyproject, "tool", "uv").get("dev-dependencies"))
-    if _is_package(project, pyproject):
-        extras = ",".join(_extras(pyproject))
-        lines.append(f"-e {project.as_uri()}" + (f"[{extras}]" if extras else ""))
-    return lines
-
-
-def _groups(pyproject: Table) -> list[str]:
-    return [name for name in DEVELOPMENT_GROUPS if name in table(pyproject, "dependency-groups")]
-
-
-def _extras(pyproject: Table) -> list[str]:
-    optional = table(pyproject, "project", "optional-dependencies")
-    return [name for name in DEVELOPMENT_GROUPS if name in optional]
+def _development(pyproject: Table, *keys: str) -> list[str]:
+    """Which of the groups or extras under `keys` are for development."""
+    return [name for name in DEVELOPMENT_GROUPS if name in table(pyproject, *keys)]
 
 
 def _is_package(project: Path, pyproject: Table) -> bool:

@@ -1,10 +1,11 @@
-"""Notices about environments, edited modules and a project's tools."""
+"""Notices and next steps about environments, edited modules, and a project's tools and files."""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
+from recoil.model.notices import notice
 from recoil.model.results import call_text
-from recoil.render.notices import Wording
+from recoil.render.notices import Wording, word
 
 _MAX_NAMES = 40
 _RESTART = call_text("session", action="restart")
@@ -41,6 +42,15 @@ def _tests_dotenv(given: Sequence[str], withheld: Sequence[str]) -> str:
     return " ".join(parts)
 
 
+def _choose_environment(advice: str | None, known: Sequence[str]) -> str:
+    advice = advice or word(notice("create_environment"))
+    return f"{advice}. Known environments: {', '.join(known) or 'none'}."
+
+
+def _naming_python(sentence: str) -> Callable[[], str]:
+    return lambda: sentence.format(word(notice("python_tool")))
+
+
 WORDING: Wording = {
     "needs_sync": lambda file, **project: (
         f"The project declares dependencies in {file} but has no environment, so this runs in the "
@@ -72,4 +82,30 @@ WORDING: Wording = {
     ),
     "reloaded": _reloaded,
     "reload_failed": "Nothing was reloaded, because of {error}.",
+    "not_installed": lambda names: (
+        f"not installed: {listed(names)} (`packages sync` installs them)"
+    ),
+    # The next steps of errors.
+    "choose_environment": _choose_environment,
+    "create_environment": "Create it with the environments tool",
+    "create_to_install": "Create an environment with the environments tool, and install there.",
+    "create_own_environment": (
+        "Create your own with the environments tool, and name it as `environment`."
+    ),
+    "start_manifest": 'Use action="install" with save=true to start one.',
+    "list_project": "Paths are relative to the project; `files list` shows what is there.",
+    "list_folder": "Name a file in it; `files list` shows them.",
+    "read_parent": "Check which part of the path is a file; `files read` reads one.",
+    "python_tool": "`python`",
+    "keep_secret": _naming_python(
+        "Append the new lines only, or edit the file with {}, which sees the real value."
+    ),
+    "write_bytes": _naming_python("Remove it, or write the bytes with {}."),
+    "open_in_python": _naming_python("Open it with {}."),
+    "not_utf8": _naming_python(
+        "\ufffd stands for bytes that are not UTF-8. Edit such a file with {}."
+    ),
+    "scale_image": _naming_python(
+        "In {}, end a cell with PIL.Image.open(path), which shows it scaled down."
+    ),
 }

@@ -6,13 +6,12 @@ from typing import Literal
 from pydantic import Field
 
 from recoil.environments.environment import Environment
-from recoil.environments.file_stamps import FileStamps
 from recoil.environments.find import conda_folders
 from recoil.environments.installed import distributions
-from recoil.environments.managed.store import ManagedEnvironment
 from recoil.errors import RecoilError
 from recoil.model.results import Result
 from recoil.output.transcript import Transcript
+from recoil.render.notices import counted
 from recoil.runtime import Runtime
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Tool, required
 from recoil.server.tools.packages import INSTALL_TIMEOUT_SECONDS
@@ -57,7 +56,8 @@ async def _work(
         )
     elif arguments.description is not None:
         await store.describe(name, arguments.description)
-    line = await _line(runtime, store.get(name))
+    store.require(name)
+    line = await _line(runtime, name, store.list()[name])
     return Outcome(text=f"Created {line}" if arguments.action == "create" else line)
 
 
@@ -68,25 +68,29 @@ async def _listing(runtime: Runtime) -> list[str]:
         last += "." if own.managed else f": {_details(runtime, own)}"
     except RecoilError as error:
         last = f"The project's environment cannot be used. {error}"
-    lines = [await _line(runtime, named) for named in runtime.resolver.store.list()]
-    conda = conda_folders.environments(FileStamps())
+    lines = [await _line(runtime, *each) for each in runtime.resolver.store.list().items()]
+    conda = conda_folders.environments()
     lines += [f"{name}: the user's conda environment at {prefix}" for name, prefix in conda]
     return [*(lines or ["There are no named environments."]), last]
 
 
-async def _line(runtime: Runtime, named: ManagedEnvironment) -> str:
+async def _line(runtime: Runtime, name: str, description: str) -> str:
     try:
-        details = _details(runtime, await runtime.resolver.store.open(named.name))
+        details = _details(runtime, await runtime.resolver.store.open(name))
     except RecoilError as error:
         details = f"unusable. {error}"
-    description = " ".join(named.description.split())
-    return f"{named.name}: {details}" + (f" - {description}" if description else "")
+    description = " ".join(description.split())
+    return f"{name}: {details}" + (f" - {description}" if description else "")
 
 
 def _details(runtime: Runtime, environment: Environment) -> str:
-    count = len(distributions.versions(environment))
-    facts = [environment.kind, f"Python {environment.version}"]
-    facts += [f"{count} package{'' if count == 1 else 's'}", f"at {environment.prefix}"]
+    packages = counted(len(distributions.versions(environment)), "package")
+    facts = [
+        environment.kind,
+        f"Python {environment.version}",
+        packages,
+        f"at {environment.prefix}",
+    ]
     if sessions := runtime.sessions_using(environment.prefix):
         facts.append(f"in use by session {', '.join(sessions)}")
     return ", ".join(facts)

@@ -5,8 +5,9 @@ from typing import Literal
 
 from pydantic import Field
 
+from recoil.model.notices import notice
 from recoil.model.results import Image, Result, call_text
-from recoil.render.notices import word_all
+from recoil.render.notices import word, word_all
 from recoil.render.replies import with_quoted_output
 from recoil.runtime import Runtime
 from recoil.server.tool import Arguments, Call, Tool, required
@@ -39,10 +40,8 @@ def _act(runtime: Runtime, arguments: FilesArguments) -> Result:
         verb, written = "Wrote", runtime.files.write(path, content)
     else:
         verb, written = "Appended", runtime.files.append(path, content)
-    crlf = (
-        ["The file has CRLF line ends, so the new text got them too."] if written.kept_crlf else []
-    )
-    notices = word_all([*crlf, *written.notices])
+    crlf = "The file has CRLF line ends, so the new text got them too." if written.kept_crlf else ""
+    notices = word_all([crlf, *written.notices])
     return Result(output=f"{verb} {written.size} bytes to {written.path}", notices=notices)
 
 
@@ -52,9 +51,7 @@ def _read(runtime: Runtime, path: str, offset: int) -> Result:
         return Result(output=f"{page.mime}, {len(page.data)} bytes", images=(page,))
     notices = [] if page.size else ["The file is empty."]
     if "\ufffd" in page.text:
-        notices.append(
-            "\ufffd stands for bytes that are not UTF-8. Edit such a file with `python`."
-        )
+        notices.append(word(notice("not_utf8")))
     if page.next_offset is not None:
         more = call_text("files", action="read", path=path, offset=page.next_offset)
         notices.append(f"{page.size - page.next_offset} of {page.size} bytes remain: {more}")

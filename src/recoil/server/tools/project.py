@@ -1,5 +1,6 @@
 """The `project` tool."""
 
+import os
 import shlex
 from functools import partial
 from typing import Literal
@@ -51,26 +52,17 @@ async def _work(
 ) -> Outcome:
     from recoil.projects.tool_runner import ProjectRequest
 
-    projects = runtime.projects
-    folder = projects.folder(arguments.project or ".")
-    code = arguments.code or None
+    folder, code = runtime.access.resolve(arguments.project or "."), arguments.code or None
+    if not os.path.isdir(folder):
+        cause = f"{folder} is not a folder."
+        raise RecoilError(ErrorCode.FILE_ERROR, cause, "Name the project's folder.")
     request = ProjectRequest(
         arguments.paths, arguments.args, code, arguments.fix, transcript.write_text
     )
     if arguments.action == "analyze":
-        return Outcome(text=str(await projects.analyze(folder, request)))
+        return Outcome(text=str(await runtime.projects.analyze(folder, request)))
     prepared = await runtime.resolver.prepare(folder, arguments.environment or None)
-    if arguments.action == "info":
-        done = projects.info(prepared)
-    elif arguments.action == "test":
-        done = await projects.test(prepared, request, transcript)
-    else:
-        actions = {
-            "lint": projects.lint,
-            "format": projects.format,
-            "typecheck": projects.typecheck,
-        }
-        done = await actions[arguments.action](prepared, request)
+    done = await runtime.projects.run(arguments.action, prepared, request, transcript)
     if done.ok:
         return Outcome(Status.OK, done.text, done.notices)
     return Outcome(Status.ERROR, done.text, done.notices, ErrorCode.EXECUTION_ERROR)

@@ -1,0 +1,35 @@
+"""Words for toolsets that lack some of the tools that Recoil's notices and errors name."""
+
+from dataclasses import replace
+from typing import Any
+
+from recoil.errors import RecoilError
+from recoil.model.results import Result
+from recoil.render.notices import Wording, worded_with
+from recoil.server.tool import Call, Reply, Tool
+
+WITHOUT_ENVIRONMENTS = dict.fromkeys(
+    ("create_to_install", "create_own_environment"), "Ask the user for an environment of your own."
+) | {"create_environment": "Name one that exists"}
+
+
+def own_words(*, runner: str, installer: str) -> Wording:
+    """For a toolset that has none of Recoil's tools. The arguments name two of its own."""
+    return {
+        "python_tool": runner,
+        "install_call": f'{installer}(packages=["{{package}}"])',
+        **dict.fromkeys(("list_project", "list_folder", "read_parent"), "Check the path."),
+        **WITHOUT_ENVIRONMENTS,
+    }
+
+
+def with_wording(tool: Tool[Any], wording: Wording) -> Tool[Any]:
+    async def handle(call: Call, arguments: Any) -> Result | Reply:
+        with worded_with(wording):
+            try:
+                return await tool.handle(call, arguments)
+            except RecoilError as error:
+                error.advice = error.next_step  # It is read after the wording has ended.
+                raise
+
+    return replace(tool, handle=handle)
