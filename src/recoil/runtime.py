@@ -37,7 +37,7 @@ from recoil.sessions.file_actions import FileActions
 from recoil.sessions.file_watch import FileWatch
 from recoil.sessions.host_values import check_identifiers
 from recoil.sessions.interface import Placement, Pollable, Session, SessionSpec
-from recoil.sessions.jobs import Job, Work
+from recoil.sessions.jobs import Job, Work, not_a_session
 from recoil.sessions.registry import Registry
 from recoil.sessions.scripts import Program, Scripts
 from recoil.sessions.services import Services
@@ -158,8 +158,9 @@ class Runtime:
 
     def session(self, name: str = DEFAULT_SESSION) -> Session:
         """The session called `name`. The default one is created on first use."""
-        self._find(name)
-        return self.registry.session(name)
+        if isinstance(found := self._find(name), Job):
+            raise not_a_session(name)
+        return found
 
     def host(self, name: str = DEFAULT_SESSION) -> Pollable:
         """The session, or the script or other job, called `name`."""

@@ -22,7 +22,10 @@ def masker(**variables):
 
 def streamed(made, pieces):
     stream = made.stream()
-    return "".join(map(stream.feed, pieces)) + stream.finish()
+    fed = "".join(map(stream.feed, pieces)) + stream.finish()
+    *first, last = pieces or [""]
+    assert "".join(map(stream.feed, first)) + stream.finish(last) == fed
+    return fed
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,7 @@ class Configuration:
 
     def refresh(self) -> bool:
         """Take up edits to the settings files and the trust store. True if `settings` changed."""
-        stamps = [stamp(path) for path in self._watched]
+        stamps = self._stamp_files()
         if stamps == self._stamps:
             return False
         self._stamps = stamps
@@ -145,10 +145,14 @@ class Configuration:
         files = [self.user_file, self.trust.file, *(folder / FILE_NAME for folder in self._folders)]
         self._watched = [str(file) for file in files]
         # Taken before reading, so that an edit in between is seen by the next refresh.
-        self._stamps = [stamp(path) for path in self._watched]
+        self._stamps = self._stamp_files()
         self._load()
         self._project = self.settings.project
         location.check_project(self._project, self.origins["project"])
+
+    def _stamp_files(self) -> list[tuple[int, ...] | None]:
+        # Most do not exist, and each call would pay for those exceptions.
+        return [stamp(path) if os.access(path, os.F_OK) else None for path in self._watched]
 
     def _load(self) -> None:
         self.notices = []

@@ -5,6 +5,7 @@ much slower, is applied only to a piece that has something to replace.
 """
 
 import re
+import sys
 import threading
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -46,6 +47,8 @@ class Masker:
                 self._known = _KnownSecrets(markers | self._known.markers, given)
 
     def mask(self, text: str) -> str:
+        if len(text) < self._known.shortest and "@" not in text:
+            return text
         return self._mask_passwords(self._known.mask(text))
 
     def mask_data(self, value: Any) -> Any:
@@ -114,6 +117,8 @@ class MaskedStream:
 
     def finish(self, last: str = "") -> str:
         """What was held back, and `last`. The stream can be fed again afterwards."""
+        if not (self._url or self._held):
+            return self._masker.mask(last)
         text = self._url + self._masker._known.mask(self._held + last)
         shown, self._held, self._url, self._shown = self._shown, "", "", 0
         return self._masker._mask_passwords(text)[shown:]
@@ -134,6 +139,7 @@ class _KnownSecrets:
         self.markers = markers
         self.given = given
         self.secrets = sorted(markers, key=len, reverse=True)
+        self.shortest = min(map(len, markers), default=sys.maxsize)
         self._characters = set("".join(markers))
 
     def mask(self, text: str) -> str:

@@ -22,13 +22,14 @@ _MEANINGLESS = bytes(set(range(32)) - set(b"\a\b\t\n\r\x1b")) + b"\x7f"
 _MOVES = re.compile(f"(\r+|\b+|{_UP}+)")
 # Text this close to the end can still be redrawn, so it is held back.
 _SCREEN_CHARS = 8192
+_Decoder = codecs.getincrementaldecoder("utf-8")
 
 
 class Cleaner:
     """Gives the same text however the bytes are split."""
 
     def __init__(self) -> None:
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._decoder = _Decoder("replace")
         self._unfinished = ""
         # The rows down to the cursor's, and those below it with the nearest last.
         self._rows = [""]

@@ -49,6 +49,8 @@ class OutputLog:
     def read(self, start: int, end: int) -> str:
         """The characters from `start` to `end` that were kept."""
         tail_start = self.length - self._tail_chars
+        if not tail_start:
+            return "".join(self._tail)[start:end]
         tail = "".join(self._tail) if end > tail_start else ""
         return self._read_file(start, end) + tail[max(0, start - tail_start) : end - tail_start]
 

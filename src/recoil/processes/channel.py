@@ -22,12 +22,12 @@ _DRAIN_READS = 64
 # A peer that dies before it has said anything is noticed only after this long.
 _TRANSIT_SECONDS = 5
 # What a peer's messages must hold. One that lacks it breaks the protocol.
-_FIELDS: dict[str, dict[str, type]] = {
-    "result": {"text": str},
-    "display": {"bundle": dict},
-    "frozen": {"pid": int},
-    "woken": {"pid": int},
-    "exit": {"code": int},
+_FIELDS: dict[str, tuple[str, type]] = {
+    "result": ("text", str),
+    "display": ("bundle", dict),
+    "frozen": ("pid", int),
+    "woken": ("pid", int),
+    "exit": ("code", int),
 }
 
 
@@ -193,9 +193,8 @@ class Channel:
 
 def _checked(message: object) -> Message:
     if isinstance(message, dict) and isinstance(operation := message.get("op"), str):
-        fields = _FIELDS.get(operation, {}).items()
-        well_typed = all(isinstance(message.get(name), kind) for name, kind in fields)
-        if well_typed and isinstance(message.get("fds", 0), int):
+        name, kind = _FIELDS.get(operation, ("op", str))
+        if isinstance(message.get(name), kind) and isinstance(message.get("fds", 0), int):
             return message
     raise ValueError("not a message")
 

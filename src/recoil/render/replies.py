@@ -23,21 +23,17 @@ DescribeGap = Callable[[int, int], str]
 def to_result(report: Report, limit: int) -> Result:
     """In at most `limit` characters."""
     notices, room = _notices_and_room(report, limit)
-    parts = [
-        fit(part, room, partial(_gap, report.session, part.cell), quote=True)
-        for part in report.output
-    ]
-    if report.paged:
-        output = "".join(parts)
-    else:
-        output = "\n".join(part.removesuffix("\n") for part in parts if part)
+    parts = []
+    for part in report.output:
+        if text := fit(part, room, partial(_gap, report.session, part.cell), quote=True):
+            parts.append(text if report.paged else text.removesuffix("\n"))
     error = report.error
     if error and report.traceback:
         gap = partial(_gap, report.session, report.cell)
         error = replace(error, traceback=fit(report.traceback, limit, gap))
     return Result(
         report.status,
-        output,
+        ("" if report.paged else "\n").join(parts),
         notices,
         report.images,
         report.session,
@@ -94,16 +90,17 @@ def with_quoted_output(result: Result) -> Result:
 
 
 def _notices_and_room(report: Report, limit: int) -> tuple[tuple[str, ...], int]:
-    notices = word_all(report.notices)
-    texts = (text for part in report.output for text in (part.head, part.tail))
-    if any(quoted(text) != text for text in texts):
-        notices = (word(notice("quoted")), *notices)
+    notices = word_all(report.notices) if report.notices else ()
+    for part in report.output:
+        if quoted(text := f"{part.head}\n{part.tail}") != text:
+            notices = (word(notice("quoted")), *notices)
+            break
     if notices and report.cell is not None:
         share = limit // 2 // len(notices) if sum(map(len, notices)) > limit // 2 else limit
         longest = min(max(share, _MIN_NOTICE_CHARS), _MAX_NOTICE_CHARS)
         # The last says what to do next.
         notices = (*(_cut(each, longest) for each in notices[:-1]), _cut(notices[-1], limit // 2))
-    room = limit - sum(len(NOTICE_PREFIX) + len(each) + 1 for each in notices)
+    room = limit - sum(map(len, notices)) - len(notices) * (len(NOTICE_PREFIX) + 1)
     return notices, max(room // max(len(report.output), 1), _MIN_OUTPUT_CHARS)
 
 

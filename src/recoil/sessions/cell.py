@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import replace
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from recoil.base.admission import Admission, Slot
 from recoil.base.tool_calls import tally
@@ -35,7 +35,7 @@ def is_detached(error: BaseException) -> bool:
     return isinstance(error, asyncio.CancelledError) and DETACHED in error.args
 
 
-class Phase(Enum):
+class Phase(IntEnum):
     QUEUED = auto()
     WITHDRAWN = auto()
     RUNNING = auto()

@@ -37,8 +37,12 @@ class State:
     def cells(self) -> Iterator[int]:
         return (state.cell for state in self.lineage() if state.cell is not None)
 
+    @property
+    def latest_cell(self) -> int | None:
+        return self.cell or next(self.cells(), None)
+
     def describe(self) -> str:
-        cell = next(self.cells(), None)
+        cell = self.latest_cell
         return "at its start" if cell is None else f"after cell {cell}"
 
 

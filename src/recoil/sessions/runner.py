@@ -81,10 +81,9 @@ class CellRunner:
     def finish(
         self, cell: Cell, status: Status, code: ErrorCode | None = None, *, reported: bool = False
     ) -> None:
-        cells = self.timeline.state.cells()
-        latest = next(cells, None)
-        in_memory = latest == cell.number
-        after = next(cells, None) if in_memory else latest
+        state = self.timeline.state
+        in_memory = state.cell == cell.number
+        after = (state.parent if in_memory and state.parent else state).latest_cell
         cell.finish(status, code, in_memory=in_memory, after=after)
         self._queue.retire(cell, reported=reported)
 
@@ -181,7 +180,7 @@ class CellRunner:
             cell.transcript.notice(notice("not_rolled_back"))
         except RecoilError as error:
             cell.transcript.notice(str(error))
-        self._log.append(StateMoved("crash", next(self.timeline.state.cells(), None)))
+        self._log.append(StateMoved("crash", self.timeline.state.latest_cell))
         if kernel.process.exceeded:
             return Status.CRASHED, ErrorCode.LIMIT_ERROR
         return status, None

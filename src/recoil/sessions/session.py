@@ -225,7 +225,7 @@ class LocalSession(Session):
     async def _undo(self, command: commands.Undo) -> Report:
         await self._runner.ready()
         kept = self._services.settings.checkpoints
-        if command.from_cell not in (None, next(self._timeline.state.cells(), 0)):
+        if command.from_cell not in (None, self._timeline.state.latest_cell or 0):
             raise RecoilError(
                 ErrorCode.SESSION_ERROR,
                 "The session has moved on meanwhile, so nothing was undone.",
@@ -322,8 +322,7 @@ class LocalSession(Session):
     def _moved(
         self, cause: Literal["undo", "restore", "restart", "fork"], by: Command[Any]
     ) -> None:
-        cell = next(self._timeline.state.cells(), None)
-        self._log.append(events.StateMoved(cause, cell), by.actor)
+        self._log.append(events.StateMoved(cause, self._timeline.state.latest_cell), by.actor)
 
     def _add_step(self, state: State, comment: str, command: Command[Any]) -> None:
         """Record `state`, which an action has led to, as a cell that can be undone."""
