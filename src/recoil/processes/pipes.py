@@ -1,6 +1,5 @@
 """Draining a process's output. The server reads, since C code can block a reader in the kernel."""
 
-import asyncio
 import codecs
 import io
 import os
@@ -12,10 +11,6 @@ Sink = Callable[[bytes], None]
 
 # As much as a pipe can be made to hold, so that one read takes everything written so far.
 _buffer = memoryview(bytearray(1 << 20))
-# An unbuffered `print` is two writes, and waking for each costs more than a short cell. So after a
-# small read, what follows gathers in the pipe for this long, unless someone drains it.
-_GATHER_SECONDS = 0.01
-_SMALL_BYTES = 256
 
 
 class OutputPipe:
@@ -25,31 +20,24 @@ class OutputPipe:
         os.set_blocking(read_fd, False)
         self._sink = sink
         self._file = io.FileIO(read_fd)
-        self._watch()
+        self._stop = when_readable(read_fd, self.drain)
 
-    def drain(self) -> int:
+    def drain(self) -> None:
         """Pass on what has been written. Never waits, since any descendant may hold the pipe."""
-        count = None if self._file.closed else self._file.readinto(_buffer)
+        if self._file.closed:
+            return
+        count = self._file.readinto(_buffer)
         if count:
             self._sink(bytes(_buffer[:count]))
         elif count == 0:
             self._stop()
             self._file.close()
-        return count or 0
 
     def close(self) -> None:
         self.drain()
         if not self._file.closed:
             self._stop()
             self._file.close()
-
-    def _watch(self) -> None:
-        self._stop = when_readable(self._file.fileno(), self._on_readable)
-
-    def _on_readable(self) -> None:
-        if 0 < self.drain() < _SMALL_BYTES and not self._file.closed:
-            self._stop()
-            self._stop = asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._watch).cancel
 
 
 class Capture:
