@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from benchmarks.harness import Recoil, Row, interleave
-from benchmarks.peers import Console, Jupyter, plain_python
+from benchmarks.peers import Console, ForkingLoop, Jupyter, plain_python
 
 CELL = "print(1+1)"
 BUSY = "def work():\n    return sum(n * n % 7 for n in range(12_000_000))\nprint(work())"
@@ -34,6 +34,8 @@ def warm(scratch):
             "console": Console(scratch),
             "console with pandas": Console(scratch),
             "jupyter": Jupyter(scratch),
+            "loop": ForkingLoop(),
+            "loop with pandas": ForkingLoop(),
         }
         for name, server in servers.items():
             stack.enter_context(server).python("import pandas" if "pandas" in name else CELL)
@@ -48,6 +50,9 @@ def warm(scratch):
     yield Row(work, ms["on"], "ms", "`--sandbox off`", ms["unconfined"], 1.1)
     loaded = "console with pandas"
     yield Row(f"{work}, pandas loaded", ms["pandas"], "ms", "mcp-console", ms[loaded], 1.2)
+    work = "A bare loop that runs the cell and forks"
+    yield Row(work, ms["loop"], "ms", "mcp-console", ms["console"])
+    yield Row(f"{work}, pandas loaded", ms["loop with pandas"], "ms", "mcp-console", ms[loaded])
     work = "Warm cell after a 100 ms pause"
     yield Row(work, paused["on"], "ms", "mcp-console", paused["console"], 0.8)
     yield Row(f"{work}, pandas loaded", paused["pandas"], "ms", "mcp-console", paused[loaded])

@@ -32,7 +32,8 @@ def run(scratch):
             name: partial(server.call, "project", "passed", **TESTS)
             for name, server in servers.items()
         }
-        ms = interleave(tests, rounds=3)
+        interleave(tests, rounds=2)  # The first runs are cold, and make the template of the others.
+        ms = interleave(tests, rounds=5)
         yield Row("NumPy's tests of `loadtxt`", ms["on"], "ms", OFF, ms["off"], 1.1)
     for count in (200, 200_000):
         fill(scratch / "project" / "tree", count)

@@ -1,11 +1,28 @@
 """The peers that Recoil is measured beside, in the same environment."""
 
+import os
 import subprocess
 import sys
 
 from jupyter_client.manager import KernelManager
 
 from benchmarks.harness import BIN, StdioServer, variables
+
+# `_Fork` runs no fork handler. A copy sleeps until its stderr, a pipe, closes.
+FORKING_LOOP = """
+import ctypes, os, signal, sys
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+fork, copies = ctypes.PyDLL(None)._Fork, []
+for line in sys.stdin:
+    exec(line, {})
+    os.write(1, b".\\n")
+    if not (pid := fork()):
+        os.read(2, 1)
+        os._exit(0)
+    copies.append(pid)
+    if len(copies) > 8:
+        os.kill(copies.pop(0), signal.SIGKILL)
+"""
 
 
 class Console(StdioServer):
@@ -15,6 +32,26 @@ class Console(StdioServer):
 
     def python(self, code, expect=None):
         return self.call("send", expect, python=code)
+
+
+class ForkingLoop(subprocess.Popen):
+    """The least that a checkpoint after each cell can cost: no MCP, no server and no sandbox."""
+
+    def __init__(self):
+        waiting, self._open_end = os.pipe()
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": waiting}
+        super().__init__([sys.executable, "-u", "-c", FORKING_LOOP], **pipes)
+        os.close(waiting)
+
+    def python(self, code):
+        os.write(self.stdin.fileno(), f"{code}\n".encode())
+        while (line := self.stdout.readline()) != b".\n":
+            if not line:
+                raise RuntimeError("the loop has ended")
+
+    def __exit__(self, *details):
+        os.close(self._open_end)
+        super().__exit__(*details)
 
 
 class Jupyter:
