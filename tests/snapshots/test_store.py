@@ -1,6 +1,7 @@
 """The record on disk: it outlives servers and reverts that are killed, and keeps to its limits."""
 
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -108,6 +109,25 @@ async def test_settings_of_zero_keep_nothing(project):
         with pytest.raises(recoil.RecoilError, match="not recorded here"):
             await session.undo(files=True)
         assert await ok(session, "print(x)") == "None"
+
+
+async def test_a_change_that_cannot_be_recorded_is_named(runtime, session, project):
+    plant(project, {"a": "1"})
+    runtime.file_watch.store.folder.parent.write_text("in the way")
+    said = await ok(session, "open('a', 'w').close()")
+    assert "Changes to a could not be recorded (File exists)" in said
+
+
+async def test_a_server_out_of_descriptors_says_that_it_may_have_missed_changes(session, project):
+    plant(project, {"a": "1"})
+    await session.run("import os; input(); os.remove('a'); input()")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+    try:
+        await session.poll(stdin="\n")
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert "(Too many open files), so changes" in (await session.poll(stdin="\n")).text
 
 
 async def test_each_owner_has_only_their_own_changes(runtime):

@@ -95,7 +95,10 @@ class FileWatch:
             targets = calls.targets(call)
         except OSError as error:
             if isinstance(error, PermissionError):
-                self._writer_of(call.thread).missed_some = True
+                self._writer_of(call.thread).missed = notice("files_missed")
+            elif error.errno in calls.EXHAUSTED:  # Finding out whose call it is would fail too.
+                for each in self._writers.values():
+                    each.missed = notice("files_maybe_missed", reason=error.strerror)
             return None
         now = time.monotonic()
         if targets and now > self.last_write:
@@ -202,8 +205,8 @@ class Writer:
 
     def __init__(self, watch: FileWatch, name: str, identity: str | None = None) -> None:
         self.identity = identity or new_id()
-        # A process of its own could not be looked into.
-        self.missed_some = False
+        # Why some of its changes were not seen.
+        self.missed: Notice | None = None
         # The group of records of each cell that changed something.
         self.groups: dict[int | None, str] = {}
         # When each cell began, and when each named checkpoint was taken, as ids.
@@ -245,7 +248,7 @@ class Writer:
             self._begin(cell)
 
     async def end(self, say: Callable[[Notice], None], *, crashed: bool = False) -> None:
-        if self._recording or self._unreported or self.missed_some:
+        if self._recording or self._unreported or self.missed:
             for said in await asyncio.shield(asyncio.to_thread(self._end, crashed)):
                 say(said)
         self._in_cell = False
@@ -314,8 +317,8 @@ class Writer:
             self._retire()
             self._in_cell = False
             finished, self._unreported = self._unreported, deque(maxlen=_MAX_UNREPORTED)
-            missed, self.missed_some = self.missed_some, False
-        said = [notice("files_missed")] if missed else []
+            missed, self.missed = self.missed, None
+        said = [missed] if missed else []
         details = {"partial": self._watch.partial, "crashed": crashed}
         for _, group in itertools.groupby(finished, lambda each: each.header.group):
             said += self._watch.history.describe(list(group), **details)

@@ -1,5 +1,6 @@
 """Which paths a system call is about to change."""
 
+import errno
 import os
 import re
 import stat
@@ -15,6 +16,8 @@ _MAX_SYMLINKS = 40
 _EXCHANGE = 2
 _MAX_REPORTED = 4
 _OWN_DESCRIPTOR = re.compile(r"/(?:dev|proc/(?:self|thread-self|\d+))/fd/(\d+)")
+# The server's own lack, which says nothing about the path.
+EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _STREAMS = {"/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
 
 
@@ -100,7 +103,7 @@ def intent_of_open(flags: int) -> Intent:
 
 
 def targets(call: Call) -> list[Target]:
-    """For a rename, the destination comes first. OSError if the caller cannot be read."""
+    """For a rename, the destination comes first. OSError if they cannot be found out."""
     arguments, named = call.arguments, []
     for descriptor, index, intent, follows in CALLS[call.name][1]:
         if call.name in OPENS:
@@ -116,7 +119,14 @@ def targets(call: Call) -> list[Target]:
         start = _AT_FDCWD if descriptor is None else (arguments[descriptor] + 2**31) % 2**32 - 2**31
         if name != os.devnull:
             named.append((start, name, intent, follows))
-    return [target for operand in named if (target := _find(call.thread, *operand))]
+    found: list[Target] = []
+    try:
+        for operand in named:
+            found += filter(None, [_find(call.thread, *operand)])
+    except OSError:
+        close(found)
+        raise
+    return found
 
 
 def reported(paths: Sequence[tuple[str, int | str]]) -> list[Target]:
@@ -165,6 +175,7 @@ def _find(thread: int, start: int, name: str, intent: Intent, follows: bool) -> 
             finally:
                 if folder >= 0:
                     os.close(folder)
-    except OSError:
-        pass
+    except OSError as error:
+        if error.errno in EXHAUSTED:
+            raise
     return None

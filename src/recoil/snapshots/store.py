@@ -71,7 +71,8 @@ class Store:
         """Is there room for `size` more bytes? Older records make way."""
         with self._lock:
             if time.monotonic() > self._counted + _RECOUNT_SECONDS:
-                self._count()
+                with suppress(OSError):  # With no folder there is no room, and the reply says so.
+                    self._count()
             own = self._sizes.get(record_id, 0) + size
             if own > min(self._room, self.limit):
                 return False

@@ -124,6 +124,7 @@ WORDING: Wording = {
     ),
     "files_partial": _partial,
     "files_missed": "A process refused inspection, so its changes to files were not recorded.",
+    "files_maybe_missed": "Recoil ran short ({reason}), so changes to files may not be recorded.",
     "files_unclosed": lambda seconds: (
         "The interpreter ended before it had closed its open files"
         + (f" (it gets {seconds:g} s for that)" if seconds else "")
@@ -133,5 +134,5 @@ WORDING: Wording = {
 }
 # For the toolsets that stand in for other servers, whose replies have no such lines.
 UNSAID: dict[str, Any] = dict.fromkeys(
-    ("files_changed", "files_missed", "files_unrecorded", "files_stay"), ""
+    ("files_changed", "files_missed", "files_maybe_missed", "files_unrecorded", "files_stay"), ""
 )
