@@ -80,8 +80,6 @@ def advise(
         details = services.masker.mask_data(sent.get("details"))
         end = end if output.result_start is None else output.result_start
     printed = output.log.read(max(0, end - _EXAMINED_CHARS), end)
-    if isinstance(sent, str):
-        printed += f"\n{sent}"
     return services.access.diagnose(printed, prepared.launch.cwd, code, raised=details)
 
 
