@@ -10,7 +10,6 @@ from pathlib import Path
 from recoil.config import Configuration
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.notices import Notice
-from recoil.render.notices import word
 from recoil.sandbox.advice import advise
 from recoil.sandbox.advice.failure import Failure
 from recoil.sandbox.advice.remarks import Remarks
@@ -122,11 +121,6 @@ class Access:
         failure.add_printed(printed)
         failure.add_raised(raised)
         return advise(failure, self._resolved, code)
-
-    def explain(self, error_text: str, cwd: Path | None = None, code: str = "") -> str | None:
-        """`diagnose` in words, for the next step of an error."""
-        advice = self.diagnose(error_text, cwd, code)
-        return word(advice) if advice else None
 
     def remarks(self, output: str, code: object) -> list[Notice]:
         """What is new to say about files and servers that only the sandbox sees."""
