@@ -38,7 +38,8 @@ async def test_a_malformed_frame_closes_the_channel(body):
     assert await receive([len(body).to_bytes(4) + body]) == ([], True)
 
 
-async def test_garbage_on_the_channel_costs_one_cell(session):
+async def test_garbage_on_the_channel_costs_one_cell(session, monkeypatch):
+    monkeypatch.setattr("recoil.processes.process._EXIT_REPORT_SECONDS", 0.05)
     await session.run("kept = 7; import os")
     for garbage in (b"\xff" * 8, frame({"op": "reply"}), frame({"op": "result", "text": 5})):
         result = await session.run(f"os.write(200, {garbage!r}); import time; time.sleep(60)")

@@ -1,7 +1,6 @@
 """A program cannot tell that it came from a template."""
 
-import subprocess
-import sys
+import venv
 
 import psutil
 import pytest
@@ -10,8 +9,8 @@ from hypothesis import strategies as st
 from support.client import until
 
 import recoil
+from recoil.processes import templates
 from recoil.processes.leading_imports import leading_imports
-from recoil.processes.templates import MAX_TEMPLATES
 
 # Each real import of it leaves a mark, which tells a template's fork from a fresh process.
 COUNTED = "import os\nwith open('imports', 'a') as _f: _f.write('x')\n"
@@ -19,7 +18,7 @@ COUNTED = "import os\nwith open('imports', 'a') as _f: _f.write('x')\n"
 
 @pytest.fixture
 def site(project):
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", project / ".venv"], check=True)
+    venv.create(project / ".venv", symlinks=True)
     folder = next((project / ".venv/lib").glob("*/site-packages"))
     (folder / "__pycache__").mkdir()
     return folder
@@ -99,14 +98,16 @@ async def test_a_package_that_is_unsafe_to_fork_gets_a_fresh_process(own, site):
     assert len(set(await twice(own, "import dice\nprint(dice.own.random())"))) == 2
 
 
-async def test_templates_are_bounded_in_number(own):
+async def test_templates_are_bounded_in_number(own, monkeypatch):
+    monkeypatch.setattr(templates, "MAX_TEMPLATES", 3)
+
     async def processes_after(numbers):
         for number in numbers:
             await own.run_script(code="", env={"N": str(number)})
         return len(psutil.Process().children())
 
-    full = await processes_after(range(MAX_TEMPLATES))
-    await processes_after(range(MAX_TEMPLATES, MAX_TEMPLATES + 5))
+    full = await processes_after(range(3))
+    await processes_after(range(3, 6))
     await until(lambda: len(psutil.Process().children()) <= full)
 
 

@@ -15,6 +15,9 @@ from recoil.sandbox.policy import Command
 
 PYTHON_FOLDERS = (Path(sys.prefix), Path(sys.base_prefix), Path(recoil.__file__).parents[1])
 
+# Each choice costs a trial, and a sandbox holds no state.
+CHOSEN = {}
+
 
 @dataclass
 class Place:
@@ -60,7 +63,7 @@ def sandbox_for(monkeypatch):
         mode, _, abi = spelled.partition("-")
         monkeypatch.setenv("RECOIL_LANDLOCK_ABI", abi)
         try:
-            sandbox = await choose_sandbox(mode)
+            sandbox = CHOSEN[spelled] = CHOSEN.get(spelled) or await choose_sandbox(mode)
         except RecoilError as error:
             pytest.skip(error.cause)
         if abi and sandbox.abi < int(abi):

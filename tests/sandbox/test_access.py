@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from recoil.base.scratch import temporary_folder
@@ -84,18 +84,21 @@ def test_no_setting_lets_a_tool_reach_recoils_files(place):
             access.resolve(folder / "tokens")
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.lists(st.sampled_from(["..", ".", "", "out", "loop", "a", "my project", "~", "\ud800"])))
-def test_no_spelling_of_a_path_leads_out(place, parts):
-    if not (place.project / "out").is_symlink():
-        (place.project / "out").symlink_to(place.home)
-        (place.project / "loop").symlink_to("loop")
-    try:
-        resolved = place.access().resolve("/".join(parts))
-    except RecoilError as refusal:
-        assert refusal.code == ErrorCode.FILE_ERROR
-    else:
-        assert Path(os.path.realpath(resolved)).is_relative_to(place.project)
+def test_no_spelling_of_a_path_leads_out(place):
+    (place.project / "out").symlink_to(place.home)
+    (place.project / "loop").symlink_to("loop")
+    access, names = place.access(), ["..", ".", "", "out", "loop", "a", "my project", "~", "\ud800"]
+
+    @given(st.lists(st.sampled_from(names)))
+    def check(parts):
+        try:
+            resolved = access.resolve("/".join(parts))
+        except RecoilError as refusal:
+            assert refusal.code == ErrorCode.FILE_ERROR
+        else:
+            assert Path(os.path.realpath(resolved)).is_relative_to(place.project)
+
+    check()
 
 
 def test_recoils_files_stay_closed_in_another_case(place):

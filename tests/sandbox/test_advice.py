@@ -3,7 +3,7 @@ import shlex
 import socket
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recoil.kernel.cell import error_details
@@ -15,21 +15,25 @@ SETTINGS = {"read": "allow_read", "write": "allow_write", "net": "network", "env
 RUN = """
 import json, runpy, traceback
 from recoil.kernel.cell import error_details
-try:
-    runpy.run_path("cell.py")
-except Exception as error:
-    print(json.dumps([traceback.format_exc(), error_details.describe(error)]))
+for number in range({count}):
+    try:
+        runpy.run_path(f"cell{{number}}.py")
+    except Exception as error:
+        print(json.dumps([traceback.format_exc(), error_details.describe(error)]))
 """
 
 
-async def fail(sandbox, place, code):
-    """The advice for `code`, the same whether its exception comes as data or from a child."""
-    (place.project / "cell.py").write_text(code)
-    printed, raised = json.loads(await place.run(sandbox, RUN))
-    access = place.access()
-    advice = access.diagnose("", code=code, raised=raised)
-    assert advice == access.diagnose(printed, code=code)
-    return advice and word(advice)
+async def advice_for(sandbox, place, programs):
+    """For each failing program. It is the same whether the error comes as data or from a child."""
+    for number, code in enumerate(programs):
+        (place.project / f"cell{number}.py").write_text(code)
+    access, found = place.access(), {}
+    lines = (await place.run(sandbox, RUN.format(count=len(programs)), access)).splitlines()
+    for code, (printed, raised) in zip(programs, map(json.loads, lines), strict=True):
+        advice = access.diagnose("", code=code, raised=raised)
+        assert advice == access.diagnose(printed, code=code)
+        found[code] = advice and word(advice)
+    return found
 
 
 def advised(advice):
@@ -47,30 +51,30 @@ async def test_following_the_advice_cures_the_error(mode, sandbox_for, place, mo
     (file := folder / "a b.csv").write_text("x")
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = server.getsockname()
-        for code, expected in (
-            (f"open({str(file)!r}).read()", ("read", file)),
-            (f"import os; os.listdir({str(folder)!r})", ("read", folder)),
-            ('open("../home/Zoë\'s data/a b.csv")', ("read", file)),
-            (f"open({str(folder / 'new')!r}, 'w')", ("write", folder)),
-            (f"open({str(file)!r}, 'a')", ("write", file)),
-            (f"import sqlite3; sqlite3.connect({str(folder / 'a.db')!r})", ("write", folder)),
-            (f"open('copy', 'w').write(open({str(file)!r}).read())", ("read", file)),
-            (f"import os; os.remove({str(file)!r})", ("write", folder)),
-            (
+        cures = {
+            ("read", str(file)): [
+                f"open({str(file)!r}).read()",
+                'open("../home/Zoë\'s data/a b.csv")',
+                f"open('copy', 'w').write(open({str(file)!r}).read())",
+            ],
+            ("read", str(folder)): [f"import os; os.listdir({str(folder)!r})"],
+            ("write", str(file)): [f"open({str(file)!r}, 'a')"],
+            ("write", str(folder)): [
+                f"open({str(folder / 'new')!r}, 'w')",
+                f"import sqlite3; sqlite3.connect({str(folder / 'a.db')!r})",
+                f"import os; os.remove({str(file)!r})",
+            ],
+            ("net", f"localhost:{address[1]}"): [
                 f"import socket\nwith socket.socket() as s:\n s.connect({address})",
-                ("net", f"localhost:{address[1]}"),
-            ),
-            ("import os; os.environ['REGION']", ("env", "REGION")),
-            (
                 f"import socket; socket.create_connection({address})",
-                ("net", f"localhost:{address[1]}"),
-            ),
-        ):
-            advice = await fail(sandbox, place, code)
-            assert advice, code
-            kind, value = advised(advice)
-            assert (kind, value) == (expected[0], str(expected[1]))
-            assert await place.run(sandbox, code, **{SETTINGS[kind]: value}) == ""
+            ],
+            ("env", "REGION"): ["import os; os.environ['REGION']"],
+        }
+        expected = {code: cure for cure, programs in cures.items() for code in programs}
+        said = await advice_for(sandbox, place, expected)
+        assert {code: advice and advised(advice) for code, advice in said.items()} == expected
+        for (kind, value), programs in cures.items():
+            assert await place.run(sandbox, "\n".join(programs), **{SETTINGS[kind]: value}) == ""
 
 
 @pytest.mark.parametrize("mode", ["bwrap", "landlock"])
@@ -78,7 +82,7 @@ async def test_ordinary_errors_and_recoils_own_files_get_no_advice(mode, sandbox
     sandbox = await sandbox_for(mode)
     place.paths.config.mkdir(parents=True)
     (tokens := place.paths.config / "tokens").touch()
-    for code in (
+    programs = (
         "open('absent.csv')",
         f"open({str(place.home / 'absent.csv')!r})",
         f"open({str(place.home / 'absent/new.csv')!r}, 'w')",
@@ -86,8 +90,8 @@ async def test_ordinary_errors_and_recoils_own_files_get_no_advice(mode, sandbox
         "raise PermissionError('Permission denied')",
         "import os; os.environ['NEVER_SET']",
         "{}['PATH']",
-    ):
-        assert await fail(sandbox, place, code) is None, code
+    )
+    assert await advice_for(sandbox, place, programs) == dict.fromkeys(programs)
 
 
 @pytest.mark.parametrize(
@@ -124,8 +128,8 @@ async def test_ordinary_errors_and_recoils_own_files_get_no_advice(mode, sandbox
     ],
 )
 def test_a_blocked_host_is_named(text, host, place):
-    assert advised(place.access().explain(text)) == ("net", host)
-    assert place.access(sandbox="off").explain(text) is None
+    assert advised(word(place.access().diagnose(text))) == ("net", host)
+    assert place.access(sandbox="off").diagnose(text) is None
 
 
 def test_a_host_held_in_a_variable_is_found_in_the_frames():
@@ -154,8 +158,13 @@ PIECES = ["Permission denied: ", "name resolution", "'", '"', "\\", "/", "\0", "
 PIECES += ["host='", "', port=99999", "http://", "a", "x" * 300, "..", "\ud800", "subprocess"]
 
 
-@settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.lists(st.sampled_from(PIECES)))
-def test_any_text_gives_one_line_or_none(place, pieces):
-    advice = place.access().explain("".join(pieces))
-    assert advice is None or advice.isprintable()
+def test_any_text_gives_one_line_or_none(place):
+    access = place.access()
+
+    @settings(max_examples=200)
+    @given(st.lists(st.sampled_from(PIECES)))
+    def check(pieces):
+        advice = access.diagnose("".join(pieces))
+        assert advice is None or word(advice).isprintable()
+
+    check()

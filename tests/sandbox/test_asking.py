@@ -72,6 +72,7 @@ async def test_a_child_process_that_was_blocked_leads_to_a_question_too(project)
             printing = "print(f'Running on http://127.0.0.1:{own.getsockname()[1]}')"
             assert "browser cannot" in await client.ok(f"{serving}; {printing}")
             assert "browser" not in await client.ok(printing)
+            assert "~/out is in a private" in await client.ok("%cd ~\n!mkdir out; touch out/a")
 
 
 async def test_no_ask_leaves_the_command(project, home):

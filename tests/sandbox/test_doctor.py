@@ -16,9 +16,11 @@ def doctor(place, monkeypatch):
     return lambda *arguments: CliRunner().invoke(command, arguments, catch_exceptions=False)
 
 
+@pytest.mark.parametrize("mode", ["bwrap", "landlock"])
 async def test_doctor_shows_what_is_in_force_and_where_it_came_from(
-    doctor, sandbox, place, monkeypatch
+    doctor, mode, sandbox_for, place, monkeypatch
 ):
+    sandbox = await sandbox_for(mode)
     venv.create(place.project / ".venv", symlinks=True)
     (place.project / ".env").write_text("API_TOKEN=a-long-secret-value")
     monkeypatch.setenv("RECOIL_CHECKPOINTS", "3")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from recoil.base.paths import Paths
+from recoil.render.notices import word
 
 
 def put(path, text=""):
@@ -73,7 +74,7 @@ async def test_no_hint_asks_for_all_of_tmp_or_home(sandbox_for, place):
     ):
         put(place.project / "cell.py", code)
         output = await place.run(sandbox, "import runpy; runpy.run_path('cell.py')")
-        assert expected in place.access().explain(output)
+        assert expected in word(place.access().diagnose(output))
 
 
 @pytest.fixture
@@ -91,13 +92,13 @@ async def test_a_work_tree_commits_as_the_user_and_reaches_no_hook(sandbox, plac
     code = shell("touch new; git add new; git commit -qm second; git config --global --list")
     assert await place.run(sandbox, code) == 'user.name=Zoë "Z" O\nuser.email=ada@example.org'
     assert git(repository, "log", "-1", "--format=%an %s", "topic") == 'Zoë "Z" O second\n'
-    for command in (
+    commands = (
         "touch .git/hooks/pre-commit",
         "touch -c .git/x && : >> .git/config",
         "cat sub/file",
-    ):
-        failing = shell(f"cd {repository} && {command} && echo worked")
-        assert "worked" not in await place.run(sandbox, failing)
+    )
+    failing = "; ".join(f"(cd {repository} && {each} && echo worked)" for each in commands)
+    assert "worked" not in await place.run(sandbox, shell(failing))
 
 
 def test_a_git_file_that_code_wrote_grants_nothing(place, repository):

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 from recoil.config.network import Host
 from recoil.errors import RecoilError
+from recoil.render.notices import word
 from recoil.sandbox.network import proxy
 from recoil.sandbox.network.hosts import HostList
 
@@ -223,7 +224,7 @@ async def test_postgresql_answers_once_the_advice_is_followed(sandbox, place, po
         (folder, "socket", "allow_socket", f"{folder}/.s.PGSQL.{port}"),
     ):
         failure = await place.run(sandbox, query(host))
-        assert f"recoil allow {kind} {value} " in place.access().explain(failure), failure
+        assert f"recoil allow {kind} {value} " in word(place.access().diagnose(failure)), failure
         assert await place.run(sandbox, query(host), **{key: value}) == "42"
 
 

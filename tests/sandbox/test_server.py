@@ -6,20 +6,27 @@ import subprocess
 import sys
 
 import pytest
+from click.testing import CliRunner
+
+from recoil.cli.main import main
 
 
 def follow_advice(reply):
     (line,) = [line for line in reply.text.splitlines() if "recoil allow" in line]
     assert line.startswith("[recoil] ")
-    command = shlex.split(line.partition("to run: ")[2])
-    subprocess.run([sys.executable, "-m", *command], check=True, cwd="/", capture_output=True)
+    program, *words = shlex.split(line.partition("to run: ")[2])
+    assert (program, CliRunner().invoke(main, words).exit_code) == ("recoil", 0)
 
 
-async def test_a_session_moves_into_the_wider_sandbox_with_its_variables(sandbox, serve, home):
+@pytest.mark.parametrize("mode", ["bwrap", "landlock"])
+async def test_a_session_moves_into_the_wider_sandbox_with_its_variables(
+    mode, sandbox_for, serve, home
+):
+    await sandbox_for(mode)
     (table := home / "my sales.csv").write_text("region,total")
     with socket.create_server(("127.0.0.1", 0)) as listener:
         address = listener.getsockname()
-        async with serve("--sandbox", sandbox.name) as client:
+        async with serve("--sandbox", mode) as client:
             await client.ok(f"import socket; path, address = {str(table)!r}, {address}")
             for code, result in (
                 ("open(path).read()", "'region,total'"),

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -22,7 +23,7 @@ COLUMNS = {
     "off": "off",
 }
 SURVEY = """
-import asyncio, json, sys
+import asyncio, json, os, sys
 from pathlib import Path
 from recoil.config import Configuration
 from recoil.base.paths import Paths
@@ -30,15 +31,17 @@ from recoil.sandbox.access import Access
 from recoil.sandbox.detect import choose_sandbox
 from recoil.sandbox.selftest import run_selftest
 
-async def main(mode, root):
+async def main(root, modes):
     paths = Paths.locate(root / "recoil")
     for name in ("project", "temporary"):
         (root / name).mkdir()
     access = Access(Configuration(paths, {"project": root / "project"}), root / "temporary")
-    findings = await run_selftest(await choose_sandbox(mode), access, paths.config)
-    print(json.dumps({finding.action: finding.succeeded for finding in findings}))
+    for mode in modes:
+        name, _, os.environ["RECOIL_LANDLOCK_ABI"] = mode.partition("-")
+        findings = await run_selftest(await choose_sandbox(name), access, paths.config)
+        print(json.dumps({finding.action: finding.succeeded for finding in findings}))
 
-asyncio.run(main(sys.argv[1], Path(sys.argv[2])))
+asyncio.run(main(Path(sys.argv[1]), sys.argv[2:]))
 """
 
 
@@ -49,21 +52,26 @@ def documented(column):
 
 
 @pytest.mark.parametrize("user", ["current", "ordinary"])
-@pytest.mark.parametrize("mode", COLUMNS)
-async def test_each_mode_stops_exactly_what_the_docs_say(mode, user, sandbox_for):
-    await sandbox_for(mode)
-    name, _, abi = mode.partition("-")
+async def test_each_mode_stops_exactly_what_the_docs_say(user, sandbox_for):
+    modes = []
+    for mode in COLUMNS:
+        with suppress(pytest.skip.Exception):
+            await sandbox_for(mode)
+            modes.append(mode)
     with tempfile.TemporaryDirectory() as root:
         prefix = []
         if user == "ordinary" and os.geteuid() == 0:
             prefix = as_nobody()
             os.chown(root, NOBODY, NOBODY)
         done = subprocess.run(
-            [*prefix, sys.executable, "-B", "-c", SURVEY, name, root],
-            env={"PATH": os.environ["PATH"], "HOME": root, "RECOIL_LANDLOCK_ABI": abi},
+            [*prefix, sys.executable, "-B", "-c", SURVEY, root, *modes],
+            env={"PATH": os.environ["PATH"], "HOME": root},
             cwd=root,
             capture_output=True,
             text=True,
         )
     assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout) == documented(COLUMNS[mode])
+    found = dict(zip(modes, map(json.loads, done.stdout.splitlines()), strict=True))
+    assert found == {mode: documented(COLUMNS[mode]) for mode in modes}
+    if missing := COLUMNS.keys() - modes:
+        pytest.skip(f"this machine lacks {', '.join(sorted(missing))}")

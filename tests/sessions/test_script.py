@@ -77,7 +77,7 @@ async def test_an_uncaught_exception_comes_back_as_data(runtime):
 
 async def test_plots_come_back_as_images(runtime):
     code = "import matplotlib.pyplot as plt\nplt.plot([1]); plt.show(); plt.plot([2])"
-    result = await runtime.run_script(code=code)
+    result = await runtime.run_script(code=code, env={"MPL_IGNORE_SYSTEM_FONTS": "1"})
     assert (result.text, len(result.images)) == ("", 2)
 
 
