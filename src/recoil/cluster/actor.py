@@ -11,25 +11,9 @@ from functools import partial
 from typing import Any
 
 from recoil.audit import AuditLog
-from recoil.cluster import folders
-from recoil.cluster.messages import (
-    AddSession,
-    Admit,
-    AllowTools,
-    Audited,
-    Cancel,
-    FromNode,
-    Learned,
-    NodeReply,
-    NodeRequest,
-    Progressed,
-    Secrets,
-    SessionStatus,
-    Setup,
-    Stderr,
-)
+from recoil.cluster import folders, messages
 from recoil.cluster.slots import AdmissionResult, RelayedAdmission, awaited_verdict
-from recoil.cluster.wire import Endpoint, invite
+from recoil.cluster.wire import Endpoint, invite, unpack
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.commands import Fork
 from recoil.runtime import NodeOverrides, open_configured
@@ -45,9 +29,9 @@ class RecoilNode:
         self._stack = AsyncExitStack()
         self._answering: dict[int, asyncio.Task[None]] = {}
         self._verdicts: dict[int, AdmissionResult] = {}
-        self._statuses: dict[str, SessionStatus] = {}
+        self._statuses: dict[str, messages.SessionStatus] = {}
 
-    async def open(self, setup: Setup) -> Endpoint | RecoilError:
+    async def open(self, setup: messages.Setup) -> Endpoint | RecoilError:
         if os.name == "posix":  # Ray blocks SIGINT in this thread, and children would inherit that.
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
         try:
@@ -61,7 +45,7 @@ class RecoilNode:
         except Exception as error:
             await self._stack.aclose()
             return RecoilError.wrapping(error)
-        self._secrets = Secrets(self._runtime.masker)
+        self._secrets = messages.Secrets(self._runtime.masker)
         gc.freeze()
         return invitation
 
@@ -70,14 +54,16 @@ class RecoilNode:
         async with self._stack:
             self._wire = await self._accepted
             self._stack.callback(asyncio.create_task(self._watch_working()).cancel)
-            async for request in self._wire:
-                self._answering[request.number] = asyncio.create_task(self._answer(request))
+            async for message in self._wire:
+                if isinstance(message, messages.Learned):
+                    self._secrets.learn(message)
+                else:
+                    self._answering[message.number] = asyncio.create_task(self._answer(message))
 
-    def _send(self, message: FromNode) -> None:
+    def _send(self, message: messages.FromNode) -> None:
         self._wire.send(message)
 
-    async def _answer(self, request: NodeRequest) -> None:
-        self._secrets.learn(request.secret_updates)
+    async def _answer(self, request: messages.NodeRequest) -> None:
         current_correlation_id.set(request.correlation_id)
         value, error = None, None
         try:
@@ -87,24 +73,24 @@ class RecoilNode:
         except Exception as raised:
             error = RecoilError.wrapping(raised)
         await self._tell_changes(request.session)
-        self._send(NodeReply(request.number, value, error))
+        self._send(messages.NodeReply(request.number, value, error))
         del self._answering[request.number]
 
-    async def _carry_out(self, request: NodeRequest) -> object:
+    async def _carry_out(self, request: messages.NodeRequest) -> object:
         name, registry = request.session, self._runtime.registry
         if request.awaits_slot:
             self._verdicts[request.number] = asyncio.get_running_loop().create_future()
         awaited_verdict.set(self._verdicts.get(request.number))
-        match request.command:
-            case AddSession(spec, relays_stderr):
+        match unpack(request.command):
+            case messages.AddSession(spec, relays_stderr):
                 relay = partial(self._relay_stderr, name) if relays_stderr else None
                 self._statuses.pop(name, None)
                 self._runtime.placement.add_session(replace(spec, on_stderr=relay))
-            case AllowTools(allowed):
-                registry.session(name).allowed_tools = allowed
-            case Admit(number, refusal):
+            case messages.AllowTools(rule):
+                registry.session(name).allowed_tools = partial(_allows, rule) if rule else None
+            case messages.Admit(number, refusal):
                 self._verdicts.pop(number).set_result(refusal)
-            case Cancel(number, reason):
+            case messages.Cancel(number, reason):
                 if task := self._answering.get(number):
                     task.cancel(reason)
             case Fork(name=fork) as command:
@@ -120,19 +106,20 @@ class RecoilNode:
 
     def _relay_stderr(self, name: str, data: bytes) -> None:
         if self._wire.backlog < _MAX_BACKLOG_BYTES:
-            self._send(Stderr(name, data))
+            self._send(messages.Stderr(name, data))
 
     async def _progress(self, number: int, seconds: float, line: str) -> None:
-        self._send(Progressed(number, seconds, line))
+        self._send(messages.Progressed(number, seconds, line))
 
     async def _tell_changes(self, name: str) -> None:
-        if secret_updates := self._secrets.unsent():
-            self._send(Learned(secret_updates))
+        self._secrets.share(self._wire)
         if name not in self._runtime.registry:
             self._statuses.pop(name, None)
             return
         session = self._runtime.session(name)
-        status = SessionStatus(name, session.environment_prefix, (await session.info()).state)
+        status = messages.SessionStatus(
+            name, session.environment_prefix, (await session.info()).state
+        )
         if status != self._statuses.get(name):
             self._statuses[name] = status
             self._send(status)
@@ -147,14 +134,18 @@ class RecoilNode:
 class _RelayedAudit(AuditLog):
     """Only the server writes the log: appends from several machines can tear each other's lines."""
 
-    def __init__(self, send: Callable[[Audited], None]) -> None:
+    def __init__(self, send: Callable[[messages.Audited], None]) -> None:
         self._send = send
 
     def record(self, event_type: str, status: str, **details: Any) -> None:
-        self._send(Audited(event_type, status, details))
+        self._send(messages.Audited(event_type, status, details))
 
 
-def _check_sandbox(setup: Setup, chosen: str) -> None:
+def _allows(rule: bytes, server: str, tool: str) -> bool:
+    return bool(unpack(rule)(server, tool))
+
+
+def _check_sandbox(setup: messages.Setup, chosen: str) -> None:
     """The server took on its owners because bubblewrap keeps them apart."""
     if setup.configuration.owner and setup.sandbox == "bwrap" and chosen != "bwrap":
         raise RecoilError(

@@ -14,7 +14,7 @@ from recoil.errors import ErrorCode, RecoilError
 
 @dataclass(frozen=True)
 class SharedFolderCheck:
-    """A node shares `folder` if it finds `witness`."""
+    """A node shares `folder` if it finds `marker`."""
 
     role: str
     folder: Path
@@ -31,17 +31,13 @@ def proofs(configuration: Configuration) -> Iterator[list[SharedFolderCheck]]:
         ("Recoil's settings folder", private_folder(paths.config)),
         *(("The allowed folder", path) for path in settings.allow_write if path.exists()),
     ]
-    read = [
-        SharedFolderCheck("The allowed path", path, path)
-        for path in settings.allow_read
-        if path.exists()
-    ]
+    read = filter(Path.exists, settings.allow_read)
     with ExitStack() as stack:
         marked = [
             SharedFolderCheck(role, path, stack.enter_context(_marker(path)))
             for role, path in written
         ]
-        yield marked + read
+        yield marked + [SharedFolderCheck("The allowed path", path, path) for path in read]
 
 
 def check(node: str, expected: list[SharedFolderCheck]) -> None:
@@ -58,7 +54,7 @@ def check(node: str, expected: list[SharedFolderCheck]) -> None:
 
 @contextmanager
 def _marker(folder: Path) -> Iterator[Path]:
-    """Where nothing can be written, the folder has to stand witness for itself."""
+    """A new file in `folder` or, if that is read-only, the folder itself."""
     marker = folder / f".recoil-shared-{secrets.token_hex(8)}"
     try:
         marker.touch(exist_ok=False)

@@ -1,19 +1,18 @@
 """What a server and its actors say to each other. Both are trusted."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from recoil.cluster.folders import SharedFolderCheck
+from recoil.cluster.wire import Wire
 from recoil.config import Configuration
 from recoil.errors import RecoilError
 from recoil.masking import Masker
 from recoil.model.commands import Command
 from recoil.sessions.interface import SessionSpec
 from recoil.upstream.source import McpConfigSnapshot
-
-SecretUpdate = tuple[str, str, bool]
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,8 @@ class AddSession(NamedTuple):
 
 
 class AllowTools(NamedTuple):
-    allowed: Callable[[str, str], bool] | None
+    # Packed, so that a rule which the node cannot load refuses every call.
+    rule: bytes | None
 
 
 class Admit(NamedTuple):
@@ -52,12 +52,12 @@ NodeCommand = Command[Any] | AddSession | AllowTools | Admit | Cancel
 class NodeRequest(NamedTuple):
     number: int
     session: str
-    command: NodeCommand
+    # A packed `NodeCommand`. It may hold the host program's objects, which a node may not load.
+    command: bytes
     wants_progress: bool
     # Its cell may not start until an `Admit` says so.
     awaits_slot: bool
     correlation_id: str | None
-    secret_updates: list[SecretUpdate]
 
 
 class NodeReply(NamedTuple):
@@ -73,7 +73,9 @@ class Progressed(NamedTuple):
 
 
 class Learned(NamedTuple):
-    secret_updates: list[SecretUpdate]
+    """Sent both ways, ahead of whatever may hold these secrets."""
+
+    secret_updates: list[tuple[str, str, bool]]
 
 
 class Audited(NamedTuple):
@@ -107,11 +109,11 @@ class Secrets:
         self._masker = masker
         self._told = 0
 
-    def unsent(self) -> list[SecretUpdate]:
-        secret_updates = self._masker.secret_updates[self._told :]
-        self._told += len(secret_updates)
-        return secret_updates
+    def share(self, wire: Wire) -> None:
+        if unsent := self._masker.secret_updates[self._told :]:
+            self._told += len(unsent)
+            wire.send(Learned(unsent))
 
-    def learn(self, secret_updates: list[SecretUpdate]) -> None:
-        for name, value, withheld in secret_updates:
+    def learn(self, message: Learned) -> None:
+        for name, value, withheld in message.secret_updates:
             self._masker.learn({name: value}, withheld=withheld)

@@ -13,26 +13,13 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from recoil.cluster import folders
+from recoil.cluster import folders, messages
 from recoil.cluster.actor import RecoilNode
-from recoil.cluster.messages import (
-    Admit,
-    Audited,
-    Cancel,
-    FromNode,
-    Learned,
-    NodeCommand,
-    NodeReply,
-    NodeRequest,
-    Progressed,
-    Secrets,
-    SessionEvent,
-    Setup,
-)
+from recoil.cluster.connection import RAY_THREAD
+from recoil.cluster.messages import NodeCommand, NodeReply, NodeRequest, Progressed
 from recoil.cluster.reservations import DEVICE_VARIABLES, ReservedNode
 from recoil.cluster.slots import SessionSlot
-from recoil.cluster.thread import RAY_THREAD
-from recoil.cluster.wire import Endpoint, accept
+from recoil.cluster.wire import Endpoint, accept, pack
 from recoil.config import Settings
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.results import Progress
@@ -58,7 +45,7 @@ class NodeLost(Exception):
 
 
 class SessionListener(Protocol):
-    def on_event(self, event: SessionEvent) -> None: ...
+    def on_event(self, event: messages.SessionEvent) -> None: ...
 
     def on_node_lost(self) -> None: ...
 
@@ -73,7 +60,7 @@ class NodeConnection:
         self.listeners: dict[str, SessionListener] = {}
         self._runtime = runtime
         self._on_end = on_end
-        self._secrets = Secrets(runtime.masker)
+        self._secrets = messages.Secrets(runtime.masker)
         self._numbers = itertools.count()
         self._inboxes: dict[int, asyncio.Queue[NodeReply | Progressed | None]] = {}
         self._watching: asyncio.Task[None] | None = None
@@ -94,22 +81,16 @@ class NodeConnection:
         if self.ended:
             raise NodeLost(self, sent=False)
         awaits_slot = slot is not None and not slot.held
-        request = NodeRequest(
-            next(self._numbers),
-            session,
-            command,
-            progress,
-            awaits_slot,
-            current_correlation_id.get(),
-            self._secrets.unsent(),
-        )
+        number, correlation_id = next(self._numbers), current_correlation_id.get()
+        request = NodeRequest(number, session, pack(command), progress, awaits_slot, correlation_id)
+        self._secrets.share(self._wire)
         self._wire.send(request)
-        self._inboxes[request.number] = asyncio.Queue()
+        self._inboxes[number] = asyncio.Queue()
         if slot and awaits_slot:
             slot.verdict.add_done_callback(
-                lambda verdict: self.post(session, Admit(request.number, verdict.result()))
+                lambda verdict: self.post(session, messages.Admit(number, verdict.result()))
             )
-        return request.number
+        return number
 
     def post(self, session: str, command: NodeCommand) -> None:
         """Send a request whose outcome does not matter."""
@@ -124,7 +105,7 @@ class NodeConnection:
                 assert on_progress
                 await on_progress(item.seconds, item.line)
         except asyncio.CancelledError as error:
-            self.post("", Cancel(number, DETACHED if is_detached(error) else None))
+            self.post("", messages.Cancel(number, DETACHED if is_detached(error) else None))
             raise
         finally:
             del self._inboxes[number]
@@ -183,7 +164,7 @@ class NodeConnection:
         self.name = f"{node['NodeName']} ({node['NodeID']})"
         configuration, shared = self._runtime.configuration, self._runtime.shared
         with folders.proofs(configuration) as proofs:
-            setup = Setup(
+            setup = messages.Setup(
                 node=self.name,
                 address=node["NodeManagerAddress"],
                 configuration=configuration,
@@ -211,13 +192,13 @@ class NodeConnection:
             logging.getLogger("recoil").exception("Cannot follow node %s", self.name)
         self._end()
 
-    def _receive(self, message: FromNode) -> None:
+    def _receive(self, message: messages.FromNode) -> None:
         if isinstance(message, NodeReply | Progressed):
             if inbox := self._inboxes.get(message.request):
                 inbox.put_nowait(message)
-        elif isinstance(message, Learned):
-            self._secrets.learn(message.secret_updates)
-        elif isinstance(message, Audited):
+        elif isinstance(message, messages.Learned):
+            self._secrets.learn(message)
+        elif isinstance(message, messages.Audited):
             self._runtime.shared.audit.record(message.event_type, message.status, **message.details)
         elif listener := self.listeners.get(message.session):
             listener.on_event(message)

@@ -12,7 +12,7 @@ from ray.util import placement_group, placement_group_table, remove_placement_gr
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from recoil.cluster.thread import RAY_THREAD
+from recoil.cluster.connection import RAY_THREAD
 from recoil.config import Settings
 from recoil.errors import ErrorCode, RecoilError
 

@@ -12,12 +12,14 @@ from recoil.cluster.messages import AddSession, AllowTools, SessionEvent, Sessio
 from recoil.cluster.node_connection import NodeConnection, NodeLost
 from recoil.cluster.reservations import Reservation, reserve_beside
 from recoil.cluster.slots import SessionSlot
+from recoil.cluster.wire import pack
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model import commands
 from recoil.model.commands import Answer, Command
-from recoil.model.notices import as_notice, notice
+from recoil.model.notices import notice
 from recoil.model.reports import Report
-from recoil.model.results import Progress, SessionInfo, Status, call_text
+from recoil.model.results import Progress, SessionInfo, Status
+from recoil.render.notices import word
 from recoil.runtime import Runtime
 from recoil.sessions.interface import Session, SessionSpec
 
@@ -36,6 +38,7 @@ class RemoteSession(Session):
         self._node: NodeConnection | None = None
         self._reservation: Reservation | None = None
         self._lost_node: str | None = None
+        self._tool_rule = AllowTools(None)
         self._open_calls = 0
         self._slot: SessionSlot | None = None
         self._last_change = time.monotonic()
@@ -71,8 +74,9 @@ class RemoteSession(Session):
         return self._open_calls > 0 or self._status.state == Status.RUNNING
 
     def _on_allowed_tools(self) -> None:
+        self._tool_rule = AllowTools(pack(self.allowed_tools) if self.allowed_tools else None)
         if self._node:
-            self._node.post(self.name, AllowTools(self.allowed_tools))
+            self._node.post(self.name, self._tool_rule)
 
     async def _carry_out(self, command: Command[Answer], on_progress: Progress | None) -> Answer:
         answer: Any = None
@@ -117,23 +121,18 @@ class RemoteSession(Session):
             self._note_change()
 
     async def _after_loss(self, command: Command[Any], lost: NodeLost) -> Any:
-        resume = call_text("session", action="resume", session=self.name, name="...")
-        cause = (
-            f"Node {lost.node.name} was lost: it died, or Recoil's process on it did. "
-            f"The memory, checkpoints and history of session {self.name!r} are gone."
-        )
-        next_step = f"Bring a save back on another node with {resume}, or send code to start empty."
+        loss = {"node": lost.node.name, "session": self.name}
+        advice = notice("resume_elsewhere", session=self.name)
         match command:
             case commands.Resume() | commands.Restart(replay=()):  # These need no old memory.
                 with suppress(NodeLost):
                     return await self._forward(command)
             case commands.Run() | commands.Poll():
-                fate = "A cell that was sent may have run, in part or whole, and is not run again."
-                if isinstance(command, commands.Run) and not lost.sent:
-                    fate = "The cell did not run."
-                notices = as_notice(f"{cause} {fate}"), as_notice(next_step)
+                may_have_run = lost.sent or isinstance(command, commands.Poll)
+                notices = notice("node_lost_cell", **loss, may_have_run=may_have_run), advice
                 return Report(Status.CRASHED, notices, self.name, code=ErrorCode.SESSION_ERROR)
-        raise RecoilError(ErrorCode.SESSION_ERROR, cause, next_step) from None
+        cause = word(notice("node_lost", **loss))
+        raise RecoilError(ErrorCode.SESSION_ERROR, cause, word(advice)) from None
 
     async def _describe(self) -> SessionInfo:
         node, project = self._node, str(self._spec.project)
@@ -179,8 +178,7 @@ class RemoteSession(Session):
         self._attach(reservation, node)
         spec = self._spec
         node.post(self.name, AddSession(replace(spec, on_stderr=None), spec.on_stderr is not None))
-        if self.allowed_tools:
-            self._on_allowed_tools()
+        node.post(self.name, self._tool_rule)
         return node
 
     def _attach(self, reservation: Reservation, node: NodeConnection) -> None:

@@ -10,11 +10,13 @@ import pickle
 import secrets
 import ssl
 import struct
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import cloudpickle
+
+from recoil.errors import ErrorCode, RecoilError
 
 _LENGTH = struct.Struct("!Q")
 _KEY_BYTES = 32
@@ -48,6 +50,27 @@ class Wire:
 
     def close(self) -> None:
         self._writer.transport.abort()
+
+
+def pack(value: object) -> bytes:
+    """For what a message holds of the host program's, so that a failure costs only its request."""
+    with _refusing():
+        return bytes(cloudpickle.dumps(value))
+
+
+def unpack(packed: bytes) -> Any:
+    with _refusing():
+        return pickle.loads(packed)
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        cause = f"A value cannot be sent to the session's node: {type(error).__name__}: {error}."
+        next_step = "Use plain data, or install its module on every node."
+        raise RecoilError(ErrorCode.INVALID_ARGUMENT, cause, next_step) from None
 
 
 async def invite(host: str) -> tuple[Endpoint, asyncio.Future[Wire]]:

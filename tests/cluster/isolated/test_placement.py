@@ -4,6 +4,9 @@ import os
 import socket
 import stat
 import subprocess
+import sys
+import threading
+import types
 from pathlib import Path
 
 import psutil
@@ -87,6 +90,18 @@ async def test_the_server_masks_what_a_node_learned_and_knows_its_environment(ru
     assert runtime.files.read("notes.txt", limit=100).text == "[masked:API_KEY]"
     assert runtime.sessions_using(session.environment_prefix) == ["work"]
     assert sorted(os.listdir(project)) == ["notes.txt", "service"]
+
+
+async def test_an_object_that_a_node_cannot_load_costs_only_its_own_call(session, monkeypatch):
+    module = types.ModuleType("only_here")
+    exec("def allow(server, tool): return True", vars(module))
+    monkeypatch.setitem(sys.modules, "only_here", module)
+    await session.run("import mcp_tools; total = 42")
+    for value in (module.allow, threading.Lock()):
+        with pytest.raises(recoil.RecoilError, match="cannot be sent to the session's node"):
+            await session.set(value=value)
+    session.allowed_tools = module.allow
+    assert (await session.run("total")).text == "42"
 
 
 async def test_owners_stay_apart_over_http(tmp_path):
