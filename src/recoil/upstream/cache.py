@@ -25,13 +25,7 @@ class SchemaCache:
     def __init__(self, folder: Path, definition: Definition, project: Path) -> None:
         self._definition = definition
         self._cwd = project / (definition.cwd or "")
-        where = (
-            definition.argv,
-            definition.env,
-            str(self._cwd),
-            definition.url,
-            definition.headers,
-        )
+        where = definition.argv, definition.env, str(self._cwd), definition.url, definition.headers
         digest = hashlib.sha256(json.dumps(where, sort_keys=True).encode()).hexdigest()
         self._file = folder / f"{digest[:32]}.json"
 

@@ -17,10 +17,8 @@ from pydantic import ValidationError
 from recoil.upstream.definitions import Definition
 from recoil.upstream.failures import MAY_HAVE_RUN, CallError, NotDelivered, Reason
 from recoil.upstream.http import never_connected, open_http
-from recoil.upstream.pipes import Pipes
-from recoil.upstream.stdio import open_stdio
-
-Json = dict[str, Any]
+from recoil.upstream.stdio import Pipes, open_stdio
+from recoil.upstream.tools import Json
 
 MAX_TOOLS = 20_000
 # What the usual clients give a server to start in.

@@ -2,21 +2,62 @@
 
 import asyncio
 import shlex
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
 from recoil.base.tool_calls import Caller
 from recoil.config import Configuration
 from recoil.masking import Masker
 from recoil.upstream import names
-from recoil.upstream.credentials import Credentials
+from recoil.upstream.definitions import Definition
 from recoil.upstream.failures import CallError, Reason
 from recoil.upstream.ranking import rank
-from recoil.upstream.requests import Request
 from recoil.upstream.server import Upstream
 from recoil.upstream.source import McpConfigSnapshot, Source
 from recoil.upstream.tools import Json, Tool
 
 # A search goes on without a server that has been starting for this long.
 _SEARCH_PATIENCE_SECONDS = 15
+_Name = Annotated[str, StringConstraints(max_length=256)]
+
+
+class Request(BaseModel):
+    """What `mcp_tools` may ask. Code can send anything, so every field is checked."""
+
+    op: Literal["call", "help", "lines", "names", "schema", "schemas", "server", "servers"]
+    server: _Name | None = None
+    tool: _Name | None = None
+    positional: list[Any] = []
+    arguments: dict[str, Any] = {}
+    timeout: float | None = Field(None, gt=0, lt=1e6)
+    query: str | None = None
+    offset: int = Field(0, ge=0)
+    limit: int | None = Field(None, ge=0)
+
+    @classmethod
+    def read(cls, message: Json) -> Self:
+        try:
+            return cls.model_validate(message)
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = f"Bad value for {first['loc'][0]}: {first['msg']}."
+            raise CallError(Reason.ARGUMENTS, cause, "See help(mcp_tools).") from None
+
+
+class Credentials(Masker):
+    """What the servers were given. One may repeat it, as in a dump of its variables or headers.
+
+    Results are data, so nothing else is taken out of them. Output is masked later, like any other.
+    """
+
+    has_any = False
+
+    def mask(self, text: str) -> str:
+        return self.mask_known(text)
+
+    def remove(self, value: object) -> object:
+        return self.mask_data(value) if self.has_any else value
 
 
 class Directory:
@@ -24,7 +65,7 @@ class Directory:
         self, configuration: Configuration, masker: Masker, pinned: McpConfigSnapshot | None
     ) -> None:
         self.servers: dict[str, Upstream] = {}
-        self.credentials = Credentials(masker)
+        self.credentials = Credentials()
         self._configuration = configuration
         self._masker = masker
         self._source = Source(configuration, pinned)
@@ -45,7 +86,7 @@ class Directory:
                 self._retire(name)
         for name, definition in definitions.items():
             if name not in self.servers:
-                self.credentials.learn(definition)
+                self._learn_credentials(definition)
                 self.servers[name] = Upstream(definition, self._configuration, self._masker)
 
     async def close(self) -> None:
@@ -140,10 +181,8 @@ class Directory:
         elif end < len(tools) and not request.query:
             following = f"mcp_tools.list_tools({request.server!r}, offset={end})"
             notes.append(f"{len(tools) - end:,} more: {following}")
-        lines = [
-            tool.line + " (not allowed)" * bool(self.refusal(caller, tool.server, tool.name))
-            for tool in page
-        ]
+        refused = {tool for tool in page if self.refusal(caller, tool.server, tool.name)}
+        lines = [f"{tool.line} (not allowed)" if tool in refused else tool.line for tool in page]
         return {"lines": lines, "notes": notes}
 
     def _help(self, tool: Tool, caller: Caller) -> Json:
@@ -163,6 +202,12 @@ class Directory:
             "outputSchema": tool.output_schema,
             "allowed": self.refusal(caller, tool.server, tool.name) is None,
         }
+
+    def _learn_credentials(self, definition: Definition) -> None:
+        for name, value in definition.named_values():
+            for masker in (self._masker, self.credentials):
+                masker.learn({name: value}, withheld=True)
+            self.credentials.has_any |= self.credentials.mask(value) != value
 
     def _retire(self, name: str) -> None:
         closing = asyncio.create_task(self.servers.pop(name).close())

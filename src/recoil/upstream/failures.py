@@ -18,19 +18,11 @@ class Reason(StrEnum):
     TIMEOUT = "timeout"
 
 
-_CODES = {
-    Reason.TOOL: ErrorCode.EXECUTION_ERROR,
-    Reason.BUSY: ErrorCode.LIMIT_ERROR,
-    Reason.TIMEOUT: ErrorCode.LIMIT_ERROR,
-    Reason.UNAVAILABLE: ErrorCode.ENV_ERROR,
-}
-
-
 class CallError(RecoilError):
     def __init__(
         self, reason: Reason, cause: str, next_step: str, result: dict[str, Any] | None = None
     ) -> None:
-        super().__init__(_CODES.get(reason, ErrorCode.INVALID_ARGUMENT), cause, next_step)
+        super().__init__(ErrorCode.EXECUTION_ERROR, cause, next_step)
         self.reason = reason
         self.result = result
 

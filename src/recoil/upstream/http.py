@@ -8,7 +8,7 @@ import httpx2
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
 from recoil.upstream.definitions import Definition
-from recoil.upstream.pipes import MAX_MESSAGE_BYTES
+from recoil.upstream.stdio import MAX_MESSAGE_BYTES
 
 _CONNECT_SECONDS = 10
 

@@ -29,9 +29,9 @@ def rank(tools: Sequence[Tool], query: str) -> list[Tool]:
         longer = {each for each in vocabulary if each.startswith(word)}
         longer = longer if len(word) >= _MIN_PREFIX_CHARS else set()
         hits = {
-            place: weight
+            place: weights.get(word, _PREFIX_SHARE)
             for place, weights in enumerate(indexed)
-            if (weight := weights.get(word) or _PREFIX_SHARE * (not longer.isdisjoint(weights)))
+            if word in weights or not longer.isdisjoint(weights)
         }
         for place, weight in hits.items():
             # As in BM25, a weight saturates, so that matching more words beats matching one well.

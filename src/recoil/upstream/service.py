@@ -13,10 +13,9 @@ from recoil.config import Configuration
 from recoil.errors import RecoilError
 from recoil.masking import Masker
 from recoil.processes.channel import Channel, Message
-from recoil.upstream import functions, requests
-from recoil.upstream.directory import Directory
+from recoil.upstream import functions
+from recoil.upstream.directory import Directory, Request
 from recoil.upstream.failures import CallError, Reason
-from recoil.upstream.requests import Request
 from recoil.upstream.source import McpConfigSnapshot
 from recoil.upstream.tools import Json, Tool
 
@@ -57,7 +56,9 @@ class Upstreams:
         servers = [name[:40] for name in self._directory.servers]
         if not servers:
             return self._directory.problem or ""
-        listed = ", ".join(servers[:_HINTED_SERVERS]) + ", ..." * (len(servers) > _HINTED_SERVERS)
+        if len(servers) > _HINTED_SERVERS:
+            servers[_HINTED_SERVERS:] = ["..."]
+        listed = ", ".join(servers)
         return (
             f"Code can call the tools of other MCP servers ({listed}): import mcp_tools; "
             'mcp_tools.search("words"), then mcp_tools.SERVER.TOOL(name=value).'
@@ -136,17 +137,15 @@ class Upstreams:
         self, channel: Channel, message: Message, caller: Caller, refusal: CallError | None
     ) -> None:
         try:
+            if refusal and message["op"] != "call":
+                raise refusal
             if message["op"] == "function":
-                if refusal:
-                    raise refusal
                 channel.send({"value": await functions.call(caller.functions, message)})
                 return
-            request = requests.read(message)
+            request = Request.read(message)
             self._directory.refresh()
             if request.op == "call":
                 value: object = await self._call(request, caller, refusal)
-            elif refusal:
-                raise refusal
             else:
                 value = await self._directory.answer(request, caller)
             channel.send({"value": self._directory.credentials.remove(value)})
@@ -211,11 +210,10 @@ class Upstreams:
 
     def _failure(self, error: RecoilError) -> Message:
         message = {"error": self._masker.mask(str(error).strip()), "reason": Reason.UNAVAILABLE}
-        if isinstance(error, CallError):
-            message.update(
-                reason=error.reason, result=self._directory.credentials.remove(error.result)
-            )
-        return message
+        if not isinstance(error, CallError):
+            return message
+        result = self._directory.credentials.remove(error.result)
+        return {**message, "reason": error.reason, "result": result}
 
 
 def _on_one_line(name: str) -> str:

@@ -1,24 +1,40 @@
-"""Starting a server on stdio.
+"""A server on stdio: starting it, and JSON-RPC over its pipes.
 
 The SDK's transport has no limit on a line, logs each stray one, and leaves the process running if
-Recoil is killed.
+Recoil is killed. Here a babbling server also gets only a small share of the event loop.
 """
 
 import asyncio
+import itertools
+import json
 import os
 import sys
+import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import anyio
+from mcp import types
 from mcp.client.stdio import get_default_environment
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp.shared.message import SessionMessage
 
 from recoil.sandbox.base_env import CERTIFICATES
 from recoil.upstream import guard
 from recoil.upstream.definitions import UPSTREAM_MARK, Definition
-from recoil.upstream.pipes import Pipes
+from recoil.upstream.tools import Json
 
+MAX_MESSAGE_BYTES = 64 << 20
+_READ_BYTES = 64 << 10
+# Lines are handled in batches this long, so that other work gets its turns.
+_BATCH_SECONDS = 0.001
+# After a batch of lines that answer nothing, the reader rests this many times as long.
+_REST_FACTOR = 9
+_WANTED_NOTIFICATIONS = ("notifications/tools/", "notifications/subscriptions/")
+# The SDK's session counts its requests from 1.
+_FIRST_DIRECT_ID = 1_000_000_000
 _EXIT_SECONDS = 2 * guard.GRACE_SECONDS + 5
 # What a server needs to write text, and to fetch its own package on a company's network.
 _ALSO_INHERITED = (
@@ -27,6 +43,8 @@ _ALSO_INHERITED = (
 )
 # These prefer packages and settings that they find in the working folder.
 _PACKAGE_RUNNERS = ("npx", "pnpx", "bunx")
+
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 @asynccontextmanager
@@ -69,3 +87,151 @@ def _command(definition: Definition, project: Path) -> tuple[list[str], Path, di
         cwd = Path(project.anchor)
         argv = [str(project / word) if word.split("/")[0] in (".", "..") else word for word in argv]
     return argv, cwd, {**variables, **definition.env, UPSTREAM_MARK: "1"}
+
+
+class Pipes:
+    """An SDK session reads `incoming`, and writes to this. `on_end` gets a cause, and stderr."""
+
+    def __init__(
+        self, process: asyncio.subprocess.Process, on_end: Callable[[str, str], None]
+    ) -> None:
+        assert process.stdin and process.stdout and process.stderr
+        self._process = process
+        self._stdin, self._stdout = process.stdin, process.stdout
+        self._to_session, self.incoming = anyio.create_memory_object_stream[SessionMessage](16)
+        # By id: the future of a direct request, or None for one of the session's.
+        self._awaited: dict[str, asyncio.Future[Json | None] | None] = {}
+        self._direct_ids = itertools.count(_FIRST_DIRECT_ID)
+        self._stderr_tail = asyncio.create_task(_tail(process.stderr))
+        self._reading = asyncio.create_task(self._read(on_end))
+
+    async def request(self, method: str, params: Json) -> Any:
+        """The result, unchecked. Going round the session halves what a call costs Recoil."""
+        number = next(self._direct_ids)
+        answer: Json | None = None
+        if not self._reading.done():
+            future = self._awaited[str(number)] = asyncio.get_running_loop().create_future()
+            try:
+                self._write({"id": number, "method": method, "params": params})
+                answer = await future
+            finally:
+                if self._awaited.pop(str(number), None):
+                    self._write(
+                        {"method": "notifications/cancelled", "params": {"requestId": number}}
+                    )
+        if answer is None:
+            raise ConnectionClosedError(types.CONNECTION_CLOSED, "Connection closed")
+        if answer.get("error") is not None:
+            raise MCPError.from_error_data(types.ErrorData.model_validate(answer["error"]))
+        return answer.get("result")
+
+    @property
+    def is_clogged(self) -> bool:
+        """Has the server left so much unread that nothing more should wait in memory?"""
+        return self._stdin.transport.get_write_buffer_size() > MAX_MESSAGE_BYTES
+
+    async def send(self, outgoing: SessionMessage) -> None:
+        message = outgoing.message
+        if isinstance(message, types.JSONRPCRequest):
+            self._awaited[str(message.id)] = None
+        if not self.is_clogged:
+            self._write(message.model_dump(by_alias=True, exclude_unset=True, mode="json"))
+
+    async def aclose(self) -> None:
+        self._stdin.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def finish(self, seconds: float) -> None:
+        """Fail the open requests, and wait this long for the process to exit."""
+        self._reading.cancel()
+        self._stdin.close()
+        self.incoming.close()
+        await asyncio.wait([self._reading])
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await _tail(self._stdout)
+                await self._process.wait()
+        self._stderr_tail.cancel()
+
+    def _write(self, fields: Json) -> None:
+        if not self._stdin.is_closing():  # If it is, the reader is about to find out why.
+            self._stdin.write(_encode({"jsonrpc": "2.0", **fields}).encode() + b"\n")
+
+    async def _read(self, on_end: Callable[[str, str], None]) -> None:
+        try:
+            with self._to_session, suppress(anyio.BrokenResourceError):
+                on_end(*await self._read_to_end())
+        finally:
+            for future in self._awaited.values():
+                if future and not future.done():
+                    future.set_result(None)
+            self._awaited.clear()
+
+    async def _read_to_end(self) -> tuple[str, str]:
+        unfinished = bytearray()
+        while data := await self._stdout.read(_READ_BYTES):
+            *lines, rest = data.split(b"\n")
+            if lines:
+                lines[0], unfinished = bytes(unfinished) + lines[0], bytearray()
+                await self._deliver(lines)
+            unfinished += rest
+            if len(unfinished) > MAX_MESSAGE_BYTES:
+                return f"it sent a message over {MAX_MESSAGE_BYTES >> 20} MiB", ""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                code = await self._process.wait()
+                return f"it exited with code {code}", await asyncio.shield(self._stderr_tail)
+        return "it closed its output", ""
+
+    async def _deliver(self, lines: list[bytes]) -> None:
+        noise = 0.0
+        for line in lines:
+            began, awaited = time.perf_counter(), len(self._awaited)
+            message = self._route(line)
+            if len(self._awaited) == awaited:
+                noise += time.perf_counter() - began
+            if message is not None:
+                await self._to_session.send(SessionMessage(message))
+            if noise > _BATCH_SECONDS:
+                await asyncio.sleep(min(noise, 0.1) * _REST_FACTOR)
+                noise = 0
+        if noise:
+            await asyncio.sleep(noise * _REST_FACTOR)
+
+    def _route(self, line: bytes) -> types.JSONRPCMessage | None:
+        """Settle a direct request, or return what the session should get. Most noise is neither."""
+        if (start := line.find(b"{")) < 0:  # A stray `print` may precede a message.
+            return None
+        try:
+            fields = json.loads(line[start:].decode(errors="replace"))
+        except (ValueError, RecursionError):
+            return None
+        number = str(fields.get("id"))
+        if is_answer := "method" not in fields:
+            if number not in self._awaited:
+                return None
+            if future := self._awaited.pop(number):
+                if not future.done():
+                    future.set_result(fields)
+                return None
+        elif "id" not in fields and not str(fields["method"]).startswith(_WANTED_NOTIFICATIONS):
+            return None
+        try:
+            return types.jsonrpc_message_adapter.validate_python(fields, by_name=False)
+        except ValueError:
+            error = types.ErrorData(code=types.PARSE_ERROR, message="Its answer is not JSON-RPC.")
+            return types.JSONRPCError(jsonrpc="2.0", id=number, error=error) if is_answer else None
+
+
+async def _tail(stream: asyncio.StreamReader) -> str:
+    """Read to the end, slowing down a flood, and keep only the last of it."""
+    tail = b""
+    while data := await stream.read(_READ_BYTES):
+        tail = (tail + data)[-_READ_BYTES:]
+        await asyncio.sleep(0.002)
+    return tail.decode(errors="replace")

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 from recoil.upstream import names
@@ -72,8 +73,7 @@ class Tool:
     def help(self) -> str:
         sections = [self.description.strip()]
         for title, schema in (("Parameters", self.input_schema), ("Returns", self.output_schema)):
-            lines = zip(_outline(schema, schema), range(_MAX_HELP_LINES), strict=False)
-            if text := "\n".join(line for line, _ in lines):
+            if text := "\n".join(islice(_outline(schema, schema), _MAX_HELP_LINES)):
                 sections.append(f"{title}:\n{text}")
         return "\n\n".join(filter(None, sections))
 
@@ -123,8 +123,8 @@ def _outline(schema: object, root: object, depth: int = 1) -> Iterator[str]:
 
 def _kind(schema: Json, root: object, depth: int = _MAX_DEPTH) -> str:
     if choices := [schema["const"]] if "const" in schema else _field(schema, "enum", list):
-        shown = [*map(_brief, choices[:_MAX_CHOICES]), *["..."] * (len(choices) > _MAX_CHOICES)]
-        return f"Literal[{', '.join(shown)}]"
+        more = ", ..." if len(choices) > _MAX_CHOICES else ""
+        return f"Literal[{', '.join(map(_brief, choices[:_MAX_CHOICES]))}{more}]"
     if depth and (options := _options(schema, root)):
         return " | ".join(dict.fromkeys(_kind(option, root, depth - 1) for option in options))
     written = _field(schema, "type", list) or [schema.get("type")]
