@@ -83,6 +83,12 @@ def test_a_second_run_changes_nothing_and_a_grant_can_be_taken_back(user):
     assert user.run("allow", "list").output == "net b.org\n"
 
 
+def test_a_grant_that_is_written_twice_is_taken_back_whole(user):
+    user.file.write_text(f"[projects.'{user.project}']\nallow_net = ['a.org', 'b.org', 'a.org']")
+    user.run("allow", "net", "a.org", "--remove")
+    assert user.configure().settings.network == "b.org"
+
+
 def test_a_file_that_cannot_be_parsed_is_left_alone(user):
     user.file.write_text("not toml")
     with pytest.raises(RecoilError, match="not valid TOML"):

@@ -186,3 +186,10 @@ def test_a_damaged_store_is_reported_and_left_alone(user):
     with pytest.raises(RecoilError, match="Upgrade Recoil"):
         user.run("trust")
     assert store.file.read_text() == '{"version": 2}'
+
+
+def test_the_store_keeps_a_path_that_is_not_text_and_opens_with_a_bom(user):
+    store, path = TrustStore(user.paths), user.project / "caf\udce9.json"
+    store.accept(path, b"{}")
+    store.file.write_bytes(b"\xef\xbb\xbf" + store.file.read_bytes())
+    assert store.is_trusted(path, b"{}")

@@ -1,7 +1,9 @@
 import json
 import os
+import socket
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -68,3 +70,16 @@ def test_the_released_entry_point_still_serves(project):
         env=server_variables(),
     )
     assert (done.returncode, json.loads(done.stdout)["result"]) == (0, {})
+
+
+def test_a_runtime_that_does_not_answer_counts_as_one_that_declined():
+    ours, theirs = socket.socketpair()
+    with theirs, closing(link.Link(ours)) as runtime:
+        assert runtime.receive(0.01) == {"declined": True}
+
+
+def test_a_settings_file_that_is_a_link_to_stdin_takes_none_of_the_clients_input(project):
+    (project / "recoil.toml").symlink_to("/dev/stdin")
+    script = "import sys; from recoil.daemon import greeter; greeter.has_usual_listing(sys.argv)"
+    command = [sys.executable, "-c", script + "; print(input())"]
+    assert subprocess.check_output(command, cwd=project, input=b"hello\n") == b"hello\n"

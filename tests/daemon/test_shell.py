@@ -1,9 +1,13 @@
+import os
 import re
 import signal
 from pathlib import Path
 
 import pytest
 from support.client import until
+
+from recoil.base.paths import Paths
+from recoil.daemon import control
 
 PICTURE = "import PIL.Image; PIL.Image.new('RGB', (4, 4))"
 SLEEPS = "import time; open('started', 'w').close(); time.sleep(1000)"
@@ -67,3 +71,12 @@ async def test_a_cell_outlives_a_shell_that_is_killed(shell, project):
 def test_twenty_commands_at_once_share_one_session(shell):
     started = [shell.start("run", "-c", "n = globals().get('n', 0) + 1; n") for _ in range(20)]
     assert sorted(int(each.communicate()[0]) for each in started) == list(range(1, 21))
+
+
+async def test_stop_says_so_if_the_runtime_is_killed_while_it_saves(shell, project):
+    shell("run", "-c", f"class Slow:\n    def __reduce__(self): {SLEEPS}\nslow = Slow()")
+    (runtime,) = await control.list_runtimes(Paths.locate())
+    with shell.start("stop") as stopping:
+        await until((project / "started").exists)
+        os.kill(runtime.pid, signal.SIGKILL)
+        assert (stopping.wait(60), "the variables are gone" in stopping.stdout.read()) == (1, True)

@@ -1,4 +1,3 @@
-import importlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from recoil.base.paths import Paths
+from recoil.cli.main import main
 from recoil.config import Configuration
 
 
@@ -33,7 +33,7 @@ class User:
         self.configure().trust.accept(self.project_file, self.project_file.read_bytes())
 
     def run(self, name, *arguments):
-        command = importlib.import_module(f"recoil.cli.{name}").command
+        command = main.get_command(None, name)
         return CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False)
 
 

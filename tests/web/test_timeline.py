@@ -9,8 +9,7 @@ from recoil.model.codec import dump_record
 from recoil.model.commands import Inspect
 from recoil.model.results import Status
 from recoil.report import documents, markup
-from recoil.report.backwards import newest_first
-from recoil.report.timeline import CellView, entries
+from recoil.report.timeline import CellView, entries, newest_first
 
 
 @given(st.lists(st.one_of(st.sampled_from(["run", "crash"]), st.integers(0, 30)), max_size=30))

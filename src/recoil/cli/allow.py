@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 
 from recoil.base.paths import Paths
-from recoil.cli.printable import printable
+from recoil.cli.options import project_option
+from recoil.cli.terminal import say
 from recoil.config import grants
 from recoil.config.files import FILE_NAME
 from recoil.config.location import project_folder
@@ -17,7 +18,7 @@ from recoil.sandbox.consent import ACTIONS, store
 @click.command("allow")
 @click.argument("kind", type=click.Choice([*grants.KEYS, "list"]), metavar="KIND")
 @click.argument("values", nargs=-1, metavar="VALUE...")
-@click.option("--project", metavar="DIR", help="The project. [default: the current folder]")
+@project_option
 @click.option("--remove", is_flag=True, help="Take the grant back.")
 def command(kind: str, values: tuple[str, ...], project: str | None, remove: bool) -> None:
     """Widen this project's sandbox. A running server takes it up at its next call.
@@ -42,7 +43,7 @@ def command(kind: str, values: tuple[str, ...], project: str | None, remove: boo
     checked = [item for written in values for item in grants.canonical(kind, written)]
     for value in checked:
         changed = store(paths, folder, kind, value, remove=remove)
-        click.echo(printable(_outcome(kind, value, folder, remove, changed)))
+        say(_outcome(kind, value, folder, remove, changed))
     click.echo(f"Grants are kept in {file}. A running server reads them at its next call.")
 
 
@@ -60,6 +61,6 @@ def _outcome(kind: str, value: str, project: Path, remove: bool, changed: bool) 
 def _list(file: UserFile, project: Path) -> None:
     found = [(kind, value) for kind in grants.KEYS for value in grants.granted(file, project, kind)]
     for kind, value in found:
-        click.echo(printable(f"{kind} {value}"))
+        say(f"{kind} {value}")
     if not found:
         click.echo(f"{project} has no grants.", err=True)

@@ -10,7 +10,7 @@ import click
 
 from recoil.audit.search import Entry, Search, parse_time
 from recoil.base.paths import Paths
-from recoil.cli.printable import printable
+from recoil.cli.terminal import printable
 
 _COLUMNS = {"timestamp": 24, "eventType": 13, "status": 8, "tool": 12, "session": 12}
 _LEFT_TO_JSON = {*_COLUMNS, "version", "correlationId", "codeHash"}

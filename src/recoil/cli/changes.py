@@ -1,4 +1,4 @@
-"""`recoil changes`: what cells and jobs did to a project's files. It needs no server."""
+"""`recoil changes` and `recoil revert`: what code did to a project's files. No server is needed."""
 
 import os
 import sys
@@ -11,20 +11,22 @@ import click
 
 from recoil.base.paths import Paths
 from recoil.base.safe_files import open_regular
-from recoil.cli.printable import printable
+from recoil.cli.options import project_option
+from recoil.cli.terminal import printable, say
 from recoil.config.location import project_folder, workspace
 from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import Masker
 from recoil.masking.dotenv import learn_from_dotenv
+from recoil.render.notices import word
 from recoil.render.notices.files import author, listing
 from recoil.snapshots.history import FileHistory, brief
 from recoil.snapshots.store import Store
 
 
-def choosing_a_change(command: Callable[..., Any]) -> Callable[..., Any]:
+def _choosing_a_change(command: Callable[..., Any]) -> Callable[..., Any]:
     for parameter in (
         click.option("--owner", metavar="NAME", help="Whose changes, on a hosted server."),
-        click.option("--project", metavar="DIR", help="The project. [default: the current folder]"),
+        project_option,
         click.option("--path", metavar="PATH", help="One file or folder, from the project."),
         click.argument("change", required=False),
     ):
@@ -32,7 +34,7 @@ def choosing_a_change(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
-def open_history(project: str | None, owner: str | None) -> FileHistory:
+def _open_history(project: str | None, owner: str | None) -> FileHistory:
     paths = Paths.locate().for_owner(owner) if owner else Paths.locate()
     in_workspace = owner and not project
     folder = workspace(paths).values["project"] if in_workspace else project_folder(paths, project)
@@ -43,7 +45,7 @@ def open_history(project: str | None, owner: str | None) -> FileHistory:
     return FileHistory(Store(paths, folder), masker)
 
 
-def choose(history: FileHistory, change: str | None) -> list[str]:
+def _choose(history: FileHistory, change: str | None) -> list[str]:
     """The records of the change that has this id, or else of the latest."""
     group = dict(history.headers()).get(change or "")
     if change and not group:
@@ -52,20 +54,20 @@ def choose(history: FileHistory, change: str | None) -> list[str]:
     return history.latest(lambda header: not group or header.group == group.group)
 
 
-def title(history: FileHistory, ids: list[str]) -> str:
+def _title(history: FileHistory, ids: list[str]) -> str:
     whose = history.whose(ids)
     by = author(whose["session"], whose["cell"], whose["is_revert"])
     return printable(f"{max(ids)}  {datetime.fromtimestamp(whose['time']):%Y-%m-%d %H:%M:%S}  {by}")
 
 
-def show(history: FileHistory, ids: list[str], path: str | None) -> None:
-    click.secho(title(history, ids), bold=True)
+def _show(history: FileHistory, ids: list[str], path: str | None) -> None:
+    click.secho(_title(history, ids), bold=True)
     for each in history.changes(ids, path):
         click.echo(f"  {listing(**vars(each))}")
 
 
 @click.command("changes")
-@choosing_a_change
+@_choosing_a_change
 @click.option("--all", "every", is_flag=True, help="List every change on record, newest first.")
 @click.option("--old", is_flag=True, help="Print the old contents of --path, unmasked.")
 def command(
@@ -77,11 +79,11 @@ def command(
     old: bool,
 ) -> None:
     """Show what the latest cell or job, or CHANGE, did to files. With --path, show a diff."""
-    history = open_history(project, owner)
+    history = _open_history(project, owner)
     if old and not path:
         raise click.UsageError("--old needs --path.")
-    if not (ids := choose(history, change)):
-        click.echo(printable(f"No change to a file is on record in {history.store.project}."))
+    if not (ids := _choose(history, change)):
+        say(f"No change to a file is on record in {history.store.project}.")
     elif every:
         _list_all(history, path)
     elif path and old:
@@ -92,7 +94,7 @@ def command(
     elif path and (diff := history.diff_if_file(ids, path)) is not None:
         click.echo("\n".join(map(printable, diff.splitlines())))
     else:
-        show(history, ids, path)
+        _show(history, ids, path)
 
 
 def _list_all(history: FileHistory, path: str | None) -> None:
@@ -102,4 +104,27 @@ def _list_all(history: FileHistory, path: str | None) -> None:
     for ids in groups.values():
         if (paths := brief(history.changes(ids, path)))["names"]:
             names = [*paths["names"], "..."] if paths["more"] else paths["names"]
-            click.echo(f"{title(history, ids)}: {', '.join(names)}")
+            click.echo(f"{_title(history, ids)}: {', '.join(names)}")
+
+
+@click.command("revert")
+@_choosing_a_change
+@click.option("--yes", "-y", is_flag=True, help="Ask nothing.")
+def revert(
+    change: str | None, path: str | None, project: str | None, owner: str | None, yes: bool
+) -> None:
+    """Put files back as they were before the latest cell or job, or before CHANGE.
+
+    A file that has changed since is left and named, and the exit status is then 1. A revert is
+    itself the latest change, so a second one takes it back.
+    """
+    history = _open_history(project, owner)
+    if not (ids := _choose(history, change)):
+        cause = f"No change to a file is on record in {history.store.project}."
+        raise RecoilError(ErrorCode.FILE_ERROR, cause, "Name the project with --project.")
+    if not yes:
+        _show(history, ids, path)
+        click.confirm("Take this back?", abort=True)
+    said = history.revert(ids, path)
+    click.echo(word(said))
+    sys.exit(1 if said.fields["left"] else 0)

@@ -7,7 +7,6 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -16,8 +15,7 @@ import click
 import recoil
 from recoil.base.paths import Paths
 from recoil.cli.options import settings_options
-from recoil.cli.printable import printable
-from recoil.cli.self_test import Finding, try_promises
+from recoil.cli.terminal import say
 from recoil.config import Configuration
 from recoil.environments.file_stamps import FileStamps
 from recoil.environments.find.discovery import Discovery
@@ -61,7 +59,12 @@ class Report:
     def line(self, text: str, colour: str | None = None) -> None:
         if self.to_share and (home := Path.home()) != home.parent:
             text = text.replace(f"{home}{os.sep}", f"~{os.sep}")
-        click.secho(f"  {printable(self.masker.mask(text))}", fg=colour)
+        say(f"  {self.masker.mask(text)}", colour)
+
+    def finding(self, promise: str, outcome: str, seconds: float, failure: str) -> None:
+        self.line(f"{outcome:<8} {seconds:4.1f} s  {promise}")
+        if failure:
+            self.problems.append(f"{promise}: {failure}")
 
     @contextmanager
     def section(self, title: str) -> Iterator[None]:
@@ -156,33 +159,25 @@ async def _examine(
         if watch.partial:
             report.warnings.append(word(notice("files_partial", reason=watch.partial)))
         if self_test:
+            from recoil.cli.self_test import try_promises  # The SDK is slow to import.
+
             report.heading("Self-test, in a scratch project")
-            show = partial(_show_finding, report)
             python = launch.python if launch else Path(sys.executable)
-            await try_promises(python, configuration.settings.sandbox, show)
-
-
-def _show_finding(report: Report, finding: Finding) -> None:
-    outcome = "FAILED" if finding.failure else "skipped" if finding.skipped else "ok"
-    report.line(f"{outcome:<8} {finding.seconds:4.1f} s  {finding.promise}")
-    if finding.failure:
-        report.problems.append(f"{finding.promise}: {finding.failure}")
+            await try_promises(python, configuration.settings.sandbox, report.finding)
 
 
 async def _try_sandbox(
     report: Report, sandbox: Sandbox, access: Access, configuration: Configuration
 ) -> None:
     report.line(f"{sandbox.name}: {sandbox.description}")
-    findings = []
     if os.name == "posix":
         report.line("Tried just now, from inside:")
-        findings = await run_selftest(sandbox, access, configuration.paths.config)
-    for finding in findings:
-        outcome = "allowed" if finding.succeeded else "blocked"
-        is_gap = finding.succeeded != finding.needed
-        report.line(
-            f"  {outcome}  {finding.action}{' (gap)' * is_gap}", "yellow" if is_gap else None
-        )
+        for finding in await run_selftest(sandbox, access, configuration.paths.config):
+            tried = f"  {'allowed' if finding.succeeded else 'blocked'}  {finding.action}"
+            if finding.succeeded == finding.needed:
+                report.line(tried)
+            else:
+                report.line(f"{tried} (gap)", "yellow")
     writable = access.folders(write=True)
     if sandbox.name == "off":
         report.warnings.append("The sandbox is off. Remove that setting to turn it on.")

@@ -1,26 +1,51 @@
 """The program of a kept runtime. A front starts it, with the descriptor of a link as argument."""
 
+import fcntl
 import gc
 import os
+import shutil
 import sys
-from collections.abc import Sequence
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
+
+import recoil
+from recoil.base.paths import Paths, private_folder
+from recoil.cli import options, serve
+
+# A copy is locked a moment after it is made.
+_SETTLED_SECONDS = 60
+
+
+@contextmanager
+def _kernel_copy() -> Iterator[None]:
+    """Import `recoil.kernel` from a copy in the cache, which no code can write.
+
+    An upgrade removes the installed files, and a kernel could then no longer save its variables.
+    """
+    copies = private_folder(Paths.locate().cache / "kernels")
+    for old in copies.iterdir():
+        with suppress(OSError), open(old / "lock", "ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.fstat(lock.fileno()).st_mtime < time.time() - _SETTLED_SECONDS:
+                shutil.rmtree(old)
+    with tempfile.TemporaryDirectory(dir=copies) as copy, open(Path(copy, "lock"), "ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for spec in map(find_spec, ("recoil.kernel", "cloudpickle")):
+            assert spec and spec.origin
+            package = Path(spec.origin).parent
+            shutil.copytree(package, Path(copy, package.name))
+        recoil.__path__.insert(0, copy)
+        sys.path.insert(0, copy)
+        yield
 
 
 def _parse(arguments: Sequence[str]) -> dict[str, Any]:
-    import click
-
-    from recoil.cli import run, serve
-    from recoil.errors import ErrorCode, RecoilError
-
-    command = run.command if arguments[0] == "run" else serve.command
-    try:
-        values = command.make_context(None, list(arguments[1:]), help_option_names=[]).params
-    except click.ClickException as error:
-        raise RecoilError(ErrorCode.INVALID_ARGUMENT, error.message, "See --help.") from None
-    own = ("file", "code", "session", "timeout", "resume")
-    options = {key: values.pop(key, None) for key in own}
-    return options | {"given": {k: v for k, v in values.items() if v not in (None, ())}}
+    return options.parse(serve.run if arguments[0] == "run" else serve.command, arguments[1:])
 
 
 if __name__ == "__main__":
@@ -28,10 +53,8 @@ if __name__ == "__main__":
         gc.disable()
         import asyncio
 
-        from recoil.daemon.kernel_copy import kernel_copy
-
-        with kernel_copy():
-            from recoil.daemon.lifetime import serve_kept
+        with _kernel_copy():
+            from recoil.daemon.keeping import serve_kept
 
             asyncio.run(serve_kept(int(sys.argv[1]), _parse))
     os._exit(0)

@@ -1,6 +1,6 @@
 """The `recoil` command."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 import click
@@ -8,22 +8,32 @@ import click
 from recoil import __version__
 from recoil.errors import RecoilError
 
-_COMMANDS = (
-    "serve", "setup", "doctor", "run", "sessions", "stop", "ui", "changes", "revert",
-    "allow", "trust", "audit", "token",
-)  # fmt: skip
+# Where each command is in this package. It is imported only when it is used.
+_COMMANDS = {
+    "serve": "serve:command",
+    "setup": "setup:command",
+    "doctor": "doctor:command",
+    "run": "serve:run",
+    "sessions": "sessions:command",
+    "stop": "sessions:stop",
+    "ui": "ui:command",
+    "changes": "changes:command",
+    "revert": "changes:revert",
+    "allow": "allow:command",
+    "trust": "trust:command",
+    "audit": "audit:command",
+    "token": "token:command",
+}
 
 
 class _Commands(click.Group):
-    """Each command is a module of this package, imported only when it is used."""
-
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = import_module(f"recoil.cli.{cmd_name}").command
+        command: click.Command = resolve_name(f"recoil.cli.{_COMMANDS[cmd_name]}")
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -31,9 +41,9 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except RecoilError as error:
             raise click.ClickException(str(error)) from None
+        except BrokenPipeError:
+            raise
         except OSError as error:
-            if isinstance(error, BrokenPipeError):
-                raise
             raise click.ClickException(f"{error}. Check the path and its permissions.") from None
 
 

@@ -5,10 +5,12 @@ fail with the same words. This module does not import it: `serve` starts faster 
 """
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import click
+
+from recoil.errors import ErrorCode, RecoilError
 
 
 class _Flag(NamedTuple):
@@ -81,18 +83,30 @@ _FLAGS = {
 }
 
 
+project_option = click.option(
+    "--project", metavar="DIR", help="The project. [default: the current folder]"
+)
+
+
 def settings_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the flags to `command`, which receives those that were used as the dict `given`."""
 
     @functools.wraps(command)
-    def with_given(*args: Any, **kwargs: Any) -> Any:
-        values = {key: kwargs.pop(key) for key in _FLAGS}
-        given = {key: value for key, value in values.items() if value not in (None, ())}
-        return command(*args, given=given, **kwargs)
+    def with_given(*args: Any, **values: Any) -> Any:
+        return command(*args, **_gathered(values))
 
     for key, flag in reversed(_FLAGS.items()):
         _option(key, flag)(with_given)
     return with_given
+
+
+def parse(command: click.Command, arguments: Sequence[str]) -> dict[str, Any]:
+    """What `command`, which has `settings_options`, would be called with."""
+    try:
+        return _gathered(command.make_context(None, list(arguments), help_option_names=[]).params)
+    except click.ClickException as error:
+        cause = error.format_message()
+        raise RecoilError(ErrorCode.INVALID_ARGUMENT, cause, "See --help.") from None
 
 
 def as_arguments(given: Mapping[str, object]) -> list[str]:
@@ -105,6 +119,11 @@ def as_arguments(given: Mapping[str, object]) -> list[str]:
             for item in value if isinstance(value, list | tuple) else [value]:
                 arguments += [_spelling(key), str(item)]
     return arguments
+
+
+def _gathered(values: dict[str, Any]) -> dict[str, Any]:
+    flags = {key: values.pop(key) for key in _FLAGS}
+    return values | {"given": {k: value for k, value in flags.items() if value not in (None, ())}}
 
 
 def _option(key: str, flag: _Flag) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

@@ -5,8 +5,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +19,8 @@ _STEP_SECONDS = 45
 _SHOWN_CHARS = 600
 _MATRIX = "int((numpy.ones((600, 600)) @ numpy.ones((600, 600)))[0, 0])"
 
-
-@dataclass(frozen=True)
-class Finding:
-    promise: str
-    seconds: float
-    # What went wrong, if anything did.
-    failure: str | None = None
-    skipped: bool = False
+# Takes a promise, how it went, the seconds that it took, and what went wrong if anything did.
+_Report = Callable[[str, str, float, str], None]
 
 
 class _NotApplicable(Exception):
@@ -40,8 +33,8 @@ class _Trial:
         self._client = client
         self._project = project
 
-    def promises(self) -> dict[str, Callable[[], Awaitable[None]]]:
-        return {
+    async def run(self, report: _Report) -> None:
+        steps = {
             "A cell runs, and its variables last": self._cell,
             "An interrupt stops a cell": self._interrupt,
             "A crash costs only its cell, twice over": self._crash,
@@ -54,6 +47,18 @@ class _Trial:
             "A cell stays inside its sandbox": self._confined,
             "A script runs": self._script,
         }
+        for promise, step in steps.items():
+            began, outcome, failure = time.monotonic(), "ok", ""
+            try:
+                await asyncio.wait_for(step(), _STEP_SECONDS)
+            except TimeoutError:
+                report(promise, "FAILED", _STEP_SECONDS, "It hung, so the rest were not tried.")
+                return
+            except AssertionError as error:
+                outcome, failure = "FAILED", str(error)[:_SHOWN_CHARS]
+            except _NotApplicable:
+                outcome = "skipped"
+            report(promise, outcome, time.monotonic() - began, failure)
 
     async def _cell(self) -> None:
         await self._run("import os, time; n = 6; numbers = (n for n in range(9))")
@@ -146,7 +151,7 @@ class _Trial:
         return text
 
 
-async def try_promises(python: Path, sandbox: str, report: Callable[[Finding], None]) -> None:
+async def try_promises(python: Path, sandbox: str, report: _Report) -> None:
     """The user's settings, saves and project stay untouched."""
     settings = {f"RECOIL_{key.upper()}" for key in Settings.model_fields}
     env = {name: value for name, value in os.environ.items() if name not in settings}
@@ -162,23 +167,7 @@ async def try_promises(python: Path, sandbox: str, report: Callable[[Finding], N
         with log_path.open("w") as log:
             try:
                 async with mcp.Client(stdio_client(server, log)) as client:
-                    async for finding in _findings(_Trial(client, project, sandbox)):
-                        report(finding)
+                    await _Trial(client, project, sandbox).run(report)
             except Exception as error:  # The server's last words explain it best.
                 last_words = log_path.read_text(errors="replace")[-_SHOWN_CHARS:]
-                report(Finding("The server starts and ends", 0, last_words or repr(error)))
-
-
-async def _findings(trial: _Trial) -> AsyncIterator[Finding]:
-    for promise, step in trial.promises().items():
-        began, failure, skipped = time.monotonic(), None, False
-        try:
-            await asyncio.wait_for(step(), _STEP_SECONDS)
-        except TimeoutError:
-            yield Finding(promise, _STEP_SECONDS, "It hung, so the rest were not tried.")
-            return
-        except AssertionError as error:
-            failure = str(error)[:_SHOWN_CHARS]
-        except _NotApplicable:
-            skipped = True
-        yield Finding(promise, time.monotonic() - began, failure, skipped)
+                report("The server starts and ends", "FAILED", 0, last_words or repr(error))

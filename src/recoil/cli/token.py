@@ -4,7 +4,7 @@ import click
 
 from recoil.audit import AuditLog
 from recoil.base.paths import Paths
-from recoil.cli.printable import printable
+from recoil.cli.terminal import say
 from recoil.config.tokens import Token, TokenStore
 from recoil.masking import Masker
 
@@ -23,13 +23,13 @@ def add(name: str, metrics_only: bool) -> None:
     before = store.read()
     click.echo(store.add(name, metrics_only=metrics_only))
     _record("add", name)
-    _tell(f"Keep it safe: only its hash is stored, in {store.file}.")
+    say(f"Keep it safe: only its hash is stored, in {store.file}.", err=True)
     if metrics_only:
         return
     if any(token.name == name for token in before):
-        _tell(f"{name} had a token before. The new one opens the same files and saves.")
+        say(f"{name} had a token before. The new one opens the same files and saves.", err=True)
     if sum(token.runs_code for token in before) == 1:
-        _tell("There are now two owners, and a server needs bubblewrap to keep them apart.")
+        say("There are now two owners, and a server needs bubblewrap to keep them apart.", err=True)
 
 
 @command.command("list")
@@ -39,9 +39,9 @@ def list_tokens(revoked_too: bool) -> None:
     tokens = [token for token in TokenStore(Paths.locate()).read() if token.sha256 or revoked_too]
     width = max((len(token.name) for token in tokens), default=0)
     for token in tokens:
-        click.echo(printable(f"{token.name:{width}}  {_describe(token)}"))
+        say(f"{token.name:{width}}  {_describe(token)}")
     if not tokens:
-        _tell("There are no tokens. Add one with: recoil token add NAME")
+        say("There are no tokens. Add one with: recoil token add NAME", err=True)
 
 
 @command.command("revoke")
@@ -65,13 +65,12 @@ def purge(name: str) -> None:
 
 def _describe(token: Token) -> str:
     parts = [f"added {token.created:%Y-%m-%d %H:%M} UTC"]
-    parts += ["revoked"] * (token.sha256 is None) + ["metrics only"] * token.metrics_only
+    if token.sha256 is None:
+        parts.append("revoked")
+    if token.metrics_only:
+        parts.append("metrics only")
     return ", ".join([*parts, *(f"has {project}" for project in token.projects)])
 
 
 def _record(action: str, name: str) -> None:
     AuditLog(Paths.locate().audit, Masker()).record("token", "success", action=action, owner=name)
-
-
-def _tell(text: str) -> None:
-    click.echo(printable(text), err=True)

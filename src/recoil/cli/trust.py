@@ -8,7 +8,8 @@ import click
 
 from recoil.audit import AuditLog
 from recoil.base.paths import Paths
-from recoil.cli.printable import printable
+from recoil.cli.options import project_option
+from recoil.cli.terminal import say
 from recoil.config.files import read_file
 from recoil.config.location import project_folder
 from recoil.config.project_file import ProjectFile
@@ -20,7 +21,7 @@ _OTHER_FILES = (".mcp.json", ".code-executor.json")
 
 @click.command("trust")
 @click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--project", metavar="DIR", help="The project. [default: the current folder]")
+@project_option
 @click.option("--check", is_flag=True, help="Accept nothing; exit with 1 if anything needs trust.")
 @click.option("--remove", is_flag=True, help="Withdraw the trust in all of the project's files.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask, even in a terminal.")
@@ -40,7 +41,7 @@ def command(
         withdrawn = store.withdraw(folder)
         for path in withdrawn:
             log.record("trust", "success", action="withdraw", file=path)
-            click.echo(printable(f"No longer trusted: {path}"))
+            say(f"No longer trusted: {path}")
         if not withdrawn:
             click.echo(f"Nothing in {folder} was trusted.")
         return
@@ -50,7 +51,10 @@ def command(
     if not claims:
         click.echo(f"Nothing in {folder} needs trust: it has no recoil.toml or the like.")
     for claim in claims:
-        _show(claim, pending=claim in pending)
+        if claim in pending:
+            _show(claim)
+        else:
+            say(f"Already trusted: {claim.path}")
     if pending and check:
         sys.exit(1)
     if pending and not yes and sys.stdin.isatty():
@@ -59,7 +63,7 @@ def command(
     for claim in pending:
         store.accept(claim.path, claim.content)
         log.record("trust", "success", action="accept", file=claim.path)
-        click.echo(printable(f"Trusted until it is edited: {claim.path}"))
+        say(f"Trusted until it is edited: {claim.path}")
 
 
 def _claims(project: Path) -> list[Claim]:
@@ -86,10 +90,7 @@ def _whole_file(path: Path, content: bytes) -> Claim:
     return Claim(path, content, content.decode("utf-8-sig", "backslashreplace"))
 
 
-def _show(claim: Claim, *, pending: bool) -> None:
-    if not pending:
-        click.echo(printable(f"Already trusted: {claim.path}"))
-        return
-    click.echo(printable(f"{claim.path}:"))
+def _show(claim: Claim) -> None:
+    say(f"{claim.path}:")
     for line in claim.shown.rstrip().split("\n"):
-        click.echo("    " + printable(line.removesuffix("\r")))
+        say("    " + line.removesuffix("\r"))

@@ -1,21 +1,28 @@
 """Reading and editing settings files, some of which sandboxed code can write."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from recoil.base import atomic
 from recoil.base.paths import private_folder
-from recoil.base.safe_files import load_toml as load_toml
-from recoil.base.safe_files import open_regular
+from recoil.base.safe_files import load_toml, open_regular
 from recoil.errors import ErrorCode, RecoilError
 
 FILE_NAME = "recoil.toml"
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 1024 * 1024
+_MAX_STORED_BYTES = 16 << 20
 # An edit takes milliseconds, so a longer wait means that its holder is stuck.
 LOCK_TIMEOUT_SECONDS = 10
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 def read_file(
@@ -81,6 +88,41 @@ def editing(path: Path) -> Iterator[None]:
             f"Cannot change {path}: {error.strerror or error}.",
             "Run this in your own terminal, as a user who may write there.",
         ) from error
+
+
+class StoredFile(Generic[Model]):
+    """One of Recoil's own JSON files. `after_deleting` ends the advice to delete a bad one."""
+
+    def __init__(self, path: Path, model: type[Model], after_deleting: str) -> None:
+        self._path = path
+        self._model = model
+        self._after_deleting = after_deleting
+
+    def read(self) -> Model:
+        content = read_file(self._path, limit=_MAX_STORED_BYTES)
+        try:
+            fields = {"version": FORMAT_VERSION} if content is None else json.loads(content)
+            return self._model.model_validate(fields)
+        except (ValueError, RecursionError):
+            reason = "it is damaged, or was written by a newer Recoil"
+            next_step = f"Upgrade Recoil, or delete the file{self._after_deleting}."
+            raise _unreadable(self._path, reason, next_step) from None
+
+    def write(self, content: Model) -> None:
+        # Unlike pydantic's own writer, this keeps a path that is not UTF-8.
+        text = json.dumps(content.model_dump(), indent=2, default=_for_json)
+        atomic.write_text(self._path, text + "\n", private=True)
+
+    @contextmanager
+    def changing(self) -> Iterator[Model]:
+        with editing(self._path):
+            content = self.read()
+            yield content
+            self.write(content)
+
+
+def _for_json(value: object) -> object:
+    return str(value) if isinstance(value, Path) else to_jsonable_python(value)
 
 
 def _unreadable(path: Path, reason: str | None, next_step: str) -> RecoilError:

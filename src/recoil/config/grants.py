@@ -67,7 +67,8 @@ def change(path: Path, project: Path, kind: str, value: str, *, remove: bool = F
         elif not isinstance(sections[name].get(key), list):
             sections[name][key] = [] if remove else [*before, value]
         elif remove:
-            sections[name][key].remove(value)
+            for _ in range(before.count(value)):
+                sections[name][key].remove(value)
         else:
             sections[name][key].append(value)
         edited = tomlkit.dumps(document).replace("\n", "\r\n" if "\r\n" in text else "\n")

@@ -51,9 +51,9 @@ class Layer:
         return replace(self, values=values)
 
 
-def from_given(given: Mapping[str, object]) -> Layer:
+def from_given(given: Mapping[str, object], folder: Path | None = None) -> Layer:
     used = {key: value for key, value in given.items() if value is not None}
-    return checked(used, lambda key: "--" + key.replace("_", "-"))
+    return checked(used, lambda key: "--" + key.replace("_", "-"), folder)
 
 
 def from_variables(keys: Iterable[str] = tuple(Settings.model_fields)) -> Layer:

@@ -8,22 +8,18 @@ import hashlib
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel
 
-from recoil.base import atomic
 from recoil.base.paths import Paths
-from recoil.config.files import editing, read_file
+from recoil.config.files import StoredFile
 from recoil.errors import ErrorCode, RecoilError
 
 # Lets secret scanners recognise a leaked token.
 _PREFIX = "recoil_"
-_MAX_FILE_BYTES = 16 << 20
 # A name is a folder's, on any system: Windows keeps some for devices, and drops a final dot.
 _NAME = re.compile(
     r"(?!(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$))\w[\w.@-]{0,63}(?<!\.)", re.ASCII | re.IGNORECASE
@@ -56,25 +52,18 @@ class Token(BaseModel):
 
 class _Stored(BaseModel):
     version: Literal[1]
-    tokens: list[Token]
+    tokens: list[Token] = []
 
 
 class TokenStore:
     def __init__(self, paths: Paths) -> None:
         self.file = paths.config / "tokens.json"
+        self._stored = StoredFile(self.file, _Stored, " and add the tokens again")
         self._paths = paths
 
     def read(self) -> list[Token]:
         """Oldest first, the revoked ones included."""
-        content = read_file(self.file, limit=_MAX_FILE_BYTES)
-        try:
-            return [] if content is None else _Stored.model_validate_json(content).tokens
-        except ValidationError:
-            raise RecoilError(
-                ErrorCode.FILE_ERROR,
-                f"Cannot read {self.file}: it is not in a format that this Recoil knows.",
-                "Upgrade Recoil, or delete the file and add the tokens again.",
-            ) from None
+        return self._stored.read().tokens
 
     def add(self, name: str, *, metrics_only: bool = False) -> str:
         """A new token, which is not stored. A revoked name gets back what it had."""
@@ -86,31 +75,31 @@ class TokenStore:
         secret = _PREFIX + secrets.token_urlsafe(32)
         now = datetime.now(UTC).replace(microsecond=0)
         token = Token(name=name, sha256=digest_of(secret), created=now, metrics_only=metrics_only)
-        with self._changing() as tokens:
-            if former := next((each for each in tokens if each.name.lower() == name.lower()), None):
+        with self._stored.changing() as stored:
+            for former in [each for each in stored.tokens if each.name.lower() == name.lower()]:
                 _require_reusable(former, name)
                 token.projects = former.projects
-                tokens.remove(former)
-            tokens.append(token)
+                stored.tokens.remove(former)
+            stored.tokens.append(token)
         return secret
 
     def revoke(self, name: str) -> bool:
         """False if it was revoked already."""
-        with self._changing() as tokens:
-            token = _named(tokens, name)
+        with self._stored.changing() as stored:
+            token = _named(stored.tokens, name)
             before, token.sha256 = token.sha256, None
         return before is not None
 
     def purge(self, name: str) -> None:
         """Delete a revoked owner's folders, and free their name and projects for others."""
-        with self._changing() as tokens:
-            token = _named(tokens, name)
+        with self._stored.changing() as stored:
+            token = _named(stored.tokens, name)
             if token.sha256:
                 raise _refusal(f"{name} still has a token.", f"Run: recoil token revoke {name}")
             own = self._paths.for_owner(name)
             for folder in filter(Path.exists, (own.data, own.cache)):
                 shutil.rmtree(folder)
-            tokens.remove(token)
+            stored.tokens.remove(token)
 
     def owner_of(self, project: Path) -> str | None:
         """Who has been given `project`, or a folder above or below it."""
@@ -120,9 +109,9 @@ class TokenStore:
         """Give `project` to `name` for good, if they are the only owner and nothing would move."""
         workspace = self._paths.for_owner(name).workspace
         if self._may_take(self.read(), name, project) and not any(workspace.glob("*")):
-            with self._changing() as tokens:
-                if self._may_take(tokens, name, project):
-                    _named(tokens, name).projects.append(project)
+            with self._stored.changing() as stored:
+                if self._may_take(stored.tokens, name, project):
+                    _named(stored.tokens, name).projects.append(project)
 
     def _may_take(self, tokens: list[Token], name: str, project: Path) -> bool:
         return (
@@ -130,14 +119,6 @@ class TokenStore:
             and not any(_overlaps(token, project) for token in tokens)
             and not project.is_relative_to(self._paths.data)
         )
-
-    @contextmanager
-    def _changing(self) -> Iterator[list[Token]]:
-        with editing(self.file):
-            tokens = self.read()
-            yield tokens
-            text = _Stored(version=1, tokens=tokens).model_dump_json(indent=2)
-            atomic.write_text(self.file, text + "\n", private=True)
 
 
 def _overlaps(token: Token, project: Path) -> bool:

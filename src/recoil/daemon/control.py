@@ -2,7 +2,6 @@
 
 import asyncio
 import sys
-from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -35,11 +34,6 @@ class RuntimeInfo:
     sessions: tuple[SessionInfo, ...]
     # The path of its socket, without the suffix.
     socket: str = ""
-
-    @property
-    def memory(self) -> Mapping[str, int]:
-        """Bytes, by the name of the session."""
-        return {info.name: info.memory for info in self.sessions if info.memory}
 
 
 _INFOS = TypeAdapter(list[RuntimeInfo])

@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 from recoil.daemon import link
@@ -38,11 +39,6 @@ class Front:
         """Stop answering. Gives the conversation so far."""
         return self._greeter.hand_over() if self._greeter else {}
 
-    def use_kept_runtime(self) -> None:
-        """Returns only if there is none to use."""
-        if found := self._find():
-            self._use(*found)
-
     def use_new_runtime(self, program: Sequence[str]) -> NoReturn:
         """`program`, given the descriptor of a link, becomes a detached runtime."""
         import fcntl
@@ -51,24 +47,21 @@ class Front:
         with open(os.path.join(self._runtimes, "lock"), "wb") as lock:
             if self._arguments[0] == "run":  # Those that start together are to share one.
                 fcntl.flock(lock, fcntl.LOCK_EX)
-            found = self._find() or self._start(program)
-        self._use(*found)
+            found = self.find() or self._start(program)
+        self.use(*found)
 
-    def _find(self) -> tuple[Link, Message] | None:
+    def find(self) -> tuple[Link, Message] | None:
         for stem in link.files_in(self._runtimes, link.RECORD):
             if link.read_record(stem).get("folder") != self._folder():
                 continue
-            try:
-                connection = link.connect(stem)
-            except OSError:
-                continue
-            if connection:
-                runtime = Link(connection)
-                answer = self._offer(runtime, _ANSWER_SECONDS)
-                if "options" in answer:
-                    return runtime, answer["options"]
-                self._was_declined |= "declined" in answer
-                runtime.close()
+            with suppress(OSError):
+                if connection := link.connect(stem):
+                    runtime = Link(connection)
+                    answer = self._offer(runtime, _ANSWER_SECONDS)
+                    if "options" in answer:
+                        return runtime, answer["options"]
+                    self._was_declined |= "declined" in answer
+                    runtime.close()
         return None
 
     def _start(self, program: Sequence[str]) -> tuple[Link, Message]:
@@ -95,7 +88,7 @@ class Front:
         if self._was_declined and self._arguments[0] == "run":
             print(
                 "[recoil] This session starts empty: the project's other sessions have other "
-                "settings, or a client. `recoil sessions` lists them.",
+                "settings, or a client, or do not answer. `recoil sessions` lists them.",
                 file=sys.stderr,
             )
         return runtime, answer["options"]
@@ -117,7 +110,7 @@ class Front:
         # Its saves are to be there before its successor looks for them.
         return runtime.receive(_SAVING_SECONDS) if "ending" in answer else answer
 
-    def _use(self, runtime: Link, options: Message) -> NoReturn:
+    def use(self, runtime: Link, options: Message) -> NoReturn:
         if self._arguments[0] == "run":
             _run(runtime, options)
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -129,7 +122,8 @@ class Front:
 def begin() -> Front:
     """The front of this process's command line. Returns only if no kept runtime takes it."""
     front = Front(sys.argv[1:])
-    front.use_kept_runtime()
+    if found := front.find():
+        front.use(*found)
     return front
 
 

@@ -38,9 +38,10 @@ def has_usual_listing(arguments: Sequence[str]) -> bool:
 
 
 def _start_of(path: str) -> bytes:
-    """Code can put a pipe there, which must not be waited for."""
-    with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as file:
-        return file.read(_SETTINGS_BYTES) or b""
+    """Code can put a pipe or a link to a device there. `safe_files` is too slow to import."""
+    if os.path.isfile(path):
+        with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as file:
+            return file.read(_SETTINGS_BYTES) or b""
     return b""
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import socket
 import time
 from contextlib import suppress
 from typing import Any
@@ -11,17 +12,43 @@ from recoil.daemon import link, records, shell
 from recoil.daemon.async_link import AsyncLink
 from recoil.daemon.link import Message
 from recoil.daemon.matching import Newcomer, Parse, Terms
+from recoil.daemon.service import Service
 from recoil.errors import RecoilError
 from recoil.model.notices import notice
 from recoil.render.notices import word
 from recoil.server.dispatch import Dispatcher
-from recoil.server.serving import DRAIN_SECONDS, LAST_REPLIES_SECONDS
+from recoil.server.serving import DRAIN_SECONDS, LAST_REPLIES_SECONDS, open_server
 from recoil.server.stdio import StdioClient
 from recoil.sessions.cell import DETACHED
 
 _WATCH_SECONDS = 1
 # A client that restarts, or a shell's next command, is back by then.
 _TEMPLATE_SECONDS = 60
+
+
+async def serve_kept(fd: int, parse: Parse) -> None:
+    """`fd` is a link to the front that has started this process, and is its first client."""
+    connection = socket.socket(fileno=fd)
+    connection.set_inheritable(False)
+    front = AsyncLink(connection)
+    if not (offer := await front.receive()):
+        return
+    try:
+        terms = Terms(Newcomer(offer, parse))
+        async with open_server(terms.configure(terms.first)) as server:
+            runtime = server.runtime
+            service = Service(runtime.configuration.paths, lambda: [runtime])
+            kept = service.kept = KeptRuntime(Dispatcher(runtime), terms, parse, service.stem)
+            async with service.listening():
+                service.attend(front, kept.serve(front, terms.first))
+                watching = asyncio.create_task(kept.watch())
+                any_of: list[asyncio.Future[Any]] = [kept.ended, server.stop, watching]
+                await asyncio.wait(any_of, return_when=asyncio.FIRST_COMPLETED)
+                await kept.end("Recoil was told to quit")
+                if not server.stop.done():
+                    server.stop.set_result(kept.ended.result())
+    except (RecoilError, OSError) as error:
+        await front.send({"error": str(error)})
 
 
 class KeptRuntime:
@@ -40,8 +67,9 @@ class KeptRuntime:
         self._released_at = time.time()
         self._ending: asyncio.Task[dict[str, Message]] | None = None
         self._recorded: list[str] | None = None
-        # Hosts whose cell outlived its client, and whether that client was a shell.
+        # The cells that outlived their client, by session.
         self._went_on: dict[str, int] = {}
+        # Whether the last holder was `recoil run`.
         self._was_shell: bool | None = None
         word("")  # Loads all wording now: after an upgrade, its files are another release's.
         self._endings = dict(records.endings(os.path.dirname(stem), terms.first.folder))

@@ -1,6 +1,7 @@
 """Where runtimes listen, and a blocking connection to one: JSON lines, with descriptors beside.
 
-The front loads this module before it answers anything, so it imports next to nothing.
+The front loads this module before it answers anything, so it imports next to nothing. After an
+upgrade a front must still reach the old release's runtimes, so the format cannot change.
 """
 
 import json
@@ -8,6 +9,7 @@ import os
 import socket
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import recoil
@@ -41,13 +43,11 @@ def files_in(folder: str, suffix: str) -> list[str]:
     """Their paths without `suffix`, the most recently changed first."""
     times = {}
     for name in os.listdir(folder) if os.path.isdir(folder) else ():
-        try:
-            if name.endswith(suffix) and not name.startswith("."):
-                times[name] = os.stat(os.path.join(folder, name)).st_mtime_ns
-        except FileNotFoundError:
-            continue
-    newest_first = sorted(times, key=times.__getitem__, reverse=True)
-    return [os.path.join(folder, name.removesuffix(suffix)) for name in newest_first]
+        if name.endswith(suffix) and not name.startswith("."):
+            path = os.path.join(folder, name)
+            with suppress(FileNotFoundError):
+                times[path.removesuffix(suffix)] = os.stat(path).st_mtime_ns
+    return sorted(times, key=times.__getitem__, reverse=True)
 
 
 def read_record(stem: str) -> Message:
@@ -101,13 +101,9 @@ def connect(stem: str) -> socket.socket | None:
     return connection
 
 
-def remove(path: str) -> bool:
-    """False if another process was first."""
-    try:
+def remove(path: str) -> None:
+    with suppress(FileNotFoundError):  # Another process was first.
         os.unlink(path)
-    except FileNotFoundError:
-        return False
-    return True
 
 
 def encode(message: Message) -> bytes:
@@ -123,17 +119,17 @@ class Link:
     def send(self, message: Message, fds: Sequence[int] = ()) -> None:
         """A runtime that has ended shows at the next `receive`."""
         data = encode(message)
-        try:
+        with suppress(ConnectionError):
             sent = socket.send_fds(self._socket, [data[:1]], fds) if fds else 0
             self._socket.sendall(data[sent:])
-        except ConnectionError:
-            return
 
     def receive(self, timeout: float | None = None) -> Message:
-        """Empty if the runtime has ended, or is silent for `timeout` seconds."""
+        """Empty if the runtime has ended. One that is silent for `timeout` seconds has declined."""
         self._socket.settimeout(timeout)
         try:
             return dict(json.loads(self._lines.readline()))
+        except TimeoutError:
+            return {"declined": True}
         except (OSError, ValueError):
             return {}
 

@@ -43,9 +43,7 @@ class Newcomer:
         self.env: Mapping[str, str] = offer["env"]
         keep = self.given.pop("keep_seconds", self.env.get(_KEEP_VARIABLE, "").strip() or None)
         self.keep = {} if keep is None else {"keep_seconds": keep}
-        flags = layers.checked(
-            self.given, lambda key: "--" + key.replace("_", "-"), Path(offer["cwd"])
-        )
+        flags = layers.from_given(self.given, Path(offer["cwd"]))
         self.flags = flags.resolved().without(["project"]).values
 
     def keep_seconds(self, configuration: Configuration) -> float:

@@ -1,16 +1,19 @@
-"""A runtime's private socket. It is in a folder that only the user reads, and no sandbox shows."""
+"""A server's private socket. It is in a folder that only the user reads, and no sandbox shows."""
 
 import asyncio
+import logging
 import os
 import secrets
 import socket
+import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from recoil.base.paths import Paths, private_folder
+from recoil.config import Configuration
 from recoil.daemon import link
 from recoil.daemon.async_link import AsyncLink
 from recoil.daemon.link import Message
@@ -18,12 +21,27 @@ from recoil.errors import ErrorCode, RecoilError
 from recoil.model import codec
 from recoil.model.notices import Notice
 from recoil.runtime import Runtime
+from recoil.server import serving
 
 if TYPE_CHECKING:
     from recoil.daemon.keeping import KeptRuntime
 
 _LAST_REPLIES_SECONDS = 2
 _RETRY_SECONDS = 0.1
+
+
+async def serve(configuration: Configuration, hand_over: Callable[[], Message]) -> None:
+    """A server that is not kept: it ends at SIGTERM, SIGINT or SIGHUP, or when stdin closes."""
+    async with serving.open_server(configuration) as server, AsyncExitStack() as stack:
+        if sys.platform != "win32":
+            service = Service(configuration.paths, lambda: server.runtimes())
+            try:
+                await stack.enter_async_context(service.listening())
+            except OSError as error:
+                logging.getLogger(__name__).warning("`recoil ui` will not find this: %s", error)
+        await (
+            server.serve_http() if configuration.settings.http else server.serve_stdio(hand_over)
+        )
 
 
 class Service:

@@ -38,7 +38,7 @@ async def run_cell(
         if options["resume"]:
             resumed = await runtime.session(name).resume(options["resume"])
             if not request["code"]:
-                await front.send(await _printable(resumed, runtime, is_cut=False))
+                await front.send(await _for_terminal(resumed, runtime))
                 return
             for said in resumed.facts:
                 runtime.announce(said)
@@ -49,12 +49,12 @@ async def run_cell(
                 result = await _call(dispatcher, front, arguments | request)
             if result is None:
                 return
-            await front.send(await _printable(result, runtime, is_cut=bool(cuts)))
+            await front.send(await _for_terminal(result, runtime, is_cut=bool(cuts)))
             arguments["cell"] = result.cell
             request = await front.receive() if result.status is Status.INPUT else {}
     except RecoilError as error:
         refused = Result(Status.ERROR, notices=(runtime.masker.mask(str(error)),))
-        await front.send(await _printable(refused, runtime, is_cut=False))
+        await front.send(await _for_terminal(refused, runtime))
 
 
 async def _call(dispatcher: Dispatcher, front: AsyncLink, arguments: Message) -> Result | None:
@@ -74,7 +74,7 @@ async def _call(dispatcher: Dispatcher, front: AsyncLink, arguments: Message) ->
         call.cancel(DETACHED)
 
 
-async def _printable(result: Result, runtime: Runtime, *, is_cut: bool) -> Message:
+async def _for_terminal(result: Result, runtime: Runtime, *, is_cut: bool = False) -> Message:
     lines = [result.output] if result.output else []
     for image in result.images:
         with _new_file("." + image.mime.removeprefix("image/")) as file:

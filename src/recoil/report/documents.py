@@ -4,6 +4,7 @@ import base64
 import hashlib
 import os
 import sys
+from contextlib import suppress
 from datetime import date, datetime
 from functools import cache
 from pathlib import Path
@@ -11,12 +12,13 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
+from recoil.base.safe_files import open_regular
 from recoil.render.notices import counted, word
 from recoil.report import markup
 from recoil.report.timeline import CellView
 
 _HERE = Path(__file__).parent
-_PLOTLY_SCRIPT = "**/site-packages/plotly/package_data/plotly.min.js"
+_PLOTLY_SCRIPT = "site-packages/plotly/package_data/plotly.min.js"
 _PLOTLY_START = b"/**\n* plotly.js v"
 _PLOTLY_BYTES = 32 << 20
 
@@ -68,12 +70,11 @@ def plotly_script(python: str | None) -> bytes:
     prefixes = [Path(python).parent.parent, Path(python).parent] if python else []
     for prefix in (*prefixes, Path(sys.prefix)):
         for folder in ("lib/python3*", "Lib"):
-            for path in prefix.glob(_PLOTLY_SCRIPT.replace("**", folder)):
+            for path in prefix.glob(f"{folder}/{_PLOTLY_SCRIPT}"):
                 # Code can put a link to a private file here, and this process is not confined.
-                if os.path.isfile(path) and os.access(path, os.R_OK):
-                    with path.open("rb") as file:
-                        if (script := file.read(_PLOTLY_BYTES)).startswith(_PLOTLY_START):
-                            return script
+                with suppress(OSError), open(open_regular(os.path.realpath(path)), "rb") as file:
+                    if (script := file.read(_PLOTLY_BYTES)).startswith(_PLOTLY_START):
+                        return script
     return b""
 
 

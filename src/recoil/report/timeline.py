@@ -4,15 +4,17 @@ The log is read from its end, and lazily, so the latest cells cost the same in a
 length. That works because whether a cell is still in memory depends only on later events.
 """
 
+import mmap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from pathlib import Path
 
 from recoil.history.reading import StoredOutput
 from recoil.model import events
-from recoil.model.events import Actor, Event, Record
+from recoil.model.codec import load_record
+from recoil.model.events import Actor, Event, Record, SessionOpened
 from recoil.model.notices import Notice
-from recoil.report.backwards import newest_first
 
 _MARKS = (events.StateMoved, events.Noticed, events.SessionClosed)
 _PROGRESS = {
@@ -128,6 +130,43 @@ def entries(records: Iterable[Record]) -> Iterator[Entry]:
             cell.time, cell.actor, cell.code, cell.job = time, record.actor, event.code, event.job
             cell.log.reverse()
             yield cells.pop(number)
+
+
+def newest_first(log: Path) -> Iterator[Record]:
+    """The records of `log` and then, for a fork, those that its parents had when it was made."""
+    opened: Record | None = None
+    while True:
+        records = _backwards(log)
+        if opened:
+            records = _before(opened, records)
+        opened = None
+        for opened in records:
+            yield opened
+        if not (opened and isinstance(opened.event, SessionOpened) and opened.event.parent):
+            return
+        log = log.with_name(opened.event.parent)
+
+
+def _before(fork: Record, records: Iterator[Record]) -> Iterator[Record]:
+    assert isinstance(fork.event, SessionOpened)
+    last_cell = fork.event.last_cell
+    earlier = dropwhile(lambda record: record.time > fork.time, records)
+    return (each for each in earlier if (getattr(each.event, "cell", None) or 0) <= last_cell)
+
+
+def _backwards(log: Path) -> Iterator[Record]:
+    try:
+        with log.open("rb") as file:
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except (FileNotFoundError, ValueError):  # Nothing has been written yet, or it has expired.
+        return
+    with content:
+        end = content.rfind(b"\n")
+        while end > 0:
+            start = content.rfind(b"\n", 0, end)
+            if record := load_record(content[start + 1 : end]):
+                yield record
+            end = start
 
 
 class _Memory:

@@ -14,7 +14,8 @@ from recoil.errors import ErrorCode, RecoilError
 from recoil.history.reading import read_records
 from recoil.history.store import StoredHistory, stored_histories
 from recoil.model.events import KernelStarted, SessionClosed, SessionOpened
-from recoil.report.backwards import newest_first
+from recoil.report.timeline import newest_first
+from recoil.snapshots.store import Store
 
 _FRESH_SECONDS = 2.0
 _FIRST_WRITE_SECONDS = 10
@@ -46,6 +47,11 @@ class Listed:
     @property
     def id(self) -> str:
         return _identifier(self.log)
+
+    @property
+    def store(self) -> Store:
+        """Its project's changes to files."""
+        return Store(self.paths, self.history.project)
 
     @property
     def is_live(self) -> bool:
@@ -123,8 +129,7 @@ class Listing:
                 for each in self._stored(paths, history):
                     if str(each.log) in live:
                         holder, info = live[str(each.log)]
-                        memory = holder.memory.get(info.name)
-                        yield replace(each, state=info.state, memory=memory, runtime=holder)
+                        yield replace(each, state=info.state, memory=info.memory, runtime=holder)
                     else:
                         is_open = (each.is_jobs or not runtime) and _is_open(each)
                         state = "live" if is_open else "ended"

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,17 +13,18 @@ from urllib.parse import urlencode
 from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
+from recoil.base.safe_files import open_regular
 from recoil.config import grants
 from recoil.config.files import FILE_NAME
 from recoil.config.user_file import UserFile
 from recoil.daemon import control
 from recoil.errors import ErrorCode, RecoilError
+from recoil.masking import Masker
+from recoil.masking.dotenv import learn_from_dotenv
 from recoil.model.commands import Answer, Command
-from recoil.model.notices import Notice
 from recoil.report import documents
 from recoil.sandbox import consent
 from recoil.snapshots.history import FileHistory
-from recoil.web import changes
 from recoil.web.listing import Listed, Listing
 
 _HERE = Path(__file__).parent
@@ -64,7 +66,11 @@ class Visit:
 
     @cached_property
     def files(self) -> FileHistory:
-        return changes.open_history(self.chosen)
+        masker = Masker()
+        masker.learn(os.environ)
+        with suppress(OSError), open(open_regular(self.chosen.project / ".env"), "rb") as file:
+            learn_from_dotenv(masker, ".env", file)
+        return FileHistory(self.chosen.store, masker)
 
     def standing(self, kind: str, value: str) -> str:
         """Of something that was blocked: "allowed" since, "offered" here, or "manual"."""
@@ -100,10 +106,9 @@ class Visit:
             raise RecoilError(
                 ErrorCode.SESSION_ERROR, "This session has ended.", "It can still be exported."
             )
-        answer: Answer = await control.send(session.runtime, other or session.name, command)
-        return answer
+        return await control.send(session.runtime, other or session.name, command)
 
-    async def announce(self, said: Notice) -> None:
+    async def announce(self, said: str) -> None:
         """Tell every agent that is at work in the project."""
         for runtime in await control.list_runtimes(self.listing.paths, self.chosen.project):
             with suppress(RecoilError):  # It has just ended.

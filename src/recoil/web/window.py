@@ -10,7 +10,8 @@ from operator import attrgetter
 from recoil.model import events
 from recoil.render.notices import word
 from recoil.report.timeline import CellView, Mark, read_entries
-from recoil.web.changes import FileRecord, file_records, store_of
+from recoil.snapshots.records import read_header
+from recoil.snapshots.store import time_of
 from recoil.web.listing import Listed
 
 PAGE_ENTRIES = 30
@@ -18,6 +19,17 @@ PAGE_ENTRIES = 30
 _OVERLAP_SECONDS = 1.0
 # Notices that only repeat what another entry shows.
 _REPEATS = ("undone", "restored", "restarted", "files_reverted", "files_stay")
+
+
+@dataclass(frozen=True)
+class FileRecord:
+    id: str
+    time: float
+    updated: float
+    changes: list[str]
+    # "revert", or "write" by the `files` tool. None for what a cell or another runtime did.
+    kind: str | None
+
 
 Entry = CellView | Mark | FileRecord
 
@@ -70,7 +82,7 @@ class Cursor:
 
 def version(session: Listed) -> str:
     """Differs whenever the timeline does."""
-    sources = (session.log, session.history.jobs, store_of(session).folder)
+    sources = (session.log, session.history.jobs, session.store.folder)
     statuses = (path.stat() for path in sources if path.exists())
     return "-".join(f"{status.st_size + status.st_mtime_ns:x}" for status in statuses)
 
@@ -115,7 +127,7 @@ def _first(entries: Iterator[Entry], *, is_latest: bool) -> Window:
 def _timeline(session: Listed) -> Iterator[Entry]:
     """The session's entries among its runtime's jobs, reverts and writes, newest first."""
     sources: list[Iterator[Entry]] = [*map(read_entries, {session.log, session.history.jobs})]
-    merged = heapq.merge(*sources, file_records(session), key=attrgetter("time"), reverse=True)
+    merged = heapq.merge(*sources, _file_records(session), key=attrgetter("time"), reverse=True)
     return filter(_is_shown, merged)
 
 
@@ -123,3 +135,16 @@ def _is_shown(entry: Entry) -> bool:
     if isinstance(entry, Mark) and isinstance(entry.event, events.Noticed):
         return entry.event.notice.kind not in _REPEATS
     return not isinstance(entry, FileRecord) or entry.kind is not None
+
+
+def _file_records(session: Listed) -> Iterator[FileRecord]:
+    """Newest first. Those of no kind are there so that a reader can stop at any time."""
+    store = session.store
+    for identifier in store.ids():
+        if (time := time_of(identifier)) < min(session.opened, default=0):
+            return
+        header, kind = read_header(store.log(identifier)), None
+        if header and header.runtime == session.history.folder.name:
+            is_write = header.cell is None and (header.session or "").startswith("files-")
+            kind = "revert" if header.reverts else "write" if is_write else None
+        yield FileRecord(f"files-{identifier}", time, time, [identifier], kind)

@@ -1,19 +1,28 @@
 """`recoil setup`: register the server with MCP clients."""
 
+import os
+import socket
 import sys
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from datetime import datetime
+from pathlib import Path
 
 import click
+import filelock
 
-from recoil.base.paths import Paths
+from recoil.base import atomic
+from recoil.base.paths import Paths, private_folder
 from recoil.cli.options import settings_options
 from recoil.cli.setup.clients import clients_named
 from recoil.cli.setup.dialog import Dialog
-from recoil.cli.setup.lock import sole_wizard
 from recoil.cli.setup.wizard import Wizard
-from recoil.errors import RecoilError
+from recoil.config.files import read_file
+from recoil.errors import ErrorCode, RecoilError
 
 _INTERRUPTED = 130
+# Time for a wizard that has only just taken the lock to write down who it is.
+_LOCK_SECONDS = 0.5
 
 
 @click.command("setup")
@@ -55,7 +64,7 @@ def command(
     dialog = Dialog(unattended=yes, dry_run=dry_run)
     wizard = Wizard(dialog, Paths.locate(), given)
     try:
-        with nullcontext() if dry_run else sole_wizard(wizard.folder):
+        with nullcontext() if dry_run else _sole_wizard(wizard.folder):
             if remove:
                 wizard.remove(clients)
             else:
@@ -72,3 +81,20 @@ def command(
 
 def _state(wizard: Wizard) -> str:
     return "The changes above are complete." if wizard.writer.written else "Nothing was changed."
+
+
+@contextmanager
+def _sole_wizard(folder: Path) -> Iterator[None]:
+    """One at a time. The system frees the lock of one that died."""
+    lock, holder = filelock.FileLock(private_folder(folder) / "setup.lock"), folder / "holder.txt"
+    try:
+        held = lock.acquire(timeout=_LOCK_SECONDS)
+    except filelock.Timeout:
+        who = (read_file(holder) or b"it has not yet said who it is").decode(errors="replace")
+        cause = f"Another recoil setup holds the lock: {who}."
+        next_step = "Finish or end that one, then run this again."
+        raise RecoilError(ErrorCode.LIMIT_ERROR, cause, next_step) from None
+    with held:
+        now = datetime.now().astimezone().isoformat(" ", "seconds")
+        atomic.write_text(holder, f"pid {os.getpid()} on host {socket.gethostname()}, since {now}")
+        yield

@@ -52,11 +52,8 @@ class Client:
         return any(map(os.path.lexists, paths)) or any(map(shutil.which, self.programs))
 
     def places_in(self, project: Path | None) -> list[ConfigFile]:
-        if project is None:
-            return []
-        return [
-            ConfigFile(project / place.path, place.keys, project) for place in self.project_places
-        ]
+        places = self.project_places
+        return [ConfigFile(project / p.path, p.keys, project) for p in places] if project else []
 
 
 def known_clients() -> list[Client]:
@@ -65,7 +62,7 @@ def known_clients() -> list[Client]:
     codex = _folder("CODEX_HOME", home / ".codex")
     gemini = _folder("GEMINI_CLI_HOME", home) / ".gemini"
     copilot = _folder("COPILOT_HOME", home / ".copilot")
-    desktop = [*_packaged_claude_desktop(), applications / "Claude"]
+    desktop = [*(_packaged_claude_desktop() if os.name == "nt" else ()), applications / "Claude"]
     return [
         Client(
             "claude-code",
@@ -173,4 +170,4 @@ def _application_settings() -> Path:
 def _packaged_claude_desktop() -> list[Path]:
     """Installed on Windows as an MSIX package, it sees a private copy of APPDATA."""
     local = _folder("LOCALAPPDATA", Path.home() / "AppData/Local")
-    return sorted(local.glob("Packages/*Claude*/LocalCache/Roaming/Claude")) * (os.name == "nt")
+    return sorted(local.glob("Packages/*Claude*/LocalCache/Roaming/Claude"))

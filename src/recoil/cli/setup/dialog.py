@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import click
 
-from recoil.cli.printable import printable
+from recoil.cli import terminal
 from recoil.errors import ErrorCode, RecoilError
 
 T = TypeVar("T")
@@ -22,11 +22,11 @@ class Dialog:
 
     def say(self, text: str = "", colour: str | None = None) -> None:
         for line in text.split("\n"):
-            click.secho(printable(line), fg=colour)
+            terminal.say(line, colour)
 
     def warn(self, text: str) -> None:
         for line in text.split("\n"):
-            click.secho(printable(line), fg="yellow", err=True)
+            terminal.say(line, "yellow", err=True)
 
     def fail(self, text: str) -> None:
         """Report what could not be done. The rest goes on, and the exit status is 1."""
@@ -53,7 +53,7 @@ class Dialog:
         if self.unattended:
             return ""
         try:
-            answer = input(printable(prompt))
+            answer = input(terminal.printable(prompt))
         except EOFError:
             click.echo()
             if not self.dry_run:

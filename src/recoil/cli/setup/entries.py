@@ -10,11 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import click
-
-from recoil.cli.options import as_arguments, settings_options
+from recoil.cli import options, serve
 from recoil.cli.setup.clients import Client, ConfigFile
-from recoil.errors import ErrorCode, RecoilError
+from recoil.errors import RecoilError
 
 Entry = dict[str, Any]
 
@@ -43,10 +41,9 @@ class Slot:
         return (*self.place.identity, self.name)
 
     def __str__(self) -> str:
-        section = self.place.project and not self.place.inside
-        return f'"{self.name}" in {self.place.path}' + (
-            f" (for {self.place.project})" * bool(section)
-        )
+        where = f'"{self.name}" in {self.place.path}'
+        is_section = self.place.project and not self.place.inside
+        return f"{where} (for {self.place.project})" if is_section else where
 
 
 def words_of(entry: Entry) -> list[str]:
@@ -69,23 +66,17 @@ def starts_recoil(entry: Entry) -> bool:
 
 def flags_of(entry: Entry) -> dict[str, object]:
     """The settings that the entry gives `recoil serve`."""
-    words = words_of(entry)
-    written = words[words.index("serve") + 1 :] if starts_recoil(entry) else []
     try:
-        given: dict[str, object] = _read_flags.main(written, "serve", standalone_mode=False)
-    except click.ClickException as error:
-        raise RecoilError(
-            ErrorCode.INVALID_ARGUMENT,
-            f"Its arguments are not those of recoil serve: {error.format_message()}",
-            "Correct or delete the entry, then run recoil setup again.",
-        ) from None
-    return given
+        return dict(options.parse(serve.command, _written_flags(entry))["given"])
+    except RecoilError as error:
+        cause = f"Its arguments are not those of recoil serve: {error.cause}"
+        next_step = "Correct or delete the entry, then run recoil setup again."
+        raise RecoilError(error.code, cause, next_step) from None
 
 
-@click.command(add_help_option=False)
-@settings_options
-def _read_flags(given: dict[str, object]) -> dict[str, object]:
-    return given
+def _written_flags(entry: Entry) -> list[str]:
+    words = words_of(entry)
+    return words[words.index("serve") + 1 :] if starts_recoil(entry) else []
 
 
 def starting_recoil(entry: Entry, given: Mapping[str, object]) -> Entry:
@@ -93,10 +84,9 @@ def starting_recoil(entry: Entry, given: Mapping[str, object]) -> Entry:
     present = flags_of(entry)
     command, *arguments = program()
     wanted = present | dict(given)
-    flags = as_arguments({key: _plain(value) for key, value in wanted.items()})
+    flags = options.as_arguments({key: _plain(value) for key, value in wanted.items()})
     if present and wanted == present:
-        words = words_of(entry)
-        flags = words[words.index("serve") + 1 :]
+        flags = _written_flags(entry)
     return entry | {"command": command, "args": [*arguments, "serve", *flags]}
 
 

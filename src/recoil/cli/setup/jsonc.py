@@ -59,7 +59,8 @@ def put(text: str, keys: Sequence[str], value: object) -> str:
     """`text` with `value` at `keys`, indented like its neighbours."""
     plain = _plain(text)
     if not plain.strip():
-        return put(text + "\n" * bool(text and text[-1] != "\n") + "{}\n", keys, value)
+        gap = "\n" if text and not text.endswith("\n") else ""
+        return put(text + gap + "{}\n", keys, value)
     holder, (name, *missing) = _descend(plain, keys)
     for key in reversed(missing):
         value = {key: value}

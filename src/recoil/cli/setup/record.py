@@ -3,16 +3,12 @@
 import hashlib
 import os
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from recoil.base import atomic
 from recoil.cli.setup.entries import Entry, Slot
-from recoil.config.files import read_file
-from recoil.errors import ErrorCode, RecoilError
-
-FILE_NAME = "record.json"
+from recoil.config.files import StoredFile
 
 
 def digest(content: bytes | None) -> str | None:
@@ -71,25 +67,8 @@ class FileRecord(BaseModel):
 
 
 class Record(BaseModel):
-    version: Literal[1] = 1
+    version: Literal[1]
     files: list[FileRecord] = []
-
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        path = folder / FILE_NAME
-        try:
-            return cls.model_validate_json(read_file(path) or b"{}")
-        except ValidationError:
-            raise RecoilError(
-                ErrorCode.FILE_ERROR,
-                f"Cannot read {path}: it is damaged, or was written by a newer Recoil.",
-                "Upgrade Recoil, or delete the file; --remove then forgets the earlier runs.",
-            ) from None
-
-    def save(self, folder: Path) -> None:
-        kept = Record(files=[file for file in self.files if file.entries])
-        # An entry's former arguments may hold secrets.
-        atomic.write_text(folder / FILE_NAME, kept.model_dump_json(indent=2), private=True)
 
     def of(self, path: Path) -> FileRecord:
         """The record of the file that `path` leads to, begun if there is none."""
@@ -98,3 +77,11 @@ class Record(BaseModel):
                 return file
         self.files.append(FileRecord(path=path))
         return self.files[-1]
+
+
+class RecordFile(StoredFile[Record]):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder / "record.json", Record, "; --remove then forgets the earlier runs")
+
+    def write(self, content: Record) -> None:
+        super().write(Record(version=1, files=[file for file in content.files if file.entries]))

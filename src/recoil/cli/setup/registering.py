@@ -133,8 +133,9 @@ class CandidateFinder:
 
 def offer_switch(dialog: Dialog, candidate: Candidate, given: Mapping[str, object]) -> bool:
     online = candidate.toolset in _ONLINE_TOOLSETS and "network" not in given
+    also = " and, as before, the network" if online else ""
     dialog.say(
         f"\n{candidate.slot} starts {candidate.toolset}. Recoil can take its place in the sandbox,"
-        f" with the same tools and variables{' and, as before, the network' * online}."
+        f" with the same tools and variables{also}."
     )
     return dialog.confirm("Switch it to Recoil?", default=True)

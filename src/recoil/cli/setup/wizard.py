@@ -11,7 +11,7 @@ from recoil.cli.setup.changes import Change, explain, show
 from recoil.cli.setup.clients import Client
 from recoil.cli.setup.dialog import Dialog
 from recoil.cli.setup.entries import Entry, Slot
-from recoil.cli.setup.record import Record
+from recoil.cli.setup.record import RecordFile
 from recoil.cli.setup.registering import Candidate, CandidateFinder, offer_switch
 from recoil.cli.setup.removing import plan_removal, recorded_slots
 from recoil.cli.setup.writing import Writer
@@ -21,7 +21,8 @@ from recoil.errors import ErrorCode, RecoilError
 class Wizard:
     def __init__(self, dialog: Dialog, paths: Paths, given: Mapping[str, object]) -> None:
         self.folder = paths.data / "setup"
-        self.writer = Writer(dialog, self.folder, paths.audit)
+        self._record = RecordFile(self.folder)
+        self.writer = Writer(dialog, self._record, paths.audit)
         self._dialog = dialog
         self._given = questions.checked_flags(given)
         self._project = _project(self._given)
@@ -32,7 +33,7 @@ class Wizard:
         dialog = self._dialog
         if in_project:
             self._given["project"] = str(self._required_project())
-        finder = CandidateFinder(dialog, Record.load(self.folder), self._project)
+        finder = CandidateFinder(dialog, self._record.read(), self._project)
         candidates = [
             candidate
             for client in clients or questions.choose_clients(dialog, self._project)
@@ -44,9 +45,8 @@ class Wizard:
         planned = self._plan(candidates)
         if flaw := entries.installation_flaw(_project(self._given)):
             dialog.warn(f"{flaw} Better: uv tool install recoil-mcp, then run its recoil setup.")
-        if not self._apply(
-            [change for change in planned.values() if change.before != change.after]
-        ):
+        changes = [change for change in planned.values() if change.before != change.after]
+        if not self._apply(changes):
             return
         for candidate in candidates if check else ():
             change = planned.get(candidate.slot.identity)
@@ -56,7 +56,7 @@ class Wizard:
             dialog.say(f"\nRestart {', '.join(titles)} to load Recoil. Undo: recoil setup --remove")
 
     def remove(self, clients: Sequence[Client]) -> None:
-        recorded = list(recorded_slots(Record.load(self.folder), clients, self._project))
+        recorded = list(recorded_slots(self._record.read(), clients, self._project))
         if not recorded:
             self._dialog.say("Nothing to remove: setup has no record of an entry.")
             return
@@ -64,10 +64,10 @@ class Wizard:
         for slot in gone:
             self._dialog.say(f"{slot} no longer starts Recoil.")
         if self._apply(changes) and gone:
-            record = Record.load(self.folder)
+            record = self._record.read()
             for slot in gone:
                 record.of(slot.place.path).forget(slot)
-            record.save(self.folder)
+            self._record.write(record)
 
     def _plan(self, candidates: Sequence[Candidate]) -> dict[tuple[str, ...], Change]:
         """One change for each entry, however many clients read it."""

@@ -14,15 +14,15 @@ from recoil.base import atomic
 from recoil.cli.setup.changes import Action, Change
 from recoil.cli.setup.dialog import Dialog
 from recoil.cli.setup.documents import Document
-from recoil.cli.setup.record import FileRecord, Original, Record, digest
+from recoil.cli.setup.record import FileRecord, Original, RecordFile, digest
 from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import Masker
 
 
 class Writer:
-    def __init__(self, dialog: Dialog, record_folder: Path, audit_folder: Path) -> None:
+    def __init__(self, dialog: Dialog, record: RecordFile, audit_folder: Path) -> None:
         self._dialog = dialog
-        self._record_folder = record_folder
+        self._record = record
         self._audit_folder = audit_folder
         self.written: list[Change] = []
 
@@ -51,7 +51,7 @@ class Writer:
         place = changes[0].slot.place
         # Read afresh: a running client rewrites its file while the questions wait.
         document = Document.read(place.path, place.inside)
-        record = Record.load(self._record_folder)
+        record = self._record.read()
         earlier = record.model_copy(deep=True)
         file = record.of(place.path)
         if file.original and file.original.digest_now != digest(document.content):
@@ -67,15 +67,15 @@ class Writer:
         # Even after a power cut, no entry of Recoil's is in a file without being in the record.
         try:
             if not changes[0].undoes:
-                record.save(self._record_folder)
+                self._record.write(record)
             _replace(place.path, content, file)
         except OSError:
             if backup:
                 backup.unlink()
-            earlier.save(self._record_folder)
+            self._record.write(earlier)
             raise
         if changes[0].undoes:
-            record.save(self._record_folder)
+            self._record.write(record)
         if content is None:
             return f"Deleted {place.path}, which setup had created."
         return f"Wrote {place.path}" + (f" (backup: {backup.name})." if backup else ".")
@@ -95,7 +95,7 @@ class Writer:
             )
 
 
-def check_writable(path: Path) -> None:
+def _check_writable(path: Path) -> None:
     """Replacing a file takes no permission on the file itself, but read-only is meant."""
     if path.exists() and not (path.stat().st_mode & stat.S_IWUSR and os.access(path, os.W_OK)):
         raise RecoilError(
@@ -107,7 +107,7 @@ def check_writable(path: Path) -> None:
 
 def _edited(document: Document, changes: list[Change], file: FileRecord) -> bytes | None:
     """The new content, or None for no file. The changes are noted in `file`."""
-    check_writable(document.path)
+    _check_writable(document.path)
     for change in changes:
         slot, table = change.slot, change.slot.place.keys
         if document.get(slot.keys) != change.before:
