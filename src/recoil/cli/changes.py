@@ -1,26 +1,20 @@
 """`recoil changes` and `recoil revert`: what code did to a project's files. No server is needed."""
 
-import os
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
 import click
 
 from recoil.base.paths import Paths
-from recoil.base.safe_files import open_regular
 from recoil.cli.options import project_option
 from recoil.cli.terminal import printable, say
 from recoil.config.location import project_folder, workspace
 from recoil.errors import ErrorCode, RecoilError
-from recoil.masking import Masker
-from recoil.masking.dotenv import learn_from_dotenv
 from recoil.render.notices import word
 from recoil.render.notices.files import author, listing
-from recoil.snapshots.history import FileHistory, brief
-from recoil.snapshots.store import Store
+from recoil.snapshots.history import FileHistory, brief, open_history
 
 
 def _choosing_a_change(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -34,15 +28,11 @@ def _choosing_a_change(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
-def _open_history(project: str | None, owner: str | None) -> FileHistory:
+def _history_of(project: str | None, owner: str | None) -> FileHistory:
     paths = Paths.locate().for_owner(owner) if owner else Paths.locate()
     in_workspace = owner and not project
     folder = workspace(paths).values["project"] if in_workspace else project_folder(paths, project)
-    masker = Masker()
-    masker.learn(os.environ)
-    with suppress(OSError), open(open_regular(folder / ".env"), "rb") as file:
-        learn_from_dotenv(masker, ".env", file)
-    return FileHistory(Store(paths, folder), masker)
+    return open_history(paths, folder)
 
 
 def _choose(history: FileHistory, change: str | None) -> list[str]:
@@ -79,7 +69,7 @@ def command(
     old: bool,
 ) -> None:
     """Show what the latest cell or job, or CHANGE, did to files. With --path, show a diff."""
-    history = _open_history(project, owner)
+    history = _history_of(project, owner)
     if old and not path:
         raise click.UsageError("--old needs --path.")
     if not (ids := _choose(history, change)):
@@ -118,7 +108,7 @@ def revert(
     A file that has changed since is left and named, and the exit status is then 1. A revert is
     itself the latest change, so a second one takes it back.
     """
-    history = _open_history(project, owner)
+    history = _history_of(project, owner)
     if not (ids := _choose(history, change)):
         cause = f"No change to a file is on record in {history.store.project}."
         raise RecoilError(ErrorCode.FILE_ERROR, cause, "Name the project with --project.")

@@ -132,7 +132,7 @@ class RemoteSession(Session):
                 notices = notice("node_lost_cell", **loss, may_have_run=may_have_run), advice
                 return Report(Status.CRASHED, notices, self.name, code=ErrorCode.SESSION_ERROR)
         cause = word(notice("node_lost", **loss))
-        raise RecoilError(ErrorCode.SESSION_ERROR, cause, word(advice)) from None
+        raise RecoilError(ErrorCode.SESSION_ERROR, cause, advice) from None
 
     async def _describe(self) -> SessionInfo:
         node, project = self._node, str(self._spec.project)

@@ -109,19 +109,18 @@ class KeptRuntime:
 
     async def serve(self, front: AsyncLink, newcomer: Newcomer) -> None:
         self.holders.append(newcomer)
-        greeting = None
         try:
             self._record()
             await front.send({"options": newcomer.options})
             if not (request := await front.receive()):
                 return
-            greeting = self._greet(newcomer)
+            self._greet(newcomer)
             if newcomer.is_shell:
                 await shell.run_cell(self._dispatcher, front, request, newcomer.options)
             else:
                 await self._serve_client(front, request)
         finally:
-            await self._release(newcomer, greeting)
+            await self._release(newcomer)
         await front.send({"released": True})
 
     async def watch(self) -> None:
@@ -166,37 +165,34 @@ class KeptRuntime:
             gone.cancel()
             await client.close(DETACHED)
 
-    def _greet(self, newcomer: Newcomer) -> str | None:
+    def _greet(self, newcomer: Newcomer) -> None:
         """Say that the sessions are not new. From one `recoil run` to the next that is no news."""
         if self._was_shell is None or (self._was_shell and newcomer.is_shell):
-            return None
+            return
         names = [host.name for host in self.runtime.registry]
         went_on = {name: cell for name, cell in self._went_on.items() if name in names}
-        said = word(
-            notice("kept_continued", sessions=names, went_on=went_on, shell=newcomer.is_shell)
-        )
+        said = notice("kept_continued", sessions=names, went_on=went_on, shell=newcomer.is_shell)
         self.runtime.announce(said)
-        return said
 
-    async def _release(self, holder: Newcomer, greeting: str | None) -> None:
+    async def _release(self, holder: Newcomer) -> None:
         self.holders.remove(holder)
         self._released_at, self._was_shell = time.time(), holder.is_shell
         if self.holders or self._ending:
             return
-        unheard = self.runtime.take_notices()
-        for stem, ending in self._endings.items():
-            if word(ending) not in unheard:  # Else the next runtime is to tell it.
+        unheard = list(self.runtime.announced)
+        if not any(said.kind in ("kept_ended", "kept_lost") for said in unheard):
+            for stem in self._endings:  # Else the next runtime is to tell of them.
                 link.remove(stem + link.RECORD)
-        for said in unheard:
-            if said != greeting:
-                self.runtime.announce(said)
+        greetings = [said for said in unheard if said.kind == "kept_continued"]
+        for said in greetings:  # The next holder gets its own.
+            self.runtime.announced.remove(said)
         if not self.keep_seconds or not list(self.runtime.registry):
             await self.end("they were not to be kept")
             return
         self._record()
         with suppress(OSError):
             os.utime(self._stem + link.RECORD)  # Fronts try the latest first.
-        if greeting not in unheard:
+        if not greetings:
             self._went_on = {}
         for host in self.runtime.registry:
             if host.busy:

@@ -78,7 +78,8 @@ class Service:
                 await work
             except Exception as failure:
                 error = RecoilError.wrapping(failure)
-                await peer.send({"error": str(error), "refusal": error.args})
+                refusal = error.code, error.cause, error.next_step
+                await peer.send({"error": str(error), "refusal": refusal})
             finally:
                 peer.close()
 

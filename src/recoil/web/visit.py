@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import os
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,18 +12,15 @@ from urllib.parse import urlencode
 from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
-from recoil.base.safe_files import open_regular
 from recoil.config import grants
 from recoil.config.files import FILE_NAME
 from recoil.config.user_file import UserFile
 from recoil.daemon import control
 from recoil.errors import ErrorCode, RecoilError
-from recoil.masking import Masker
-from recoil.masking.dotenv import learn_from_dotenv
 from recoil.model.commands import Answer, Command
 from recoil.report import documents
 from recoil.sandbox import consent
-from recoil.snapshots.history import FileHistory
+from recoil.snapshots.history import FileHistory, open_history
 from recoil.web.listing import Listed, Listing
 
 _HERE = Path(__file__).parent
@@ -66,11 +62,7 @@ class Visit:
 
     @cached_property
     def files(self) -> FileHistory:
-        masker = Masker()
-        masker.learn(os.environ)
-        with suppress(OSError), open(open_regular(self.chosen.project / ".env"), "rb") as file:
-            learn_from_dotenv(masker, ".env", file)
-        return FileHistory(self.chosen.store, masker)
+        return open_history(self.chosen.paths, self.chosen.history.project, self.chosen.project)
 
     def standing(self, kind: str, value: str) -> str:
         """Of something that was blocked: "allowed" since, "offered" here, or "manual"."""
