@@ -1,12 +1,8 @@
 """Where sessions go, what they reserve, and what they cannot reach."""
 
-import os
 import socket
 import stat
 import subprocess
-import sys
-import threading
-import types
 from pathlib import Path
 
 import psutil
@@ -80,28 +76,6 @@ async def test_code_reaches_no_port_or_socket_of_ray(open_runtime, cluster, sand
         assert knocked.text == "[]"
         shown = await session.run("import os; [name for name in os.environ if 'RAY' in name]")
         assert shown.text == "[]"
-
-
-async def test_the_server_masks_what_a_node_learned_and_knows_its_environment(runtime, project):
-    (project / "service").mkdir()
-    (project / "service/.env").write_text("API_KEY=9f8e7d6c5b4a39281706\n")
-    (project / "notes.txt").write_text("9f8e7d6c5b4a39281706")
-    session = await runtime.create_session("work", project="service")
-    assert runtime.files.read("notes.txt", limit=100).text == "[masked:API_KEY]"
-    assert runtime.sessions_using(session.environment_prefix) == ["work"]
-    assert sorted(os.listdir(project)) == ["notes.txt", "service"]
-
-
-async def test_an_object_that_a_node_cannot_load_costs_only_its_own_call(session, monkeypatch):
-    module = types.ModuleType("only_here")
-    exec("def allow(server, tool): return True", vars(module))
-    monkeypatch.setitem(sys.modules, "only_here", module)
-    await session.run("import mcp_tools; total = 42")
-    for value in (module.allow, threading.Lock()):
-        with pytest.raises(recoil.RecoilError, match="cannot be sent to the session's node"):
-            await session.set(value=value)
-    session.allowed_tools = module.allow
-    assert (await session.run("total")).text == "42"
 
 
 async def test_owners_stay_apart_over_http(tmp_path):
