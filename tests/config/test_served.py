@@ -5,9 +5,13 @@ import hashlib
 import json
 import signal
 import subprocess
-import sys
+from types import SimpleNamespace
 
-from support.client import serve_command, server_variables, until
+import pytest
+from click.testing import CliRunner
+from support.client import open_client, serve_command, server_variables, until
+
+from recoil.cli.main import main
 
 SECRET = "sk-made-up-4f9a8b7c6d5e"
 HOLD = """import os, time
@@ -15,11 +19,26 @@ open('started', 'w').close()
 while not os.path.exists('go'): time.sleep(0.01)"""
 
 
-def recoil(*arguments, cwd):
-    command = [sys.executable, "-m", "recoil", *map(str, arguments)]
-    return subprocess.run(
-        command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True
+@pytest.fixture(scope="module")
+async def shared_server(tmp_path_factory):
+    home, project = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("my projé")
+    (home / "recoil/config").mkdir(parents=True)
+    settings = f"env.FILE_TOKEN = 'env:OUTER'\n[projects.'{project}']\npass_env = ['API_KEY']\n"
+    (home / "recoil/config/recoil.toml").write_text(settings)
+    flags = (
+        *("--allow-read", home / "other"),
+        *("--max-concurrent-cells", 1, "--max-queued-cells", 1),
     )
+    env = {"HOME": str(home), "RECOIL_HOME": str(home / "recoil"), "REGION": "north"}
+    env |= {"API_KEY": SECRET, "OTHER_API_KEY": "wh-kept-back-1b2c3d4e", "OUTER": "made-up-outer-2"}
+    async with open_client(project, *flags, env=env) as client:
+        yield SimpleNamespace(client=client, home=home, project=project)
+
+
+def recoil(*arguments):
+    done = CliRunner().invoke(main, list(map(str, arguments)))
+    assert done.exit_code == 0, done.output
+    return done.stdout
 
 
 def audited(home):
@@ -32,112 +51,98 @@ def files_holding(text, *folders):
     return [path.name for path in files if text.encode() in path.read_bytes()]
 
 
-async def test_a_secret_shows_in_no_reply_export_or_stored_file(serve, project, home):
-    async with serve("--pass-env", "API_KEY", env={"API_KEY": SECRET}) as client:
-        assert (
-            await client.ok("import os; key = os.environ['API_KEY']; key") == "'[masked:API_KEY]'"
-        )
-        in_pieces = "for c in key: os.write(1, c.encode())"
-        assert (await client.ok(in_pieces + " and None")) == "[masked:API_KEY]"
-        flood = await client.python("for n in range(100_000): print(n, key)")
-        replies = [
-            flood,
-            await client.session("output", cell=flood.cell, offset=1_000_000),
-            await client.python("raise ValueError(key)"),
-            await client.python(
-                f"padded = ['x' * n + '{SECRET}' for n in range(0, 99, 7)]; padded"
-            ),
-            await client.session("variables"),
-            await client.session("variables", name="padded"),
-            await client.session("history"),
-            await client.python("1", session=SECRET),
-            await client.call("script", code="import os; raise SystemExit(os.environ['API_KEY'])"),
-        ]
-        for reply in replies:
-            assert "[masked:API_KEY]" in reply.text
-            assert SECRET[:10] not in reply.text
-        await client.do("export", path="work.ipynb")
-        await client.do("export", path="work.py")
-        assert sorted(files_holding("[masked:API_KEY]", project)) == ["work.ipynb", "work.py"]
-        assert files_holding(SECRET, project, home) == []
+async def test_a_secret_shows_in_no_reply_export_or_stored_file(client, project, home):
+    assert await client.ok("import os; key = os.environ['API_KEY']; key") == "'[masked:API_KEY]'"
+    in_pieces = "for c in key: os.write(1, c.encode())"
+    assert (await client.ok(in_pieces + " and None")) == "[masked:API_KEY]"
+    flood = await client.python("for n in range(100_000): print(n, key)")
+    replies = [
+        flood,
+        await client.session("output", cell=flood.cell, offset=1_000_000),
+        await client.python("raise ValueError(key)"),
+        await client.python(f"padded = ['x' * n + '{SECRET}' for n in range(0, 99, 7)]; padded"),
+        await client.session("variables"),
+        await client.session("variables", name="padded"),
+        await client.session("history"),
+        await client.python("1", session=SECRET),
+        await client.call("script", code="import os; raise SystemExit(os.environ['API_KEY'])"),
+    ]
+    for reply in replies:
+        assert "[masked:API_KEY]" in reply.text
+        assert SECRET[:10] not in reply.text
+    await client.do("export", path="work.ipynb")
+    await client.do("export", path="work.py")
+    assert sorted(files_holding("[masked:API_KEY]", project)) == ["work.ipynb", "work.py"]
+    assert files_holding(SECRET, project, home) == []
 
 
-async def test_secrets_come_from_every_source_of_variables(serve, project, home):
+async def test_secrets_come_from_every_source_of_variables(client, project):
     (project / ".env").write_text("DATABASE_URL=postgres://app:made-up-pw-1@db/app\n")
-    (home / "recoil" / "config").mkdir(parents=True)
-    (home / "recoil" / "config" / "recoil.toml").write_text("env.FILE_TOKEN = 'env:OUTER'")
-    async with serve(env={"OUTER": "made-up-outer-2"}) as client:
-        await client.do("set_env", env=["LATE_SECRET=made-up-late-3"])
-        shown = await client.ok(
-            "import os\n"
-            "print(*map(os.getenv, ['DATABASE_URL', 'FILE_TOKEN', 'LATE_SECRET', 'OUTER']))"
-        )
+    await client.do("set_env", env=["LATE_SECRET=made-up-late-3"])
+    shown = await client.ok(
+        "import os\nprint(*map(os.getenv, ['DATABASE_URL', 'FILE_TOKEN', 'LATE_SECRET', 'OUTER']))"
+    )
     assert shown == (
         "postgres://app:[masked:DATABASE_URL]@db/app [masked:FILE_TOKEN] [masked:LATE_SECRET] None"
     )
 
 
-async def test_a_secret_that_a_poll_cuts_in_two_is_masked(serve, project):
-    async with serve("--pass-env", "API_KEY", env={"API_KEY": SECRET}) as client:
-        start = "import os; key = os.environ['API_KEY']; print(key[:15], end='', flush=True)"
-        first = await client.python(f"{start}\n{HOLD}\nprint(key[15:])", wait=0)
-        await until((project / "started").exists)
-        second = await client.python(wait=0.1)
-        (project / "go").touch()
-        text = first.text + second.text + (await client.python()).text
+async def test_a_secret_that_a_poll_cuts_in_two_is_masked(client, project):
+    start = "import os; key = os.environ['API_KEY']; print(key[:15], end='', flush=True)"
+    first = await client.python(f"{start}\n{HOLD}\nprint(key[15:])", wait=0)
+    await until((project / "started").exists)
+    second = await client.python(wait=0.1)
+    (project / "go").touch()
+    text = first.text + second.text + (await client.python()).text
     assert "[masked:API_KEY]" in text
     assert SECRET[:10] not in text
 
 
-async def test_code_cannot_guess_a_withheld_secret_from_what_is_held_back(serve, project):
-    async with serve(env={"API_KEY": SECRET}) as client:
-        await client.ok("guess = 'sk-made...'")
-        assert "sk-made..." in await client.do("variables")
-        first = await client.python(f"print('sk-made', end='', flush=True)\n{HOLD}", wait=0)
-        await until((project / "started").exists)
-        assert "sk-made" in first.text + (await client.python(wait=0.1)).text
+async def test_code_cannot_guess_a_withheld_secret_from_what_is_held_back(client, project):
+    await client.ok("guess = 'wh-kept...'")
+    assert "wh-kept..." in await client.do("variables")
+    first = await client.python(f"print('wh-kept', end='', flush=True)\n{HOLD}", wait=0)
+    await until((project / "started").exists)
+    assert "wh-kept" in first.text + (await client.python(wait=0.1)).text
 
 
-async def test_a_running_session_takes_up_a_grant_and_keeps_its_variables(serve, project, home):
+async def test_a_running_session_takes_up_a_grant_and_keeps_its_variables(client, project, home):
     (home / "data").mkdir()
     (home / "data" / "note.txt").write_text("let in")
     read = f"open({str(home / 'data' / 'note.txt')!r}).read()"
-    async with serve("--allow-read", home / "other") as client:
-        await client.ok("kept = 42")
-        assert "recoil allow read" in (await client.python(read)).text
-        assert recoil("allow", "read", home / "data", cwd=project).returncode == 0
-        assert "(42, 'let in')" in await client.ok(f"kept, {read}")
-        assert recoil("allow", "read", home / "data", "--remove", cwd=project).returncode == 0
-        assert (await client.python(read)).status == "error"
+    await client.ok("kept = 42")
+    assert "recoil allow read" in (await client.python(read)).text
+    recoil("allow", "read", home / "data", "--project", project)
+    assert "(42, 'let in')" in await client.ok(f"kept, {read}")
+    recoil("allow", "read", home / "data", "--remove", "--project", project)
+    assert (await client.python(read)).status == "error"
 
 
-async def test_code_cannot_widen_its_sandbox_through_the_projects_file(serve, project):
+async def test_code_cannot_widen_its_sandbox_through_the_projects_file(client, project):
     passed = "import os; print('region:', os.getenv('REGION'))"
-    async with serve(env={"REGION": "north"}) as client:
-        await client.ok("open('recoil.toml', 'w').write('pass_env = [\"REGION\"]')")
-        untrusted = await client.ok(passed)
-        assert "region: None" in untrusted
-        assert "recoil trust" in untrusted
-        assert await client.ok(passed) == "region: None"
-        assert "pass_env" in recoil("trust", cwd=project).stdout
-        assert "region: north" in await client.ok(passed)
-        await client.ok("open('recoil.toml', 'a').write('\\ngpu = true')")
-        assert "region: None" in await client.ok(passed)
+    await client.ok("open('recoil.toml', 'w').write('pass_env = [\"REGION\"]')")
+    untrusted = await client.ok(passed)
+    assert "region: None" in untrusted
+    assert "recoil trust" in untrusted
+    assert await client.ok(passed) == "region: None"
+    assert "pass_env" in recoil("trust", "--project", project)
+    assert "region: north" in await client.ok(passed)
+    await client.ok("open('recoil.toml', 'a').write('\\ngpu = true')")
+    assert "region: None" in await client.ok(passed)
 
 
-async def test_cells_past_the_limit_queue_and_then_are_refused(serve, project, home):
-    async with serve("--max-concurrent-cells", 1, "--max-queued-cells", 1) as client:
-        for name in ("second", "third"):
-            await client.do("create", name=name)
-        await client.python(HOLD, wait=0)
-        await until((project / "started").exists)
-        assert (await client.python("2", session="second", wait=0.05)).status == "running"
-        refused = await client.python("3", session="third")
-        assert (refused.status, refused.code) == ("error", "LIMIT_ERROR")
-        assert audited(home)[-1]["status"] == "rejected"
-        (project / "go").touch()
-        assert (await client.python(session="second")).text == "2"
-        assert await client.ok("3", session="third") == "3"
+async def test_cells_past_the_limit_queue_and_then_are_refused(client, project, home):
+    for name in ("second", "third"):
+        await client.do("create", name=name)
+    await client.python(HOLD, wait=0)
+    await until((project / "started").exists)
+    assert (await client.python("2", session="second", wait=0.05)).status == "running"
+    refused = await client.python("3", session="third")
+    assert (refused.status, refused.code) == ("error", "LIMIT_ERROR")
+    assert audited(home)[-1]["status"] == "rejected"
+    (project / "go").touch()
+    assert (await client.python(session="second")).text == "2"
+    assert await client.ok("3", session="third") == "3"
 
 
 async def test_every_call_and_refusal_is_audited(serve, project, home):
@@ -147,7 +152,7 @@ async def test_every_call_and_refusal_is_audited(serve, project, home):
         await client.python("import time; time.sleep(60)", timeout=0.1)
         await client.python("1", session="absent")
         await client.call("no-such-tool")
-    listed = recoil("audit", "--event", "tool_call", cwd=project).stdout.splitlines()
+    listed = recoil("audit", "--event", "tool_call").splitlines()
     calls = list(map(json.loads, listed))
     assert [(call["tool"], call["session"], call["status"]) for call in calls] == [
         ("python", "default", "success"),
@@ -187,7 +192,7 @@ async def test_sigterm_lets_a_call_finish_and_is_audited(project, home):
 
 def test_a_bad_setting_stops_the_server_with_a_message(project):
     (project / "recoil.toml").write_text("checkpoints = 101")
-    ended = recoil("serve", cwd=project)
+    ended = subprocess.run(serve_command(project), input="", capture_output=True, text=True)
     assert (ended.returncode, ended.stdout) == (1, "")
     assert ended.stderr == (
         f"Error: {project / 'recoil.toml'}: checkpoints cannot be 101. "

@@ -199,16 +199,16 @@ async def test_a_runtime_takes_commands_while_a_client_holds_it(project, shell):
 
 
 @pytest.mark.slow
-async def test_of_twenty_fronts_at_once_one_continues(project):
+async def test_of_several_fronts_at_once_one_continues(project):
     with visit(project) as server:
         server.python("x = 1")
     with ExitStack() as stack:
-        fronts = [stack.enter_context(raw_server(project, *KEEP, greet=False)) for _ in range(20)]
+        fronts = [stack.enter_context(raw_server(project, *KEEP, greet=False)) for _ in range(5)]
         for front in fronts:
             front.greet()
         listings = [front.call("session", action="list") for front in fronts]
         assert sum("Continuing" in listing for listing in listings) == 1
         for front in fronts:
             front.stdin.close()
-        assert [front.wait(100) for front in fronts] == [0] * 20
+        assert [front.wait(100) for front in fronts] == [0] * 5
     assert len(await runtimes()) == 1

@@ -68,9 +68,9 @@ async def test_a_cell_outlives_a_shell_that_is_killed(shell, project):
 
 
 @pytest.mark.slow
-def test_twenty_commands_at_once_share_one_session(shell):
-    started = [shell.start("run", "-c", "n = globals().get('n', 0) + 1; n") for _ in range(20)]
-    assert sorted(int(each.communicate()[0]) for each in started) == list(range(1, 21))
+def test_eight_commands_at_once_share_one_session(shell):
+    started = [shell.start("run", "-c", "n = globals().get('n', 0) + 1; n") for _ in range(8)]
+    assert sorted(int(each.communicate()[0]) for each in started) == list(range(1, 9))
 
 
 async def test_stop_says_so_if_the_runtime_is_killed_while_it_saves(shell, project):

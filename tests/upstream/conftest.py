@@ -46,6 +46,17 @@ class Cells:
         self.runtime = runtime
         self.session = session
 
+    @classmethod
+    async def open(cls, runtime):
+        cell = cls(runtime, await runtime.create_session("work"))
+        await cell(PRELUDE)
+        return cell
+
+    def audited(self):
+        """The calls in the audit log."""
+        files = self.runtime.configuration.paths.audit.glob("*.log")
+        return [json.loads(line) for file in files for line in file.read_text().splitlines()]
+
     async def __call__(self, code):
         """What a cell that must succeed shows, without Recoil's own lines."""
         result = await self.session.run(code)
@@ -74,7 +85,7 @@ def write_servers(tmp_path):
 
 @pytest.fixture
 async def start(project, lab, write_servers):
-    """`cell = await start()`: a session with `mcp_tools`, and by default all of `lab` allowed."""
+    """`cell = await start(**settings)`: like `use`, in a runtime of its own."""
     async with AsyncExitStack() as stack:
 
         async def open_cells(servers=None, **settings):
@@ -82,23 +93,37 @@ async def start(project, lab, write_servers):
                 settings["mcp_config"] = write_servers(servers or {"lab": lab.entry()})
             settings = {"allow_tool": "*", "python": sys.executable, **settings}
             runtime = await stack.enter_async_context(recoil.open_runtime(project, **settings))
-            cell = Cells(runtime, await runtime.create_session("work"))
-            await cell(PRELUDE)
-            return cell
+            return await Cells.open(runtime)
 
         yield open_cells
 
 
-@pytest.fixture
-async def cell(start):
-    return await start()
+@pytest.fixture(scope="module")
+async def module_runtime(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("upstream")
+    (folder / "servers.json").write_text('{"mcpServers": {}}')
+    settings = {"mcp_config": folder / "servers.json", "allow_tool": "*", "python": sys.executable}
+    project = tmp_path_factory.mktemp("my projé")
+    async with recoil.open_runtime(project, home=folder / "recoil", **settings) as runtime:
+        yield runtime
 
 
 @pytest.fixture
-def audited(home):
-    def entries(event="upstream_call"):
-        files = (home / "recoil" / "audit").glob("*.log")
-        lines = [json.loads(line) for file in files for line in file.read_text().splitlines()]
-        return [line for line in lines if line["eventType"] == event]
+async def use(module_runtime, write_servers):
+    """`cell = await use(servers)`: a new session with `mcp_tools`, in which all is allowed."""
 
-    return entries
+    async def open_cells(servers):
+        write_servers(servers, module_runtime.settings.mcp_config)
+        return await Cells.open(module_runtime)
+
+    yield open_cells
+    for session in module_runtime.registry.sessions():
+        await session.close()
+    paths = module_runtime.configuration.paths
+    for file in (*paths.audit.glob("*.log"), *paths.cache.glob("tools/*")):
+        file.write_text("") if file.suffix == ".log" else file.unlink()
+
+
+@pytest.fixture
+async def cell(use, lab):
+    return await use({"lab": lab.entry()})

@@ -179,12 +179,12 @@ async def test_tools_work_after_a_restore_a_fork_a_crash_and_a_resume(cell):
 
 
 @pytest.mark.parametrize("call", ["mcp_tools.lab.hold()", "await mcp_tools.aio.lab.hold()"])
-async def test_an_interrupt_cancels_the_call_and_undo_still_names_it(cell, lab, audited, call):
+async def test_an_interrupt_cancels_the_call_and_undo_still_names_it(cell, lab, call):
     await cell.session.run(call, wait=0)
     await until(lambda: lab.count("call hold"))
     await cell.session.interrupt()
-    await until(lambda: lab.count("cancelled") and audited())
-    assert (audited()[0]["reason"], audited()[0]["sent"]) == ("cancelled", True)
+    await until(lambda: lab.count("cancelled") and cell.audited())
+    assert (cell.audited()[0]["reason"], cell.audited()[0]["sent"]) == ("cancelled", True)
     assert "cannot be taken back: lab.hold (1 failed)." in (await cell.session.undo()).text
 
 

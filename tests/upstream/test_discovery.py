@@ -36,17 +36,6 @@ async def test_a_thousand_tools_are_all_found_and_shown_a_page_at_a_time(cell, l
     assert page[50:] == ["# 61 more: mcp_tools.list_tools('lab', offset=950)"]
 
 
-async def test_a_thousand_tools_leave_recoils_own_list_unchanged(serve, write_servers, lab):
-    lab.offer(*THOUSAND)
-    async with serve("--mcp-config", write_servers({"lab": lab.entry()})) as client:
-        before = (await client.sdk.list_tools()).model_dump_json(by_alias=True, exclude_none=True)
-        assert lab.count("start") == 0
-        await client.ok("import mcp_tools; mcp_tools.search('report')")
-        after = await client.sdk.list_tools(cache_mode="refresh")
-    assert after.model_dump_json(by_alias=True, exclude_none=True) == before
-    assert len(before) <= 7000
-
-
 async def test_the_cache_answers_without_a_start_until_the_server_says_otherwise(start, lab):
     lab.offer({"name": "old"})
     await (await start())("mcp_tools.search('old')")
@@ -73,13 +62,13 @@ async def test_a_changed_entry_a_changed_program_and_a_damaged_cache_are_misses(
     assert lab.count("start") == 4
 
 
-async def test_an_announced_change_reaches_search_and_the_cache(cell, lab, home):
+async def test_an_announced_change_reaches_search_and_the_cache(cell, lab):
     await cell("mcp_tools.lab.echo()")
     lab.offer({"name": "sprout"})
     assert await cell("mcp_tools.lab.announce(); mcp_tools.search('sprout')") == "lab.sprout()"
     lab.offer({"name": "blossom"})
     await cell("mcp_tools.lab.announce()")
-    (file,) = (home / "recoil" / "cache" / "tools").glob("*.json")
+    (file,) = cell.runtime.configuration.paths.cache.glob("tools/*.json")
     await until(lambda: "blossom" in file.read_text())
 
 

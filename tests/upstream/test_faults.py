@@ -6,7 +6,6 @@ import signal
 import sys
 
 import psutil
-import pytest
 from support.client import until
 
 from recoil.upstream import connection, service
@@ -19,8 +18,8 @@ def is_gone(pid):
         return True
 
 
-async def test_a_call_that_times_out_is_cancelled_and_not_repeated(start, lab):
-    cell = await start({"lab": lab.entry(timeoutSeconds=0.2)})
+async def test_a_call_that_times_out_is_cancelled_and_not_repeated(use, lab):
+    cell = await use({"lab": lab.entry(timeoutSeconds=0.2)})
     text = await cell("failure(mcp_tools.lab.hold)")
     assert "timeout: lab.hold timed out after 0.2 s. The call may have run" in text
     assert await cell("mcp_tools.call('lab', 'echo', timeout=60)") == "{}"
@@ -34,16 +33,16 @@ async def test_a_server_that_dies_in_a_call_is_started_again_but_not_asked_again
     assert (lab.count("start"), lab.count("call crash")) == (2, 1)
 
 
-async def test_a_server_that_cannot_start_is_tried_less_and_less(start, lab):
-    cell = await start({"lab": lab.entry("dead")})
+async def test_a_server_that_cannot_start_is_tried_less_and_less(use, lab):
+    cell = await use({"lab": lab.entry("dead")})
     text = await cell("[failure(mcp_tools.lab.echo) for _ in range(20)][-1]")
     assert "no licence" in text
     assert "It can be tried again in" in text
     assert 2 <= lab.count("start") <= 5
 
 
-async def test_broken_entries_cost_only_themselves(start, lab):
-    cell = await start(
+async def test_broken_entries_cost_only_themselves(use, lab):
+    cell = await use(
         {
             "lab": lab.entry(),
             "missing": {"command": "no-such-program"},
@@ -59,8 +58,8 @@ async def test_broken_entries_cost_only_themselves(start, lab):
     assert cell.runtime.upstreams.health()[:2] == (4, 1)
 
 
-async def test_a_server_that_never_greets_holds_up_no_other(start, lab, other):
-    cell = await start({"lab": lab.entry(), "mute": other.entry("mute")})
+async def test_a_server_that_never_greets_holds_up_no_other(use, lab, other):
+    cell = await use({"lab": lab.entry(), "mute": other.entry("mute")})
     await cell("waiting = asyncio.create_task(mcp_tools.aio.mute.echo()); await asyncio.sleep(0)")
     await until(lambda: other.count("start"))
     assert await cell("await mcp_tools.aio.lab.echo(), waiting.done()") == "({}, False)"
@@ -95,7 +94,7 @@ async def test_a_full_pool_queues_then_refuses_and_other_servers_go_on(start, la
     assert health().active == 0
 
 
-async def test_a_flood_of_calls_is_refused_and_still_audited(start, lab, audited, monkeypatch):
+async def test_a_flood_of_calls_is_refused_and_still_audited(start, lab, monkeypatch):
     monkeypatch.setattr(service, "_SPARE_REQUESTS", 0)
     cell = await start(max_concurrent_tool_calls=1, max_queued_tool_calls=1)
     await cell(
@@ -104,11 +103,13 @@ async def test_a_flood_of_calls_is_refused_and_still_audited(start, lab, audited
         "await asyncio.sleep(0)"
     )
     assert "already has 2 requests open" in await cell("failure(echo)")
-    assert [(entry["tool"], entry["status"]) for entry in audited()] == [("lab.echo", "rejected")]
+    assert [(entry["tool"], entry["status"]) for entry in cell.audited()] == [
+        ("lab.echo", "rejected")
+    ]
 
 
-async def test_noise_on_stdout_and_stderr_is_passed_over(start, lab, other, caplog):
-    cell = await start({"lab": lab.entry(), "other": other.entry()})
+async def test_noise_on_stdout_and_stderr_is_passed_over(use, lab, other, caplog):
+    cell = await use({"lab": lab.entry(), "other": other.entry()})
     await cell("mcp_tools.lab.babble()")
     assert (
         await cell("mcp_tools.other.echo(n=1), mcp_tools.lab.echo(n=2)") == "({'n': 1}, {'n': 2})"
@@ -133,8 +134,14 @@ async def test_a_message_without_end_is_cut_off(cell):
     assert await cell("mcp_tools.lab.echo()") == "{}"
 
 
-@pytest.mark.parametrize("ending", ["close", "kill"])
-async def test_no_upstream_process_outlives_recoil(project, write_servers, lab, ending):
+async def test_no_upstream_process_outlives_its_runtime(start):
+    cell = await start()
+    server, daemon = map(int, (await cell("print(*mcp_tools.lab.dig_in())")).split())
+    await cell.runtime.close()
+    await until(lambda: is_gone(server) and is_gone(daemon))
+
+
+async def test_no_upstream_process_outlives_a_recoil_that_is_killed(project, write_servers, lab):
     program = (
         "import asyncio, sys, recoil\n"
         "async def main():\n"
@@ -149,7 +156,6 @@ async def test_no_upstream_process_outlives_recoil(project, write_servers, lab, 
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(*arguments, stdin=pipe, stdout=pipe)
     server, daemon = map(int, (await process.stdout.readline()).split())
-    if ending == "kill":
-        process.kill()
+    process.kill()
     await process.communicate(b"\n")
     await until(lambda: is_gone(server) and is_gone(daemon))

@@ -24,31 +24,33 @@ def entry(listener, token=TOKEN):
 
 
 @contextmanager
-def serving(listener, *mode):
-    listener.listen()
+def serving(listener):
+    """Yields a function that starts the server afresh, in a mode."""
     script, fd = Path(__file__).parent / "servers" / "web.py", listener.fileno()
-    with subprocess.Popen(
-        [sys.executable, script, str(fd), TOKEN, *mode], pass_fds=[fd]
-    ) as process:
-        try:
-            yield
-        finally:
-            process.kill()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, script, str(fd), TOKEN], pass_fds=[fd], **pipes) as web:
+
+        def restart(mode):
+            listener.listen()
+            print(mode, file=web.stdin, flush=True)
+            web.stdout.readline()
+
+        yield restart
 
 
-async def test_calls_carry_the_headers_and_outlive_a_restart(start, listener, monkeypatch):
+async def test_a_server_is_reached_once_it_is_up_in_either_era_and_after_a_restart(
+    use, listener, monkeypatch
+):
     monkeypatch.setenv("WEB_TOKEN", TOKEN)
-    cell = await start({"web": entry(listener, "${WEB_TOKEN}"), "wrong": entry(listener, "guess")})
-    with serving(listener):
+    servers = {"web": entry(listener, "${WEB_TOKEN}"), "wrong": entry(listener, "guess")}
+    with serving(listener) as restart:
+        cell = await use({**servers, "modern": entry(listener)})
+        assert "Nothing was sent" in await cell("failure(mcp_tools.modern.era)")
+        restart("modern")
+        assert await cell("mcp_tools.modern.era()") == "'2026-07-28'"
+        restart("handshake")
         assert await cell("mcp_tools.web.add(1, 2)") == "{'result': 3}"
         assert await cell("len(mcp_tools.web.letters(3_000_000))") == "3000000"
         assert "HTTP 401 Unauthorized" in await cell("failure(mcp_tools.wrong.add, 1, 2)")
-    with serving(listener):
+        restart("handshake")
         assert await cell("await mcp_tools.aio.web.add(3, 4)") == "{'result': 7}"
-
-
-async def test_a_server_without_the_handshake_is_reached_once_it_is_up(start, listener):
-    cell = await start({"web": entry(listener)})
-    assert "Nothing was sent" in await cell("failure(mcp_tools.web.era)")
-    with serving(listener, "modern"):
-        assert await cell("mcp_tools.web.era()") == "'2026-07-28'"

@@ -1,12 +1,14 @@
 """Who decides what may be called and started, and the record of it."""
 
+import json
 import os
-import subprocess
 import sys
 
 import pytest
+from click.testing import CliRunner
 
 import recoil
+from recoil.cli.main import main
 from recoil.upstream import names
 
 SECRET = "tok-91b7e55d20aa"
@@ -58,7 +60,7 @@ async def test_a_sessions_own_rule_decides_in_place_of_the_setting(start):
     assert "allowedTools" in await cell("failure(mcp_tools.lab.crash)")
 
 
-async def test_every_call_is_audited_without_its_arguments(start, audited):
+async def test_every_call_is_audited_without_its_arguments(start):
     cell = await start(allow_tool=["lab.echo", "lab.hold", "lab.crash"])
     await cell(
         "mcp_tools.lab.echo(note='private words')\n"
@@ -67,48 +69,57 @@ async def test_every_call_is_audited_without_its_arguments(start, audited):
         "failure(mcp_tools.call, 'lab', 'hold', timeout=0.2)\n"
         "failure(mcp_tools.lab.crash)"
     )
-    assert [(entry["tool"], entry["status"], entry["session"]) for entry in audited()] == [
+    assert [(entry["tool"], entry["status"], entry["session"]) for entry in cell.audited()] == [
         ("lab.echo", "success", "work"),
         ("lab.babble", "rejected", "work"),
         ("nowhere.echo", "rejected", "work"),
         ("lab.hold", "timeout", "work"),
         ("lab.crash", "failure", "work"),
     ]
-    assert "private words" not in str(audited())
+    assert "private words" not in str(cell.audited())
 
 
-async def test_a_call_shares_its_correlation_id_with_the_request_that_led_to_it(
-    serve, write_servers, lab, audited
+async def test_a_client_sees_no_upstream_tool_and_its_request_is_tied_to_the_call(
+    serve, write_servers, lab
 ):
+    def request_ids(event):
+        listed = CliRunner().invoke(main, ["audit", "--json", "--event", event]).stdout
+        return [json.loads(line)["correlationId"] for line in listed.splitlines()]
+
+    lab.offer(*({"name": f"report_{n}"} for n in range(1000)))
     path = write_servers({"lab": lab.entry()})
     async with serve("--mcp-config", path, "--allow-tool", "lab.*") as client:
+        before = (await client.sdk.list_tools()).model_dump_json(by_alias=True, exclude_none=True)
+        assert lab.count("start") == 0
         for tool in ("python", "script"):
             await client.call(tool, code="import mcp_tools; mcp_tools.lab.echo()")
-    inner = [entry["correlationId"] for entry in audited()]
-    assert inner == [entry["correlationId"] for entry in audited("tool_call")]
-    assert len(set(inner)) == 2
+        after = await client.sdk.list_tools(cache_mode="refresh")
+    assert after.model_dump_json(by_alias=True, exclude_none=True) == before
+    assert len(before) <= 7000
+    assert request_ids("upstream_call") == request_ids("tool_call")
+    assert len(set(request_ids("tool_call"))) == 2
 
 
-async def test_a_server_gets_its_own_credential_and_code_gets_none(start, lab, other, monkeypatch):
+async def test_a_server_gets_its_own_credential_and_code_gets_none(use, lab, other, monkeypatch):
     monkeypatch.setenv("SOURCE", SECRET)
     env = {"API_KEY": "env:SOURCE"}
-    cell = await start({"lab": lab.entry(env=env), "dead": other.entry("dead", env=env)})
+    cell = await use({"lab": lab.entry(env=env), "dead": other.entry("dead", env=env)})
     await cell("value, length = mcp_tools.lab.variable(name='API_KEY')")
     assert await cell("value[:7], length") == f"('[masked', {len(SECRET)})"
     assert await cell("mcp_tools.lab.variable(name='SOURCE')") == "[None, 0]"
     assert await cell("'no licence for [masked' in failure(mcp_tools.dead.echo)") == "True"
 
 
-async def test_a_package_runner_starts_outside_the_project(start, project, tmp_path, lab, other):
+async def test_a_package_runner_starts_outside_the_project(use, tmp_path, lab, other):
     (tmp_path / "npx").symlink_to(os.path.realpath(sys.executable))
     npx = {"command": str(tmp_path / "npx")}
-    cell = await start({"lab": lab.entry() | npx, "other": other.entry(cwd=".") | npx})
+    cell = await use({"lab": lab.entry() | npx, "other": other.entry(cwd=".") | npx})
     await cell("mcp_tools.search('echo')")
-    assert (lab.count("in /"), other.count(f"in {project}")) == (1, 1)
+    assert (lab.count("in /"), other.count(f"in {cell.runtime.settings.project}")) == (1, 1)
 
 
 def trust(path):
-    subprocess.run([sys.executable, "-m", "recoil", "trust", "-y", path], check=True)
+    assert CliRunner().invoke(main, ["trust", "-y", str(path)]).exit_code == 0
 
 
 async def test_an_edit_to_a_file_in_the_project_starts_nothing_until_it_is_trusted(
@@ -137,11 +148,11 @@ async def test_a_file_that_the_project_names_needs_trust_of_its_own(
 
 
 async def test_the_users_edit_takes_effect_and_a_broken_one_loses_nothing(
-    start, write_servers, lab, other
+    cell, write_servers, lab, other
 ):
-    cell = await start()
+    path = cell.runtime.settings.mcp_config
     await cell("mcp_tools.lab.echo()")
-    path = write_servers({"lab": lab.entry(), "new": other.entry()})
+    write_servers({"lab": lab.entry(), "new": other.entry()}, path)
     assert await cell("mcp_tools.lab.echo(), mcp_tools.new.echo()") == "({}, {})"
     path.write_text("{")
     assert await cell("mcp_tools.new.echo()") == "{}"

@@ -1,6 +1,5 @@
 """Reading a log from its end gives what a reader from its start would know."""
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -58,9 +57,8 @@ def test_a_link_in_place_of_plotly_does_not_put_a_private_file_in_a_report(tmp_p
     assert b"private words" not in documents.plotly_script(str(tmp_path / "bin/python"))
 
 
-@pytest.mark.parametrize(
-    ("code", "row"),
-    [
+async def test_a_page_of_each_kind_of_table(session):
+    for code, row in [
         ("import pandas; t = pandas.DataFrame({'a': range(60), 'b': 0.5})", ["50", "50", "0.5"]),
         ("import pandas; t = pandas.Series(range(60), index=range(60, 0, -1))", ["10", "50"]),
         (
@@ -68,9 +66,7 @@ def test_a_link_in_place_of_plotly_does_not_put_a_private_file_in_a_report(tmp_p
             ["50", "50", "None"],
         ),
         ("import numpy; t = numpy.arange(120).reshape(60, 2)", ["50", "100", "101"]),
-    ],
-)
-async def test_a_page_of_each_kind_of_table(session, code, row):
-    await session.run(code)
-    page = await session.send(Inspect("t", 50))
-    assert page["rows"][0] == row and len(page["rows"]) == 10 and page["shape"][0] == 60
+    ]:
+        await session.run(code)
+        page = await session.send(Inspect("t", 50))
+        assert page["rows"][0] == row and len(page["rows"]) == 10 and page["shape"][0] == 60

@@ -94,8 +94,7 @@ def test_a_second_wizard_is_told_who_holds_the_lock_until_that_one_dies(wizard, 
     first = wizard()
     first.expect("Clients")
     holder = rf"pid {first.pid} on host {re.escape(socket.gethostname())}, since \d{{4}}-\d\d-\d\d "
-    status, shown = ending(wizard("--yes"))
-    assert status == 1 and re.search(holder, shown)
+    assert re.search(holder, setup(status=1))
     assert file.read_text() == "{}"
     first.kill(signal.SIGKILL)
     ending(first)

@@ -1,8 +1,11 @@
-"""The SDK's server on Streamable HTTP, behind a bearer token: `web.py DESCRIPTOR TOKEN [MODE]`.
+"""The SDK's server on Streamable HTTP, behind a bearer token: `web.py DESCRIPTOR TOKEN`.
 
-It serves on the listening socket that it inherits. In mode `modern` it refuses the handshake.
+It serves on the listening socket that it inherits. Each line on stdin starts it afresh, in that
+mode, and is answered with a line. In mode `modern` it refuses the handshake.
 """
 
+import os
+import signal
 import socket
 import sys
 
@@ -39,10 +42,17 @@ async def guarded(scope, receive, send):
     if scope["type"] == "http":
         if headers.get(b"authorization") != f"Bearer {sys.argv[2]}".encode():
             handler = Response(status_code=401)
-        elif "modern" in sys.argv and b"mcp-method" not in headers:
+        elif "modern" in mode and b"mcp-method" not in headers:
             handler = Response(status_code=400)
     await handler(scope, receive, send)
 
 
 listener = socket.socket(fileno=int(sys.argv[1]))
-uvicorn.Server(uvicorn.Config(guarded, log_level="error")).run([listener])
+mode = sys.stdin.readline()
+while mode:
+    if not (child := os.fork()):
+        print(flush=True)
+        uvicorn.Server(uvicorn.Config(guarded, log_level="error")).run([listener])
+    mode = sys.stdin.readline()
+    os.kill(child, signal.SIGKILL)
+    os.waitpid(child, 0)
