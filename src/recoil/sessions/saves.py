@@ -9,9 +9,8 @@ import hashlib
 import json
 import os
 import re
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -19,6 +18,7 @@ from typing import Any, BinaryIO
 from recoil.base import atomic
 from recoil.base.paths import Paths, private_folder, project_key
 from recoil.base.safe_files import open_regular
+from recoil.base.scratch import locked_folder
 from recoil.errors import ErrorCode, RecoilError
 
 FORMAT = 1
@@ -93,7 +93,7 @@ class Saves:
             private_folder(self._folder)
             self._remove_abandoned_drafts()
             with (
-                _locked(self._folder, shared=True),
+                locked_folder(self._folder.resolve(), shared=True, wait=True),
                 # The code can put anything there, such as a link to a file that it cannot read.
                 open(open_regular(pickles), "rb") as source,
                 atomic.replacing(self.path(name), private=True) as file,
@@ -145,24 +145,9 @@ class Saves:
 
     def _remove_abandoned_drafts(self) -> None:
         """Those of saves that were killed. A save under way holds the folder's lock."""
-        with suppress(OSError), _locked(self._folder, shared=False):
+        with suppress(OSError), locked_folder(self._folder.resolve()):
             for draft in self._folder.glob(".*.tmp"):
                 draft.unlink()
-
-
-@contextmanager
-def _locked(folder: Path, *, shared: bool) -> Iterator[None]:
-    if sys.platform == "win32":  # There, a file that is open cannot be removed.
-        yield
-        return
-    import fcntl
-
-    fd = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(fd, fcntl.LOCK_SH if shared else fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
-    finally:
-        os.close(fd)
 
 
 def _read_header(name: str, file: BinaryIO) -> tuple[dict[str, Any], bytes]:

@@ -5,13 +5,10 @@ from __future__ import annotations
 import linecache
 import os
 from itertools import islice
+from types import TracebackType
+from typing import Any
 
 from . import tracebacks
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import TracebackType
-    from typing import Any
 
 # The names that the standard library and the common clients give to a host and its port.
 _ADDRESS_NAMES = (("host", "port"), ("remote_host", "remote_port"))
