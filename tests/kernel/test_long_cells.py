@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import nullcontext
 
 import pytest
 from support.client import until
@@ -62,9 +63,9 @@ async def test_an_interrupt_never_misses_its_cell_or_hits_the_next(session):
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
 async def test_cancelling_a_call_interrupts_its_cell_but_cancelling_a_poll_does_not(
-    serve, project, mode
+    client, serve, project, mode
 ):
-    async with serve(mode=mode) as client:
+    async with nullcontext(client) if mode == "auto" else serve(mode=mode) as client:
         call = asyncio.create_task(client.python(FOREVER))
         await until((project / "started").exists)
         call.cancel()
@@ -116,8 +117,8 @@ async def test_time_at_a_prompt_does_not_count(client):
 
 
 @pytest.mark.parametrize("version", [None, "3.9", "3.14"])
-async def test_a_breakpoint_can_be_answered(serve, version):
-    async with serve(**({"python": find_python(version)} if version else {})) as client:
+async def test_a_breakpoint_can_be_answered(client, serve, version):
+    async with serve(python=find_python(version)) if version else nullcontext(client) as client:
         code = "def f(n):\n    breakpoint()\n    return n + 1\nf(41)"
         assert "(Pdb)" in (await client.python(code)).text
         assert (await client.python(stdin="p n * 2")).text.startswith("82\n(Pdb)")

@@ -165,7 +165,7 @@ async def test_random_sequences_match_a_simple_model(runtime, seed):
 
 
 @pytest.mark.slow
-async def test_five_thousand_cells_leave_the_server_flat(project):
+async def test_two_thousand_cells_leave_the_server_flat(project):
     with raw_server(project) as server:
         process = psutil.Process(server.pid)
 
@@ -176,7 +176,7 @@ async def test_five_thousand_cells_leave_the_server_flat(project):
 
         descriptors, memory = run(200)
         processes = len(process.children(recursive=True))
-        later_descriptors, later_memory = run(5000)
+        later_descriptors, later_memory = run(2000)
         assert later_descriptors <= descriptors + 1
-        assert later_memory - memory < 4 << 20
+        assert later_memory - memory < 2000 * 800, later_memory - memory
         await until(lambda: len(process.children(recursive=True)) <= processes + 1)

@@ -173,18 +173,17 @@ async def test_a_replay_runs_the_code_that_the_log_has_masked(session):
     assert secret not in path.read_text()
 
 
-async def test_a_new_session_is_pointed_to_a_save_and_exports_its_cells(serve, project):
-    async with serve() as client:
-        await client.ok("total = 6 * 7")
-        await client.do("save", name="monday")
-        await client.do("close")
-        assert "save 'monday'" in await client.do("list")
-        hint = 'session(action="resume", session="default", name="monday")'
-        assert hint in (await client.python("total")).text
-        assert "[recoil]" not in (await client.python("other")).text
-        await client.do("resume", name="monday")
-        await client.ok("total += 1")
-        await client.do("export", path="all.py")
+async def test_a_new_session_is_pointed_to_a_save_and_exports_its_cells(client, project):
+    await client.ok("total = 6 * 7")
+    await client.do("save", name="monday")
+    await client.do("close")
+    assert "save 'monday'" in await client.do("list")
+    hint = 'session(action="resume", session="default", name="monday")'
+    assert hint in (await client.python("total")).text
+    assert "[recoil]" not in (await client.python("other")).text
+    await client.do("resume", name="monday")
+    await client.ok("total += 1")
+    await client.do("export", path="all.py")
     script = (project / "all.py").read_text()
     assert script.index("total = 6 * 7") < script.index("total += 1")
 

@@ -1,6 +1,6 @@
 """What is pickled comes back right, or is named."""
 
-import sys
+from contextlib import nullcontext
 
 import pytest
 from support.pythons import TOOLS, find_python
@@ -184,7 +184,7 @@ held["db"].row_factory = sqlite3.Row; held["db"].execute("create table t as sele
 
 
 @pytest.mark.parametrize("version", [None, "3.9"])
-async def test_an_sqlite_database_keeps_its_row_ids_and_all_of_its_text(project, version):
+async def test_an_sqlite_database_keeps_its_row_ids_and_all_of_its_text(runtime, project, version):
     code = """
 import sqlite3
 def make():
@@ -197,8 +197,8 @@ done, pending, empty = make(), make(), sqlite3.connect(":memory:"); done.commit(
     if not version:
         code += "pending.execute('create virtual table f using fts5(a)')\n"
         code += "pending.execute('insert into f values (?)', ['word'])"
-    python = str(find_python(version)) if version else sys.executable
-    async with recoil.open_runtime(project, python=python) as runtime:
+    old = version and recoil.open_runtime(project, python=str(find_python(version)))
+    async with old or nullcontext(runtime) as runtime:
         session, losses = await carried(runtime, code)
         assert losses.count("`") == 2 and "`pending`" in losses
         # Python 3.9 can read a database in a transaction only as SQL.
