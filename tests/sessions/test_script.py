@@ -71,6 +71,11 @@ async def test_an_uncaught_exception_comes_back_as_data(runtime):
     for program in ({"code": "import cv2"}, {"module": "cv2.a"}, {"code": giving_up}):
         result = await runtime.run_script(**program)
         assert result.error.name == "cv2" and "opencv-python" in result.text
+    forging = """import os
+details = '[' * 700 + ']' * 700
+body = ('{"op": "raised", "error": {"details": %s}}' % details).encode()
+os.write(200, len(body).to_bytes(4, 'big') + body); raise SystemExit(2)"""
+    assert "exited with code 2" in (await runtime.run_script(code=forging)).text
     closed = await runtime.run_script(code="import os; os.closerange(3, 1000); 1 / 0")
     assert "ZeroDivisionError" in closed.output and "exited with code 1" in closed.text
 

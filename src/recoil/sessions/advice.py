@@ -77,7 +77,8 @@ def advise(
     output.finish()
     end, details = output.log.length, None
     if isinstance(sent, dict):
-        details = services.masker.mask_data(sent.get("details"))
+        with suppress(RecursionError):
+            details = services.masker.mask_data(sent.get("details"))
         end = end if output.result_start is None else output.result_start
     printed = output.log.read(max(0, end - _EXAMINED_CHARS), end)
     return services.access.diagnose(printed, prepared.launch.cwd, code, raised=details)

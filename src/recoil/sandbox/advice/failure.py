@@ -11,6 +11,9 @@ from recoil.sandbox.resolved_access import ResolvedAccess
 
 # The end of a report holds the error; its start holds the user's own line.
 _MAX_CHARS_AT_EACH_END = 15_000
+# Of an exception's frames and chain, and of each text in those. Code can send any amount.
+_MAX_PARTS = 200
+_MAX_PART_CHARS = 4096
 _POINTER = re.compile(r" +([~^]+)")
 
 Advice = Notice | None
@@ -61,22 +64,29 @@ class Failure:
         """An exception as the kernel's `error_details` gives it. Code can forge that."""
         match details:
             case {"errors": [*errors], "frames": [*frames], "address": address}:
-                for part in (*frames, *errors, address):
-                    self._add_part(part)
+                for part in (*frames, *errors, address)[-_MAX_PARTS:]:
+                    if isinstance(part, list):
+                        self._add_part([_shortened(each) for each in part])
 
-    def _add_part(self, part: object) -> None:
+    def _add_part(self, part: list[object]) -> None:
         match part:
             case [str(file), str(function), str(line), str(expression)]:
                 self.text += f"\n{file} {function} {line}"
                 self.expressions.append(expression)
             case [str(message), int(errno), [*paths]]:
                 self.text += f"\n{message}"
-                self.errors.append(Error(message, errno, tuple(map(str, paths))))
+                self.errors.append(
+                    Error(message, errno, tuple(str(path)[:_MAX_PART_CHARS] for path in paths))
+                )
             case [str(message), None, []]:
                 self.text += f"\n{message}"
                 self.errors += map(Error, message.splitlines())
             case [str(host), int(port)]:
                 self.address = host, port
+
+
+def _shortened(value: object) -> object:
+    return value[:_MAX_PART_CHARS] if isinstance(value, str) else value
 
 
 def blocked(
