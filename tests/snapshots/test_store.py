@@ -127,7 +127,15 @@ async def test_a_server_out_of_descriptors_says_that_it_may_have_missed_changes(
         await session.poll(stdin="\n")
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-    assert "(Too many open files), so changes" in (await session.poll(stdin="\n")).text
+    assert "not have been recorded (Too many open files)" in (await session.poll(stdin="\n")).text
+
+
+async def test_a_fault_while_saving_is_reported(runtime, session, project, monkeypatch):
+    plant(project, {"a": "1"})
+    monkeypatch.setattr(runtime.file_watch.store, "reserve", lambda *_, **__: 1 / 0)
+    assert "not have been recorded (division by zero)" in await ok(
+        session, "open('a', 'w').close()"
+    )
 
 
 async def test_each_owner_has_only_their_own_changes(runtime):

@@ -266,6 +266,9 @@ class Writer:
                     self._retire()
                     if self._in_cell:
                         self._save_held()
+        except Exception as error:  # The change goes ahead all the same.
+            self.missed = notice("files_maybe_missed", reason=str(error))
+            raise
         finally:
             calls.close(targets)
 

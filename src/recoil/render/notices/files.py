@@ -124,7 +124,7 @@ WORDING: Wording = {
     ),
     "files_partial": _partial,
     "files_missed": "A process refused inspection, so its changes to files were not recorded.",
-    "files_maybe_missed": "Recoil ran short ({reason}), so changes to files may not be recorded.",
+    "files_maybe_missed": "Some changes to files may not have been recorded ({reason}).",
     "files_unclosed": lambda seconds: (
         "The interpreter ended before it had closed its open files"
         + (f" (it gets {seconds:g} s for that)" if seconds else "")
