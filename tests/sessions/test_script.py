@@ -71,6 +71,7 @@ async def test_an_uncaught_exception_comes_back_as_data(runtime):
     for program in ({"code": "import cv2"}, {"module": "cv2.a"}, {"code": giving_up}):
         result = await runtime.run_script(**program)
         assert result.error.name == "cv2" and "opencv-python" in result.text
+        assert bool(result.error.traceback) == ("Traceback" in result.output)
     forging = """import os
 details = '[' * 700 + ']' * 700
 body = ('{"op": "raised", "error": {"details": %s}}' % details).encode()

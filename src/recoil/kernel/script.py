@@ -80,7 +80,7 @@ def _report(error: BaseException, module: str | None) -> None:
         if uncaught is not None:
             shutdown.flush_output()
             described = tracebacks.describe(tracebacks.trim(uncaught))
-            stdin.ask_server({"op": "raised", "error": described})
+            stdin.ask_server({"op": "raised", "error": described, "printed": uncaught is error})
     except BaseException:  # The program may have closed the channel. It must still end as it would.
         pass
 

@@ -128,8 +128,9 @@ class Scripts:
             if message["op"] == "raised":
                 raised, output = message.get("error"), stderr or stdout
                 process.channel.send({"op": "answer", "question": message.get("question")})
-                output.flush()
-                output.result_start = output.log.length
+                if message.get("printed"):
+                    output.flush()
+                    output.result_start = output.log.length
             else:
                 stdout.record(message)
 
