@@ -1,7 +1,7 @@
 import tomllib
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
 from support.indexes import write_files
@@ -86,13 +86,55 @@ def saved(project, access, file, content, added=(), removed=()):
     return (project / file).read_bytes()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_saving_in_requirements_keeps_all_else(project, access, encoding):
+@pytest.mark.parametrize(
+    ("encoding", "line_end"), [("utf-8", "\r"), ("utf-8-sig", "\n"), ("utf-16", "\r\n")]
+)
+def test_saving_in_requirements_keeps_all_else(project, access, encoding, line_end):
     before = "# café\r\nA_b==1  # why\r\nkept<2\r\ngone==1 \\\r\n  --hash=sha256:0\r\n-e ./lib"
     after = "# café\r\na-b>=2  # why\r\nkept<2\r\n-e ./lib\r\nnew>=9.0\r\n"
+    before, after = (text.replace("\r\n", line_end) for text in (before, after))
     changes = (["a-b>=2", "kept", "new"], ["gone"])
     content = saved(project, access, "requirements.txt", before.encode(encoding), *changes)
     assert content == after.encode(encoding)
+
+
+def test_a_changed_requirement_keeps_its_options_and_loses_its_old_hashes(project, access):
+    before = "# in C:\\\na==1 --config-settings=x=y \\\n  --hash=sha256:0  # why\n"
+    after = saved(project, access, "requirements.txt", before, ["a>=2"])
+    assert after == b"# in C:\\\na>=2 --config-settings=x=y  # why\n"
+
+
+def test_a_local_folder_has_one_line_which_a_removal_takes_out(project, access):
+    file = write_files(project, {"requirements.txt": "-e ./lib/  # ours\n./other\n"})
+    file, folder = file / "requirements.txt", project / "lib"
+    save(file, [Entry(Requirement("local[x]"), path=folder)], [])
+    assert file.read_text() == "./other\n./lib[x]\n"
+    save(file, [], ["local", folder])
+    assert file.read_text() == "./other\n"
+
+
+def test_an_empty_list_in_pyproject_does_not_displace_requirements(project, access):
+    write_files(project, {"pyproject.toml": "[project]\ndependencies = []"})
+    assert saved(project, access, "requirements.txt", "kept", ["new"]) == b"kept\nnew>=9.0\n"
+
+
+@given(
+    names=st.lists(st.sampled_from(["a", "gone", "c"]), unique=True),
+    gaps=st.lists(
+        st.sampled_from(["", " ", "\n  ", " # why\n", "\n# note\n"]), min_size=7, max_size=7
+    ),
+    last_comma=st.booleans(),
+)
+@example(names=["a"], gaps=[" ", *[""] * 5, " # why\n"], last_comma=False)
+@example(names=["a"], gaps=["\n  ", *[""] * 5, "\n  # note\n"], last_comma=False)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=40)
+def test_a_list_stays_whole_however_it_is_laid_out(project, access, names, gaps, last_comma):
+    listed = ",".join(f'{gaps[2 * n]}"{name}"{gaps[2 * n + 1]}' for n, name in enumerate(names))
+    before = f"[project]\ndependencies = [{listed}{',' if names and last_comma else ''}{gaps[6]}]\n"
+    after = saved(project, access, "pyproject.toml", before, ["new"], ["gone"]).decode()
+    kept = [name for name in names if name != "gone"]
+    assert tomllib.loads(after)["project"]["dependencies"] == [*kept, "new>=9.0"]
+    assert "gone" in names or after.count("#") == before.count("#")
 
 
 def test_saving_in_pyproject_keeps_all_else(project, access):
@@ -131,6 +173,16 @@ def test_saving_keeps_what_the_request_leaves_unsaid(project, access, before, ad
     assert lines.decode().splitlines() == after
     text = saved(project, access, "pyproject.toml", f"[project]\ndependencies = {before}", [added])
     assert tomllib.loads(text.decode())["project"]["dependencies"] == after
+
+
+def test_saving_reaches_a_table_that_is_split_or_inline(project):
+    before = "[project]\n[tool]\nuv = {package = false}\n[project.urls]\n"
+    file = write_files(project, {"pyproject.toml": before}) / "pyproject.toml"
+    save(file, [Entry(Requirement("a>1")), Entry(Requirement("b"), path=project / "b")], [])
+    assert tomllib.loads(file.read_text()) == {
+        "project": {"dependencies": ["a>1", "b"], "urls": {}},
+        "tool": {"uv": {"package": False, "sources": {"b": {"path": "./b"}}}},
+    }
 
 
 def test_a_removal_reaches_every_list(project, access):

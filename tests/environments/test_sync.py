@@ -29,6 +29,7 @@ def lock(project):
                 "one<2", more='[project.optional-dependencies]\ntest = ["two"]'
             )
         },
+        {"requirements.txt": "one<2", "pyproject.toml": '[dependency-groups]\ndev = ["two"]'},
         {"requirements.txt": "one<2\r\n".encode("utf-16"), "requirements-dev.txt": "two"},
         {
             "pyproject.toml": '[tool.poetry]\nname = "app"\n[tool.poetry.dependencies]\n'
@@ -36,7 +37,7 @@ def lock(project):
             "poetry.lock": '[[package]]\nname = "one"\nversion = "1.0"',
         },
     ],
-    ids=["groups", "extras", "requirements", "poetry"],
+    ids=["groups", "extras", "both", "requirements", "poetry"],
 )
 async def test_sync_creates_the_projects_venv_and_leaves_the_default_alone(bench, index, files):
     for name, version in [("one", "1.0"), ("one", "2.0"), ("two", "1.0"), ("two", "2.0a1")]:
@@ -138,6 +139,16 @@ async def test_what_was_saved_is_what_a_new_sync_installs(bench, index):
     saved = tomllib.loads((bench.project / "pyproject.toml").read_text())
     assert saved["project"]["dependencies"] == ["one>=1.5", "local"]
     assert (await bench.sync()).installed == {"local": "1.0", "one": "1.5"}
+
+
+async def test_a_save_among_hashes_says_so_and_a_local_folder_is_unsaved(bench, index):
+    hashed = "other==1 --hash=sha256:0\n"
+    write_files(bench.project, {"requirements.txt": hashed})
+    wheel = index.add_wheel("local")
+    wheel.rename(bench.project / wheel.name)
+    assert "has no hashes" in (await bench.install(wheel.name, save=True)).notices[0]
+    await bench.uninstall("local", save=True)
+    assert (bench.project / "requirements.txt").read_text() == hashed
 
 
 async def test_a_poetry_lock_that_could_not_be_updated_is_named(bench, index):

@@ -14,7 +14,7 @@ from recoil.environments.find.workspaces import workspace_root
 from recoil.environments.indexes.project_indexes import require_trusted, uv_sources
 from recoil.environments.install.transaction import InstallReport, InstallTransaction
 from recoil.environments.install.uv import UvCommand
-from recoil.environments.installed import distributions
+from recoil.environments.installed.distributions import local_origins, versions
 from recoil.environments.managed.creation import create_conda, creating_venv
 from recoil.environments.managed.staging import changing
 from recoil.environments.manifest import editing, requirements, syncing
@@ -57,7 +57,7 @@ class Packages:
             report = await change.finish()
             if file:
                 entries = editing.entries(wanted, environment, file.parent)
-                report.notices += (await _save(change, file, entries, ()),)
+                report.notices += (await _save(change, file, entries, []),)
             return report
 
     async def uninstall(
@@ -75,10 +75,11 @@ class Packages:
         async with changing(services, environment.prefix):
             file = _check_project(services, project, save)
             change = InstallTransaction(services, environment, project)
+            paths = [path for path, name in local_origins(environment).items() if name in names]
             await change.uninstall(names)
             report = await change.finish()
             if file:
-                report.notices += (await _save(change, file, (), names),)
+                report.notices += (await _save(change, file, [], [*names, *paths]),)
             return report
 
     async def sync(
@@ -136,12 +137,14 @@ def _check_project(services: EnvironmentServices, project: Path | None, save: bo
 
 
 async def _save(
-    change: InstallTransaction, file: Path, added: Sequence[editing.Entry], removed: Sequence[str]
+    change: InstallTransaction, file: Path, added: list[editing.Entry], removed: list[str | Path]
 ) -> str:
     """Edit the manifest, and have its owner update the lock file. Returns what to tell."""
-    if not editing.save(file, added, removed):
+    if (text := editing.save(file, added, removed)) is None:
         return f"{file.name} needed no change."
     root, saved, failures = workspace_root(file.parent), [file.name], ""
+    if added and "--hash" in text:
+        failures = " What was saved has no hashes, unlike the rest: compile the file again."
     for tool in ("uv", "poetry", "pdm"):
         if file.suffix == ".toml" and (root / f"{tool}.lock").exists():
             try:
@@ -159,7 +162,7 @@ async def _sync_into_new(
         await create_conda(services, place.path, conda.with_python, conda.channels)
         found = await inspect(services, place)
         report = await _sync_into(services, found, declared, linked=True)
-        return replace(report, installed=distributions.versions(found), created=True)
+        return replace(report, installed=versions(found), created=True)
     async with creating_venv(services, place.path, syncing.python_versions(declared)) as draft:
         report = await _sync_into(services, draft, declared)
     return replace(report, environment=await inspect(services, place), created=True)

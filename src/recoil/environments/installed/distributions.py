@@ -94,6 +94,12 @@ def versions(environment: Environment) -> dict[str, str]:
     return dict(sorted(found.items()))
 
 
+def local_origins(environment: Environment) -> dict[Path, str]:
+    """By the file or folder that it was installed from, the name of each local package."""
+    found = distributions(environment).values()
+    return {origin[0]: each.name for each in found if (origin := each.origin)}
+
+
 def pth_lines(pth: Path) -> list[str]:
     return [line.strip() for line in _text(pth, pth.parent).splitlines() if line.strip()]
 

@@ -7,7 +7,15 @@ from pathlib import Path
 
 from recoil.environments.find import poetry
 from recoil.environments.installed.distributions import canonical
-from recoil.environments.reading import items, read_pyproject, read_text, read_yaml, strings, table
+from recoil.environments.reading import (
+    Table,
+    items,
+    read_pyproject,
+    read_text,
+    read_yaml,
+    strings,
+    table,
+)
 
 ENVIRONMENT_FILES = ("environment.yml", "environment.yaml")
 # What it takes to work on a project, as opposed to its optional features.
@@ -77,6 +85,7 @@ def read_declared(project: Path, *, for_venv: bool = False) -> Declared | None:
     listed += poetry.dependencies(project, pyproject)
     is_dynamic = "dependencies" in strings(section.get("dynamic"))
     if listed or is_dynamic or table(tools, "uv", "workspace"):
+        listed += requirements_instead(project, pyproject)
         return Declared(project / "pyproject.toml", listed, python)
     if lines := read_lines(project / "requirements.txt", project):
         return Declared(project / "requirements.txt", lines, python)
@@ -84,6 +93,19 @@ def read_declared(project: Path, *, for_venv: bool = False) -> Declared | None:
         return Declared(project / "setup.py", [], python)
     is_project = section or table(tools, "poetry")
     return Declared(project / "pyproject.toml", [], python) if is_project else None
+
+
+def requirements_instead(project: Path, pyproject: Table) -> list[str]:
+    """The lines of requirements.txt, if pyproject.toml has none of what the project runs on."""
+    section = table(pyproject, "project")
+    has_own = (
+        section.get("dependencies")
+        or "dependencies" in strings(section.get("dynamic"))
+        or table(pyproject, "tool", "poetry", "dependencies").keys() - {"python"}
+        or table(pyproject, "tool", "uv", "workspace")
+        or (project / "uv.lock").exists()
+    )
+    return [] if has_own else read_lines(project / "requirements.txt", project)
 
 
 def read_lines(file: Path, project: Path) -> list[str]:

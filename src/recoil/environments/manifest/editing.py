@@ -12,18 +12,22 @@ from typing import Any
 import tomlkit
 from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
+from tomlkit.items import Array, InlineTable
 
 from recoil.base import atomic
+from recoil.base.safe_files import load_toml
 from recoil.config.files import read_file
 from recoil.environments.environment import Environment
 from recoil.environments.find import poetry
-from recoil.environments.installed.distributions import canonical, distributions, versions
-from recoil.environments.manifest.declared import name_in
+from recoil.environments.installed.distributions import canonical, local_origins, versions
+from recoil.environments.manifest.declared import name_in, requirements_instead
 from recoil.environments.manifest.requirements import RequestedPackage
 from recoil.environments.reading import items, read_pyproject, read_text, strings, table
 from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox.access import Access
 
+_LINE_END = re.compile(r"\r\n?|\n")
+_LOCAL = re.compile(r"(?:(?:-e|--editable)[ =]\s*)?([./][^#\[]*?)(?:\[.*\])?(?:\s#.*)?")
 # The keys that say where Poetry gets a dependency.
 _ORIGINS = ("version", "path", "develop", "git", "rev", "tag", "branch", "url", "subdirectory")
 
@@ -42,9 +46,7 @@ class Entry:
 
 def entries(wanted: list[RequestedPackage], environment: Environment, project: Path) -> list[Entry]:
     """What to record of an install. A project does not depend on itself."""
-    installed = distributions(environment).values()
-    names = {origin[0]: each.name for each in installed if (origin := each.origin)}
-    floors, found = versions(environment), []
+    names, floors, found = local_origins(environment), versions(environment), []
     for one in wanted:
         if one.path is None and one.requirement:
             floor = floors.get(str(one.name))
@@ -61,7 +63,7 @@ def file_to_save_in(project: Path, access: Access) -> Path:
     is_dynamic = "dependencies" in strings(section.get("dynamic"))
     lists_them = "dependencies" in section or table(pyproject, "tool", "poetry", "dependencies")
     has_requirements = read_text(project / "requirements.txt", inside=project) is not None
-    if has_requirements and not lists_them:
+    if requirements_instead(project, pyproject) or (has_requirements and not lists_them):
         return access.resolve(project / "requirements.txt", write=True)
     if is_dynamic or ((project / "setup.py").exists() and not section and not lists_them):
         raise RecoilError(
@@ -72,51 +74,55 @@ def file_to_save_in(project: Path, access: Access) -> Path:
     return access.resolve(project / "pyproject.toml", write=True)
 
 
-def save(file: Path, added: Sequence[Entry], removed: Collection[str]) -> bool:
-    """False if the file needed no change."""
+def save(file: Path, added: Sequence[Entry], removed: Collection[str | Path]) -> str | None:
+    """The new text, or None if the file needed no change. `removed` has names and local paths."""
     edit = _edit_pyproject if file.suffix == ".toml" else _edit_requirements
     content = read_file(file, inside=file.parent) or b""
     encoding = json.detect_encoding(content)
-    before = content.decode(encoding)
-    after = edit(before.replace("\r\n", "\n"), file.parent, added, removed)
-    if "\r\n" in before:
-        after = after.replace("\n", "\r\n")
-    if after != before:
-        with atomic.replacing(file) as output:
-            output.write(after.encode(encoding))
-    return after != before
+    text = content.decode(encoding)
+    before, line_end = _LINE_END.sub("\n", text), _LINE_END.search(text)
+    if (after := edit(before, file.parent, added, removed)) == before:
+        return None
+    with atomic.replacing(file) as output:
+        output.write(after.replace("\n", line_end[0] if line_end else "\n").encode(encoding))
+    return after
 
 
 def _edit_requirements(
-    text: str, project: Path, added: Sequence[Entry], removed: Collection[str]
+    text: str, project: Path, added: Sequence[Entry], removed: Collection[str | Path]
 ) -> str:
     # An entry with hashes goes on over several lines.
-    lines = re.findall(r"(?:.*\\\n)*.*\n", text if text.endswith("\n") or not text else text + "\n")
-    lines = [line for line in lines if name_in(line) not in removed]
+    lines = re.findall(r"(?:[^#\n]*\\\n)*.*\n", text.removesuffix("\n") + "\n" if text else "")
+    lines = [line for line in lines if _subject(line, project) not in removed]
     for entry in added:
         if entry.path:
             extras = ",".join(sorted(entry.requirement.extras))
             line = f"{'-e ' if entry.editable else ''}{_relative(entry.path, project)}"
             line += f"[{extras}]\n" if extras else "\n"
-            lines = [old for old in lines if old != line and not _names(old, entry)] + [line]
+            subjects = (entry.path, canonical(entry.requirement.name))
+            lines = [old for old in lines if _subject(old, project) not in subjects] + [line]
         elif (index := _position(lines, entry)) is None:
             lines.append(f"{_spelled(entry)}\n")
         elif not _is_bare(entry):
-            comment = re.search(r"\s+#.*", lines[index])
-            lines[index] = f"{_spelled(entry, lines[index])}{comment[0] if comment else ''}\n"
+            # Its options and its comment stay, and the hashes of the old version go.
+            old = re.sub(r"\s+--hash[= ]\S+", "", lines[index].replace("\\\n", " "))
+            rest = re.search(r"\s+(?:#|--).*", old)
+            lines[index] = f"{_spelled(entry, old)}{rest[0] if rest else ''}\n"
     return "".join(lines)
 
 
+def _subject(line: str, project: Path) -> str | Path | None:
+    """The local path that a line of a requirements file installs, or else the name."""
+    local = _LOCAL.fullmatch(line.strip())
+    return Path(os.path.normpath(project / local[1].strip())) if local else name_in(line)
+
+
 def _edit_pyproject(
-    text: str, project: Path, added: Sequence[Entry], removed: Collection[str]
+    text: str, project: Path, added: Sequence[Entry], removed: Collection[str | Path]
 ) -> str:
     document: Any = tomlkit.parse(text)
     of_poetry = table(document, "tool", "poetry")
-    lists = [table(document, "project").get("dependencies", [])]
-    lists += table(document, "project", "optional-dependencies").values()
-    lists += table(document, "dependency-groups").values()
-    lists += [table(document, "tool", "uv").get("dev-dependencies", [])]
-    for listed in lists:
+    for listed in _lists(document):
         for index in reversed(range(len(listed))):
             if isinstance(listed[index], str) and name_in(listed[index]) in removed:
                 del listed[index]
@@ -130,13 +136,38 @@ def _edit_pyproject(
             _add_for_poetry(of_poetry["dependencies"], project, entry)
         else:
             _add(document, project, entry)
-    return tomlkit.dumps(document)
+    for listed in _lists(document):
+        # tomlkit misplaces items and commas around comments, unless each item has its own line.
+        if not _reads_as(f"items = {listed.as_string()}", {"items": listed.unwrap()}):
+            listed.multiline(True)
+    if not _reads_as(after := tomlkit.dumps(document), document.unwrap()):
+        cause = "The packages changed, but saving would damage pyproject.toml as it is laid out."
+        raise RecoilError(ErrorCode.PACKAGE_ERROR, cause, "Edit the file yourself.")
+    return after
+
+
+def _lists(document: Any) -> list[Array]:
+    """Every list of standard requirements."""
+    lists = [
+        table(document, "project").get("dependencies"),
+        *table(document, "project", "optional-dependencies").values(),
+        *table(document, "dependency-groups").values(),
+        table(document, "tool", "uv").get("dev-dependencies"),
+    ]
+    return [listed for listed in lists if isinstance(listed, Array)]
+
+
+def _reads_as(text: str, meant: object) -> bool:
+    with suppress(ValueError):
+        return load_toml(text) == meant
+    return False
 
 
 def _add(document: Any, project: Path, entry: Entry) -> None:
     name = canonical(re.sub(r"[^A-Za-z0-9]+", "-", project.name).strip("-")) or "project"
     section = document.setdefault("project", {"name": name, "version": "0.1.0"})
-    listed = section.setdefault("dependencies", [])
+    section.setdefault("dependencies", [])
+    listed = section["dependencies"]  # In a table that others interrupt, it is not the list given.
     index = _position(listed, entry)
     if index is None:
         listed.append(_spelled(entry))
@@ -145,7 +176,9 @@ def _add(document: Any, project: Path, entry: Entry) -> None:
     if entry.path:
         sources = document
         for key in ("tool", "uv", "sources"):
-            sources = sources.setdefault(key, tomlkit.table(is_super_table=key != "sources"))
+            new = tomlkit.table(is_super_table=key != "sources")
+            sources.setdefault(key, _inline() if isinstance(sources, InlineTable) else new)
+            sources = sources[key]
         editable = {"editable": True} if entry.editable else {}
         sources[entry.requirement.name] = _inline(path=_relative(entry.path, project), **editable)
 
@@ -186,7 +219,8 @@ def _poetry_origin(project: Path, entry: Entry) -> dict[str, Any]:
 
 def _position(lines: Sequence[str], entry: Entry) -> int | None:
     """Where the entry already stands. Under another marker it is another entry."""
-    named = [index for index, line in enumerate(lines) if _names(line, entry)]
+    name = canonical(entry.requirement.name)
+    named = [index for index, line in enumerate(lines) if name_in(line) == name]
     markers = [str(_parsed(lines[index]).marker or "") for index in named]
     if not entry.requirement.marker:
         return named[_applying(markers, entry)] if named else None
@@ -212,10 +246,6 @@ def _parsed(line: str) -> Requirement:
         return Requirement(re.split(r"\s(?:#|\\|--)", line)[0].strip())
     except InvalidRequirement:
         return Requirement(name_in(line) or "none")
-
-
-def _names(line: str, entry: Entry) -> bool:
-    return name_in(line) == canonical(entry.requirement.name)
 
 
 def _is_bare(entry: Entry) -> bool:

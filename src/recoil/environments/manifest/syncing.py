@@ -14,6 +14,7 @@ from recoil.environments.manifest.declared import (
     REQUIREMENTS_FILES,
     Declared,
     read_lines,
+    requirements_instead,
 )
 from recoil.environments.reading import Table, read_pyproject, strings, table
 from recoil.errors import RecoilError
@@ -50,6 +51,7 @@ def uv_commands(declared: Declared, scratch: Path) -> list[UvCommand]:
     extras = _development(pyproject, "project", "optional-dependencies")
     lines = poetry.dependencies(project, pyproject)
     lines += strings(table(pyproject, "tool", "uv").get("dev-dependencies"))
+    lines += includes if requirements_instead(project, pyproject) else []
     options = [f"--group={name}" for name in _development(pyproject, "dependency-groups")]
     options += [f"--group={root / 'pyproject.toml'}:{name}" for name in shared]
     options += [f"--index={url}" for url in poetry.index_urls(pyproject)]
