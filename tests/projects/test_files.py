@@ -78,6 +78,8 @@ async def test_an_image_that_a_model_would_refuse_is_not_sent(folder):
 async def test_what_is_not_utf8_is_named(folder):
     folder.fill({"wide.txt": "abc".encode("utf-16"), "latin.txt": b"caf\xe9"})
     assert "UTF-16" in (await folder.files("read", "wide.txt")).text
+    assert (await folder.files("append", "wide.txt", content="d")).code == "FILE_ERROR"
+    assert (folder.path / "wide.txt").read_text("utf-16") == "abc"
     assert "not UTF-8" in (await folder.files("read", "latin.txt")).text
 
 

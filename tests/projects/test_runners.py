@@ -4,6 +4,7 @@ import pytest
 from support.client import open_client
 
 from recoil.projects.own_defaults import with_own_default
+from recoil.projects.settings_files import SettingsFiles
 
 FOUR = "import pytest\ndef test_a(): pass\ndef test_b(): {}\ndef test_c(): pass\ndef test_d(): pass"
 LEAN = ["-p", "no:hypothesispytest", "-p", "no:anyio", "-p", "no:xdist"]
@@ -60,6 +61,8 @@ async def test_tests_do_not_get_a_variable_that_they_have_a_default_for(folder):
         ("conftest.py", 'for k, v in {"URL": "x"}.items(): os.environ.setdefault(k, v)', True),
         ("app/settings/test.py", 'url = env("URL", default="x")', True),
         ("tests/test_a.py", 'URL = os.getenv("URL", "x")', True),
+        ("conftest.py", '# coding: latin-1\n# caf\udce9\nos.environ.setdefault("URL", "x")', True),
+        ("tox.ini", "[tox]\r[pytest]\renv =\r    D:URL=x", True),
         (".env.test", "URL=x", True),
         ("pytest.ini", "[pytest]\nenv =\n    D:URL=x", True),
         ("pyproject.toml", '[tool.pytest_env]\nURL = {value = "x", skip_if_set = true}', True),
@@ -71,8 +74,24 @@ async def test_tests_do_not_get_a_variable_that_they_have_a_default_for(folder):
 )
 def test_the_ways_to_give_a_default_are_known(project, name, text, withheld):
     (project / name).parent.mkdir(parents=True, exist_ok=True)
-    (project / name).write_bytes(text.encode())
-    assert with_own_default(project, ["URL", "KEY"]) == ({"URL"} if withheld else set())
+    (project / name).write_bytes(text.encode(errors="surrogateescape"))
+    assert with_own_default(project, ["URL", "KEY"], None) == ({"URL"} if withheld else set())
+
+
+def test_settings_above_count_and_an_unreadable_conftest_withholds_all(project, tmp_path):
+    (above := tmp_path / "pytest.ini").write_text("[pytest]\nenv =\n    D:URL=x")
+    assert with_own_default(project, ["URL", "KEY"], above) == {"URL"}
+    (project / "conftest.py").symlink_to(above)
+    assert with_own_default(project, ["URL", "KEY"], None) == {"URL", "KEY"}
+
+
+@pytest.mark.parametrize(
+    ("text", "counts"),
+    [("# [tool.ruff]", False), ("[tool.ruffle]", False), ("[ tool.ruff.lint ] # \udce9", True)],
+)
+async def test_a_settings_file_counts_if_it_has_the_tools_section(runtime, project, text, counts):
+    (project / "pyproject.toml").write_bytes(text.encode(errors="surrogateescape"))
+    assert bool(SettingsFiles(project, runtime.access).find("ruff")) is counts
 
 
 @pytest.mark.parametrize(("dotenv", "in_cells"), [("no-tests", "plain"), ("off", "None")])

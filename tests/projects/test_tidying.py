@@ -36,7 +36,7 @@ async def test_a_snippet_is_linted_and_formatted_and_no_file_changes(folder):
 
 async def test_blacks_settings_hold_with_or_without_black(folder):
     environment = folder.bare_environment()
-    settings = "[tool.black]\nline-length = 20\nskip-string-normalization = true\n"
+    settings = "[tool.black]\nline-length = '20'\nskip-string-normalization = true\n"
     source, wanted = "call('first', 'second')\n", "call(\n    'first',\n    'second',\n)\n"
     folder.fill({"pyproject.toml": settings, "a.py": source})
     assert "so ruff ran" in (await folder.project("format", environment=environment)).text

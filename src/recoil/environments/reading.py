@@ -15,14 +15,16 @@ MAX_GENERATED_BYTES = 32 * 1024 * 1024
 Table = dict[str, Any]
 
 
-def read_text(path: Path, *, inside: Path | None, limit: int = MAX_FILE_BYTES) -> str | None:
+def read_text(
+    path: Path, *, inside: Path | None, limit: int = MAX_FILE_BYTES, errors: str = "strict"
+) -> str | None:
     """The text of a file, or None if there is none. No symlink leads out of `inside`."""
     content = read_file(path, inside=inside, limit=limit)
     if content is None:
         return None
     try:
         # PowerShell saves `pip freeze > requirements.txt` as UTF-16.
-        return content.decode(json.detect_encoding(content))
+        return content.decode(json.detect_encoding(content), errors)
     except UnicodeDecodeError as error:
         raise unreadable(path, "it is not UTF-8 text", "Save it as UTF-8.") from error
 

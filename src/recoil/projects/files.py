@@ -109,7 +109,11 @@ class Files:
         data = _encode(text)
         flags = os.O_WRONLY | os.O_APPEND | (os.O_CREAT if create else 0)
         with self._writing(path, Intent.APPEND, create=create) as (real, place, said):
-            styled = _with_line_ends_of(_head_for_writing(place), data)
+            head = _head_for_writing(place)
+            if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                cause = f"Nothing was written: {real.name!r} is UTF-16, and the content is UTF-8."
+                raise RecoilError(ErrorCode.FILE_ERROR, cause, notice("open_in_python"))
+            styled = _with_line_ends_of(head, data)
             with open(place.open(flags), "ab", buffering=0) as file:
                 _append_whole(file, styled)
         return Written(real, len(styled), styled != data, said)

@@ -1,5 +1,6 @@
 """Lint and format, with the project's own tools and settings where it has them."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +16,7 @@ SNIPPET = "snippet.py"
 _ISOLATING = {"ruff": ("--isolated",), "black": ()}
 # black's settings that ruff has too.
 _FROM_BLACK = {
-    "line-length": "line-length={:d}",
+    "line-length": "line-length={}",
     "skip-string-normalization": "format.quote-style='preserve'",
     "skip-magic-trailing-comma": "format.skip-magic-trailing-comma=true",
 }
@@ -68,9 +69,9 @@ class LintTools:
             return []
         settings = {key.replace("_", "-"): value for key, value in self._black.items()}
         return [
-            f"--config={template.format(value)}"
+            f"--config={template.format(settings[key])}"
             for key, template in _FROM_BLACK.items()
-            if isinstance(value := settings.get(key), int) and value
+            if re.fullmatch(r"[1-9]\d*|true", str(settings.get(key)).lower())  # As text too.
         ]
 
 

@@ -7,11 +7,11 @@ is in a shell. With the value from .env, the tests would work on the development
 import os
 import re
 from collections.abc import Collection, Iterator
-from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from recoil.environments.environment import kind_of
-from recoil.environments.reading import read_text
+from recoil.environments.reading import MAX_GENERATED_BYTES, read_text
 from recoil.errors import RecoilError
 from recoil.projects.settings_files import SETTINGS_FILES
 
@@ -34,16 +34,20 @@ _KEY = re.compile(r"""['"](\w+)['"]\s*[:,]|(\w+)['"]?\s*=""")
 _PYTEST_SECTION = re.compile(r"^\[(?:tool[.:])?pytest.*\n(?:(?!\[).*\n?)*", re.MULTILINE)
 
 
-def with_own_default(project: Path, names: Collection[str]) -> set[str]:
-    """Those of `names` that the tests' set-up has a value for. All, if that cannot be found out."""
+def with_own_default(project: Path, names: Collection[str], settings: Path | None) -> set[str]:
+    """Those of `names` that the tests' set-up has a value for. All, if that cannot be found out.
+
+    `settings` is pytest's file, which may lie above the project.
+    """
     found: list[tuple[str, ...] | str] = []
-    for file in _files_of_tests(project) if names else ():
-        if file is None:
-            return set(names)
-        with suppress(RecoilError):
-            text = read_text(file, inside=project) or ""
+    try:
+        for file in chain([settings] if settings else [], _files_of_tests(project)):
+            inside = file.parent if file == settings else project
+            text = read_text(file, inside=inside, limit=MAX_GENERATED_BYTES, errors="replace") or ""
             if any(name in text for name in names):
-                found += _defaults_in(file.name, text)
+                found += _defaults_in(file.name, "\n".join(text.splitlines()))
+    except (RecoilError, OverflowError):
+        return set(names)
     return set(names) & {"".join(groups) for groups in found}
 
 
@@ -58,12 +62,11 @@ def _defaults_in(name: str, text: str) -> list[tuple[str, ...] | str]:
     return [*found, *_READ_WITH_DEFAULT.findall(text)]
 
 
-def _files_of_tests(project: Path) -> Iterator[Path | None]:
-    """Ends with None if the project is too large to search."""
+def _files_of_tests(project: Path) -> Iterator[Path]:
     yield from (project / name for name in SETTINGS_FILES["pytest"])
     for count, (current, folders, files) in enumerate(os.walk(project)):
         if count > MAX_FOLDERS:
-            yield None
+            raise OverflowError("the project is too large to search")
         folders[:] = [f for f in folders if not f.startswith(".") and f not in _NOT_SOURCE]
         if kind_of(Path(current)):
             folders.clear()

@@ -71,7 +71,8 @@ class Projects:
         names = prepared.dotenv_names
         withheld, said = set(names), []
         if names and tools.services.settings.dotenv == "on":
-            withheld = await asyncio.to_thread(with_own_default, tools.project, names)
+            settings = tools.settings.find("pytest")
+            withheld = await asyncio.to_thread(with_own_default, tools.project, names, settings)
             given = [name for name in names if name not in withheld]
             said.append(notice("tests_dotenv", given=given, withheld=sorted(withheld)))
         launch = _with_python_path(prepared.without_dotenv(withheld).launch)

@@ -1,6 +1,7 @@
 """The settings files of a project's tools, which may lie above it where the sandbox hides them."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,20 +13,20 @@ from recoil.sandbox.access import Access
 from recoil.sandbox.layout import is_within
 
 _PYPROJECT = "pyproject.toml"
-# By tool, its files in order of precedence, each with the heading that makes the file count.
+# By tool, its files in order of precedence, each with the section that makes the file count.
 SETTINGS_FILES = {
     "pytest": {
         **dict.fromkeys(("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"), ""),
-        _PYPROJECT: "[tool.pytest",
-        "tox.ini": "[pytest]",
-        "setup.cfg": "[tool:pytest]",
+        _PYPROJECT: "tool.pytest",
+        "tox.ini": "pytest",
+        "setup.cfg": "tool:pytest",
     },
-    "ruff": {".ruff.toml": "", "ruff.toml": "", _PYPROJECT: "[tool.ruff"},
-    "black": {_PYPROJECT: "[tool.black"},
-    "mypy": {"mypy.ini": "", ".mypy.ini": "", _PYPROJECT: "[tool.mypy", "setup.cfg": "[mypy"},
-    "pyright": {"pyrightconfig.json": "", _PYPROJECT: "[tool.pyright"},
-    "basedpyright": {"pyrightconfig.json": "", _PYPROJECT: "pyright]"},
-    "ty": {"ty.toml": "", _PYPROJECT: "[tool.ty]"},
+    "ruff": {".ruff.toml": "", "ruff.toml": "", _PYPROJECT: "tool.ruff"},
+    "black": {_PYPROJECT: "tool.black"},
+    "mypy": {"mypy.ini": "", ".mypy.ini": "", _PYPROJECT: "tool.mypy", "setup.cfg": "mypy"},
+    "pyright": {"pyrightconfig.json": "", _PYPROJECT: "tool.pyright"},
+    "basedpyright": {"pyrightconfig.json": "", _PYPROJECT: "tool.(based)?pyright"},
+    "ty": {"ty.toml": "", _PYPROJECT: "tool.ty"},
 }
 
 
@@ -58,11 +59,12 @@ class SettingsFiles:
 
     def _nearest(self, tool: str) -> Path | None:
         for folder in (self.project, *self.project.parents):
-            for name, heading in SETTINGS_FILES[tool].items():
+            for name, section in SETTINGS_FILES[tool].items():
                 with suppress(RecoilError):  # The tool itself says what is wrong with a file.
-                    text = read_text(folder / name, inside=folder)
+                    text = read_text(folder / name, inside=folder, errors="replace")
                     # A table may be given only through its sub-tables.
-                    if text is not None and (heading in text or f"{heading[:-1]}." in text):
+                    heading = rf"(?m)(^|\r)[ \t]*\[\[? *{section}\b" if section else ""
+                    if text is not None and re.search(heading, text):
                         return folder / name
             if os.path.exists(folder / ".git"):
                 break
