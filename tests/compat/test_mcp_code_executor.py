@@ -91,6 +91,18 @@ async def test_a_failed_run_has_its_traceback_in_both_error_and_output(server):
     assert "ZeroDivisionError" in body["error"] and "ZeroDivisionError" in body["output"]
 
 
+async def test_a_traceback_that_the_code_printed_is_not_taken_for_its_error(server):
+    code = "print('Traceback (most recent call last):\\nhandled é'); 1 / 0"
+    error = (await server.fails("execute_code", code=code))["error"]
+    assert error.startswith("Traceback (most recent call last):\n  File")
+
+
+async def test_a_next_step_names_only_this_toolsets_tools(server, storage):
+    (storage / "binary").write_bytes(b"\0")
+    for name, step in [("binary", "Open it with execute_code."), ("absent", "Check the path.")]:
+        assert (await server.fails("read_code_file", file_path=name))["error"].endswith(step)
+
+
 async def test_success_follows_the_exit_status(server):
     code = "import warnings; print('a'); warnings.warn('Error: old'); print('b')"
     assert re.fullmatch(

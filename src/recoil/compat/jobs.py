@@ -53,6 +53,8 @@ class ProgramRun:
     exit_code: int | None = None
     ending: Notice | str = ""
     advice: Sequence[Notice | str] = ()
+    # How many characters at the end of stderr, or of the merged output, are a traceback.
+    traceback_chars: int = 0
 
 
 async def complete(
@@ -88,7 +90,9 @@ async def run_program(
         return ProgramRun(Result(failure.status, code=failure.code), *streams, None, str(failure))
     *advice, ending = outcome.notices or [""]
     result = Result(outcome.status, code=outcome.code)
-    return ProgramRun(result, *streams, outcome.value, ending, advice)
+    errors = stderr or job.cell.transcript
+    traceback = errors.log.length - (errors.result_start or 0) if outcome.error else 0
+    return ProgramRun(result, *streams, outcome.value, ending, advice, traceback)
 
 
 def describe_gap(_offset: int, count: int) -> str:

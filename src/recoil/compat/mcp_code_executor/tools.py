@@ -24,7 +24,6 @@ from recoil.sessions.validation import check_sizes
 
 _MAX_STEM_CHARS = 200
 _ERROR_CHARS = 20_000
-_TRACEBACK = "Traceback (most recent call last):"
 _FILENAME = "A name for the file; a random suffix is added"
 
 
@@ -155,8 +154,8 @@ class CodeExecutor(JsonToolset):
         run = await run_program(call, Program(path), prepared, USUAL_LIMIT, merged=True)
         if run.result.status is Status.OK:
             return _success(output=run.stdout, **keys)
-        tail = run.stdout[-_ERROR_CHARS:]
-        error = self.explained(tail[max(tail.find(_TRACEBACK), 0) :], [run.ending, *run.advice])
+        tail = run.stdout[-min(run.traceback_chars or _ERROR_CHARS, _ERROR_CHARS) :]
+        error = self.explained(tail, [run.ending, *run.advice])
         return {"status": "error", "error": error, "output": run.stdout, **keys}, run.result
 
     def _locate(self, arguments: FileArguments) -> Path:

@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import builtins
 import sys
+from typing import Any
 
 from ..cell import stdin
 from ..hooks import bytecode, imports
 from ..protocol.server_connection import to_server
+from ..protocol.wire import Message
 from . import warm_imports
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ..protocol.wire import Message
 
 _ADAPTED_TO_THE_SANDBOX = {"signal", "multiprocessing.context"}
 _sessions: list[Any] = []

@@ -14,17 +14,14 @@ import os
 import sys
 import warnings
 from _frozen_importlib_external import PathFinder, SourceFileLoader
+from collections.abc import Callable
+from typing import Any
 
 from ..hooks import imports
 from ..protocol.server_connection import to_server
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    # Sorted names and values of the variables that differ from the start. None is for unset.
-    Variables = list[list[Any]]
+# Sorted names and values of the variables that differ from the start. None is for unset.
+Variables = list[list[Any]]
 
 # What gevent, freezegun and network guards replace, and a package would then import by name.
 _OFTEN_PATCHED = (
