@@ -166,8 +166,8 @@ def _reads_as(text: str, meant: object) -> bool:
 def _add(document: Any, project: Path, entry: Entry) -> None:
     name = canonical(re.sub(r"[^A-Za-z0-9]+", "-", project.name).strip("-")) or "project"
     section = document.setdefault("project", {"name": name, "version": "0.1.0"})
-    section.setdefault("dependencies", [])
-    listed = section["dependencies"]  # In a table that others interrupt, it is not the list given.
+    # A table that others interrupt would keep only a copy of a plain list.
+    listed = section.setdefault("dependencies", tomlkit.array())
     index = _position(listed, entry)
     if index is None:
         listed.append(_spelled(entry))
