@@ -127,10 +127,9 @@ class Access:
         last_write, code = self.watcher.last_write if self.watcher else math.inf, str(code)
         if last_write <= self._remarks.seen_until and "://" not in output and "/tmp/" not in code:
             return []  # The usual case, which must cost next to nothing.
-        resolved = self._resolved
-        if resolved.settings.sandbox == "off":
+        if self._resolved.settings.sandbox == "off":
             return []
-        return list(self._remarks.take(resolved, output, code))
+        return list(self._remarks.take(self._resolved, output, code))
 
     @property
     def _resolved(self) -> ResolvedAccess:

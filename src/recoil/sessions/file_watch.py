@@ -27,7 +27,7 @@ from recoil.sandbox.watcher import Trap
 from recoil.snapshots import calls
 from recoil.snapshots.calls import Intent, Target
 from recoil.snapshots.history import FileHistory
-from recoil.snapshots.recording import Recording
+from recoil.snapshots.recording import Recording, is_quick
 from recoil.snapshots.records import Header
 from recoil.snapshots.scope import Scope
 from recoil.snapshots.states import State, in_folders, status_at
@@ -254,7 +254,7 @@ class Writer:
         self._in_cell = False
 
     def is_quick(self, targets: Sequence[Target]) -> bool:
-        return self._recording is not None and self._recording.is_quick(targets)
+        return self._recording is not None and all(map(is_quick, targets))
 
     def save(self, targets: Sequence[Target]) -> None:
         try:

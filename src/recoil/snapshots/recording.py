@@ -88,15 +88,6 @@ class Recording(Record):
         self._append({"version": FORMAT_VERSION, **vars(self.header)})
         threading.Thread(target=self._keep_up, args=[until_quiet], daemon=True).start()
 
-    def is_quick(self, targets: Sequence[Target]) -> bool:
-        """Would saving these copy little, and walk through no folder?"""
-        for _, _, status, intent in targets:
-            if status and status.st_size > MAX_HASHED_BYTES:
-                return False
-            if status and intent is Intent.MOVE and stat.S_ISDIR(status.st_mode):
-                return False
-        return True
-
     def save_all(self, targets: Sequence[Target], scope: Scope) -> bool:
         """The operands of one call, not all out of scope. False if they need a new record."""
         with self.lock:
@@ -157,7 +148,9 @@ class Recording(Record):
         if status and self._borrowed:
             self._secure(target, status)
         if entry is None:
-            entry = self.entries[path] = self._save_small(target) or self._save_any(target, copy)
+            if (entry := self._save_small(target)) is None:
+                self._keep(entry := Entry(path, status and state_of(status)), target, copy)
+            self.entries[path] = entry
         elif intent is Intent.REMOVE and path in self.still_open and status:
             self.keep_inode(path, status)
         self.intents[path] = max(intent, self.intents.get(path, intent))
@@ -187,11 +180,6 @@ class Recording(Record):
         if not self._write(_PACKED_LINE.format(_quote(path), *before, size).encode() + content):
             return None
         return Entry(path, before, self._length - size)
-
-    def _save_any(self, target: Target, copy: tuple[State, Path] | None) -> Entry:
-        entry = Entry(target.path, target.status and state_of(target.status))
-        self._keep(entry, target, copy)
-        return entry
 
     def _reserve(self, size: int) -> bool:
         return self._store.reserve(self.id, size + _LINE_BYTES, evict=not self.header.reverts)
@@ -381,6 +369,13 @@ class Recording(Record):
             except OSError as error:
                 self.failure = error.strerror
         return self.failure is None
+
+
+def is_quick(target: Target) -> bool:
+    """Would saving it copy little, and walk through no folder?"""
+    status = target.status
+    moves_folder = status and target.intent is Intent.MOVE and stat.S_ISDIR(status.st_mode)
+    return not (moves_folder or (status and status.st_size > MAX_HASHED_BYTES))
 
 
 def copy_start(source: BinaryIO, output: BinaryIO, size: int) -> None:

@@ -1,9 +1,10 @@
 """A failure in the parts that advice reads, and the notice that advice is given in."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from recoil.model.notices import Notice, notice
 from recoil.sandbox.consent import may_offer
@@ -60,33 +61,25 @@ class Failure:
             elif not line.startswith("  File "):
                 self.errors.append(Error(line))
 
-    def add_raised(self, details: object) -> None:
+    def add_raised(self, details: Any) -> None:
         """An exception as the kernel's `error_details` gives it. Code can forge that."""
-        match details:
-            case {"errors": [*errors], "frames": [*frames], "address": address}:
-                for part in (*frames, *errors, address)[-_MAX_PARTS:]:
-                    if isinstance(part, list):
-                        self._add_part([_shortened(each) for each in part])
-
-    def _add_part(self, part: list[object]) -> None:
-        match part:
-            case [str(file), str(function), str(line), str(expression)]:
-                self.text += f"\n{file} {function} {line}"
-                self.expressions.append(expression)
-            case [str(message), int(errno), [*paths]]:
+        with suppress(TypeError, ValueError, LookupError, OverflowError):
+            for file, function, line, expression in details["frames"][-_MAX_PARTS:]:
+                self.text += _short(f"\n{file} {function} {line}")
+                self.expressions.append(_short(expression))
+            for message, errno, paths in details["errors"][-_MAX_PARTS:]:
+                message = _short(message)
                 self.text += f"\n{message}"
-                self.errors.append(
-                    Error(message, errno, tuple(str(path)[:_MAX_PART_CHARS] for path in paths))
-                )
-            case [str(message), None, []]:
-                self.text += f"\n{message}"
-                self.errors += map(Error, message.splitlines())
-            case [str(host), int(port)]:
-                self.address = host, port
+                if errno:
+                    self.errors.append(Error(message, int(errno), tuple(map(_short, paths))))
+                else:
+                    self.errors += map(Error, message.splitlines())
+            if address := details["address"]:
+                self.address = _short(address[0]), int(address[1])
 
 
-def _shortened(value: object) -> object:
-    return value[:_MAX_PART_CHARS] if isinstance(value, str) else value
+def _short(value: object) -> str:
+    return str(value)[:_MAX_PART_CHARS]
 
 
 def blocked(
