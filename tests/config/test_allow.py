@@ -62,8 +62,9 @@ def test_a_broken_project_file_does_not_stop_a_grant(user):
 )
 def test_the_rest_of_the_users_file_is_kept(user, layout):
     user.file.write_bytes(layout.replace("PROJECT", str(user.project)).encode())
-    before = user.configure().settings
+    before, elsewhere = user.configure().settings, user.configure(project=user.home).settings
     user.run("allow", "net", "a.org")
+    assert user.configure(project=user.home).settings == elsewhere
     after = user.configure().settings
     assert after.network == ("b.org,a.org" if "b.org" in layout else "a.org")
     assert vars(after) | {"network": ""} == vars(before) | {"network": ""}
@@ -83,10 +84,28 @@ def test_a_second_run_changes_nothing_and_a_grant_can_be_taken_back(user):
     assert user.run("allow", "list").output == "net b.org\n"
 
 
-def test_a_grant_that_is_written_twice_is_taken_back_whole(user):
-    user.file.write_text(f"[projects.'{user.project}']\nallow_net = ['a.org', 'b.org', 'a.org']")
-    user.run("allow", "net", "a.org", "--remove")
-    assert user.configure().settings.network == "b.org"
+@pytest.mark.parametrize(
+    ("line", "kind", "value", "left"),
+    [
+        ("allow_net = ['a.org', 'b.org', 'a.org']", "net", "a.org", "net b.org"),
+        ("allow_net = ['A.org, b.org', 'c.org']", "net", "a.org", "net c.org\nnet b.org"),
+        ("allow_net = true", "net", "on", ""),
+        ("allow_read = ['~/data', '/b']", "read", "../data", "read /b"),
+        ("allow_read = '../data'", "read", "~/data", ""),
+    ],
+)
+def test_a_grant_that_was_written_by_hand_is_taken_back(user, line, kind, value, left):
+    user.file.write_text(f"[projects.'{user.project}']\n{line}")
+    assert "Removed" in user.run("allow", kind, value, "--remove").output
+    assert user.run("allow", "list").stdout.strip() == left
+
+
+def test_a_host_may_be_allowed_beside_the_whole_network(user):
+    user.file.write_text(f"[projects.'{user.project}']\nallow_net = 'off'")
+    user.run("allow", "net", "a.org", "on")
+    assert user.configure().settings.network == "on"
+    user.run("allow", "net", "on", "--remove")
+    assert user.configure().settings.network == "a.org"
 
 
 def test_a_file_that_cannot_be_parsed_is_left_alone(user):

@@ -1,15 +1,13 @@
 """Editing a project's grants in the user's file, keeping everything else in it as it is."""
 
-import codecs
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
-
-import tomlkit
 
 from recoil.base import atomic
 from recoil.config import layers
+from recoil.config.documents import Document
 from recoil.config.files import FORMAT_VERSION, editing, read_file
 from recoil.config.user_file import NETWORK_GRANT, PROJECTS, UserFile
 from recoil.errors import ErrorCode, RecoilError
@@ -23,10 +21,10 @@ KEYS = {
 }
 
 
-def canonical(kind: str, value: str) -> list[str]:
+def canonical(kind: str, value: str, folder: Path | None = None) -> list[str]:
     """What to store for `value`: a path without symlinks, a variable's name, or hosts."""
     key = "network" if kind == "net" else KEYS[kind]
-    layer = layers.checked({key: value}, lambda _: f"recoil allow {kind}").resolved()
+    layer = layers.checked({key: value}, lambda _: f"recoil allow {kind}", folder).resolved()
     if layer.values[key] == "off":
         raise RecoilError(
             ErrorCode.INVALID_ARGUMENT,
@@ -39,7 +37,9 @@ def canonical(kind: str, value: str) -> list[str]:
 def granted(file: UserFile, project: Path, kind: str) -> list[str]:
     section = file.sections.get(file.section_name(project), {})
     values = section.get(file.spelling(project, KEYS[kind]), [])
-    return list(map(str, values)) if isinstance(values, list) else [str(values)]
+    if isinstance(values, list):
+        return list(map(str, values))
+    return ["on"] if values is True else [] if values in (False, "off") else [str(values)]
 
 
 def change(path: Path, project: Path, kind: str, value: str, *, remove: bool = False) -> bool:
@@ -54,25 +54,27 @@ def change(path: Path, project: Path, kind: str, value: str, *, remove: bool = F
         content = read_file(path) or f"version = {FORMAT_VERSION}\n".encode()
         file = UserFile.parse(path, content)
         before = granted(file, project, kind)
-        if (value in before) != remove:
+        after = _without(before, kind, value, project) if remove else [*before, value]
+        if after == before or (value in before and not remove):
             return False
-        text = content.decode("utf-8-sig")
-        document = tomlkit.parse(text.replace("\r\n", "\n"))
-        name, key = file.section_name(project), file.spelling(project, KEYS[kind])
-        if PROJECTS not in document:
-            document[PROJECTS] = tomlkit.table(is_super_table=True)
-        sections: Any = document[PROJECTS]
-        if name not in sections:
-            sections[name] = {key: [value]}
-        elif not isinstance(sections[name].get(key), list):
-            sections[name][key] = [] if remove else [*before, value]
-        elif remove:
-            for _ in range(before.count(value)):
-                sections[name][key].remove(value)
-        else:
-            sections[name][key].append(value)
-        edited = tomlkit.dumps(document).replace("\n", "\r\n" if "\r\n" in text else "\n")
-        mark = "\ufeff" if content.startswith(codecs.BOM_UTF8) else ""
+        name = file.section_name(project)
+        section = {**file.sections.get(name, {}), file.spelling(project, KEYS[kind]): after}
+        edited = Document(path, content).with_value((PROJECTS, name), section)
         # Resolved, because users link this file from a repository of dotfiles.
-        atomic.write_text(Path(os.path.realpath(path)), mark + edited, private=True)
+        with atomic.replacing(Path(os.path.realpath(path)), private=True) as target:
+            target.write(edited.content or b"")
     return True
+
+
+def _without(grants: list[str], kind: str, value: str, project: Path) -> list[str]:
+    """By hand, a grant may be spelled otherwise, such as `~/data`, or be one of several hosts."""
+    kept, rest = [], []
+    for written in grants:
+        meant = [written]
+        with suppress(RecoilError):
+            meant = canonical(kind, written, project)
+        if value not in meant:
+            kept.append(written)
+        else:
+            rest += [each for each in meant if each != value]
+    return kept + [each for each in dict.fromkeys(rest) if each not in kept]

@@ -60,20 +60,8 @@ def _listen_address(value: str) -> str:
     return str(host)
 
 
-def _host(value: str) -> str:
-    return str(network.parse_host(value))
-
-
-def _origin(value: str) -> str:
-    return str(network.parse_origin(value))
-
-
 def _listed(value: object) -> object:
     return [value] if isinstance(value, str | os.PathLike) else value
-
-
-def _distinct(items: tuple[object, ...]) -> tuple[object, ...]:
-    return tuple(dict.fromkeys(items))
 
 
 def _not_boolean(value: object) -> object:
@@ -93,7 +81,7 @@ def _seconds(default: float | None, highest: int) -> Any:
 
 
 _LIST = BeforeValidator(_listed)
-_DISTINCT = AfterValidator(_distinct)
+_DISTINCT = AfterValidator(lambda items: tuple(dict.fromkeys(items)))
 _Whole = Annotated[int, BeforeValidator(_not_boolean)]
 _Number = Annotated[float, BeforeValidator(_not_boolean)]
 _Path = Annotated[Path, BeforeValidator(_anchored)]
@@ -101,6 +89,8 @@ _Paths = Annotated[tuple[_Path, ...], _LIST, _DISTINCT]
 _Word = Annotated[str, StringConstraints(min_length=1, pattern=r"^[^\x00]*$")]
 _VariableName = Annotated[str, StringConstraints(pattern=r"^[^=,\s\x00]+$")]
 _VariableValue = Annotated[str, Field(coerce_numbers_to_str=True, pattern=r"^[^\x00]*$")]
+_Host = Annotated[str, AfterValidator(lambda text: str(network.parse_host(text)))]
+_Origin = Annotated[str, AfterValidator(lambda text: str(network.parse_origin(text)))]
 _Toolset = Literal["recoil", "mcp-code-executor", "python-executor", "py3repl", "code-executor-mcp"]
 
 
@@ -163,10 +153,10 @@ class Settings(BaseModel):
     http: Annotated[str, AfterValidator(_listen_address)] | None = Field(
         None, description="HOST:PORT, such as 127.0.0.1:8000"
     )
-    allow_host: Annotated[tuple[Annotated[str, AfterValidator(_host)], ...], _LIST] = Field(
+    allow_host: Annotated[tuple[_Host, ...], _LIST] = Field(
         (), description="a list of hosts with no scheme, such as recoil.example.com"
     )
-    allow_origin: Annotated[tuple[Annotated[str, AfterValidator(_origin)], ...], _LIST] = Field(
+    allow_origin: Annotated[tuple[_Origin, ...], _LIST] = Field(
         (), description="a list of origins with no path, such as https://app.example.com"
     )
     max_request_bytes: _Whole = _whole(4 << 20, 1024, 1 << 30)

@@ -67,6 +67,8 @@ class UserFile:
         table = dict(self.sections.get(name, {}))
         key = self.spelling(project, NETWORK_GRANT)
         hosts = {"network": table.pop(key)} if key in table else {}
+        if isinstance(hosts.get("network"), list) and "on" in hosts["network"]:
+            hosts["network"] = "on"  # The hosts beside it count again once it is taken back.
         written = layers.checked(table, lambda _: origin, project).without(["project"])
         granted = {
             **written.only(_LIST_GRANTS).values,

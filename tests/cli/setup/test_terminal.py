@@ -111,3 +111,16 @@ def test_what_a_client_writes_while_the_question_waits_is_kept(wizard, write):
     assert ending(child)[0] == 0
     content = json.loads(file.read_text())
     assert content["numStartups"] == 2 and "recoil" in content["mcpServers"]
+
+
+def test_what_a_client_writes_while_the_edit_is_made_is_kept(setup, write, monkeypatch):
+    file, back_up = write(".claude.json", '{"numStartups": 1}'), writing._back_up
+
+    def back_up_as_the_client_writes(document):
+        file.write_text('{"numStartups": 2}')
+        return back_up(document)
+
+    monkeypatch.setattr(writing, "_back_up", back_up_as_the_client_writes)
+    assert "edited while setup was running" in setup(status=1)
+    assert file.read_text() == '{"numStartups": 2}'
+    assert "Nothing to remove" in setup("--remove")

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from recoil.cli.setup.dialog import Dialog
-from recoil.cli.setup.documents import syntax_of
 from recoil.cli.setup.entries import NAME, Entry, Slot, flags_of, variables_of
 from recoil.cli.setup.legacy import variables_in_arguments
+from recoil.config.documents import syntax_of
 from recoil.masking import Masker
 
 _COLOURS = {"+": "green", "-": "red"}

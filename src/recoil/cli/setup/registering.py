@@ -4,15 +4,16 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from recoil.cli.setup import entries, legacy
 from recoil.cli.setup.changes import Action, Change
 from recoil.cli.setup.clients import SERVERS, Client, ConfigFile
 from recoil.cli.setup.dialog import Dialog
-from recoil.cli.setup.documents import Document
 from recoil.cli.setup.entries import Entry, Slot
 from recoil.cli.setup.record import Record
+from recoil.config.documents import Document
 from recoil.errors import ErrorCode, RecoilError
 
 _ONLINE_TOOLSETS = ("mcp-code-executor", "python-executor", "py3repl")
@@ -62,7 +63,7 @@ class CandidateFinder:
         self._dialog = dialog
         self._record = record
         self._project = project
-        self._documents: dict[Path, Document] = {}
+        self._read = cache(Document.read)
         self._reported: set[str] = set()
 
     def candidates(self, client: Client, *, in_project: bool) -> list[Candidate]:
@@ -126,9 +127,7 @@ class CandidateFinder:
                 yield Candidate(slot, entry)
 
     def _document(self, place: ConfigFile) -> Document:
-        if place.path not in self._documents:
-            self._documents[place.path] = Document.read(place.path, place.inside)
-        return self._documents[place.path]
+        return self._read(place.path, place.inside)
 
 
 def offer_switch(dialog: Dialog, candidate: Candidate, given: Mapping[str, object]) -> bool:

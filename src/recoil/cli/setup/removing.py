@@ -7,9 +7,9 @@ from pathlib import Path
 from recoil.cli.setup.changes import Action, Change
 from recoil.cli.setup.clients import Client, ConfigFile, known_clients
 from recoil.cli.setup.dialog import Dialog
-from recoil.cli.setup.documents import Document
 from recoil.cli.setup.entries import Entry, Slot, starts_recoil
 from recoil.cli.setup.record import EntryRecord, Record
+from recoil.config.documents import Document
 from recoil.errors import RecoilError
 
 # Clients add other fields by themselves, such as the tools that the user has approved.

@@ -31,8 +31,12 @@ class Wizard:
         self, clients: Sequence[Client], *, in_project: bool, switch: bool, check: bool
     ) -> None:
         dialog = self._dialog
+        if in_project and self._project is None:
+            cause = "--scope project needs a project, and this is / or the home folder."
+            next_step = "Change to the project's folder, or name it with --project."
+            raise RecoilError(ErrorCode.INVALID_ARGUMENT, cause, next_step)
         if in_project:
-            self._given["project"] = str(self._required_project())
+            self._given["project"] = str(self._project)
         finder = CandidateFinder(dialog, self._record.read(), self._project)
         candidates = [
             candidate
@@ -147,15 +151,6 @@ class Wizard:
             or entries.variables_of(entry) not in ({}, entries.location_variables())
             or any(self._given.get(key) != value for key, value in flags if key not in harmless)
         )
-
-    def _required_project(self) -> Path:
-        if self._project is None:
-            raise RecoilError(
-                ErrorCode.INVALID_ARGUMENT,
-                "--scope project needs a project, and this is / or the home folder.",
-                "Change to the project's folder, or name it with --project.",
-            )
-        return self._project
 
 
 def _project(given: Mapping[str, object]) -> Path | None:

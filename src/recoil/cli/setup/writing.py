@@ -13,8 +13,8 @@ from recoil.audit import AuditLog
 from recoil.base import atomic
 from recoil.cli.setup.changes import Action, Change
 from recoil.cli.setup.dialog import Dialog
-from recoil.cli.setup.documents import Document
 from recoil.cli.setup.record import FileRecord, Original, RecordFile, digest
+from recoil.config.documents import Document
 from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import Masker
 
@@ -68,8 +68,10 @@ class Writer:
         try:
             if not changes[0].undoes:
                 self._record.write(record)
+            if Document.read(place.path, place.inside).content != document.content:
+                raise _edited_meanwhile(place.path)  # Editing a large file takes seconds.
             _replace(place.path, content, file)
-        except OSError:
+        except (OSError, RecoilError):
             if backup:
                 backup.unlink()
             self._record.write(earlier)
@@ -111,8 +113,7 @@ def _edited(document: Document, changes: list[Change], file: FileRecord) -> byte
     for change in changes:
         slot, table = change.slot, change.slot.place.keys
         if document.get(slot.keys) != change.before:
-            cause = f"{slot} was edited while setup was running."
-            raise RecoilError(ErrorCode.FILE_ERROR, cause, "Run recoil setup again.")
+            raise _edited_meanwhile(slot)
         if document.get(table) is None:
             file.made_tables.add(table)
         document = document.with_value(slot.keys, change.after)
@@ -128,6 +129,11 @@ def _edited(document: Document, changes: list[Change], file: FileRecord) -> byte
         if digest(content) == file.original.digest:
             return content
     return document.content
+
+
+def _edited_meanwhile(what: object) -> RecoilError:
+    cause = f"{what} was edited while setup was running."
+    return RecoilError(ErrorCode.FILE_ERROR, cause, "Run recoil setup again.")
 
 
 def _back_up(document: Document) -> Path | None:

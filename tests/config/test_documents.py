@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recoil.cli.setup.documents import Document
+from recoil.config.documents import Document
 from recoil.errors import RecoilError
 
 ENTRY = {"command": "C:\\Zoë's tools\\recoil", "args": ["serve", '"//"'], "env": {"A": "b"}}

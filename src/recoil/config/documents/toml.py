@@ -32,7 +32,8 @@ def put(text: str, keys: Sequence[str], value: object) -> str:
         inline.update(value)
         value = inline
     document, holder = _open(text, keys)
-    holder[keys[-1]] = value
+    if not _edit_list(holder.get(keys[-1]), value):
+        holder[keys[-1]] = value
     return tomlkit.dumps(document)
 
 
@@ -59,6 +60,16 @@ def _open(text: str, keys: Sequence[str]) -> tuple[tomlkit.TOMLDocument, Any]:
     for key in keys[:-1]:
         holder = holder[key]
     return document, holder
+
+
+def _edit_list(present: object, wanted: object) -> bool:
+    """In place, which keeps the comments on its items. False if they would have to move."""
+    if not (isinstance(present, list) and isinstance(wanted, list)):
+        return False
+    for gone in [item for item in present if item not in wanted]:
+        present.remove(gone)
+    present.extend(wanted[len(present) :])
+    return present == wanted
 
 
 def _empty(holder: Any, key: str) -> None:

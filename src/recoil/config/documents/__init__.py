@@ -1,4 +1,4 @@
-"""A client's configuration file, and edits that touch nothing else in it."""
+"""A user's file of settings, in JSON or TOML, and edits that touch nothing else in it."""
 
 import codecs
 from collections.abc import Sequence
@@ -6,7 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, Self
 
-from recoil.cli.setup import jsonc, toml
+from tomlkit.exceptions import TOMLKitError
+
+from recoil.config.documents import jsonc, toml
 from recoil.config.files import read_file
 from recoil.errors import ErrorCode, RecoilError
 
@@ -74,7 +76,7 @@ class Document:
             same_otherwise = _without(edited._data, keys) == _without(self._data, keys)
             if not same_otherwise or edited.get(keys) != value:
                 raise ValueError("the result would not read back as intended")
-        except (ValueError, RecoilError) as error:
+        except (ValueError, TOMLKitError, RecoilError) as error:
             reason = "the result would not be valid" if isinstance(error, RecoilError) else error
             raise RecoilError(
                 ErrorCode.FILE_ERROR,
@@ -101,7 +103,7 @@ class Document:
         return RecoilError(
             ErrorCode.FILE_ERROR,
             f"Cannot parse {self.path}: {reason}.",
-            "Correct it, then run recoil setup again.",
+            "Correct it, then run the command again.",
         )
 
 
