@@ -5,7 +5,9 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -27,113 +29,91 @@ class _NotApplicable(Exception):
     """This machine lacks what the step needs."""
 
 
+def _require(condition: bool) -> None:
+    if not condition:
+        raise _NotApplicable
+
+
+@dataclass
 class _Trial:
-    def __init__(self, client: mcp.Client, project: Path, sandbox: str) -> None:
-        self._sandbox = sandbox
-        self._client = client
-        self._project = project
+    _client: mcp.Client
+    _project: Path
+    _sandbox: str
+    _report: _Report
 
-    async def run(self, report: _Report) -> None:
-        steps = {
-            "A cell runs, and its variables last": self._cell,
-            "An interrupt stops a cell": self._interrupt,
-            "A crash costs only its cell, twice over": self._crash,
-            "Undo takes memory back": self._undo,
-            "A fork is independent": self._fork,
-            "An open database survives an undo": self._database,
-            "NumPy works after an undo": self._numpy,
-            "Variables are saved and resumed": self._save,
-            "A cell's changes to files are reverted": self._revert,
-            "A cell stays inside its sandbox": self._confined,
-            "A script runs": self._script,
-        }
-        for promise, step in steps.items():
-            began, outcome, failure = time.monotonic(), "ok", ""
-            try:
-                await asyncio.wait_for(step(), _STEP_SECONDS)
-            except TimeoutError:
-                report(promise, "FAILED", _STEP_SECONDS, "It hung, so the rest were not tried.")
-                return
-            except AssertionError as error:
-                outcome, failure = "FAILED", str(error)[:_SHOWN_CHARS]
-            except _NotApplicable:
-                outcome = "skipped"
-            report(promise, outcome, time.monotonic() - began, failure)
+    async def run(self) -> None:
+        run, call = self._run, self._call
+        async with self._promise("A cell runs, and its variables last"):
+            await run("import os, time; n = 6; numbers = (n for n in range(9))")
+            await run("n * 7", "42")
+        async with self._promise("An interrupt stops a cell"):
+            await call("python", "running", code="time.sleep(600)", wait=1)
+            await call("session", "interrupted", action="interrupt")
+            await run("n", "6")
+        async with self._promise("A crash costs only its cell, twice over"):
+            _require(hasattr(os, "fork"))
+            for expected in "01":
+                await call("python", "crashed", code="n = 0; os._exit(1)")
+                await run("n, next(numbers)", f"(6, {expected})")
+        async with self._promise("Undo takes memory back"):
+            await self._run_and_undo("n = 7")
+            await run("n", "6")
+        async with self._promise("A fork is independent"):
+            _require(hasattr(os, "fork"))
+            await call("session", action="fork", name="fork")
+            await run("n += 1; n", "7", session="fork")
+            await call("session", action="close", name="fork")
+            await run("n", "6")
+        async with self._promise("An open database survives an undo"):
+            await run("import sqlite3; db = sqlite3.connect('test.db')")
+            await run("_ = db.executescript('pragma journal_mode=wal; create table t (n)')")
+            await self._run_and_undo("db.execute('insert into t values (1)'); db.commit()")
+            await run("db.execute('insert into t values (2)'); db.commit(); db.close()")
+            total = "sqlite3.connect('test.db').execute('select sum(n) from t').fetchone()"
+            await run(total, "(3,)")
+        async with self._promise("NumPy works after an undo"):
+            found = await run("import importlib.util as u; print(u.find_spec('numpy'))")
+            _require("None" not in found)
+            await run(f"import numpy; {_MATRIX}", "600")
+            await self._run_and_undo("n = 7")
+            await run(_MATRIX, "600")
+        async with self._promise("Variables are saved and resumed"):
+            await call("session", action="save", name="test")
+            await call("session", action="resume", name="test", session="resumed")
+            await run("n", "6", session="resumed")
+        async with self._promise("A cell's changes to files are reverted"):
+            (notes := self._project / "notes.txt").write_text("before")
+            await run("with open('notes.txt', 'w') as file: file.write('after')")
+            await call("session", action="revert")
+            if (text := notes.read_text()) != "before":
+                raise AssertionError(f"The file reads {text!r}.")
+        async with self._promise("A cell stays inside its sandbox"):
+            _require(self._sandbox != "off")
+            (outside := self._project.with_name("outside.txt")).touch()
+            for mode in ("r", "r+"):
+                await call("python", "error", code=f"open({str(outside)!r}, {mode!r})")
+        async with self._promise("A script runs"):
+            if "42" not in (text := await call("script", code="print(6 * 7)")):
+                raise AssertionError(text)
 
-    async def _cell(self) -> None:
-        await self._run("import os, time; n = 6; numbers = (n for n in range(9))")
-        await self._run("n * 7", "42")
-
-    async def _interrupt(self) -> None:
-        await self._call("python", "running", code="time.sleep(600)", wait=1)
-        await self._call("session", "interrupted", action="interrupt")
-        await self._run("n", "6")
-
-    async def _crash(self) -> None:
-        self._require_fork()
-        for expected in "01":
-            await self._call("python", "crashed", code="n = 0; os._exit(1)")
-            await self._run("n, next(numbers)", f"(6, {expected})")
-
-    async def _undo(self) -> None:
-        await self._run_and_undo("n = 7")
-        await self._run("n", "6")
-
-    async def _fork(self) -> None:
-        self._require_fork()
-        await self._call("session", action="fork", name="fork")
-        await self._run("n += 1; n", "7", session="fork")
-        await self._call("session", action="close", name="fork")
-        await self._run("n", "6")
-
-    async def _database(self) -> None:
-        await self._run(
-            "import sqlite3; db = sqlite3.connect('test.db')\n"
-            "_ = db.executescript('pragma journal_mode=wal; create table t (n)')"
-        )
-        await self._run_and_undo("db.execute('insert into t values (1)'); db.commit()")
-        await self._run("db.execute('insert into t values (2)'); db.commit(); db.close()")
-        look = "sqlite3.connect('test.db').execute('select sum(n) from t').fetchone()"
-        await self._run(look, "(3,)")
-
-    async def _numpy(self) -> None:
-        if "None" in await self._run("import importlib.util as u; print(u.find_spec('numpy'))"):
-            raise _NotApplicable
-        await self._run(f"import numpy; {_MATRIX}", "600")
-        await self._run_and_undo("n = 7")
-        await self._run(_MATRIX, "600")
-
-    async def _save(self) -> None:
-        await self._call("session", action="save", name="test")
-        await self._call("session", action="resume", name="test", session="resumed")
-        await self._run("n", "6", session="resumed")
-
-    async def _revert(self) -> None:
-        notes = self._project / "notes.txt"
-        notes.write_text("before")
-        await self._run("with open('notes.txt', 'w') as file: file.write('after')")
-        await self._call("session", action="revert")
-        if (text := notes.read_text()) != "before":
-            raise AssertionError(f"The file reads {text!r}.")
-
-    async def _confined(self) -> None:
-        if self._sandbox == "off":
-            raise _NotApplicable
-        outside = self._project.with_name("outside.txt")
-        outside.touch()
-        for mode in ("r", "r+"):
-            await self._call("python", "error", code=f"open({str(outside)!r}, {mode!r})")
-
-    async def _script(self) -> None:
-        if "42" not in (text := await self._call("script", code="print(6 * 7)")):
-            raise AssertionError(text)
-
-    def _require_fork(self) -> None:
-        if not hasattr(os, "fork"):
-            raise _NotApplicable
+    @asynccontextmanager
+    async def _promise(self, promise: str) -> AsyncIterator[None]:
+        """Report how the block goes. A failure stops no other step, unless it is a hang."""
+        began, outcome, failure = time.monotonic(), "ok", ""
+        try:
+            async with asyncio.timeout(_STEP_SECONDS):
+                yield
+        except TimeoutError:
+            self._report(promise, "FAILED", _STEP_SECONDS, "It hung, so the rest were not tried.")
+            raise
+        except AssertionError as error:
+            outcome, failure = "FAILED", str(error)[:_SHOWN_CHARS]
+        except _NotApplicable:
+            outcome = "skipped"
+        self._report(promise, outcome, time.monotonic() - began, failure)
 
     async def _run_and_undo(self, code: str) -> None:
-        self._require_fork()
+        _require(hasattr(os, "fork"))
         await self._run(code)
         await self._call("session", action="undo")
 
@@ -167,7 +147,8 @@ async def try_promises(python: Path, sandbox: str, report: _Report) -> None:
         with log_path.open("w") as log:
             try:
                 async with mcp.Client(stdio_client(server, log)) as client:
-                    await _Trial(client, project, sandbox).run(report)
+                    with suppress(TimeoutError):
+                        await _Trial(client, project, sandbox, report).run()
             except Exception as error:  # The server's last words explain it best.
                 last_words = log_path.read_text(errors="replace")[-_SHOWN_CHARS:]
                 report("The server starts and ends", "FAILED", 0, last_words or repr(error))

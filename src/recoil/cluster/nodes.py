@@ -36,7 +36,8 @@ class Nodes:
     async def _reserve_node(self) -> tuple[Reservation, NodeConnection]:
         recent = time.monotonic() - _AVOID_SECONDS
         self._failed_at = {node: at for node, at in self._failed_at.items() if at > recent}
-        reservation, place = await reserve(self._runtime.settings, list(self._failed_at))
+        reservation = await reserve(self._runtime.settings, list(self._failed_at))
+        place = reservation.place
         try:
             connection = self._connections.get(place) or self._start(place)
             if problem := await asyncio.shield(connection.opening):

@@ -4,12 +4,12 @@ import asyncio
 import os
 import time
 from collections.abc import Collection
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import ray
 from ray.util import placement_group, placement_group_table, remove_placement_group
-from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from recoil.cluster.connection import RAY_THREAD
@@ -34,8 +34,12 @@ class ReservedNode:
 
 
 class Reservation:
-    def __init__(self, group: PlacementGroup) -> None:
-        self._group = group
+    # Set once Ray has found room.
+    place: ReservedNode
+
+    def __init__(self, settings: Settings, nodes: str | None) -> None:
+        selector: Any = [{_NODE_LABEL: nodes}] if nodes else None
+        self._group = placement_group([_bundle(settings)], "SPREAD", bundle_label_selector=selector)
         self._released = False
 
     def release(self) -> None:
@@ -43,8 +47,17 @@ class Reservation:
             self._released = True
             RAY_THREAD.submit(remove_placement_group, self._group)
 
-    async def node_id(self, patience: float) -> str | None:
-        """Where Ray has put it. None if there is no room."""
+    async def placed(self, patience: float, *, with_devices: bool = True) -> Self | None:
+        """None if there is no room. Unless it is placed, it is released."""
+        with ExitStack() as unless_placed:
+            unless_placed.callback(self.release)
+            if node_id := await self._node_id(patience):
+                self.place = ReservedNode(node_id, await self._devices() if with_devices else ())
+                unless_placed.pop_all()
+                return self
+        return None
+
+    async def _node_id(self, patience: float) -> str | None:
         began = time.monotonic()
         while True:
             await asyncio.sleep(_LOOK_SECONDS + (time.monotonic() - began) / 10)
@@ -55,7 +68,7 @@ class Reservation:
             if time.monotonic() - began > (patience if refused else _UNDECIDED_SECONDS):
                 return None
 
-    async def devices(self) -> tuple[tuple[str, str], ...]:
+    async def _devices(self) -> tuple[tuple[str, str], ...]:
         """Ray names the GPUs of a reservation only to a task that runs in it."""
         if not (gpus := self._group.bundle_specs[0].get("GPU")):
             return ()
@@ -68,46 +81,28 @@ class Reservation:
         return tuple(await task.remote())
 
 
-async def reserve(settings: Settings, avoid: Collection[str]) -> tuple[Reservation, ReservedNode]:
+async def reserve(settings: Settings, avoid: Collection[str]) -> Reservation:
     """Room for one session; on a node in `avoid` only if there is none elsewhere."""
-    found = await _try(settings, f"!in({','.join(avoid)})", 0) if avoid else None
-    if not (found := found or await _try(settings, None, _FULL_SECONDS)):
+    found = await Reservation(settings, f"!in({','.join(avoid)})").placed(0) if avoid else None
+    if not (found := found or await Reservation(settings, None).placed(_FULL_SECONDS)):
         raise RecoilError(
             ErrorCode.LIMIT_ERROR,
             f"The cluster is full: no node has {_describe(settings)} free for another session.",
             "Nothing ran. Close a session that is no longer needed, or ask the user to add a node.",
         )
-    reservation, node_id = found
-    try:
-        return reservation, ReservedNode(node_id, await reservation.devices())
-    except BaseException:
-        reservation.release()
-        raise
+    return found
 
 
 async def reserve_beside(settings: Settings, place: ReservedNode) -> Reservation:
     """Room for a fork, on its parent's node."""
-    if not (found := await _try(settings, place.node_id, _FULL_SECONDS)):
+    reservation = Reservation(settings, place.node_id)
+    if not await reservation.placed(_FULL_SECONDS, with_devices=False):
         raise RecoilError(
             ErrorCode.LIMIT_ERROR,
             f"A fork stays on its parent's node, which is full: it needs {_describe(settings)}.",
             "Close a session there, or use save and resume to get a copy on another node.",
         )
-    return found[0]
-
-
-async def _try(
-    settings: Settings, nodes: str | None, patience: float
-) -> tuple[Reservation, str] | None:
-    selector: Any = [{_NODE_LABEL: nodes}] if nodes else None
-    group = placement_group([_bundle(settings)], "SPREAD", bundle_label_selector=selector)
-    reservation, node_id = Reservation(group), None
-    try:
-        node_id = await reservation.node_id(patience)
-    finally:
-        if node_id is None:
-            reservation.release()
-    return (reservation, node_id) if node_id else None
+    return reservation
 
 
 def _bundle(settings: Settings) -> dict[str, float]:
