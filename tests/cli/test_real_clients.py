@@ -19,6 +19,8 @@ COMMANDS = {
     "claude-code": ["claude", "--allowedTools", "mcp__recoil", "--print", "Go."],
     "codex": [
         *("codex", "exec", "--skip-git-repo-check", "--model", "mock"),
+        # Else it tries the network, and waits for that before it exits.
+        *("-c", "features.plugins=false", "-c", "analytics.enabled=false"),
         *("-c", "model_provider=mock", "-c", f"model_providers.mock={PROVIDER}", "Go."),
     ],
     "gemini": ["gemini", "--yolo", "--model", "gemini-2.5-flash", "--prompt", "Go."],
@@ -30,6 +32,7 @@ VARIABLES = {
     "ENABLE_TOOL_SEARCH": "false",  # Else the model has to search for an MCP tool first.
     "GOOGLE_GEMINI_BASE_URL": mock_model.ADDRESS,
     "GEMINI_API_KEY": "mock",
+    "GEMINI_CLI_NO_RELAUNCH": "true",  # Else it starts twice, to give itself a larger heap.
     "GEMINI_CLI_TRUST_WORKSPACE": "true",
 }
 GEMINI_SETTINGS = """{

@@ -5,6 +5,7 @@ import json
 import re
 import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -37,6 +38,7 @@ class Stage:
     project: Path
     client: object
     address: str
+    home: Path
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +53,7 @@ async def stage(tmp_path_factory):
     env = {"RECOIL_HOME": str(tmp_path_factory.mktemp("recoil"))}
     with serve_page(env=env) as address:
         async with open_client(project, env=env) as client:
-            yield Stage(project, client, address)
+            yield Stage(project, client, address, Path(env["RECOIL_HOME"]))
 
 
 @pytest.fixture
@@ -86,8 +88,10 @@ async def agent(stage, page, request):
     agent = Agent(stage.client, request.node.name[5:40])
     await agent.do("create")
     await agent.ok("x = 1")
-    await page.goto(stage.address)
-    await page.get_by_role("link", name=agent.name).click()
+    # Straight to it, since the list of sessions is read only every few seconds.
+    logs = partial(stage.home.glob, "data/history/*/*/session-*.jsonl")
+    (log,) = await until(lambda: [log for log in logs() if agent.name in log.read_text()])
+    await page.goto(f"{stage.address}&log={log.parent.name}-{log.stem}")
     await expect(page.get_by_role("heading", level=1)).to_have_text(agent.name)
     await expect(page.locator("#cell-1")).to_contain_text("x = 1")
     yield agent
@@ -315,3 +319,5 @@ async def test_an_empty_page_waits_and_outlives_its_servers(page, project):
         assert again == address
         await expect(page.get_by_role("link", name="later")).to_be_visible()
         await expect(page.locator("#offline")).to_be_hidden()
+        await page.get_by_role("link", name="later").click()
+        await expect(page.get_by_role("heading", level=1)).to_have_text("later")
