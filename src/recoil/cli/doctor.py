@@ -17,8 +17,6 @@ from recoil.base.paths import Paths
 from recoil.cli.options import settings_options
 from recoil.cli.terminal import say
 from recoil.config import Configuration
-from recoil.environments.file_stamps import FileStamps
-from recoil.environments.find.discovery import Discovery
 from recoil.environments.resolver import EnvironmentResolver
 from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import Masker
@@ -199,7 +197,7 @@ async def _try_interpreter(
     report: Report, resolver: EnvironmentResolver, launcher: Launcher, project: Path
 ) -> InterpreterSpec | None:
     """Returns the interpreter, unless it has yet to be made."""
-    place = Discovery(resolver.services, resolver.store, project, FileStamps()).choose(None)
+    place = resolver.discovery(project).choose(None)
     name = place.name if place else resolver.store.default_name
     if (place is None or place.managed) and not resolver.store.exists(name):
         reason = place.reason if place else "the project has no environment"
