@@ -44,9 +44,8 @@ def holders(namespace: dict[Any, Any], loss_of: Callable[[Any], str | None]) -> 
     """For each variable that holds something lost, the first thing that `loss_of` says of it."""
     found = {}
     for name, value in list(namespace.items()):
-        if not str(name).startswith("__") and (
-            losses := [*filter(None, map(loss_of, within(value)))]
-        ):
+        near = () if str(name).startswith("__") else within(value)
+        if losses := list(filter(None, map(loss_of, near))):
             found[str(name)] = losses[0]
     return found
 

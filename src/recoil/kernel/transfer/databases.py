@@ -15,7 +15,6 @@ _SQLITE_SETTINGS = ("isolation_level", "row_factory", "text_factory")
 _SQLITE_PRAGMAS = ("foreign_keys", "user_version", "application_id")
 _DUCKDB_DATABASES = """select database_name, path, database_name = current_database()
 from duckdb_databases() where not internal"""
-_DUCKDB_EXPORT = "copy from database {0} to snapshot_"
 _DUCKDB_IMPORT = "attach if not exists ':memory:' as {0}; copy from database snapshot_ to {0}"
 _DUCKDB_TEMPORARY = """select table_name, table_type != 'VIEW'
 from information_schema.tables where table_catalog = 'temp'"""
@@ -113,9 +112,8 @@ def _export_duckdb(connection: Any, earlier: list[Any]) -> tuple[Any, list[str]]
     steps = []
     with connection.cursor() as cursor:
         for name in [_quoted(name) for name, path, _ in listed if not (path or parent)]:
-            steps.append(
-                (_snapshot(cursor, [_DUCKDB_EXPORT.format(name)]), _DUCKDB_IMPORT.format(name))
-            )
+            data = _snapshot(cursor, [f"copy from database {name} to snapshot_"])
+            steps.append((data, _DUCKDB_IMPORT.format(name)))
     tables = [_quoted(name) for name, is_table in temporary if is_table]
     copies = [f"create table snapshot_.{name} as from temp.{name}" for name in tables]
     if tables:
