@@ -4,9 +4,11 @@ import sys
 
 import psutil
 import pytest
+from click.testing import CliRunner
 from support.client import server_variables
 
 from recoil.base.paths import Paths
+from recoil.cli.main import main
 from recoil.daemon import control
 
 
@@ -34,5 +36,9 @@ def shell(project):
             output = process.communicate(stdin)
         return subprocess.CompletedProcess(words, process.returncode, *output)
 
-    run.start = start
+    async def here(*words):
+        """Without a process of its own, which would spend a second on imports."""
+        return await asyncio.to_thread(CliRunner().invoke, main, list(map(str, words)))
+
+    run.start, run.here = start, here
     return run

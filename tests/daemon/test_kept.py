@@ -193,7 +193,7 @@ async def test_a_runtime_takes_commands_while_a_client_holds_it(project, shell):
         await control.announce(runtime, "Hello.")
         with pytest.raises(RecoilError, match="does not exist"):
             await control.send(runtime, "nothing", commands.Interrupt())
-        assert "left running" in shell("stop").stdout
+        assert "left running" in (await shell.here("stop", "--project", project)).stdout
         reply = server.python("x")
         assert (reply[0], "The user ran" in reply, "Hello." in reply) == ("2", True, True)
 

@@ -46,10 +46,12 @@ async def test_cells_from_a_shell_share_a_kept_session(shell, project, tmp_path)
         running.send_signal(signal.SIGINT)
         assert (running.wait(60), "interrupted" in running.stderr.read()) == (1, True)
 
-    listed = shell("sessions").stdout
+    listed = (await shell.here("sessions")).stdout
     assert re.search(r"\d MB, kept until .* in 1(19|20) minutes\n  default: idle", listed)
-    save = re.search("--resume (kept-default.*?)`", shell("stop").stdout)[1]
-    assert shell("sessions").stdout == "No sessions are live or kept.\n"
+    save = re.search(
+        "--resume (kept-default.*?)`", (await shell.here("stop", "--project", project)).stdout
+    )[1]
+    assert (await shell.here("sessions")).stdout == "No sessions are live or kept.\n"
     assert shell("run", "--resume", save, "-c", "x").stdout == "41\n"
     assert "Resumed" in shell("run", "--resume", save).stderr
 
@@ -61,10 +63,10 @@ async def test_a_cell_outlives_a_shell_that_is_killed(shell, project):
     with shell.start("run", "-c", code) as running:
         await until((project / "started").exists)
         running.kill()
-    assert "default: running" in shell("sessions").stdout
+    assert "default: running" in (await shell.here("sessions")).stdout
     (project / "go").touch()
     assert shell("run").stdout == "7\n"
-    assert shell("stop", "--all").returncode == 0
+    assert (await shell.here("stop", "--all")).exit_code == 0
 
 
 @pytest.mark.slow
