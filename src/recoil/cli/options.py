@@ -4,8 +4,8 @@ Ranges and choices are checked by `recoil.config`, so that a flag, a variable an
 fail with the same words. This module does not import it: `serve` starts faster that way.
 """
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial, wraps
 from typing import Any, NamedTuple
 
 import click
@@ -20,63 +20,57 @@ class _Flag(NamedTuple):
     type: type = str
 
 
+_switch = partial(_Flag, None, type=bool)
+_whole = partial(_Flag, "N", type=int)
+_seconds = partial(_Flag, "SECONDS", type=float)
+_list = partial(_Flag, repeatable=True)
+
 _FLAGS = {
     "project": _Flag("DIR", "Where code runs and may write. [default: the current folder]"),
     "python": _Flag(
         "PATH_OR_NAME",
         "Interpreter, environment folder, managed name or conda name. [default: the project's own]",
     ),
-    "toolset": _Flag(
+    "toolset": _list(
         "NAME",
         "recoil, mcp-code-executor, python-executor, py3repl or code-executor-mcp. "
         "[default: recoil]",
-        repeatable=True,
     ),
     "sandbox": _Flag("MODE", "auto, bwrap, landlock, seatbelt or off. [default: auto]"),
     "network": _Flag("off|on|HOST[:PORT],...", "Network for the code. [default: off]"),
-    "allow_read": _Flag("PATH", "Let code read this too.", repeatable=True),
-    "allow_write": _Flag("PATH", "Let code read and write this too.", repeatable=True),
-    "allow_socket": _Flag("PATH", "Let code connect to this Unix socket.", repeatable=True),
-    "pass_env": _Flag("NAME", "Give code this variable of the server.", repeatable=True),
-    "gpu": _Flag(None, "Let code use the machine's GPUs.", type=bool),
-    "checkpoints": _Flag("N", "Checkpoints kept per session; 0 for none. [default: 8]", type=int),
-    "memory_mb": _Flag("N", "Memory per session. [default: half the machine]", type=int),
-    "total_memory_mb": _Flag(
-        "N", "Memory of all sessions. [default: three quarters of the machine]", type=int
-    ),
-    "max_processes": _Flag("N", "Processes per session. [default: 256]", type=int),
-    "max_sessions": _Flag("N", "Open sessions. [default: 256]", type=int),
-    "idle_seconds": _Flag(
-        "SECONDS", "Close a session that is idle this long. [default: 3600 over HTTP]", type=float
-    ),
-    "max_concurrent_cells": _Flag("N", "Cells running at once. [default: 100]", type=int),
-    "max_queued_cells": _Flag("N", "Cells waiting for a place. [default: 200]", type=int),
-    "queue_timeout_seconds": _Flag("SECONDS", "Longest such wait. [default: 30]", type=float),
-    "max_output_chars": _Flag("N", "Text in one reply. [default: 10000]", type=int),
-    "audit_retention_days": _Flag("N", "Days of audit log kept. [default: 30]", type=int),
-    "keep_seconds": _Flag(
-        "SECONDS", "How long sessions live on after their client has gone. [default: 0]", type=float
-    ),
-    "history_days": _Flag("N", "Days of cells and old file contents kept. [default: 14]", type=int),
-    "file_history_mb": _Flag(
-        "N", "Room for old file contents; 0 turns file undo off. [default: 2048]", type=int
-    ),
+    "allow_read": _list("PATH", "Let code read this too."),
+    "allow_write": _list("PATH", "Let code read and write this too."),
+    "allow_socket": _list("PATH", "Let code connect to this Unix socket."),
+    "pass_env": _list("NAME", "Give code this variable of the server."),
+    "gpu": _switch("Let code use the machine's GPUs."),
+    "checkpoints": _whole("Checkpoints kept per session; 0 for none. [default: 8]"),
+    "memory_mb": _whole("Memory per session. [default: half the machine]"),
+    "total_memory_mb": _whole("Memory of all sessions. [default: three quarters of the machine]"),
+    "max_processes": _whole("Processes per session. [default: 256]"),
+    "max_sessions": _whole("Open sessions. [default: 256]"),
+    "idle_seconds": _seconds("Close a session that is idle this long. [default: 3600 over HTTP]"),
+    "max_concurrent_cells": _whole("Cells running at once. [default: 100]"),
+    "max_queued_cells": _whole("Cells waiting for a place. [default: 200]"),
+    "queue_timeout_seconds": _seconds("Longest such wait. [default: 30]"),
+    "max_output_chars": _whole("Text in one reply. [default: 10000]"),
+    "audit_retention_days": _whole("Days of audit log kept. [default: 30]"),
+    "keep_seconds": _seconds("How long sessions live on after their client has gone. [default: 0]"),
+    "history_days": _whole("Days of cells and old file contents kept. [default: 14]"),
+    "file_history_mb": _whole("Room for old file contents; 0 turns file undo off. [default: 2048]"),
     "test_command": _Flag("ARGS", "What `project test` runs. [default: found from the project]"),
     "dotenv": _Flag("on|no-tests|off", "Where the project's .env applies. [default: on]"),
-    "ask": _Flag(None, "Ask the user, through the client, about what is blocked.", type=bool),
+    "ask": _switch("Ask the user, through the client, about what is blocked."),
     "mcp_config": _Flag("FILE", "An mcpServers file: the servers that code may call."),
-    "allow_tool": _Flag("PATTERN", "Tools of those servers, such as 'git.*'.", repeatable=True),
-    "max_concurrent_tool_calls": _Flag("N", "Calls to each at once. [default: 100]", type=int),
-    "max_queued_tool_calls": _Flag("N", "Calls waiting for each. [default: 1000]", type=int),
-    "tool_queue_timeout_seconds": _Flag("SECONDS", "Longest such wait. [default: 30]", type=float),
-    "tool_timeout_seconds": _Flag("SECONDS", "Longest tool call. [default: 60]", type=float),
+    "allow_tool": _list("PATTERN", "Tools of those servers, such as 'git.*'."),
+    "max_concurrent_tool_calls": _whole("Calls to each at once. [default: 100]"),
+    "max_queued_tool_calls": _whole("Calls waiting for each. [default: 1000]"),
+    "tool_queue_timeout_seconds": _seconds("Longest such wait. [default: 30]"),
+    "tool_timeout_seconds": _seconds("Longest tool call. [default: 60]"),
     "http": _Flag("HOST:PORT", "Serve Streamable HTTP at /mcp instead of stdio."),
-    "allow_host": _Flag(
-        "HOST[:PORT]", "A name that clients reach this server by.", repeatable=True
-    ),
-    "allow_origin": _Flag("ORIGIN", "A web page that may call this server.", repeatable=True),
-    "max_request_bytes": _Flag("N", "Body of one HTTP request. [default: 4194304]", type=int),
-    "max_requests_per_second": _Flag("N", "HTTP requests per token. [default: 200]", type=int),
+    "allow_host": _list("HOST[:PORT]", "A name that clients reach this server by."),
+    "allow_origin": _list("ORIGIN", "A web page that may call this server."),
+    "max_request_bytes": _whole("Body of one HTTP request. [default: 4194304]"),
+    "max_requests_per_second": _whole("HTTP requests per token. [default: 200]"),
     "ray": _Flag("ADDRESS|local", "Place sessions on a Ray cluster."),
     "session_cpus": _Flag("N", "CPUs that Ray reserves per session. [default: 0.1]", type=float),
     "session_gpus": _Flag("N", "GPUs likewise. [default: 1 with --gpu, else 0]", type=float),
@@ -91,7 +85,7 @@ project_option = click.option(
 def settings_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the flags to `command`, which receives those that were used as the dict `given`."""
 
-    @functools.wraps(command)
+    @wraps(command)
     def with_given(*args: Any, **values: Any) -> Any:
         return command(*args, **_gathered(values))
 
