@@ -1,7 +1,5 @@
 import json
 import os
-import subprocess
-import sys
 from contextlib import asynccontextmanager
 
 import pytest
@@ -70,13 +68,3 @@ def open_json():
             yield JsonClient(client)
 
     return opened
-
-
-@pytest.fixture(scope="session")
-def make_venv():
-    def make(path, *, pip=False):
-        options = [] if pip else ["--without-pip"]
-        subprocess.run([sys.executable, "-m", "venv", *options, path], check=True)
-        return path
-
-    return make

@@ -213,7 +213,7 @@ async def test_audit_lines_have_the_four_statuses(server, root):
     before = len((root / "audit.log").read_text().splitlines())
     await execute(server, "1")
     await execute(server, "1 / 0")
-    await execute(server, "while True: pass", timeoutMs=1000)
+    await execute(server, "import time; time.sleep(99)", timeoutMs=1000)
     await execute(server, "1", timeoutMs=1)
     lines = (root / "audit.log").read_text().splitlines()[before:]
     statuses = [json.loads(line)["status"] for line in lines]

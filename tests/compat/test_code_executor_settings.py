@@ -10,14 +10,16 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support.client import server_variables, until
+from support.in_process import open_in_process
 from support.indexes import write_files
+from support.pythons import make_venv
 
 from recoil.base.paths import Paths
 from recoil.compat.code_executor_mcp.sources import read_sources
 from recoil.errors import RecoilError
 from recoil.server import toolsets
 
-TOOLSET = ("--toolset", "code-executor-mcp")
+TOOLSET = "code-executor-mcp"
 SHOP = {"command": sys.executable, "args": [str(Path(__file__).with_name("upstream_server.py"))]}
 OWN = USERS = ".code-executor.json"
 LOWEST = ".config/code-executor/config.json"
@@ -29,7 +31,7 @@ def write(folder, name, **content):
 
 
 def configure(project):
-    return toolsets.configure(Paths.locate(), {"project": project, "toolset": TOOLSET[1]})
+    return toolsets.configure(Paths.locate(), {"project": project, "toolset": TOOLSET})
 
 
 def trust(project):
@@ -37,11 +39,21 @@ def trust(project):
     subprocess.run(command, env=server_variables(), stdin=subprocess.DEVNULL, check=True)
 
 
+@pytest.fixture
+def serve(project, monkeypatch):
+    def opened(env, python=sys.executable):
+        for name, value in env.items():
+            monkeypatch.setenv(name, value)
+        return open_in_process(project, toolset=TOOLSET, **({"python": python} if python else {}))
+
+    return opened
+
+
 async def execute(server, code, **arguments):
     return (await server.call("executePython", code=code, **arguments)).raw.structured_content
 
 
-async def test_files_merge_under_the_variables(serve, project, home, tmp_path, make_venv, index):
+async def test_files_merge_under_the_variables(serve, project, home, tmp_path, index):
     folders = {name: tmp_path / name for name in ("replaced", "read", "written")}
     for folder in folders.values():
         write_files(folder, {"data": "text"})
@@ -56,7 +68,7 @@ async def test_files_merge_under_the_variables(serve, project, home, tmp_path, m
     write(project, OWN, security={**own, "allowedTools": ["*"]})
     env = {"ALLOWED_PROJECTS": f"{folders['read']}:", "MY_PYTHON": str(venv / "bin" / "python")}
 
-    async with serve(*TOOLSET, python=None, env=env) as server:
+    async with serve(python=None, env=env) as server:
 
         async def error(code, **arguments):
             result = await execute(server, code, **{"timeoutMs": 20_000, **arguments})
@@ -64,7 +76,7 @@ async def test_files_merge_under_the_variables(serve, project, home, tmp_path, m
 
         assert "maxCodeSize is 1000" in await error("é" * 501)
         assert "1000 to 20000" in await error("1", timeoutMs=20_001)
-        assert "timeout after 1000ms" in await error("while True: pass", timeoutMs=None)
+        assert "timeout after 1000ms" in await error("import time; time.sleep(99)", timeoutMs=None)
         assert not await error(f"import sys; assert sys.prefix == {str(venv)!r}")
         read, written, replaced = (
             str(folders[n] / "data") for n in ("read", "written", "replaced")
@@ -88,7 +100,7 @@ async def test_a_projects_files_open_nothing_until_they_are_trusted(serve, proje
     write(project, ".mcp.json", mcpServers={"shop": SHOP})
     attempts = (f"open({str(outside / 'data')!r})", "call_mcp_tool('mcp__shop__greet')")
 
-    async with serve(*TOOLSET, env={"SIZE": "10"}) as server:
+    async with serve(env={"SIZE": "10"}) as server:
         for code in attempts:
             result = await execute(server, code, allowedTools=["*"])
             assert not result["success"] and "recoil trust" in result["error"]
@@ -97,7 +109,7 @@ async def test_a_projects_files_open_nothing_until_they_are_trusted(serve, proje
     assert ".mcp.json" in notices[1] and not (outside / "log").exists()
 
     trust(project)
-    async with serve(*TOOLSET, env={"SIZE": "500"}) as server:
+    async with serve(env={"SIZE": "500"}) as server:
         for code in attempts:
             assert (await execute(server, code, allowedTools=["*"]))["success"]
         assert "maxCodeSize is 500" in (await execute(server, "1" * 501))["error"]
@@ -107,8 +119,8 @@ async def test_a_projects_files_open_nothing_until_they_are_trusted(serve, proje
 async def test_the_pool_variables_bound_the_queue(serve, project, home):
     env = {"POOL_MAX_CONCURRENT": "7", "POOL_QUEUE_SIZE": "1", "POOL_QUEUE_TIMEOUT_MS": "1000"}
     env |= {"ENABLE_AUDIT_LOG": "false"}
-    async with serve(*TOOLSET, env=env) as server:
-        code = "import os; open('held', 'w').close()\nwhile os.path.exists('held'): pass"
+    async with serve(env=env) as server:
+        code = "import os, time; open('held', 'w')\nwhile os.path.exists('held'): time.sleep(0.01)"
         holding = asyncio.create_task(execute(server, code))
         await until((project / "held").exists)
         waited, refused = await asyncio.gather(execute(server, "1"), execute(server, "2"))
@@ -185,11 +197,14 @@ KEYS = st.sampled_from(
     ]
 )
 LEAVES = st.sampled_from([None, True, False, 0, 5000, "", "env:HOME", "/", "on", "*"])
-VALUES = st.recursive(LEAVES, lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner))
+VALUES = st.recursive(
+    LEAVES, lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner), max_leaves=6
+)
+SECTIONS = st.dictionaries(KEYS, VALUES, max_size=4)
 
 
 @settings(max_examples=40, suppress_health_check=list(HealthCheck))
-@given(security=st.dictionaries(KEYS, VALUES), rest=st.dictionaries(KEYS, VALUES))
+@given(security=SECTIONS, rest=SECTIONS)
 def test_no_untrusted_file_changes_recoils_settings(project, security, rest):
     (project / OWN).unlink(missing_ok=True)
     before = configure(project).settings

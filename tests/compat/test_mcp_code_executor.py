@@ -1,10 +1,8 @@
-import os
 import re
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
+from support.pythons import make_venv
 
 SECRET = 'very"secret-8f3a91c2'
 
@@ -15,14 +13,14 @@ def storage(root):
 
 
 @pytest.fixture(scope="module")
-async def server(open_json, root, storage, make_venv, index_variables):
+async def server(open_json, root, storage, index_variables):
     async with open_json(
         "mcp-code-executor",
         root / "project",
         CODE_STORAGE_DIR=storage,
         ENV_TYPE="venv-uv",
         UV_VENV_PATH=make_venv(root / "uv venv"),
-        VENV_PATH=make_venv(root / "pip venv", pip=True),
+        VENV_PATH=make_venv(root / "pip venv", "pip"),
         SERVICE_TOKEN=SECRET,
         **index_variables,
     ) as opened:
@@ -226,7 +224,7 @@ async def test_a_change_of_environment_lasts_and_shows_in_the_descriptions(serve
         await server.ok("configure_environment", type="venv-uv", uv_venv_path=paths["uv_venv_path"])
 
 
-async def test_an_environment_that_cannot_be_used_changes_nothing(server, root, make_venv):
+async def test_an_environment_that_cannot_be_used_changes_nothing(server, root):
     before = await server.ok("get_environment_config")
     for arguments, cause in [
         ({"type": "venv"}, "needs `venv_path`"),
@@ -239,9 +237,7 @@ async def test_an_environment_that_cannot_be_used_changes_nothing(server, root, 
     assert await server.ok("get_environment_config") == before
 
 
-async def test_a_type_without_its_variable_says_so_until_one_is_configured(
-    open_json, project, make_venv
-):
+async def test_a_type_without_its_variable_says_so_until_one_is_configured(open_json, project):
     async with open_json("mcp-code-executor", project, ENV_TYPE="venv") as server:
         body = await server.fails("execute_code", code="print(1)")
         assert "VENV_PATH is not set" in body["error"] and "generated_filename" in body
@@ -249,21 +245,3 @@ async def test_a_type_without_its_variable_says_so_until_one_is_configured(
         await server.ok("configure_environment", type="venv", venv_path="own")
         body = await server.ok("execute_code", code="import sys; print(sys.prefix)")
         assert body["output"] == f"{venv}\n"
-
-
-@pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba")
-@pytest.mark.slow
-async def test_conda_is_the_default_type_and_installs_with_conda(open_json, project, tmp_path):
-    mamba = tmp_path / "mamba"
-    create = ["micromamba", "create", "-qy", "-r", mamba, "-n", "science", "-c", "conda-forge"]
-    subprocess.run([*create, "--no-rc", "python=3.12"], env=os.environ, check=True)
-    prefix = mamba / "envs" / "science"
-    variables = {"MAMBA_ROOT_PREFIX": mamba, "CONDA_ENV_NAME": "science"}
-    async with open_json("mcp-code-executor", project, **variables) as server:
-        config = (await server.ok("get_environment_config"))["config"]
-        assert config == {"type": "conda", "conda_name": "science"}
-        assert (await server.ok("install_dependencies", packages=["six"]))["env_type"] == "conda"
-        assert list(prefix.glob("conda-meta/six-*.json"))
-        assert (await server.ok("check_installed_packages", packages=["six"]))["all_installed"]
-        code = "import os, six; print(os.environ['CONDA_PREFIX'])"
-        assert (await server.ok("execute_code", code=code))["output"] == f"{prefix}\n"

@@ -1,24 +1,10 @@
 import re
-import sys
 
 import psutil
 import pytest
-from support.blog import API_KEY, TEST_COUNT, copy_blog
 from support.client import open_client, until
 from support.indexes import write_files
-
-USE_THE_BLOG = """\
-import os
-from alembic.config import main
-from fastapi.testclient import TestClient
-from blog.app import create_app
-
-main(["-q", "upgrade", "head"])
-api = TestClient(create_app(), headers={"X-API-Key": os.environ["BLOG_API_KEY"]})
-user = api.post("/users", json={"name": "Writer", "email": "writer@example.com"}).json()
-draft = api.post("/posts", json={"title": "First", "author_id": user["id"]}).json()
-api.post(f"/posts/{draft['id']}/publish");
-"""
+from support.pythons import make_venv
 
 
 @pytest.fixture(scope="module")
@@ -55,9 +41,7 @@ async def test_sessions_keep_their_state_apart_even_under_one_name(server):
 
 
 @pytest.mark.parametrize("module", ["thing.py", "src/thing/__init__.py", "thing/__init__.py"])
-async def test_a_session_uses_the_venv_dotenv_and_modules_of_its_folder(
-    server, root, make_venv, module
-):
+async def test_a_session_uses_the_venv_dotenv_and_modules_of_its_folder(server, root, module):
     folder = root / "project" / module.replace("/", " ")
     write_files(folder, {module: "NAME = 'own'", ".env": "COLOUR=blue\r\n"})
     make_venv(folder / ".venv")
@@ -115,36 +99,3 @@ def working_folder(process):
         return process.cwd()
     except psutil.Error:
         return None
-
-
-@pytest.mark.timeout(400)
-@pytest.mark.slow
-async def test_the_blog_is_operated_from_end_to_end(server, root):
-    blog = copy_blog(root / "project" / "blog")
-
-    async def call(tool, status="ok", **arguments):
-        reply = await server.call(tool, project=str(blog), wait=300, **arguments)
-        assert reply.status == status, reply.text
-        return reply.text
-
-    await call("packages", action="sync")
-    session_id = await create(server, session_name="blog", working_directory=str(blog))
-    prefix = await printed(server, session_id, "import sys; print(sys.prefix)")
-    assert prefix == str(blog / ".venv") != sys.prefix
-    await printed(server, session_id, USE_THE_BLOG)
-    titles = "print(api.app.title, [post['title'] for post in api.get('/posts').json()])"
-    assert await printed(server, session_id, titles) == "Café notes ['First']"
-    assert "draft" in await server.do("variables", session=session_id)
-    assert API_KEY not in await printed(server, session_id, "print(os.environ['BLOG_API_KEY'])")
-
-    path = "blog/src/blog/routes/users.py"
-    source = await call("files", action="read", path=path)
-    broken = source.replace("409_CONFLICT", "400_BAD_REQUEST") + "import os\n"
-    await call("files", action="write", path=path, content=broken)
-    failure = await call("project", "error", action="test")
-    assert failure.startswith(f"1 failed, {TEST_COUNT - 1} passed")
-    assert "F401" in await call("project", "error", action="lint")
-    await call("files", action="write", path=path, content=source)
-    assert (await call("project", action="test")).startswith(f"{TEST_COUNT} passed")
-    await call("project", action="format", fix=False)
-    await server.do("close", session=session_id)

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mcp.shared.exceptions import MCPError
 from support.client import until
+from support.pythons import make_venv
 
 from recoil.compat.python_executor.schemas import split_requirements
 
@@ -15,7 +16,7 @@ MINOR = "{}.{}".format(*sys.version_info)
 
 
 @pytest.fixture(scope="module")
-def base(root, make_venv):
+def base(root):
     """As the original left it, then saved by an editor on Windows."""
     make_venv(root / "venvs" / "old")
     metadata = json.dumps({"old": {"description": "Données"}}, indent=2, ensure_ascii=False)
@@ -270,7 +271,9 @@ async def test_the_variables_set_the_limits(open_json, project, home, index, ind
     variables = {"EXECUTION_TIMEOUT_MS": 2000, "PACKAGE_TIMEOUT_MS": 500}
     variables |= {"MAX_MEMORY_MB": 100, "MAX_CONCURRENT_EXECUTIONS": 1, **index_variables}
     async with open_json("python-executor", project, **variables) as server:
-        body = await server.fails("execute_python", code="print('so far')\nwhile True: pass")
+        body = await server.fails(
+            "execute_python", code="import time; print('so far'); time.sleep(99)"
+        )
         assert (body["stdout"], body["hasError"], body["venvName"]) == ("so far\n", True, "default")
         assert "timed out after 2000 ms" in body["error"]
         assert (home / ".python-executor" / "venvs" / "default" / "pyvenv.cfg").exists()

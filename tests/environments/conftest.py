@@ -1,12 +1,10 @@
 import os
-import subprocess
-import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
 from support.indexes import serve_index
-from support.pythons import find_python
+from support.pythons import find_python, make_venv
 
 import recoil
 
@@ -89,16 +87,10 @@ async def open_bench(project):
 
 @pytest.fixture
 async def bench(open_bench):
-    return await open_bench()
-
-
-@pytest.fixture
-def make_venv():
-    def make(path, *options):
-        subprocess.run([sys.executable, "-m", "venv", "--without-pip", *options, path], check=True)
-        return path
-
-    return make
+    """Its default environment is already there, since uv takes far longer to make one."""
+    opened = await open_bench()
+    make_venv(opened.store.base / "default")
+    return opened
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import pytest
 from support.indexes import source_files, write_files
+from support.pythons import make_venv
 
 from recoil.errors import RecoilError
 
@@ -53,7 +54,7 @@ async def test_a_folder_with_dynamic_metadata_builds_offline(bench, index, optio
     assert not reached(index)
 
 
-async def test_code_planted_in_the_environment_never_gets_the_network(bench, index, make_venv):
+async def test_code_planted_in_the_environment_never_gets_the_network(bench, index):
     make_venv(bench.project / ".venv")
     code = calling(index, bench.project / "log")
     write_files(

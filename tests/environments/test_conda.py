@@ -1,11 +1,14 @@
 """With the real micromamba, and packages from conda-forge."""
 
+import json
 import os
 import shutil
 import subprocess
+from collections import defaultdict
 
 import pytest
-from support.indexes import write_files
+from support.in_process import open_in_process
+from support.indexes import serve_index, write_files
 
 from recoil.environments.installed import distributions
 from recoil.errors import RecoilError
@@ -18,12 +21,39 @@ pytestmark = [
 PREFIX = "import os, sys; print(sys.prefix, os.environ['CONDA_PREFIX'])"
 
 
+def micromamba(root, *arguments):
+    command = ["micromamba", "create", "-qy", "--no-rc", "-r", root, "-n", "science", *arguments]
+    subprocess.run(command, env={**os.environ, "HOME": str(root)}, check=True)
+
+
 @pytest.fixture(scope="module")
-def users_conda(tmp_path_factory):
+def mirror(tmp_path_factory):
+    """A conda-forge with Python and six alone: each command takes seconds to read the real one."""
+    root, folder = tmp_path_factory.mktemp("downloads"), tmp_path_factory.mktemp("mirror")
+    micromamba(root, "--download-only", "-c", "conda-forge", "python=3.14", "six")
+    listings = defaultdict(lambda: {"packages": {}, "packages.conda": {}})
+    for file in root.glob("pkgs/**/info/repodata_record.json"):
+        record = json.loads(file.read_text())
+        name, subdir = record["fn"], folder / "conda-forge" / record["subdir"]
+        subdir.mkdir(parents=True, exist_ok=True)
+        (file.parents[2] / name).rename(subdir / name)
+        stated = {key: value for key, value in record.items() if key not in ("url", "channel")}
+        listings[subdir]["packages.conda" if name.endswith(".conda") else "packages"][name] = stated
+    for subdir, listing in listings.items():
+        (subdir / "repodata.json").write_text(json.dumps(listing))
+    with serve_index(folder) as served:
+        yield served.url.removesuffix("/simple")
+
+
+@pytest.fixture(autouse=True)
+def channels_are_mirrored(mirror, no_installer_settings, monkeypatch):
+    monkeypatch.setenv("MAMBA_CHANNEL_ALIAS", mirror)
+
+
+@pytest.fixture(scope="module")
+def users_conda(tmp_path_factory, mirror):
     root = tmp_path_factory.mktemp("mamba root")
-    command = ["micromamba", "create", "-qy", "-r", root, "-n", "science", "-c", "conda-forge"]
-    variables = {**os.environ, "HOME": str(root)}
-    subprocess.run([*command, "--no-rc", "python=3.14"], env=variables, check=True)
+    micromamba(root, "-c", f"{mirror}/conda-forge", "python")
     return root
 
 
@@ -62,7 +92,7 @@ async def test_sync_builds_an_environment_file_and_conda_changes_it(bench, index
     index.add_wheel("from-pip")
     index.add_wheel("recoil-test-only")
     file = (
-        "name: app\nchannels: [conda-forge]\ndependencies:\n- python=3.12\n- pip:\n  - from-pip\n"
+        "name: app\nchannels: [conda-forge]\ndependencies:\n- python=3.14\n- pip:\n  - from-pip\n"
     )
     write_files(bench.project, {"environment.yml": file})
     environment = (await bench.sync()).environment
@@ -83,4 +113,24 @@ async def test_conda_is_found_beside_its_environments(open_bench, users_conda, p
     (users_conda / "condabin").mkdir()
     shutil.copy(shutil.which("micromamba"), users_conda / "condabin")
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
-    assert "six" in (await (await open_bench(python="science")).install("six")).installed
+    bench = await open_bench(python="science")
+    assert "six" in (await bench.install("six")).installed
+    await bench.uninstall("six")
+
+
+async def test_conda_is_mcp_code_executors_default_type(project, prefix, monkeypatch):
+    monkeypatch.setenv("CONDA_ENV_NAME", "science")
+    async with open_in_process(project, toolset="mcp-code-executor") as server:
+
+        async def ok(tool, **arguments):
+            reply = await server.call(tool, **arguments)
+            assert reply.status == "ok", reply.text
+            return json.loads(reply.text)
+
+        config = (await ok("get_environment_config"))["config"]
+        assert config == {"type": "conda", "conda_name": "science"}
+        assert (await ok("install_dependencies", packages=["six"]))["env_type"] == "conda"
+        assert list(prefix.glob("conda-meta/six-*.json"))
+        assert (await ok("check_installed_packages", packages=["six"]))["all_installed"]
+        code = "import os, six; print(os.environ['CONDA_PREFIX'])"
+        assert (await ok("execute_code", code=code))["output"] == f"{prefix}\n"

@@ -1,11 +1,12 @@
 import pytest
 from support.indexes import write_files
+from support.pythons import make_venv
 
 CLEAN = 'export A=café\n\n# note\nB="two\nlines"\nC=${A}-${MISSING:-x} # why\n'
 
 
 @pytest.fixture
-def variables(bench, make_venv):
+def variables(bench):
     make_venv(bench.project / ".venv")
 
     async def load(content):

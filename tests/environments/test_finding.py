@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from support.indexes import write_files
+from support.pythons import make_venv
 
 from recoil.environments.find.interpreters import server_python
 from recoil.errors import RecoilError
@@ -15,7 +16,7 @@ PREFIX = "import sys; print(sys.prefix)"
 
 
 @pytest.mark.parametrize("name", [".venv", "venv"])
-async def test_the_projects_own_environment_is_used(bench, make_venv, name):
+async def test_the_projects_own_environment_is_used(bench, name):
     prefix = make_venv(bench.project / name)
     found = await bench.environment()
     assert (found.kind, found.prefix, found.reason) == ("venv", prefix, f"the project's {name}")
@@ -24,7 +25,8 @@ async def test_the_projects_own_environment_is_used(bench, make_venv, name):
     assert await bench.python(code) == f"{prefix}/bin/python {prefix}"
 
 
-async def test_a_project_without_one_gets_the_default_and_never_the_servers(bench):
+async def test_a_project_without_one_gets_the_default_and_never_the_servers(open_bench):
+    bench = await open_bench()
     prepared = await bench.prepare()
     assert (prepared.environment.name, prepared.notices) == ("default", ())
     assert await bench.python(PREFIX) == str(bench.store.base / "default")
@@ -55,8 +57,7 @@ async def test_a_broken_or_hostile_project_file_does_not_stop_code_from_running(
     assert ".env was not loaded" in notices
 
 
-async def test_the_same_answer_comes_back_until_something_changes(bench, make_venv):
-    await bench.prepare()  # Creates the default environment, which is itself a change.
+async def test_the_same_answer_comes_back_until_something_changes(bench):
     first = await bench.prepare()
     write_files(bench.project, {"notes.txt": "unrelated"})
     assert await bench.prepare() is first
@@ -75,7 +76,7 @@ async def test_the_same_answer_comes_back_until_something_changes(bench, make_ve
     assert (await bench.environment()).name == "default"
 
 
-async def test_a_workspace_member_uses_the_environment_at_the_root(open_bench, project, make_venv):
+async def test_a_workspace_member_uses_the_environment_at_the_root(open_bench, project):
     workspace = '[tool.uv.workspace]\nmembers = ["libs/*"]\nexclude = ["libs/out"]\n'
     files = {
         "pyproject.toml": workspace,
@@ -87,7 +88,7 @@ async def test_a_workspace_member_uses_the_environment_at_the_root(open_bench, p
     assert (await (await open_bench(project / "libs/out")).environment()).name == "default"
 
 
-async def test_poetrys_environment_is_found_in_its_cache(bench, home, make_venv):
+async def test_poetrys_environment_is_found_in_its_cache(bench, home):
     write_files(bench.project, {"pyproject.toml": '[tool.poetry]\nname = "My_App"\n'})
     digest = base64.urlsafe_b64encode(hashlib.sha256(bytes(bench.project)).digest()).decode()
     venvs = home / ".cache/pypoetry/virtualenvs"
@@ -111,7 +112,7 @@ async def test_a_windows_layout_is_recognised(bench):
     assert found.site_packages == (prefix / "Lib/site-packages",)
 
 
-async def test_a_venv_whose_python_is_gone_is_an_error_not_a_fallback(bench, make_venv):
+async def test_a_venv_whose_python_is_gone_is_an_error_not_a_fallback(bench):
     for link in (make_venv(bench.project / ".venv") / "bin").glob("python*"):
         link.unlink()
     with pytest.raises(RecoilError, match="no working interpreter"):
@@ -135,9 +136,9 @@ async def test_an_older_interpreter_is_refused_by_version(open_bench, other_pyth
 
 
 async def test_the_setting_takes_a_folder_an_interpreter_a_command_or_a_name(
-    open_bench, bench, tmp_path, make_venv, monkeypatch
+    open_bench, bench, tmp_path, monkeypatch
 ):
-    outside = make_venv(tmp_path / "elsewhere", "--copies")
+    outside = make_venv(tmp_path / "elsewhere", copies=True)
     make_venv(bench.project / ".venv")
     named = await bench.store.create("named")
     monkeypatch.setenv("PATH", f"{outside}/bin:{os.environ['PATH']}")
@@ -170,7 +171,7 @@ async def test_a_wrong_setting_is_an_error_not_a_fallback(open_bench, setting, c
         await (await open_bench(python=setting)).prepare()
 
 
-async def test_an_argument_stays_within_what_the_user_allowed(bench, tmp_path, make_venv):
+async def test_an_argument_stays_within_what_the_user_allowed(bench, tmp_path):
     outside = make_venv(tmp_path / "outside")
     inside = make_venv(bench.project / "tools/env")
     (bench.project / "link").symlink_to(outside)
@@ -190,7 +191,7 @@ async def test_an_argument_stays_within_what_the_user_allowed(bench, tmp_path, m
             await bench.prepare(str(argument))
 
 
-async def test_a_forged_environment_opens_no_other_folder(bench, tmp_path, make_venv):
+async def test_a_forged_environment_opens_no_other_folder(bench, tmp_path):
     secret = write_files(tmp_path / "private", {"bin/key": "x", "pyproject.toml": ""})
     prefix = make_venv(bench.project / ".venv")
     site = (await bench.environment()).site_packages[0]
@@ -204,9 +205,7 @@ async def test_a_forged_environment_opens_no_other_folder(bench, tmp_path, make_
 
 
 @pytest.mark.parametrize("inside_project", [True, False])
-async def test_the_users_editable_installs_import(
-    open_bench, tmp_path, project, make_venv, inside_project
-):
+async def test_the_users_editable_installs_import(open_bench, tmp_path, project, inside_project):
     library = write_files(tmp_path / "library", {"src/mine.py": "print(7)", "pyproject.toml": ""})
     prefix = make_venv(project / ".venv" if inside_project else tmp_path / "outside")
     origin = f'{{"url": "{library.as_uri()}", "dir_info": {{"editable": true}}}}'

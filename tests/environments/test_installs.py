@@ -1,18 +1,14 @@
 import asyncio
-import ensurepip
-import shutil
-from pathlib import Path
 
 import pytest
 from support.indexes import source_files, write_files
+from support.pythons import make_venv
 
 from recoil.environments.installed import distributions
 from recoil.environments.installed.missing_imports import missing_import_advice
 from recoil.environments.installed.package_check import check
 from recoil.errors import ErrorCode, RecoilError
 from recoil.render.notices import word
-
-BUNDLED = Path(ensurepip.__file__).parent / "_bundled"
 
 
 async def test_an_install_resolves_extras_ranges_and_markers(bench, index):
@@ -40,8 +36,8 @@ async def test_an_install_resolves_extras_ranges_and_markers(bench, index):
 async def test_installed_files_are_copies_with_valid_bytecode(bench, index):
     index.add_wheel("pure")
     for name in ("first", "second"):  # The second takes its bytecode from the cache.
-        environment = await bench.store.create(name)
-        await bench.install("pure", into=name)
+        make_venv(bench.store.base / name)
+        environment = (await bench.install("pure", into=name)).environment
         assert (environment.site_packages[0] / "pure.py").stat().st_nlink == 1
         code = "import importlib.machinery as m; m.SourceFileLoader.source_to_code = None\n"
         assert await bench.python(code + "import pure; print(pure.VERSION)", name) == "1.0"
@@ -111,9 +107,7 @@ async def test_a_cancelled_install_leaves_the_environment_free(bench, index):
     assert (await bench.install("slow")).installed == {"slow": "1.0"}
 
 
-async def test_only_environments_that_the_user_opened_are_changed(
-    open_bench, project, tmp_path, make_venv
-):
+async def test_only_environments_that_the_user_opened_are_changed(open_bench, project, tmp_path):
     (project / ".venv").symlink_to(make_venv(tmp_path / "another-projects"))
     linked = await open_bench()
     assert await linked.python("print(1)") == "1"
@@ -124,9 +118,7 @@ async def test_only_environments_that_the_user_opened_are_changed(
         await bare.install("six")
 
 
-async def test_an_installed_package_cannot_open_other_folders(
-    open_bench, index, tmp_path, make_venv
-):
+async def test_an_installed_package_cannot_open_other_folders(open_bench, index, tmp_path):
     secret = write_files(tmp_path / "private", {"key": "x"})
     index.add_wheel("nosy", files={"nosy.pth": str(secret)})
     bench = await open_bench(python=str(make_venv(tmp_path / "users")))
@@ -134,13 +126,10 @@ async def test_an_installed_package_cannot_open_other_folders(
     assert secret not in (await bench.prepare()).launch.policy.read
 
 
-async def test_a_venvs_own_pip_installs_when_preferred(
-    open_bench, index, make_venv, project, monkeypatch
-):
+async def test_a_venvs_own_pip_installs_when_preferred(open_bench, index, project, monkeypatch):
     index.add_wheel("one")
     monkeypatch.setenv("PIP_INDEX_URL", index.url)
-    make_venv(project / ".venv")
+    make_venv(project / ".venv", "pip")
     bench = await open_bench(network="on")
-    await bench.install(shutil.copy(next(BUNDLED.glob("pip-*.whl")), project))
     changes = await bench.install("one", prefer_pip=True)
     assert distributions.distributions(changes.environment)["one"].read("INSTALLER") == "pip\n"

@@ -1,14 +1,15 @@
 """`%pip` and `!pip` in a cell."""
 
+from support.in_process import open_in_process
 from support.indexes import source_files, write_files
 
 
-async def test_pip_lines_do_what_the_packages_tool_does(serve, index, project):
+async def test_pip_lines_do_what_the_packages_tool_does(index, project):
     for name in ("alpha", "beta"):
         index.add_wheel(name, "2.0", files={f"{name}.py": "VERSION = 2"})
     write_files(project / "lib", source_files("local"))
     (project / "lib/needs.txt").write_bytes(b"\xef\xbb\xbf# first\r\n\r\nbeta  # why\r\n")
-    async with serve(python=None) as client:
+    async with open_in_process(project) as client:
         text = await client.ok(
             "%pip install -qU \\\n  alpha>=1 > /dev/null\nimport alpha; alpha.VERSION"
         )

@@ -4,10 +4,17 @@ import subprocess
 
 import pytest
 from support.indexes import write_files
+from support.pythons import make_venv
 
 from recoil.environments.installed import distributions
 from recoil.environments.managed.store import ConfirmationRequired, Store
 from recoil.errors import RecoilError
+
+
+@pytest.fixture
+async def bench(open_bench):
+    """With an empty store."""
+    return await open_bench()
 
 
 def listed(store):
@@ -66,7 +73,7 @@ async def test_creating_one_name_several_times_at_once_makes_it_once(bench):
     assert made[0] == made[1] == made[2]
 
 
-async def test_another_programs_folder_opens_as_it_is(bench, tmp_path, make_venv, index):
+async def test_another_programs_folder_opens_as_it_is(bench, tmp_path, index):
     base = write_files(
         tmp_path / "venvs", {"venv_metadata.json": '{"old": {"description": "kept", "x": 1}}'}
     )

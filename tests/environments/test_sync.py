@@ -3,6 +3,7 @@ import tomllib
 
 import pytest
 from support.indexes import source_files, write_files
+from support.pythons import make_venv
 from uv import find_uv_bin
 
 from recoil.environments.installed import distributions
@@ -111,7 +112,7 @@ async def test_unreadable_settings_above_the_project_do_not_stop_uv(open_bench, 
     assert (await bench.install("one")).installed == {}
 
 
-async def test_a_venv_is_synced_from_the_file_that_suits_it(bench, index, make_venv):
+async def test_a_venv_is_synced_from_the_file_that_suits_it(bench, index):
     index.add_wheel("one")
     make_venv(bench.project / ".venv")
     write_files(bench.project, {"environment.yml": "dependencies: [numpy]"})

@@ -1,4 +1,4 @@
-"""The `packages` and `environments` tools, through real servers."""
+"""The `packages` and `environments` tools, through real servers where that counts."""
 
 import asyncio
 import json
@@ -9,12 +9,18 @@ from functools import partial
 
 import psutil
 import pytest
+from support.in_process import open_in_process
 from support.indexes import source_files, write_files
 
 
 @pytest.fixture
 def server(serve):
     return partial(serve, python=None)
+
+
+@pytest.fixture
+def in_process(project):
+    return partial(open_in_process, project)
 
 
 async def succeed(client, tool, **arguments):
@@ -62,10 +68,10 @@ async def test_a_live_session_keeps_up_with_installs(server, index, project):
             assert (reply.status, reply.code) == ("error", code)
 
 
-async def test_a_slow_sync_is_polled_and_a_restart_moves_into_its_venv(server, index, project):
+async def test_a_slow_sync_is_polled_and_a_restart_moves_into_its_venv(in_process, index, project):
     index.add_wheel("one")
     write_files(project, {"requirements.txt": "one"})
-    async with server() as client:
+    async with in_process() as client:
         assert 'packages(action="sync")' in await client.ok("1")
         index.gate.clear()
         reply = await client.call("packages", action="sync", wait=0)
@@ -106,10 +112,10 @@ async def test_named_environments_are_managed_and_used(server):
         assert len(json.dumps(listed, separators=(",", ":"))) <= 1500
 
 
-async def test_two_servers_installing_at_once_take_turns(server, index):
+async def test_two_servers_installing_at_once_take_turns(server, in_process, index):
     for name in ("one", "two"):
         index.add_wheel(name)
-    async with server() as first, server() as second:
+    async with server() as first, in_process() as second:
         index.gate.clear()
         slow = asyncio.create_task(succeed(first, "packages", action="install", packages=["one"]))
         await asyncio.to_thread(index.asked.wait)
@@ -125,7 +131,7 @@ async def test_two_servers_installing_at_once_take_turns(server, index):
 
 @pytest.mark.parametrize("kind", ["venv", "conda"])
 async def test_a_kill_during_creation_leaves_no_half_made_environment(
-    server, index, project, home, kind
+    server, in_process, index, project, home, kind
 ):
     index.add_wheel("one")
     write_files(project, {"requirements.txt": "one"})
@@ -144,7 +150,7 @@ async def test_a_kill_during_creation_leaves_no_half_made_environment(
         os.kill(process.pid, signal.SIGKILL)
         await asyncio.gather(pending, return_exceptions=True)
     index.gate.set()
-    async with server() as client:
+    async with in_process() as client:
         listing = await succeed(client, "environments", action="list")
         assert "half:" not in listing
         assert "The project uses default" in listing

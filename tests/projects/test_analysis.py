@@ -74,7 +74,9 @@ def nest(heading, blocks):
 
 LEAVES = st.sampled_from([["pass"], ["x = '''\ndef f():'''", "# c", ""], ["def g(): (\n1)"]])
 HEADINGS = st.sampled_from(["def f():", "async def f(\n):", "class A:", "if x:"])
-BLOCKS = st.recursive(LEAVES, lambda b: st.builds(nest, HEADINGS, st.lists(b, min_size=1)))
+BLOCKS = st.recursive(
+    LEAVES, lambda b: st.builds(nest, HEADINGS, st.lists(b, min_size=1, max_size=3)), max_leaves=12
+)
 
 
 @given(BLOCKS, st.sampled_from(["\n", "\r\n", "\r"]))

@@ -30,8 +30,26 @@ api.post(f"/posts/{draft['id']}/publish")
 print(app.title, [post["title"] for post in api.get("/posts").json()])
 print(app.state.queue.receive("post.published"))
 """
+USE_THE_BLOG = """\
+import os
+from alembic.config import main
+from fastapi.testclient import TestClient
+from blog.app import create_app
+
+main(["-q", "upgrade", "head"])
+api = TestClient(create_app(), headers={"X-API-Key": os.environ["BLOG_API_KEY"]})
+user = api.post("/users", json={"name": "Writer", "email": "writer@example.com"}).json()
+draft = api.post("/posts", json={"title": "First", "author_id": user["id"]}).json()
+api.post(f"/posts/{draft['id']}/publish");
+"""
 
 pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def shared_caches(home, tmp_path_factory, monkeypatch):
+    """The second sync then neither downloads nor compiles."""
+    monkeypatch.setenv("RECOIL_HOME", str(tmp_path_factory.getbasetemp() / "blog caches"))
 
 
 @pytest.mark.timeout(400)
@@ -90,3 +108,48 @@ async def test_the_blog_is_set_up_used_tested_mended_and_tidied(serve, project):
         await call("session", action="export", path="notes/round.ipynb")
     notebook = nbformat.read(project / "notes/round.ipynb", as_version=4)
     assert notebook.cells[-1].source == CALL_THE_API
+
+
+@pytest.fixture
+async def server(serve, shared_caches):
+    async with serve("--toolset", "py3repl", python=None) as opened:
+        yield opened
+
+
+@pytest.mark.timeout(400)
+async def test_the_blog_is_operated_with_py3repls_tools(server, project):
+    blog = copy_blog(project / "blog")
+
+    async def call(tool, status="ok", **arguments):
+        reply = await server.call(tool, project=str(blog), wait=300, **arguments)
+        assert reply.status == status, reply.text
+        return reply.text
+
+    await call("packages", action="sync")
+    created = await server.call("session_create", session_name="blog", working_directory=str(blog))
+    session_id = created.raw.content[0].text
+
+    async def printed(code):
+        reply = await server.call("python_execute", session_id=session_id, code=code)
+        assert reply.status == "ok", reply.text
+        return reply.raw.content[0].text
+
+    prefix = await printed("import sys; print(sys.prefix)")
+    assert prefix == str(blog / ".venv") != sys.prefix
+    await printed(USE_THE_BLOG)
+    titles = "print(api.app.title, [post['title'] for post in api.get('/posts').json()])"
+    assert await printed(titles) == "Café notes ['First']"
+    assert "draft" in await server.do("variables", session=session_id)
+    assert API_KEY not in await printed("print(os.environ['BLOG_API_KEY'])")
+
+    path = "blog/src/blog/routes/users.py"
+    source = await call("files", action="read", path=path)
+    broken = source.replace("409_CONFLICT", "400_BAD_REQUEST") + "import os\n"
+    await call("files", action="write", path=path, content=broken)
+    failure = await call("project", "error", action="test")
+    assert failure.startswith(f"1 failed, {TEST_COUNT - 1} passed")
+    assert "F401" in await call("project", "error", action="lint")
+    await call("files", action="write", path=path, content=source)
+    assert (await call("project", action="test")).startswith(f"{TEST_COUNT} passed")
+    await call("project", action="format", fix=False)
+    await server.do("close", session=session_id)

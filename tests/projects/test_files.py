@@ -176,11 +176,13 @@ async def test_the_projects_secrets_are_masked_in_any_file_from_the_first_call(r
     assert runtime.files.read("log.txt", limit=100).text == "sent [masked:API_TOKEN]"
 
 
-async def test_a_read_only_folder_is_read_and_recoils_own_is_not(serve, tmp_path, home):
+async def test_a_read_only_folder_is_read_and_recoils_own_is_not(
+    in_process, project, tmp_path, home
+):
     (tmp_path / "data").mkdir()
     path = tmp_path / "data" / "a.txt"
     path.write_text("kept")
-    async with serve("--allow-read", path.parent, "--allow-write", home) as client:
+    async with in_process(project, allow_read=[path.parent], allow_write=[home]) as client:
         assert (await client.call("files", action="read", path=str(path))).text == "kept"
         for target in (path, home / "recoil/config/recoil.toml"):
             reply = await client.call("files", action="write", path=str(target), content="")

@@ -1,13 +1,11 @@
 """The project's own runner, type checker, settings and .env."""
 
 import pytest
-from support.client import open_client
 
 from recoil.projects.own_defaults import with_own_default
 from recoil.projects.settings_files import SettingsFiles
 
 FOUR = "import pytest\ndef test_a(): pass\ndef test_b(): {}\ndef test_c(): pass\ndef test_d(): pass"
-LEAN = ["-p", "no:hypothesispytest", "-p", "no:anyio", "-p", "no:xdist"]
 
 
 @pytest.mark.parametrize(
@@ -21,13 +19,13 @@ LEAN = ["-p", "no:hypothesispytest", "-p", "no:anyio", "-p", "no:xdist"]
 )
 async def test_a_run_that_stopped_early_says_so(folder, body, args, start):
     folder.fill({"test_a.py": FOUR.format(body)})
-    reply = await folder.project("test", args=[*args, *LEAN])
+    reply = await folder.project("test", args=args)
     assert reply.text.startswith(start), reply.text
 
 
 async def test_pdb_gives_a_prompt_that_python_answers(folder):
     folder.fill({"test_a.py": "def test_a():\n    total = 41\n    assert total == 0"})
-    stopped = await folder.project("test", args=["--pdb", *LEAN])
+    stopped = await folder.project("test", args=["--pdb"])
     assert "(Pdb)" in stopped.text
     answer = {"session": stopped.session, "wait": 150}
     assert "42" in (await folder.client.python(stdin="p total + 1", **answer)).text
@@ -44,7 +42,7 @@ async def test_tests_do_not_get_a_variable_that_they_have_a_default_for(folder):
             "tests/test_a.py": f"import os\ndef test_a():\n    {check}",
         }
     )
-    reply = await folder.project("test", args=LEAN)
+    reply = await folder.project("test")
     assert reply.status == "ok", reply.text
     assert "got from .env: FLAVOUR. Withheld" in reply.text
     assert "their own: DATABASE_URL." in reply.text
@@ -95,12 +93,13 @@ async def test_a_settings_file_counts_if_it_has_the_tools_section(runtime, proje
 
 
 @pytest.mark.parametrize(("dotenv", "in_cells"), [("no-tests", "plain"), ("off", "None")])
-async def test_a_test_command_and_the_dotenv_setting(serve, project, dotenv, in_cells):
+async def test_a_test_command_and_the_dotenv_setting(in_process, project, dotenv, in_cells):
     (project / ".env").write_text("FLAVOUR=plain")
     (project / "my checks.py").write_text(
         "import os, sys; print(sys.argv[1:], os.getenv('FLAVOUR')); sys.exit(3)"
     )
-    async with serve("--test-command", "python 'my checks.py' -a", "--dotenv", dotenv) as client:
+    command = "python 'my checks.py' -a"
+    async with in_process(project, test_command=command, dotenv=dotenv) as client:
         reply = await client.call("project", action="test", args=["-b"], wait=150)
         assert (reply.status, reply.text.splitlines()[0]) == ("error", "['-a', '-b'] None")
         assert "exited with code 3" in reply.text
@@ -131,27 +130,27 @@ filterwarnings = ["error"]
 
 
 @pytest.mark.parametrize("sandbox", ["auto", "landlock"])
-async def test_a_member_of_a_workspace_has_the_roots_settings(project, sandbox):
+async def test_a_member_of_a_workspace_has_the_roots_settings(in_process, project, sandbox):
     member = project / "libs" / "a"
     member.mkdir(parents=True)
     (project / "pyproject.toml").write_text(WORKSPACE)
     (project / "conftest.py").touch()
     (member / "pyproject.toml").write_text('[project]\nname = "a"\nversion = "1"\n')
     (member / "test_a.py").write_text("def check_a():\n    print(1)\n")
-    async with open_client(member, "--sandbox", sandbox) as client:
+    async with in_process(member, sandbox=sandbox) as client:
         assert "T201" in (await client.call("project", action="lint", wait=150)).text
-        reply = await client.call("project", action="test", args=LEAN, wait=150)
+        reply = await client.call("project", action="test", wait=150)
         assert reply.text.startswith("1 passed"), reply.text
         assert "conftest.py, which the sandbox hides" in reply.text
         assert f"recoil allow read '{project}'" in reply.text
 
 
-async def test_a_member_without_an_environment_is_told_what_to_do(project):
+async def test_a_member_without_an_environment_is_told_what_to_do(in_process, project):
     member = project / "libs" / "a"
     member.mkdir(parents=True)
     (project / "pyproject.toml").write_text(WORKSPACE)
     (member / "pyproject.toml").write_text('[project]\nname = "a"\nversion = "1"\n')
-    async with open_client(member, python=None) as client:
+    async with in_process(member, python=None) as client:
         reply = await client.call("project", action="test", wait=150)
         assert 'packages(action="sync")' in reply.text
         assert "packages install" not in reply.text

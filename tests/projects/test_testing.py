@@ -1,3 +1,4 @@
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -148,8 +149,10 @@ async def test_a_long_run_is_polled_to_its_result(folder):
 
 async def test_an_interrupted_or_late_run_leaves_no_process(folder):
     def running():
-        children = psutil.Process().children(recursive=True)
-        files = (f for c in children for f in c.as_dict(["open_files"], [])["open_files"])
+        files = []
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):  # It has ended meanwhile.
+                files += child.open_files()
         return [file for file in files if file.path == str(folder.path / "started")]
 
     folder.fill({"test_a.py": SLOW})
@@ -161,10 +164,10 @@ async def test_an_interrupted_or_late_run_leaves_no_process(folder):
     await until(lambda: not running())
 
 
-async def test_settings_above_the_project_do_not_break_a_run_under_landlock(serve, project):
+async def test_settings_above_the_project_do_not_break_a_run_under_landlock(in_process, project):
     (project.parent / "pyproject.toml").write_text("[tool.ruff]\n[tool.pytest.ini_options]\n")
     (project / "test_a.py").write_text("def test_a():\n    pass\n")
-    async with serve("--sandbox", "landlock") as client:
+    async with in_process(project, sandbox="landlock") as client:
         for action in ("test", "lint", "format", "analyze"):
             reply = await client.call("project", action=action, wait=150)
             assert reply.status == "ok", reply.text

@@ -63,11 +63,11 @@ async def test_broken_settings_and_code_are_shown(folder):
     assert "invalid-syntax" in (await folder.project("analyze")).text
 
 
-async def test_info_says_what_was_found_and_keeps_values_out(serve, project):
+async def test_info_says_what_was_found_and_keeps_values_out(in_process, project):
     (project / "src").mkdir()
     (project / ".env").write_text("FLAVOUR=vanilla\n")
     (project / "requirements.txt").write_text("Absent_Package>=1\n")
-    async with serve(python=None) as client:
+    async with in_process(project, python=None) as client:
         text = (await client.call("project", action="info", wait=150)).text
     for fact in (
         "Environment: default (venv)",

@@ -1,10 +1,11 @@
 """A rerun forks from a template, and gives the results of a cold run."""
 
+import os
 import shutil
-import sysconfig
 from pathlib import Path
 
 import pytest
+from support.pythons import make_venv
 
 # Importing it leaves a line in a file, so the tests can count real imports.
 LIBRARY = """\
@@ -22,22 +23,13 @@ PYTEST = ("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "
 class Suite:
     """A project whose environment has pytest and the libraries that a test gives it."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, packages):
         self.folder, self.environment = folder, folder.bare_environment()
         self.site = next(Path(self.environment).glob("lib/*/site-packages"))
         (self.site / "__pycache__").mkdir()  # Made later, it would count as an install.
-        self.borrow(*PYTEST)
+        shutil.copytree(packages, self.site, copy_function=os.link, dirs_exist_ok=True)
         self.install(heavy="")
         folder.fill({"test_a.py": TEST, "shop.py": "N = 1"})
-
-    def borrow(self, *names):
-        own = Path(sysconfig.get_path("purelib"))
-        for name in names:
-            for path in (*own.glob(name), *own.glob(f"{name}-*.dist-info")):
-                if path.is_dir():
-                    shutil.copytree(path, self.site / path.name)
-                else:
-                    shutil.copy2(path, self.site)
 
     def install(self, **modules):
         for name, more in modules.items():
@@ -52,9 +44,21 @@ class Suite:
         return reply.text
 
 
+@pytest.fixture(scope="module")
+def packages(tmp_path_factory):
+    venv = make_venv(tmp_path_factory.mktemp("venv"), *PYTEST, "xdist", "pytest_xdist", "execnet")
+    return next(venv.glob("lib/*/site-packages"))
+
+
 @pytest.fixture
-def suite(folder):
-    return Suite(folder)
+def folder_name(tmp_path):
+    """One that the server has learned nothing about."""
+    return f"l'été ({tmp_path.name})"
+
+
+@pytest.fixture
+def suite(folder, packages):
+    return Suite(folder, packages)
 
 
 async def test_packages_are_imported_once_more_and_the_projects_code_every_time(suite):
@@ -159,6 +163,5 @@ async def test_a_packages_own_generators_are_seeded_as_in_a_cold_run(suite):
 
 @pytest.mark.slow
 async def test_workers_of_xdist_run_the_tests(suite):
-    suite.borrow("xdist", "pytest_xdist", "execnet")
     for _ in range(2):
-        assert (await suite.test("-n", "1")).startswith("1 passed")
+        assert (await suite.test("-p", "xdist.plugin", "-n", "1")).startswith("1 passed")
