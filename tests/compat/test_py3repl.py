@@ -85,6 +85,12 @@ async def test_a_job_that_is_still_running_is_polled_with_python_execute(server)
     assert (await server.call("python_execute", code="", session_id=name)).status == "ok"
 
 
+async def test_an_errors_next_step_names_python_execute(server, root):
+    (root / "project" / "binary").write_bytes(b"\0")
+    reply = await server.call("files", action="read", path="binary")
+    assert reply.text.endswith("Open it with `python_execute`.")
+
+
 async def test_sessions_end_with_the_server(serve, project):
     async with serve("--toolset", "py3repl") as server:
         await printed(server, await create(server), "1")

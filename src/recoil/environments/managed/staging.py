@@ -49,8 +49,10 @@ def making(target: Path, *, in_place: bool = False) -> Iterator[Path]:
                 unfinished_marker(target).touch(exist_ok=False)
             folder.mkdir()
             yield folder
-            folder.rename(target)
-            unfinished_marker(target).unlink(missing_ok=True)
+            if in_place:
+                unfinished_marker(target).unlink()
+            else:
+                folder.rename(target)
         finally:
             _remove_leftovers(target)
     except OSError as error:
