@@ -231,7 +231,7 @@ class Runtime:
         actions = await self._file_actions(session, cell)
         return await asyncio.to_thread(actions.revert, path)
 
-    def announce(self, said: Notice | str) -> None:
+    def announce(self, said: Notice) -> None:
         """Put a notice in the next reply of any tool."""
         self.announced.append(masked_notice(said, self.masker))
 

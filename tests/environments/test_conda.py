@@ -12,6 +12,7 @@ from support.indexes import serve_index, write_files
 
 from recoil.environments.installed import distributions
 from recoil.errors import RecoilError
+from recoil.render.notices import word_all
 
 pytestmark = [
     pytest.mark.slow,
@@ -85,7 +86,7 @@ async def test_activation_scripts_run_inside_the_sandbox(open_bench, prefix, hom
     assert not (home / "planted").exists()
 
     write_files(prefix, {"etc/conda/activate.d/data.sh": "echo broken >&2; exit 3"})
-    assert "failed (broken)" in (await bench.prepare()).notices[0]
+    assert "failed (broken)" in word_all((await bench.prepare()).notices)[0]
 
 
 async def test_sync_builds_an_environment_file_and_conda_changes_it(bench, index):

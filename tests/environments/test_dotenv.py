@@ -2,6 +2,8 @@ import pytest
 from support.indexes import write_files
 from support.pythons import make_venv
 
+from recoil.render.notices import word_all
+
 CLEAN = 'export A=café\n\n# note\nB="two\nlines"\nC=${A}-${MISSING:-x} # why\n'
 
 
@@ -13,7 +15,8 @@ def variables(bench):
         write_files(bench.project, {".env": content})
         prepared = await bench.prepare()
         loaded = dict(prepared.launch.variables)
-        return {name: loaded[name] for name in prepared.dotenv_names}, " ".join(prepared.notices)
+        said = " ".join(word_all(prepared.notices))
+        return {name: loaded[name] for name in prepared.dotenv_names}, said
 
     return load
 
@@ -55,7 +58,7 @@ async def test_a_link_is_followed_only_within_the_allowed_folders(bench, tmp_pat
     link.symlink_to(tmp_path / "outside.env")
     prepared = await bench.prepare()
     assert "A" not in dict(prepared.launch.variables)
-    assert "outside the allowed folders" in prepared.notices[0]
+    assert "outside the allowed folders" in word_all(prepared.notices)[0]
 
 
 async def test_secrets_are_learned_before_anything_runs(bench):

@@ -201,7 +201,7 @@ async def test_a_forged_environment_opens_no_other_folder(bench, tmp_path):
         settings.write(f"home = {secret}/bin\n")
     prepared = await bench.prepare()
     assert not any(path.is_relative_to(secret) for path in prepared.launch.policy.read)
-    assert f"recoil allow read {secret}" in prepared.notices[0]
+    assert f"recoil allow read {secret}" in word_all(prepared.notices)[0]
 
 
 @pytest.mark.parametrize("inside_project", [True, False])

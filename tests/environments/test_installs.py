@@ -30,7 +30,7 @@ async def test_an_install_resolves_extras_ranges_and_markers(bench, index):
 
     changes = await bench.uninstall("TOP", "never-there")
     assert changes.removed == {"top": "1.0"}
-    assert "never-there" in changes.notices[0]
+    assert "never-there" in word(changes.notices[0])
 
 
 async def test_installed_files_are_copies_with_valid_bytecode(bench, index):

@@ -8,6 +8,7 @@ from uv import find_uv_bin
 
 from recoil.environments.installed import distributions
 from recoil.errors import RecoilError
+from recoil.render.notices import word_all
 
 pytestmark = pytest.mark.slow
 
@@ -69,7 +70,7 @@ async def test_sync_keeps_to_uv_lock_and_save_updates_it(bench, index):
     assert await bench.python("import app; print(app.__file__)") == f"{bench.project}/src/app.py"
 
     await bench.install("unsaved")
-    assert (await bench.install("later", save=True)).notices == (
+    assert word_all((await bench.install("later", save=True)).notices) == (
         "Saved in pyproject.toml and uv.lock.",
     )
     assert 'name = "later"' in (bench.project / "uv.lock").read_text()
@@ -147,16 +148,24 @@ async def test_a_save_among_hashes_says_so_and_a_local_folder_is_unsaved(bench, 
     write_files(bench.project, {"requirements.txt": hashed})
     wheel = index.add_wheel("local")
     wheel.rename(bench.project / wheel.name)
-    assert "has no hashes" in (await bench.install(wheel.name, save=True)).notices[0]
+    assert "has no hashes" in word_all((await bench.install(wheel.name, save=True)).notices)[1]
     await bench.uninstall("local", save=True)
     assert (bench.project / "requirements.txt").read_text() == hashed
+
+
+async def test_a_save_says_when_sync_reads_another_file(bench, index):
+    index.add_wheel("one")
+    write_files(bench.project, {"environment.yml": "dependencies: [numpy]\n"})
+    saved, warning = word_all((await bench.install("one", save=True)).notices)
+    assert saved == "Saved in pyproject.toml."
+    assert warning.startswith("sync reads environment.yml")
 
 
 async def test_a_poetry_lock_that_could_not_be_updated_is_named(bench, index):
     index.add_wheel("one")
     stated = '[tool.poetry.dependencies]\npython = "^3.9"\n'
     write_files(bench.project, {"pyproject.toml": stated, "poetry.lock": ""})
-    [said] = (await bench.install("one", save=True)).notices
+    _, said = word_all((await bench.install("one", save=True)).notices)
     assert "poetry.lock is now out of date" in said
     assert "`poetry lock`" in said
 

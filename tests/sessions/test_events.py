@@ -156,8 +156,8 @@ async def test_a_fork_pages_all_of_its_parents_long_output(session):
 
 
 async def test_many_notices_from_code_never_hide_the_cause_of_a_crash(session):
-    frame = 'b\'{"op":"notice","text":"hi"}\''
-    code = f"import os\nfor _ in range(50): os.write(200, (27).to_bytes(4) + {frame})\nos._exit(3)"
+    frame = 'b\'{"op":"notice","notice":{"kind":"text","text":"hi"}}\''
+    code = f"import os\nfor _ in range(50): os.write(200, (52).to_bytes(4) + {frame})\nos._exit(3)"
     result = await session.run(code)
     assert result.notices.count("hi") == 20 and "exited with code 3" in result.text
 

@@ -8,11 +8,11 @@ from typing import TypeVar
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS, Run
-from recoil.model.notices import Notice
+from recoil.model.notices import Notice, failure
 from recoil.model.reports import Report
 from recoil.model.results import NOTICE_PREFIX, Result, Status
 from recoil.output.transcript import Transcript
-from recoil.render.notices import word_all
+from recoil.render.notices import word, word_all
 from recoil.render.replies import fit, to_result
 from recoil.server.tool import Call
 from recoil.sessions.jobs import Job, Outcome, Work
@@ -51,10 +51,14 @@ class ProgramRun:
     stdout: str
     stderr: str
     exit_code: int | None = None
-    ending: Notice | str = ""
-    advice: Sequence[Notice | str] = ()
+    ending: Notice | None = None
+    advice: Sequence[Notice] = ()
     # How many characters at the end of stderr, or of the merged output, are a traceback.
     traceback_chars: int = 0
+
+    @property
+    def how_it_ended(self) -> str:
+        return word(self.ending) if self.ending else ""
 
 
 async def complete(
@@ -86,9 +90,9 @@ async def run_program(
     streams = _whole(job.cell.transcript), _whole(stderr)
     try:
         outcome = _outcome(job, "script", limit)
-    except JobFailed as failure:
-        return ProgramRun(Result(failure.status, code=failure.code), *streams, None, str(failure))
-    *advice, ending = outcome.notices or [""]
+    except JobFailed as error:
+        return ProgramRun(Result(error.status, code=error.code), *streams, None, failure(error))
+    advice, ending = outcome.notices[:-1], outcome.notices[-1] if outcome.notices else None
     result = Result(outcome.status, code=outcome.code)
     errors = stderr or job.cell.transcript
     traceback = errors.log.length - (errors.result_start or 0) if outcome.error else 0

@@ -55,7 +55,7 @@ class JsonToolset(ABC):
         members = vars(type(self)).items()
         return [self._tool(name, each) for name, each in members if isinstance(each, _Declared)]
 
-    def explained(self, text: str, notices: Sequence[Notice | str]) -> str:
+    def explained(self, text: str, notices: Sequence[Notice]) -> str:
         """The `text` of a failure, followed by `notices` and any news of the settings."""
         return Result(output=text, notices=word_all(notices) + self.runtime.take_notices()).text
 

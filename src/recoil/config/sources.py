@@ -75,9 +75,8 @@ class Configuration:
         self._foreign_project: Path | None = None
         self.user_file = paths.config / FILE_NAME
         self.trust = TrustStore(paths)
-        self._defaults = layers.checked(
-            defaults or {}, lambda _: "the toolset's default"
-        ).resolved()
+        of_toolsets = layers.checked(defaults or {}, lambda _: "the toolset's default")
+        self._defaults = of_toolsets.resolved()
         self._unstored_grants: tuple[Layer, ...] = ()
         # Resolved once, so that a symlink made later cannot move what they allow.
         self._overrides = [layers.from_variables().resolved(), layers.from_given(given).resolved()]
@@ -119,6 +118,11 @@ class Configuration:
         after = self.settings.model_copy(update=kept)
         self.settings = before if vars(after) == vars(before) else after
         return self.settings is not before
+
+    def is_from_user(self, key: str) -> bool:
+        """Is its value a flag's, a variable's or the user's own file's, and not a project's?"""
+        own = (*self._overrides, *self._user_layers)
+        return any(key in layer.values and layer.origin(key) == self.origins[key] for layer in own)
 
     def allow_until_exit(self, kind: str, value: str) -> None:
         """Like `recoil allow`, from the next `refresh` on, but stored nowhere."""
@@ -162,12 +166,12 @@ class Configuration:
         general, section, grants = self._read_user_file(project)
         below = [general, self._place, section]
         stated = merge([*below, *above])[0]
-        defaults = self._defaults
-        added = [defaults.only(PATH_LISTS), grants, *self._unstored_grants]
+        added = [self._defaults.only(PATH_LISTS), grants, *self._unstored_grants]
         written = merge([*below, *above], added)[0].allow_write
         writable = (project, *(Path(os.path.realpath(path)) for path in written))
 
-        stack = [defaults.without(PATH_LISTS), *(self._real(layer, writable) for layer in below)]
+        stack = [self._defaults.without(PATH_LISTS)]
+        stack += [self._real(layer, writable) for layer in below]
         if stated.http:
             stack.insert(0, hosting.DEFAULTS)
         for source in sources:

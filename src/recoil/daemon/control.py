@@ -15,7 +15,7 @@ from recoil.daemon.link import Message
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model import codec
 from recoil.model.commands import Answer, Command
-from recoil.model.notices import Notice, as_notice
+from recoil.model.notices import Notice
 from recoil.model.results import SessionInfo
 
 _LIST_SECONDS = 3
@@ -67,9 +67,9 @@ async def send(runtime: RuntimeInfo, session: str, command: Command[Answer]) -> 
     return codec.load_answer(command, reply["answer"])
 
 
-async def announce(runtime: RuntimeInfo, said: Notice | str) -> None:
+async def announce(runtime: RuntimeInfo, said: Notice) -> None:
     """Put a notice in the runtime's next reply to its agent."""
-    request = {"op": "announce", "id": runtime.id, "notice": vars(as_notice(said))}
+    request = {"op": "announce", "id": runtime.id, "notice": vars(said)}
     await _ask(runtime.socket, request)
 
 

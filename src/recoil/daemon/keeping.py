@@ -71,7 +71,8 @@ class KeptRuntime:
         self._went_on: dict[str, int] = {}
         # Whether the last holder was `recoil run`.
         self._was_shell: bool | None = None
-        word("")  # Loads all wording now: after an upgrade, its files are another release's.
+        # Loads all wording now: after an upgrade, its files are another release's.
+        word(notice("nothing_ran"))
         self._endings = dict(records.endings(os.path.dirname(stem), terms.first.folder))
         for said in self._endings.values():
             self.runtime.announce(said)

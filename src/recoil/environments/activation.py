@@ -11,6 +11,7 @@ from recoil.environments.file_stamps import FileStamps
 from recoil.environments.reading import read_json, read_text, table
 from recoil.environments.services import EnvironmentServices
 from recoil.errors import RecoilError
+from recoil.model.notices import Notice, failure, notice
 
 # Linux starts no program with a variable of over 128 KiB, so the whole file stays below that.
 MAX_DOTENV_BYTES = 120 * 1024
@@ -25,7 +26,7 @@ command -p env -0; printf '\\0'
 _SHELL_STATE = {"_", "SHLVL", "PWD", "OLDPWD"}
 
 # Variables, and what there is to say of those that could not be set.
-Additions = tuple[dict[str, str], tuple[str, ...]]
+Additions = tuple[dict[str, str], tuple[Notice, ...]]
 
 
 def entered(variables: Mapping[str, str], environment: Environment) -> dict[str, str]:
@@ -77,8 +78,7 @@ class Activation:
         listings = done.stdout.split("\0\0")
         if len(listings) != 3:
             said = self._services.complaint(done)
-            notice = f"The activate.d scripts of {environment.name} failed ({said}); correct them."
-            return variables, (notice,)
+            return variables, (notice("activation_failed", name=environment.name, printed=said),)
         # Only the difference counts: the sandbox adds variables that hold for one process alone.
         before, after = (_parse_listing(listing) for listing in listings[:2])
         kept = {name: value for name, value in variables.items() if name in after}
@@ -94,7 +94,7 @@ def read_dotenv(services: EnvironmentServices, project: Path, base: Mapping[str,
         real = services.access.resolve(path)
         text = read_text(real, inside=real.parent) or ""
     except RecoilError as error:
-        return {}, (f".env was not loaded. {error}",)
+        return {}, (failure(error, "dotenv_unread"),)
     return _expand(text, base, kept=base.keys() & services.settings.pass_env)
 
 
@@ -106,7 +106,7 @@ def _expand(text: str, base: Mapping[str, str], kept: set[str]) -> Additions:
     for name, value, original, failed in parse_stream(io.StringIO(text, newline=None)):
         if failed or (name is not None and not _fits(name, value or "")):
             blank_lines = original.string[: -len(original.string.lstrip()) or None].count("\n")
-            skipped.append(str(original.line + blank_lines))
+            skipped.append(original.line + blank_lines)
         elif name is not None and value is not None and name not in kept:
             pieces = []
             room -= len(name)
@@ -114,11 +114,9 @@ def _expand(text: str, base: Mapping[str, str], kept: set[str]) -> Additions:
                 pieces.append(atom.resolve(known))
                 room -= len(os.fsencode(pieces[-1]))
                 if room < 0:
-                    limit = f"{MAX_DOTENV_BYTES // 1024} KiB"
-                    return {}, (f".env was not loaded: shorten it to {limit}.",)
+                    return {}, (notice("dotenv_too_long", kibibytes=MAX_DOTENV_BYTES // 1024),)
             found[name] = known[name] = "".join(pieces)
-    said = f"Skipped line {', '.join(skipped[:10])} of .env: write it as NAME=value."
-    return found, (said,) if skipped else ()
+    return found, (notice("dotenv_skipped", lines=skipped[:10]),) if skipped else ()
 
 
 def _fits(name: str, value: str) -> bool:

@@ -1,7 +1,6 @@
 """Everything needed to start a project's interpreter."""
 
 import os
-import shlex
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,7 +20,7 @@ from recoil.environments.manifest.declared import read_declared
 from recoil.environments.services import EnvironmentServices
 from recoil.errors import RecoilError
 from recoil.masking import Masker
-from recoil.model.notices import Notice, as_notice, notice
+from recoil.model.notices import Notice, failure, notice
 from recoil.processes.launch import InterpreterSpec
 from recoil.processes.launcher import Launcher
 from recoil.sandbox.access import Access
@@ -37,15 +36,15 @@ class ResolvedEnvironment:
     launch: InterpreterSpec
     environment: Environment
     # What the first reply should say about the choice of environment.
-    notices: tuple[Notice | str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     # What .env sets, each name with the value that it would have otherwise.
     dotenv_names: Mapping[str, str | None] = field(default_factory=dict)
     # Those of `notices` that say a setting was ignored, which even a success reports.
-    ignored: tuple[str, ...] = ()
+    ignored: tuple[Notice, ...] = ()
 
     @property
     def needs_sync(self) -> bool:
-        return any(as_notice(said).kind == "needs_sync" for said in self.notices)
+        return any(said.kind == "needs_sync" for said in self.notices)
 
     def without_dotenv(self, names: Collection[str]) -> Self:
         variables = dict(self.launch.variables) | {name: self.dotenv_names[name] for name in names}
@@ -94,7 +93,7 @@ class EnvironmentResolver:
 
     async def _prepare(self, discovery: Discovery, wanted: Choice) -> ResolvedEnvironment:
         services, project, watch = self.services, discovery.project, discovery.watch
-        notices: list[Notice | str] = []
+        notices: list[Notice] = []
         chosen = discovery.choose(wanted) if isinstance(wanted, str | None) else wanted
         if chosen is None:
             chosen = self.store.place(self.store.default_name, "the project has no environment")
@@ -111,7 +110,8 @@ class EnvironmentResolver:
         if services.settings.dotenv == "off":  # Its secrets are still masked.
             dotenv, ignored = {}, ()
         opened, closed = self._editables.folders(environment)
-        notices += [*failures, *ignored, *map(_closed_notice, closed)]
+        notices += [*failures, *ignored]
+        notices += [notice("editable_hidden", folder=str(folder)) for folder in closed]
         source = watch.add(project / "src")
         launch = InterpreterSpec(
             python=environment.python,
@@ -129,22 +129,15 @@ class EnvironmentResolver:
             await self.store.create(place.name, exist_ok=True)
         return await inspect(self.services, place)
 
-    def _fallback_notices(self, project: Path, watch: FileStamps) -> list[Notice | str]:
+    def _fallback_notices(self, project: Path, watch: FileStamps) -> list[Notice]:
         watch.add(project / "requirements.txt")
         try:
             declared = read_declared(project)
         except RecoilError as error:
-            return [f"This runs in the shared default environment. {error}"]
+            return [failure(error, "manifest_unread")]
         root = workspace_root(project, watch)
         is_shared = root != project or watch.add(root / "uv.lock").exists()
         if declared is None or not (declared.names or declared.file.suffix != ".toml" or is_shared):
             return []
         other = {} if project == self.services.settings.project else {"project": str(project)}
         return [notice("needs_sync", file=declared.file.name, **other)]
-
-
-def _closed_notice(folder: Path) -> str:
-    return (
-        f"The environment imports from {folder}, which the sandbox cannot read. "
-        f"The user can open it with: recoil allow read {shlex.quote(str(folder))}"
-    )

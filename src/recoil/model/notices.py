@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from recoil.errors import RecoilError
+
 
 @dataclass(frozen=True)
 class Notice:
@@ -17,6 +19,6 @@ def notice(kind: str, /, **fields: Any) -> Notice:
     return Notice(kind, fields)
 
 
-def as_notice(said: Notice | str) -> Notice:
-    """A sentence that names no tool, and that no reader tells apart, needs no kind of its own."""
-    return notice("text", text=said) if isinstance(said, str) else said
+def failure(error: RecoilError, kind: str = "error", **fields: Any) -> Notice:
+    """A notice of an error that ends a cell, or that a request survives."""
+    return notice(kind, cause=error.cause, next_step=error.next_step, **fields)

@@ -11,7 +11,7 @@ from recoil.base.tool_calls import ToolCall
 from recoil.kernel.protocol.limits import MAX_IMAGE_BYTES, MAX_IMAGES
 from recoil.masking import Masker
 from recoil.model.events import Event, Noticed, Output
-from recoil.model.notices import Notice, as_notice, notice
+from recoil.model.notices import Notice, notice
 from recoil.model.results import Display, Image
 from recoil.output.cleaning import Cleaner
 from recoil.output.log import MEMORY_CHARS, OutputLog
@@ -100,7 +100,7 @@ class Transcript:
             kept = {k: v if k in _BINARY_TYPES else mask(v) for k, v in bundle.items()}
             self._add(Display(self._cell, start, length, kept))
 
-    def notice(self, said: Notice | str) -> None:
+    def notice(self, said: Notice) -> None:
         self.notices.append(masked_notice(said, self._masker))
         self._add(Noticed(self._cell, self.notices[-1]))
 
@@ -115,7 +115,7 @@ class Transcript:
         if message["op"] == "result":
             self.write_result(message["text"])
         elif message["op"] == "notice":
-            self.record_notice(message.get("notice") or message["text"])
+            self.record_notice(message.get("notice"))
         elif message["op"] == "display":
             text = str(message.get("text") or "")
             if message.get("result") and self.result_start is None:
@@ -124,11 +124,9 @@ class Transcript:
             self.display(message["bundle"], text + ending)
 
     def record_notice(self, sent: object) -> None:
-        """From a kernel: a sentence, or a dict of "kind" and the notice's fields."""
+        """From a kernel: a dict of "kind" and the notice's fields."""
         if isinstance(sent, dict):
             self._notice_from_code(Notice(str(sent.pop("kind", "")), sent))
-        else:
-            self._notice_from_code(str(sent))
 
     def flush(self) -> None:
         """Put the text so far in the log, but for what may be the start of a secret."""
@@ -181,7 +179,7 @@ class Transcript:
         self._cleaner = Cleaner()
         return self.log.length
 
-    def _notice_from_code(self, said: Notice | str) -> None:
+    def _notice_from_code(self, said: Notice) -> None:
         self._notices_from_code += 1
         if self._notices_from_code <= _MAX_NOTICES_FROM_CODE:
             self.notice(said)
@@ -195,9 +193,8 @@ class Transcript:
             self._early.append(event)
 
 
-def masked_notice(said: Notice | str, masker: Masker) -> Notice:
-    found = as_notice(said)
-    return Notice(found.kind, masker.mask_data(found.fields))
+def masked_notice(said: Notice, masker: Masker) -> Notice:
+    return Notice(said.kind, masker.mask_data(said.fields))
 
 
 def _end_of_file(answer: Answer) -> None:

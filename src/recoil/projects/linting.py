@@ -8,7 +8,7 @@ from ruff import find_ruff_bin  # type: ignore[import-untyped]
 
 from recoil.environments.reading import Table, read_toml, table
 from recoil.errors import RecoilError
-from recoil.model.notices import Notice, notice
+from recoil.model.notices import notice
 from recoil.projects.settings_files import SettingsFiles
 from recoil.projects.tool_runner import Outcome, ToolProgram, ToolRunner, printed
 
@@ -42,13 +42,13 @@ class LintTools:
         fix = bool(self._tools.request.fix)
         options = ["check", "--no-cache", "--output-format=concise", "--fix" if fix else "--no-fix"]
         ok, text = await self._run(self.linter, options, write=fix)
-        hint = ["Pass fix=true to apply the fixes."] if not fix and "[*]" in text else []
+        hint = [notice("fixes_available")] if not fix and "[*]" in text else []
         return Outcome(ok, text, (*self._tools.settings.notices("ruff"), *hint))
 
     async def format(self) -> Outcome:
         write, uses_black = self._tools.request.fix is not False, self.formatter is not self.linter
         options = [] if write else ["--check", "--diff"] if uses_black else ["--diff"]
-        notices: list[Notice | str] = [] if write else ["No file was changed, since fix is false."]
+        notices = [] if write else [notice("nothing_formatted")]
         notices += self._tools.settings.notices("black" if uses_black else "ruff")
         if not uses_black:
             options = ["format", "--no-cache", *self._borrowed_from_black(), *options]

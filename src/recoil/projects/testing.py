@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Self
 
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.notices import notice
 from recoil.output.transcript import Transcript
 from recoil.processes.launch import Completed, Script
 from recoil.processes.process import describe_exit
@@ -117,9 +118,7 @@ class TestRun:
             # --help and --version may succeed without results; a test's os._exit(0) may not.
             if code == 0 and not {"-h", "--help", "--version"}.isdisjoint(self._args):
                 return Outcome(True, output)
-            how = f"was ended by signal {-code}" if code < 0 else f"ended with exit status {code}"
-            said = f"The test run {how} and left no results. Its own output is above."
-            return Outcome(False, output, (*notices, said))
+            return Outcome(False, output, (*notices, notice("no_test_results", code=code)))
         seconds = time.monotonic() - started
         summary = f"{_counts(results)} in {seconds:.1f} s ({runner.label})"
         if results.ran < self._collected and (code or results.ran):
@@ -130,7 +129,7 @@ class TestRun:
             output = ""
         text = await asyncio.to_thread(_text, summary, results, output, tools.services.masker.mask)
         if code == _NO_TESTS or not (runner.kind == "pytest" or results.counts):
-            return Outcome(False, text, (*notices, "No test was found. Check `paths` and `args`."))
+            return Outcome(False, text, (*notices, notice("no_tests")))
         return Outcome(code == 0, text, tuple(notices))
 
     async def _run_command(self) -> Outcome:
@@ -142,7 +141,8 @@ class TestRun:
             )
         program = ToolProgram(self.runner.label, self.runner.words)
         completed = await self._tools.run(program, [*self._args, *self._tools.targets()])
-        ending = f"{program.label} {describe_exit(completed.exit_code)}."
+        how = describe_exit(completed.exit_code)
+        ending = notice("command_ended", label=program.label, how=how)
         return Outcome(completed.exit_code == 0, printed(completed), (ending,))
 
     async def _pytest(self, report: Path) -> Completed:

@@ -36,7 +36,7 @@ class ProjectRequest:
 class Outcome:
     ok: bool
     text: str
-    notices: tuple[Notice | str, ...] = ()
+    notices: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from recoil.errors import RecoilError
-from recoil.model.notices import Notice, notice
+from recoil.model.notices import Notice, failure, notice
 from recoil.model.results import Result
 from recoil.render.notices import word
 from recoil.runtime import Runtime
@@ -35,7 +35,7 @@ async def follow_up(runtime: Runtime, result: Result, code: object) -> Result:
     return result
 
 
-async def _settle(runtime: Runtime, blocked: Notice, ask: Ask) -> Notice | str | None:
+async def _settle(runtime: Runtime, blocked: Notice, ask: Ask) -> Notice | None:
     configuration, project = runtime.configuration, runtime.settings.project
     kind, value = str(blocked.fields.get("kind")), str(blocked.fields.get("value"))
     asked = runtime.access.asked
@@ -68,6 +68,6 @@ async def _settle(runtime: Runtime, blocked: Notice, ask: Ask) -> Notice | str |
         else:
             configuration.allow_until_exit(kind, value)
     except RecoilError as error:
-        return str(error)
+        return failure(error)
     configuration.refresh()
     return notice("user_allowed", action=action)

@@ -15,7 +15,7 @@ from recoil.history.log import EventLog
 from recoil.model import events
 from recoil.model.commands import Run
 from recoil.model.events import Actor
-from recoil.model.notices import Notice, notice
+from recoil.model.notices import Notice, failure, notice
 from recoil.model.reports import Report
 from recoil.model.results import CellError, Progress, Status
 from recoil.model.values import PackedValue
@@ -145,7 +145,7 @@ class Cell:
             self.on_stop()
 
     def fail(self, error: RecoilError) -> None:
-        self.transcript.notice(str(error))
+        self.transcript.notice(failure(error))
         self.finish(Status.ERROR, error.code)
 
     def finish(

@@ -24,7 +24,7 @@ class Outcome:
 
     status: Status = Status.OK
     text: str | None = None
-    notices: Sequence[Notice | str] = ()
+    notices: Sequence[Notice] = ()
     code: ErrorCode | None = None
     # For a caller that waits for the end.
     value: Any = None

@@ -8,7 +8,7 @@ from recoil.base.tool_calls import Caller
 from recoil.errors import ErrorCode, RecoilError
 from recoil.history.log import EventLog
 from recoil.model.events import KernelStarted, StateMoved
-from recoil.model.notices import Notice, notice
+from recoil.model.notices import Notice, failure, notice
 from recoil.model.results import Status
 from recoil.model.values import PackedValue
 from recoil.processes.channel import ChannelClosed, Message
@@ -179,7 +179,7 @@ class CellRunner:
             await self.timeline.recover()
             cell.transcript.notice(notice("not_rolled_back"))
         except RecoilError as error:
-            cell.transcript.notice(str(error))
+            cell.transcript.notice(failure(error))
         self._log.append(StateMoved("crash", self.timeline.state.latest_cell))
         if kernel.process.exceeded:
             return Status.CRASHED, ErrorCode.LIMIT_ERROR
@@ -226,7 +226,7 @@ class CellRunner:
     def _on_output(self, data: bytes) -> None:
         self._transcript.write(data)
 
-    def _on_notice(self, *notices: Notice | str) -> None:
+    def _on_notice(self, *notices: Notice) -> None:
         for each in notices:
             self._transcript.notice(each)
 

@@ -33,7 +33,7 @@ class Services:
     history: RuntimeHistory
     file_watch: FileWatch
     # Puts a notice in the next reply of any tool.
-    announce: Callable[[Notice | str], None]
+    announce: Callable[[Notice], None]
     # Takes ownership of the socket over which code makes one tool call.
     serve_tool_call: Callable[[int, Caller], None]
     # Writes inside the allowed folders.

@@ -104,8 +104,7 @@ class Source:
 
 
 def _named_by_user(path: Path, configuration: Configuration) -> bool:
-    origin = configuration.origins["mcp_config"]
-    if origin.startswith(("--", "RECOIL_", str(configuration.user_file))):
+    if configuration.is_from_user("mcp_config"):
         return True
     # The variable of the server that the code-executor-mcp toolset stands in for.
     named = os.environ.get("MCP_CONFIG_PATH")

@@ -7,6 +7,7 @@ from starlette.responses import JSONResponse, Response
 
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.commands import Describe, Fork, Interrupt, Poll, Run, Undo
+from recoil.model.notices import notice
 from recoil.render.notices import word, word_all
 from recoil.report.timeline import CellView, cells_in_memory
 from recoil.sandbox import consent
@@ -85,7 +86,7 @@ async def confirm_revert(visit: Visit) -> Response:
 
 async def revert(visit: Visit) -> Response:
     said = word(await asyncio.to_thread(visit.files.revert, visit.ids, visit.text("path") or None))
-    await visit.announce(f"The user reverted files. {said}")
+    await visit.announce(notice("user_reverted", said=said))
     return JSONResponse({"message": said})
 
 
@@ -99,7 +100,7 @@ async def allow(visit: Visit) -> Response:
     said = await asyncio.to_thread(
         consent.allow, session.paths, session.history.project, *grant, via="page"
     )
-    await visit.announce(f"The user widened the sandbox. {said}")
+    await visit.announce(notice("user_widened", said=said))
     return JSONResponse({"message": said, "allowed": True})
 
 

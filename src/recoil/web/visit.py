@@ -18,6 +18,7 @@ from recoil.config.user_file import UserFile
 from recoil.daemon import control
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.commands import Answer, Command
+from recoil.model.notices import Notice
 from recoil.report import documents
 from recoil.sandbox import consent
 from recoil.snapshots.history import FileHistory, open_history
@@ -100,7 +101,7 @@ class Visit:
             )
         return await control.send(session.runtime, other or session.name, command)
 
-    async def announce(self, said: str) -> None:
+    async def announce(self, said: Notice) -> None:
         """Tell every agent that is at work in the project."""
         for runtime in await control.list_runtimes(self.listing.paths, self.chosen.project):
             with suppress(RecoilError):  # It has just ended.

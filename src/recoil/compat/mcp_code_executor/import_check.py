@@ -8,7 +8,6 @@ from recoil.compat.json_tools import Body
 from recoil.environments.installed.distributions import distributions
 from recoil.environments.installed.package_check import PackageCheck
 from recoil.environments.resolver import ResolvedEnvironment
-from recoil.render.notices import word
 from recoil.server.tool import Call
 from recoil.sessions.scripts import Program
 
@@ -31,7 +30,7 @@ async def try_import(call: Call, prepared: ResolvedEnvironment, found: PackageCh
     try:
         outcome = json.loads(run.stdout)
     except ValueError:
-        outcome = {"error": f"The import did not finish. {word(run.ending)}".rstrip()}
+        outcome = {"error": f"The import did not finish. {run.how_it_ended}".rstrip()}
     if "error" in outcome:
         return {"installed": False, "error": outcome["error"]}
     location = outcome["location"] or (found.location and str(found.location))

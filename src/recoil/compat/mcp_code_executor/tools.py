@@ -16,6 +16,7 @@ from recoil.compat.mcp_code_executor.selection import Selection
 from recoil.compat.wording import own_words
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.results import Image, Result, Status
+from recoil.render.notices import word_all
 from recoil.runtime import Runtime
 from recoil.server.tool import Arguments, Call
 from recoil.server.tools.packages import INSTALL_TIMEOUT_SECONDS
@@ -123,7 +124,7 @@ class CodeExecutor(JsonToolset):
         report = await complete(call, "install", install, TimeLimit(INSTALL_TIMEOUT_SECONDS))
         # uv reports its work on stderr, where pip and conda keep their warnings.
         output, warned = (report.stdout, report.stderr) if report.stdout else (report.stderr, "")
-        said = "\n".join(filter(None, [warned, *report.notices]))
+        said = "\n".join(filter(None, [warned, *word_all(report.notices)]))
         return _success(env_type=env_type, installed_packages=names, output=output, warnings=said)
 
     @json_tool("Check that packages import in the {self.type} environment.")
@@ -155,7 +156,7 @@ class CodeExecutor(JsonToolset):
         if run.result.status is Status.OK:
             return _success(output=run.stdout, **keys)
         tail = run.stdout[-min(run.traceback_chars or _ERROR_CHARS, _ERROR_CHARS) :]
-        error = self.explained(tail, [run.ending, *run.advice])
+        error = self.explained(tail, [*filter(None, [run.ending]), *run.advice])
         return {"status": "error", "error": error, "output": run.stdout, **keys}, run.result
 
     def _locate(self, arguments: FileArguments) -> Path:

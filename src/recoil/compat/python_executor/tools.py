@@ -16,7 +16,7 @@ from recoil.environments.installed.distributions import versions
 from recoil.environments.managed.store import ConfirmationRequired, Store, is_valid_name
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.results import Status
-from recoil.render.notices import word
+from recoil.render.notices import word_all
 from recoil.runtime import Runtime
 from recoil.server.tool import Arguments, Call
 from recoil.sessions.scripts import Program
@@ -77,7 +77,7 @@ class PythonExecutor(JsonToolset):
         install = partial(self.runtime.packages.install, venv, arguments.packages)
         report = await complete(call, "install", install, self.install_limit)
         summary = f"New or changed in {venv.name}: {', '.join(report.installed) or 'nothing'}."
-        body = _told("success", " ".join([summary, *report.notices]), venv.name)
+        body = _told("success", " ".join([summary, *word_all(report.notices)]), venv.name)
         body["installedPackages"] = report.installed
         return body | {"stdout": report.stdout, "stderr": report.stderr}
 
@@ -90,7 +90,7 @@ class PythonExecutor(JsonToolset):
         report = await complete(call, "uninstall", uninstall, self.install_limit)
         failed = [package for package in wanted if package not in report.removed]
         summary = f"Removed from {venv.name}: {', '.join(report.removed) or 'nothing'}."
-        message = " ".join([summary, *report.notices])
+        message = " ".join([summary, *word_all(report.notices)])
         return _told("partial" if failed else "success", message, venv.name) | {
             "uninstalledPackages": [package for package in wanted if package in report.removed],
             "failedPackages": failed,
@@ -203,4 +203,4 @@ def _told(status: str, message: str, venv: str) -> Body:
 def _error(run: ProgramRun) -> str:
     last_line = run.stderr.rstrip().rpartition("\n")[2]
     raised = run.exit_code == _EXIT_AFTER_EXCEPTION and last_line
-    return last_line if raised else word(run.ending)
+    return last_line if raised else run.how_it_ended

@@ -24,7 +24,7 @@ from recoil.environments.reading import Table
 from recoil.environments.resolver import EnvironmentResolver, ResolvedEnvironment
 from recoil.environments.services import EnvironmentServices, Progress
 from recoil.errors import ErrorCode, RecoilError
-from recoil.model.notices import notice
+from recoil.model.notices import Notice, failure, notice
 
 _CONDA_PIN = re.compile(r"^([\w.-]+)=(\d[\d.]*?)(\.\*)?$")
 
@@ -57,7 +57,7 @@ class Packages:
             report = await change.finish()
             if file:
                 entries = editing.entries(wanted, environment, file.parent)
-                report.notices += (await _save(change, file, entries, []),)
+                report.notices += await _save(change, file, entries, [])
             return report
 
     async def uninstall(
@@ -79,7 +79,7 @@ class Packages:
             await change.uninstall(names)
             report = await change.finish()
             if file:
-                report.notices += (await _save(change, file, [], [*names, *paths]),)
+                report.notices += await _save(change, file, [], [*names, *paths])
             return report
 
     async def sync(
@@ -138,21 +138,25 @@ def _check_project(services: EnvironmentServices, project: Path | None, save: bo
 
 async def _save(
     change: InstallTransaction, file: Path, added: list[editing.Entry], removed: list[str | Path]
-) -> str:
-    """Edit the manifest, and have its owner update the lock file. Returns what to tell."""
-    if (text := editing.save(file, added, removed)) is None:
-        return f"{file.name} needed no change."
-    root, saved, failures = workspace_root(file.parent), [file.name], ""
+) -> tuple[Notice, ...]:
+    """Edit the manifest, and have its owner update the lock file."""
+    text, declared = editing.save(file, added, removed), read_declared(file.parent)
+    warnings = []
+    if declared and declared.conda:
+        warnings.append(notice("environment_file_unchanged", file=declared.file.name))
+    if text is None:
+        return notice("manifest_unchanged", file=file.name), *warnings
+    root, saved = workspace_root(file.parent), [file.name]
     if added and "--hash" in text:
-        failures = " What was saved has no hashes, unlike the rest: compile the file again."
+        warnings.append(notice("saved_without_hashes"))
     for tool in ("uv", "poetry", "pdm"):
         if file.suffix == ".toml" and (root / f"{tool}.lock").exists():
             try:
                 await change.lock_with(tool)
                 saved.append(f"{tool}.lock")
             except RecoilError as error:
-                failures += f" {tool}.lock is now out of date. {error}"
-    return f"Saved in {' and '.join(saved)}.{failures}"
+                warnings.append(failure(error, "lock_outdated", file=f"{tool}.lock"))
+    return notice("manifest_saved", files=saved), *warnings
 
 
 async def _sync_into_new(

@@ -23,7 +23,7 @@ from recoil.environments.installed.editables import Editables
 from recoil.environments.manifest.requirements import RequestedPackage
 from recoil.environments.services import EnvironmentServices
 from recoil.errors import ErrorCode, RecoilError
-from recoil.model.notices import notice
+from recoil.model.notices import Notice, notice
 from recoil.processes.launch import Completed
 from recoil.sandbox.layout import is_within
 
@@ -40,7 +40,7 @@ class InstallReport:
     removed: dict[str, str]
     stdout: str
     stderr: str
-    notices: tuple[str, ...]
+    notices: tuple[Notice, ...]
     # The environment is new.
     created: bool = False
 
@@ -68,7 +68,7 @@ class InstallTransaction:
         self._uv = UvInstaller(services, Uv(services, project), environment, read, write)
         self._before = versions(environment)
         self._runs: list[Completed] = []
-        self._notices: list[str] = []
+        self._notices: list[Notice] = []
 
     async def install(
         self, wanted: Sequence[RequestedPackage], channels: Sequence[str], prefer_pip: bool
@@ -91,7 +91,7 @@ class InstallTransaction:
         if by_uv := [name for name in names if name in self._before and name not in of_conda]:
             self._runs.append(await self._uv.uninstall(by_uv))
         if absent := [name for name in names if name not in self._before]:
-            self._notices.append(f"Not installed, so not removed: {', '.join(absent)}.")
+            self._notices.append(notice("not_removed", names=absent))
 
     async def run_uv(self, command: UvCommand, *read: Path) -> None:
         try:
@@ -163,7 +163,7 @@ class InstallTransaction:
         except InstallerFailed as failure:
             if not (missing := missing_names(failure) & specs.keys()):
                 raise
-            self._notices.append(f"No conda channel has {', '.join(sorted(missing))}; used uv.")
+            self._notices.append(notice("not_in_conda", names=sorted(missing)))
             specs = {name: spelled for name, spelled in specs.items() if name not in missing}
             await self.run_conda(list(specs.values()), channels)
         return [one for one in wanted if one.name not in specs]

@@ -12,7 +12,7 @@ from functools import cache
 from importlib import import_module
 from types import MappingProxyType
 
-from recoil.model.notices import Notice, as_notice
+from recoil.model.notices import Notice
 
 Wording = Mapping[str, str | Callable[..., str]]
 
@@ -29,8 +29,7 @@ def worded_with(wording: Wording) -> Iterator[None]:
         _replacements.reset(token)
 
 
-def word(said: Notice | str) -> str:
-    notice = as_notice(said)
+def word(notice: Notice) -> str:
     try:
         entry = _replacements.get().get(notice.kind, _wording()[notice.kind])
         return entry.format(**notice.fields) if isinstance(entry, str) else entry(**notice.fields)
@@ -38,7 +37,7 @@ def word(said: Notice | str) -> str:
         return f"{notice.kind}: {dict(notice.fields)}"
 
 
-def word_all(notices: Iterable[Notice | str]) -> tuple[str, ...]:
+def word_all(notices: Iterable[Notice]) -> tuple[str, ...]:
     return tuple(filter(None, map(word, notices)))
 
 
@@ -48,6 +47,7 @@ def counted(number: int, noun: str) -> str:
 
 @cache
 def _wording() -> Wording:
+    # Older logs have sentences.
     table: dict[str, str | Callable[..., str]] = {"text": "{text}"}
     for module in pkgutil.iter_modules(__path__):
         table |= import_module(f"{__name__}.{module.name}").WORDING

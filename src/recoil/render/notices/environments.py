@@ -35,6 +35,11 @@ def _reloaded(modules: Sequence[str], recomputed: Sequence[str], limits: Sequenc
     return " ".join(parts) or "No loaded module has been edited."
 
 
+def _no_test_results(code: int) -> str:
+    how = f"was ended by signal {-code}" if code < 0 else f"ended with exit status {code}"
+    return f"The test run {how} and left no results. Its own output is above."
+
+
 def _tests_dotenv(given: Sequence[str], withheld: Sequence[str]) -> str:
     parts = [f"The tests got from .env: {listed(given)}."] if given else []
     if withheld:
@@ -74,6 +79,32 @@ WORDING: Wording = {
         f"This ran without {file}, which the sandbox hides. "
         f"The user can open it with: recoil allow read {shlex.quote(folder)}"
     ),
+    "editable_hidden": lambda folder: (
+        f"The environment imports from {folder}, which the sandbox cannot read. "
+        f"The user can open it with: recoil allow read {shlex.quote(folder)}"
+    ),
+    "manifest_unread": "This runs in the shared default environment. {cause} {next_step}",
+    "activation_failed": "The activate.d scripts of {name} failed ({printed}); correct them.",
+    "dotenv_unread": ".env was not loaded. {cause} {next_step}",
+    "dotenv_too_long": ".env was not loaded: shorten it to {kibibytes} KiB.",
+    "dotenv_skipped": lambda lines: (
+        f"Skipped line {listed(lines)} of .env: write it as NAME=value."
+    ),
+    "not_removed": lambda names: f"Not installed, so not removed: {listed(names)}.",
+    "not_in_conda": lambda names: f"No conda channel has {listed(names)}; used uv.",
+    "manifest_saved": lambda files: f"Saved in {' and '.join(files)}.",
+    "manifest_unchanged": "{file} needed no change.",
+    "environment_file_unchanged": "sync reads {file}, which save does not edit. Edit it too.",
+    "saved_without_hashes": (
+        "What was saved has no hashes, unlike the rest: compile the file again."
+    ),
+    "lock_outdated": "{file} is now out of date. {cause} {next_step}",
+    "kept_crlf": "The file has CRLF line ends, so the new text got them too.",
+    "fixes_available": "Pass fix=true to apply the fixes.",
+    "nothing_formatted": "No file was changed, since fix is false.",
+    "no_tests": "No test was found. Check `paths` and `args`.",
+    "no_test_results": _no_test_results,
+    "command_ended": "{label} {how}.",
     "tests_dotenv": _tests_dotenv,
     "package_changed": _package_changed,
     "stale_modules": lambda modules: (

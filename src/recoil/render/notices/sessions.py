@@ -69,7 +69,8 @@ WORDING: Wording = {
     # The calls that other notices name, which a toolset with other tools replaces.
     "python_call": lambda **arguments: call_text("python", **arguments),
     "install_call": 'packages(action="install", packages=["{package}"])',
-    # The next steps of errors
+    # Errors, and their next steps
+    "error": "{cause} {next_step}",
     "wait_or_interrupt": _wait_or_interrupt,
     "create_session": 'Use one of those, or make it with session(action="create", name=...).',
     # Cells and jobs
@@ -144,6 +145,8 @@ WORDING: Wording = {
     "node_replaced": "Its node was lost, so the session started afresh on node {node}.",
     # What the user did, for the agent
     "user_ran": _user_ran,
+    "user_reverted": "The user reverted files. {said}",
+    "user_widened": "The user widened the sandbox. {said}",
     "user_acted": lambda session, action, said: " ".join(
         [f"The user {action} session {session!r}.", *said]
     ),

@@ -40,8 +40,8 @@ def _act(runtime: Runtime, arguments: FilesArguments) -> Result:
         verb, written = "Wrote", runtime.files.write(path, content)
     else:
         verb, written = "Appended", runtime.files.append(path, content)
-    crlf = "The file has CRLF line ends, so the new text got them too." if written.kept_crlf else ""
-    notices = word_all([crlf, *written.notices])
+    crlf = [notice("kept_crlf")] if written.kept_crlf else []
+    notices = word_all([*crlf, *written.notices])
     return Result(output=f"{verb} {written.size} bytes to {written.path}", notices=notices)
 
 

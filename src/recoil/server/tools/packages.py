@@ -66,7 +66,7 @@ async def _work(
     changes = await change(
         environment, names, project=project, save=arguments.save, on_output=on_output
     )
-    notices: list[Notice | str] = [*changes.notices]
+    notices: list[Notice] = [*changes.notices]
     if not (wanted or arguments.project):
         notices += [*prepared.notices, *_elsewhere_notice(runtime, environment)]
     return Outcome(text=changes.summary, notices=tuple(notices))
