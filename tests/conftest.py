@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import shutil
@@ -111,6 +112,11 @@ def pytest_collection_modifyitems(items):
         values = item.callspec.params.values() if hasattr(item, "callspec") else ()
         if any(isinstance(value, str) and re.fullmatch(r"3\.\d+", value) for value in values):
             item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    """Else each full collection walks through all that the tests have imported."""
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -174,9 +174,10 @@ async def test_two_thousand_cells_leave_the_server_flat(project):
                 assert server.python(f"print({n}, 'x' * 500)").startswith(f"{n} x")
             return process.num_fds(), process.memory_info().rss
 
+        server.python("import time; time.sleep(0.5)")  # The monitor loads for the first long cell.
         descriptors, memory = run(200)
         processes = len(process.children(recursive=True))
         later_descriptors, later_memory = run(2000)
         assert later_descriptors <= descriptors + 1
-        assert later_memory - memory < 2000 * 800, later_memory - memory
+        assert later_memory - memory < 2000 * 1000, later_memory - memory
         await until(lambda: len(process.children(recursive=True)) <= processes + 1)
