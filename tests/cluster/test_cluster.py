@@ -19,6 +19,7 @@ def test_sessions_keep_their_contract_on_a_cluster_of_real_nodes(pytestconfig):
     assert subprocess.run(isolated(*command), cwd=pytestconfig.rootpath).returncode == 0
 
 
+@pytest.mark.slow
 def test_without_the_setting_nothing_imports_ray(project):
     code = """
 import asyncio, sys, recoil, recoil.server.serving

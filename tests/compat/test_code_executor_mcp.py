@@ -37,6 +37,7 @@ async def output(server, code, **arguments):
     return result["output"]
 
 
+@pytest.mark.slow
 async def test_health_counts_the_upstream_servers_other_than_recoil(server):
     state = (await server.call("health")).raw.structured_content
     assert state.pop("uptime") > 0 and datetime.fromisoformat(state.pop("timestamp"))

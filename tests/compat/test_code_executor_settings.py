@@ -53,6 +53,7 @@ async def execute(server, code, **arguments):
     return (await server.call("executePython", code=code, **arguments)).raw.structured_content
 
 
+@pytest.mark.slow
 async def test_files_merge_under_the_variables(serve, project, home, tmp_path, index):
     folders = {name: tmp_path / name for name in ("replaced", "read", "written")}
     for folder in folders.values():
@@ -93,6 +94,7 @@ async def test_files_merge_under_the_variables(serve, project, home, tmp_path, i
     assert "executePython" in log.read_text()
 
 
+@pytest.mark.slow
 async def test_a_projects_files_open_nothing_until_they_are_trusted(serve, project, tmp_path):
     outside = write_files(tmp_path / "outside", {"data": "text"})
     security = {"allowRead": [str(outside)], "auditLogPath": str(outside / "log")}

@@ -267,6 +267,7 @@ async def test_each_prompt_holds_its_arguments_as_they_were_given(server):
         await server.sdk.get_prompt("debug-python", {"code": "1"})
 
 
+@pytest.mark.slow
 async def test_the_variables_set_the_limits(open_json, project, home, index, index_variables):
     variables = {"EXECUTION_TIMEOUT_MS": 2000, "PACKAGE_TIMEOUT_MS": 500}
     variables |= {"MAX_MEMORY_MB": 100, "MAX_CONCURRENT_EXECUTIONS": 1, **index_variables}

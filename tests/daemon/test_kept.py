@@ -109,6 +109,7 @@ async def test_only_a_free_runtime_with_the_same_terms_is_taken(project, monkeyp
     assert len(await runtimes()) == 1  # Those with no state have ended at once.
 
 
+@pytest.mark.slow
 async def test_when_the_time_is_up_variables_are_saved_and_all_ends(project):
     with visit(project, "--keep-seconds", 0.2) as server:
         server.python("x = 41; import subprocess; subprocess.Popen(['sleep', '1000'])")
@@ -128,6 +129,7 @@ async def test_when_the_time_is_up_variables_are_saved_and_all_ends(project):
     "change",
     ["upgrade", *(pytest.param(each, marks=pytest.mark.slow) for each in ("settings", "project"))],
 )
+@pytest.mark.slow
 async def test_an_outdated_runtime_saves_and_gives_way(project, home, change, monkeypatch):
     def install():
         """As an installer does it: the old files go."""
@@ -157,6 +159,7 @@ async def test_an_outdated_runtime_saves_and_gives_way(project, home, change, mo
     await until(lambda: have_ended(tree))
 
 
+@pytest.mark.slow
 async def test_a_killed_runtime_is_reported_and_its_socket_removed(project, monkeypatch, home):
     monkeypatch.setenv("RECOIL_HOME", str(home / ("too long for an address " * 5).strip()))
     with raw_server(project, *KEEP) as server:

@@ -13,6 +13,7 @@ PICTURE = "import PIL.Image; PIL.Image.new('RGB', (4, 4))"
 SLEEPS = "import time; open('started', 'w').close(); time.sleep(1000)"
 
 
+@pytest.mark.slow
 async def test_cells_from_a_shell_share_a_kept_session(shell, project, tmp_path):
     def run(*words, **options):
         done = shell("run", *words, env={"TMPDIR": str(tmp_path)}, **options)
@@ -75,6 +76,7 @@ def test_eight_commands_at_once_share_one_session(shell):
     assert sorted(int(each.communicate()[0]) for each in started) == list(range(1, 9))
 
 
+@pytest.mark.slow
 async def test_stop_says_so_if_the_runtime_is_killed_while_it_saves(shell, project):
     shell("run", "-c", f"class Slow:\n    def __reduce__(self): {SLEEPS}\nslow = Slow()")
     (runtime,) = await control.list_runtimes(Paths.locate())

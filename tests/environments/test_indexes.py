@@ -63,6 +63,7 @@ async def test_pips_extra_index_is_searched_as_pip_would(bench, index, tmp_path,
         {"requirements.txt": "-r more/base.txt", "more/base.txt": "--extra-index-url URL\nprivate"},
     ],
 )
+@pytest.mark.slow
 async def test_a_projects_index_is_used_only_once_trusted(bench, index, monkeypatch, files):
     index.add_wheel("private")
     monkeypatch.setenv("UV_DEFAULT_INDEX", f"{index.url}-empty")

@@ -53,6 +53,7 @@ async def test_a_failure_gives_the_resolvers_reason_and_changes_nothing(bench, i
     assert distributions.versions(await bench.environment()) == {}
 
 
+@pytest.mark.slow
 async def test_local_folders_wheels_and_editables_install(bench, index):
     wheel = index.add_wheel("wheeled")
     index.add_wheel("needed")

@@ -1,9 +1,11 @@
 """`%pip` and `!pip` in a cell."""
 
+import pytest
 from support.in_process import open_in_process
 from support.indexes import source_files, write_files
 
 
+@pytest.mark.slow
 async def test_pip_lines_do_what_the_packages_tool_does(index, project):
     for name in ("alpha", "beta"):
         index.add_wheel(name, "2.0", files={f"{name}.py": "VERSION = 2"})

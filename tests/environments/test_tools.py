@@ -29,6 +29,7 @@ async def succeed(client, tool, **arguments):
     return reply.text
 
 
+@pytest.mark.slow
 async def test_a_live_session_keeps_up_with_installs(server, index, project):
     index.add_wheel("pyyaml", "5.0", files={"yaml.py": "VERSION = 5"})
     write_files(project / "lib", source_files("local"))
@@ -68,6 +69,7 @@ async def test_a_live_session_keeps_up_with_installs(server, index, project):
             assert (reply.status, reply.code) == ("error", code)
 
 
+@pytest.mark.slow
 async def test_a_slow_sync_is_polled_and_a_restart_moves_into_its_venv(in_process, index, project):
     index.add_wheel("one")
     write_files(project, {"requirements.txt": "one"})
@@ -112,6 +114,7 @@ async def test_named_environments_are_managed_and_used(server):
         assert len(json.dumps(listed, separators=(",", ":"))) <= 1500
 
 
+@pytest.mark.slow
 async def test_two_servers_installing_at_once_take_turns(server, in_process, index):
     for name in ("one", "two"):
         index.add_wheel(name)
@@ -130,6 +133,7 @@ async def test_two_servers_installing_at_once_take_turns(server, in_process, ind
 
 
 @pytest.mark.parametrize("kind", ["venv", "conda"])
+@pytest.mark.slow
 async def test_a_kill_during_creation_leaves_no_half_made_environment(
     server, in_process, index, project, home, kind
 ):

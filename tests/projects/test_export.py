@@ -77,6 +77,7 @@ def test_running_the_notebook_rebuilds_the_state(tmp_path, monkeypatch):
     assert json.loads(executed.cells[-1].outputs[0].text) == STATE
 
 
+@pytest.mark.slow
 async def test_a_real_session_is_exported_without_what_was_undone_or_unfinished(client, project):
     await client.ok("import time\nseen = ['first']")
     await client.python("seen.append('raised'); 1 / 0")

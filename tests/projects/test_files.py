@@ -104,6 +104,7 @@ async def test_a_symlink_that_stays_inside_is_followed_and_kept(folder):
     assert (folder.path / "real/a.txt").read_text() == "new"
 
 
+@pytest.mark.slow
 async def test_a_folder_swapped_for_a_symlink_after_the_check_leads_nowhere(
     runtime, project, tmp_path
 ):

@@ -54,6 +54,7 @@ def test_slow():
 """
 
 
+@pytest.mark.slow
 async def test_a_run_gives_counts_and_each_failures_place(folder):
     folder.fill(MIXED)
     reply = await folder.project("test")

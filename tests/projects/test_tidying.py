@@ -34,6 +34,7 @@ async def test_a_snippet_is_linted_and_formatted_and_no_file_changes(folder):
     assert (await folder.project("format", code=UNTIDY, paths=["a.py"])).code == "INVALID_ARGUMENT"
 
 
+@pytest.mark.slow
 async def test_blacks_settings_hold_with_or_without_black(folder):
     environment = folder.bare_environment()
     settings = "[tool.black]\nline-length = '20'\nskip-string-normalization = true\n"

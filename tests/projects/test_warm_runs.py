@@ -61,6 +61,7 @@ def suite(folder, packages):
     return Suite(folder, packages)
 
 
+@pytest.mark.slow
 async def test_packages_are_imported_once_more_and_the_projects_code_every_time(suite):
     assert "seen 1 default 1" in await suite.test()
     assert "seen 2 default 1" in await suite.test()
@@ -83,6 +84,7 @@ async def test_a_package_is_absent_until_the_tests_import_it(suite):
     assert (await suite.test()).endswith(" 2")
 
 
+@pytest.mark.slow
 async def test_variables_that_a_conftest_sets_reach_the_import(suite):
     await suite.test()
     suite.folder.fill({"conftest.py": "import os; os.environ['MODE'] = 'testing'"})
@@ -119,6 +121,7 @@ async def test_a_variable_that_always_differs_stops_costing_a_restart(suite):
     ],
     ids=["patch", "stand-in", "shadow"],
 )
+@pytest.mark.slow
 async def test_what_a_conftest_does_before_an_import_takes_effect(suite, files, check):
     suite.install(heavy="import light", light="")
     await suite.test()
@@ -137,6 +140,7 @@ async def test_imports_that_warn_or_print_do_so_in_every_run(suite):
     assert "too old" in await suite.test("-W", "error", status="error")
 
 
+@pytest.mark.slow
 async def test_a_package_that_imports_the_project_is_never_kept(suite):
     suite.install(heavy="try:\n    from shop import N\nexcept ImportError:\n    N = 0")
     for number in (1, 2, 3):

@@ -32,6 +32,7 @@ async def user_who_answers(answers, project, *flags, mode="auto"):
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.slow
 async def test_the_user_decides_and_is_asked_once(mode, project, home):
     files = [home / name for name in ("once.csv", "always.csv", "never.csv", "unseen.csv")]
     (home / ".aws").mkdir()
@@ -57,6 +58,7 @@ async def test_the_user_decides_and_is_asked_once(mode, project, home):
     assert audited == ["session", "project", "no", "none"]
 
 
+@pytest.mark.slow
 async def test_a_child_process_that_was_blocked_leads_to_a_question_too(project):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]

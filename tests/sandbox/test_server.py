@@ -19,6 +19,7 @@ def follow_advice(reply):
 
 
 @pytest.mark.parametrize("mode", ["bwrap", "landlock"])
+@pytest.mark.slow
 async def test_a_session_moves_into_the_wider_sandbox_with_its_variables(
     mode, sandbox_for, serve, home
 ):

@@ -22,6 +22,7 @@ with open('ballast', 'wb', 0) as ballast, contextlib.suppress(OSError):
 
 
 @pytest.mark.parametrize("full", ["everything", "saves"])
+@pytest.mark.slow
 async def test_a_full_disk_is_named_loses_nothing_and_passes(tmp_path, full):
     if not shutil.which("unshare"):
         pytest.skip("unshare is not installed")

@@ -48,6 +48,7 @@ async def test_no_process_outlives_the_server(project, ending, sandbox):
         await until(lambda: all(map(is_gone, tree)))
 
 
+@pytest.mark.slow
 async def test_sigterm_answers_the_calls_that_are_open(project):
     with raw_server(project) as server:
         server.python("import os, time")

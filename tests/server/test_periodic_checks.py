@@ -2,11 +2,13 @@
 
 import sys
 
+import pytest
 from support.client import until
 
 import recoil
 
 
+@pytest.mark.slow
 async def test_sessions_still_expire_after_a_check_has_failed(project, caplog):
     async with recoil.open_runtime(project, python=sys.executable, idle_seconds=0.1) as runtime:
         runtime.registry.expire_idle = None

@@ -218,6 +218,7 @@ async def test_with_the_sandbox_off_pythons_own_writes_go_back_and_replies_say_s
     assert tree(project) == before
 
 
+@pytest.mark.slow
 async def test_a_timer_signal_fails_no_call_that_is_stopped(session, project):
     await ok(
         session,

@@ -73,6 +73,7 @@ async def test_an_error_result_raises_and_keeps_its_content(cell):
     assert await cell(code) == "lab.answer failed: no such row True"
 
 
+@pytest.mark.slow
 async def test_megabytes_pass_both_ways_and_more_is_refused(cell):
     await cell("big = 'é' * 2_000_000")
     assert await cell("mcp_tools.lab.echo(text=big)['text'] == big") == "True"

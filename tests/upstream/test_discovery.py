@@ -1,5 +1,6 @@
 """Finding tools: pages, the cache on disk, and changes."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.client import until
@@ -48,6 +49,7 @@ async def test_the_cache_answers_without_a_start_until_the_server_says_otherwise
     assert lab.count("start") == 2
 
 
+@pytest.mark.slow
 async def test_a_changed_entry_a_changed_program_and_a_damaged_cache_are_misses(start, lab, home):
     program = lab.folder / "program"
     program.write_text("1")

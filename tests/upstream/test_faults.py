@@ -6,6 +6,7 @@ import signal
 import sys
 
 import psutil
+import pytest
 from support.client import until
 
 from recoil.upstream import connection, service
@@ -141,6 +142,7 @@ async def test_no_upstream_process_outlives_its_runtime(start):
     await until(lambda: is_gone(server) and is_gone(daemon))
 
 
+@pytest.mark.slow
 async def test_no_upstream_process_outlives_a_recoil_that_is_killed(project, write_servers, lab):
     program = (
         "import asyncio, sys, recoil\n"

@@ -38,6 +38,7 @@ def serving(listener):
         yield restart
 
 
+@pytest.mark.slow
 async def test_a_server_is_reached_once_it_is_up_in_either_era_and_after_a_restart(
     use, listener, monkeypatch
 ):

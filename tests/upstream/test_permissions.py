@@ -79,6 +79,7 @@ async def test_every_call_is_audited_without_its_arguments(start):
     assert "private words" not in str(cell.audited())
 
 
+@pytest.mark.slow
 async def test_a_client_sees_no_upstream_tool_and_its_request_is_tied_to_the_call(
     serve, write_servers, lab
 ):

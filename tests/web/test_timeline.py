@@ -1,5 +1,6 @@
 """Reading a log from its end gives what a reader from its start would know."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -57,6 +58,7 @@ def test_a_link_in_place_of_plotly_does_not_put_a_private_file_in_a_report(tmp_p
     assert b"private words" not in documents.plotly_script(str(tmp_path / "bin/python"))
 
 
+@pytest.mark.slow
 async def test_a_page_of_each_kind_of_table(session):
     for code, row in [
         ("import pandas; t = pandas.DataFrame({'a': range(60), 'b': 0.5})", ["50", "50", "0.5"]),

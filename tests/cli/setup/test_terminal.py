@@ -45,6 +45,7 @@ def ending(child):
     return child.wait(), child.before
 
 
+@pytest.mark.slow
 def test_a_user_answers_corrects_a_slip_and_sees_a_cell_run(wizard, write, project):
     file = write(CURSOR, "{}")
     child = wizard("--python", sys.executable)

@@ -47,6 +47,7 @@ async def test_without_bubblewrap_only_the_first_owner_is_served(tmp_path):
         assert (await server.post("bo", LIST)).status_code == 200
 
 
+@pytest.mark.slow
 async def test_an_idle_session_expires_and_the_agent_is_told(tmp_path):
     with hosting(tmp_path, "--idle-seconds", 0.2) as server:
         async with server.client("ada") as ada:
@@ -56,6 +57,7 @@ async def test_an_idle_session_expires_and_the_agent_is_told(tmp_path):
             assert "closed after being idle" in (await ada.python("1", session="work")).text
 
 
+@pytest.mark.slow
 async def test_sigterm_answers_open_calls_and_leaves_no_process(tmp_path):
     waiting = (
         "import os, time; open({!r}, 'w').close()\nwhile not os.path.exists({!r}): time.sleep(0.01)"

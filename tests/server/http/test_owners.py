@@ -101,6 +101,7 @@ async def test_revoking_ends_running_work_and_a_new_token_finds_only_the_files(t
         assert "kept" in (await cy.call("files", action="list")).text
 
 
+@pytest.mark.slow
 async def test_a_lone_owner_keeps_the_project_when_others_join(tmp_path):
     where = "import os; print(os.getcwd(), os.path.exists({!r}))".format(
         f"{tmp_path}/project/notes"
