@@ -78,6 +78,19 @@ async def test_following_the_advice_cures_the_error(mode, sandbox_for, place, mo
 
 
 @pytest.mark.parametrize("mode", ["bwrap", "landlock"])
+async def test_the_home_folder_is_never_offered_for_writing(mode, sandbox_for, place):
+    (old := place.home / "old").mkdir()
+    new = place.home / "new"
+    sandbox = await sandbox_for(mode)
+    (said,) = (await advice_for(sandbox, place, [f"import os; os.rmdir({str(old)!r})"])).values()
+    assert said == f"The sandbox blocked removing or renaming {old}. Ask the user to do it."
+    if mode == "landlock":  # Under bubblewrap, code has a home folder of its own.
+        making = [f"import os; os.mkdir({str(new)!r})"]
+        (said,) = (await advice_for(sandbox, place, making)).values()
+        assert f"to create {new} and run: recoil allow write {new} " in said
+
+
+@pytest.mark.parametrize("mode", ["bwrap", "landlock"])
 async def test_ordinary_errors_and_recoils_own_files_get_no_advice(mode, sandbox_for, place):
     sandbox = await sandbox_for(mode)
     place.paths.config.mkdir(parents=True)

@@ -8,6 +8,7 @@ _WHAT = {
     "reading": "reading {}",
     "writing": "writing to {}",
     "writing_outside": "writing to {} (the project and $TMPDIR are writable)",
+    "removing": "removing or renaming {}",
     "program": "running {}",
     "repository": "the Git repository at {} (to commit, allow write in place of read)",
     "socket": "the socket {}",
@@ -32,6 +33,7 @@ def _blocked(remedy: str) -> Callable[..., str]:
 WORDING: Wording = {
     "blocked": _blocked("To allow it, ask the user to run: {command}"),
     "blocked_temporary": _blocked("Use $TMPDIR (tempfile.gettempdir()) or the project."),
+    "blocked_for_good": _blocked("Ask the user to do it."),
     "blocked_new": _blocked(
         "Use $TMPDIR, $XDG_CACHE_HOME or the project, or ask the user to create {value} and run:"
         " {command}"

@@ -99,6 +99,8 @@ def _about_path(path: Path, error: Error, source: str, resolved: ResolvedAccess)
     looks_missing = writing and level == Level.HIDDEN and place in (path, path.parent)
     if (denied or looks_missing) and os.access(place, os.W_OK):
         if is_too_wide(place) or any(is_within(own, [place]) for own in resolved.policy.hidden):
+            if removing and os.path.lexists(path):
+                return notice("blocked_for_good", what="removing", target=str(path))
             return _about_new_path(path, place, resolved)
         return blocked("writing_outside", path, resolved, "write", place)
     return None
