@@ -115,6 +115,25 @@ async def test_a_child_that_outlasts_its_cell_is_recorded(runtime, session, proj
     assert (project / "a.csv").read_text() == FILES["a.csv"]
 
 
+async def test_a_loss_between_cells_is_named_however_many_writes_follow(runtime, session, project):
+    plant(project, {**FILES, "log": ""})
+    before = tree(project)
+    steps = (
+        "for n in $(seq 30); do until [ -e go$n ]; do sleep .01; done; rm -f a.csv; echo >> log; "
+    )
+    await ok(session, f"import os; os.system('({steps} done) &')")
+    for number in range(1, 31):
+        plant(project, {f"go{number}": ""})
+        await until(lambda: (project / "log").stat().st_size == number)  # noqa: B023
+        await runtime.changes()  # which ends the record, as a pause would
+    result = await session.run("pass")
+    assert "Deleted a.csv" in result.text
+    history, ids = runtime.file_watch.history, result.facts[0].fields["ids"]
+    assert len(ids) == 3
+    history.revert(history.with_repeats(ids))  # as the page does
+    assert {name: each for name, each in tree(project).items() if "go" not in name} == before
+
+
 @pytest.mark.parametrize("journal", ["delete", "wal"])
 async def test_undo_with_files_keeps_an_earlier_cells_connection(
     runtime, session, project, journal

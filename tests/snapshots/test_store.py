@@ -98,6 +98,18 @@ async def test_old_records_make_way_and_a_file_too_large_is_named(project):
         await until(lambda: not any(store.iterdir()))
 
 
+async def test_an_undo_says_so_when_part_of_a_cells_record_has_made_way(project):
+    plant(project, {name: os.urandom(2 * MIB) for name in "ab"})
+    async with recoil.open_runtime(project, python=sys.executable, file_history_mb=3) as runtime:
+        session = await runtime.create_session()
+        later = "(until [ -e go ]; do sleep .02; done; rm b) &"
+        await ok(session, f"import os; os.remove('a'); os.system({later!r})")
+        plant(project, {"go": ""})
+        await until(lambda: not (project / "b").exists())
+        said = (await session.undo(files=True)).text
+        assert "Restored b." in said and "their record has made way" in said
+
+
 async def test_settings_of_zero_keep_nothing(project):
     plant(project, {"a": "1"})
     async with recoil.open_runtime(project, python=sys.executable, history_days=0) as runtime:

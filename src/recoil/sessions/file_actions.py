@@ -111,23 +111,23 @@ async def go_back(
     kept = set(target.lineage())
     undone = [state.cell for state in present.lineage() if state not in kept and state.cell]
     await asyncio.to_thread(writer.end_background)
-    groups = {writer.groups[cell] for cell in undone if cell in writer.groups}
+    ids = {each for cell in undone for each in writer.records.get(cell, ())}
     began = (writer.marks[cell] for cell in undone if cell in writer.marks)
     mark = writer.marks.get(name, "") if name else min(began, default=None)
-    if not groups and not files:
+    if not ids and not files:
         return []
 
     def act() -> list[Notice]:
         history, said = watch.history, []
-        headers = dict(history.headers(since=min([*groups, mark if mark is not None else "~"])))
+        headers = dict(history.headers(since=min([*ids, mark if mark is not None else "~"])))
         own = {each for each, header in headers.items() if header.writer == writer.identity}
         if back := [each for each in own if files and mark is not None and each >= mark]:
             said.append(history.revert(back, for_undo=True))
         # A fork leaves alone what its parent did.
-        staying = {each for each, header in headers.items() if header.group in groups} - {*back}
+        staying = (headers.keys() & ids) - {*back}
         if changes := history.changes(list(staying)):
             said.append(notice("files_stay", paths=brief(changes), **history.whose([*staying])))
-        if files and groups - {header.group for header in headers.values()}:
+        if files and ids - headers.keys():
             said.append(notice("files_forgotten"))
         return [*said, *_limits(watch)] if files else said
 

@@ -8,8 +8,7 @@ import socket
 import sys
 import threading
 import time
-from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -38,7 +37,6 @@ if TYPE_CHECKING:
 
 # Far too short for the system to have given a thread's id to another.
 _REMEMBER_SECONDS = 1
-_MAX_UNREPORTED = 20
 # Copying more would hold up a session's end, and with it the last writes to these very files.
 _MAX_FLUSHED_BYTES = 64 << 20
 
@@ -207,8 +205,8 @@ class Writer:
         self.identity = identity or new_id()
         # Why some of its changes were not seen.
         self.missed: Notice | None = None
-        # The group of records of each cell that changed something.
-        self.groups: dict[int | None, str] = {}
+        # The ids of the records of each cell that changed something.
+        self.records: dict[int | None, list[str]] = {}
         # When each cell began, and when each named checkpoint was taken, as ids.
         self.marks: dict[int | str | None, str] = {}
         self._watch = watch
@@ -217,7 +215,7 @@ class Writer:
         self._cause: tuple[str, int | None] = new_id(), None
         self._lock = threading.RLock()
         self._recording: Recording | None = None
-        self._unreported: deque[Recording] = deque(maxlen=_MAX_UNREPORTED)
+        self._unreported: dict[Hashable, Recording] = {}
         self._last_cause: tuple[str, int | None] | None = None
         self._in_cell = self._waking = False
         self._process: Process | None = None
@@ -235,7 +233,7 @@ class Writer:
         self._watch.adopt(self, process)
 
     def inherit(self, parent: "Writer") -> None:
-        self.groups |= parent.groups
+        self.records |= {cell: ids.copy() for cell, ids in parent.records.items()}
         self._ever_held = parent._ever_held | parent._held
 
     async def begin(self, cell: int | None) -> None:
@@ -319,7 +317,7 @@ class Writer:
         with self._lock:
             self._retire()
             self._in_cell = False
-            finished, self._unreported = self._unreported, deque(maxlen=_MAX_UNREPORTED)
+            finished, self._unreported = self._unreported.values(), {}
             missed, self.missed = self.missed, None
         said = [missed] if missed else []
         details = {"partial": self._watch.partial, "crashed": crashed}
@@ -341,9 +339,17 @@ class Writer:
             recording.finish()
             self._held = self._held | {p: recording.intents[p] for p in recording.still_open}
             if recording.changes():
-                self._unreported.append(recording)
+                self._keep_for_report(recording)
                 self._last_cause = recording.header.group, recording.header.cell
-                self.groups[recording.header.cell] = recording.header.group
+                self.records.setdefault(recording.header.cell, []).append(recording.id)
+
+    def _keep_for_report(self, recording: Recording) -> None:
+        """A thread may repeat a write for days. The first and the latest of those tell it all."""
+        changes = frozenset((entry.path, entry.appended) for entry in recording.changes())
+        key: Hashable = recording.header.group, recording.failure, changes
+        if key in self._unreported:
+            self._unreported.pop(key := ("latest", key), None)
+        self._unreported[key] = recording
 
     def _save_held(self) -> None:
         if self._host_pid is None and self._process:

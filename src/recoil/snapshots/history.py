@@ -59,6 +59,14 @@ class FileHistory:
                     group, ids = header.group, [record_id]
         return ids
 
+    def with_repeats(self, ids: Sequence[str]) -> list[str]:
+        """These records and those of the same cells between them, which a notice may leave out."""
+        first, last = min(ids), max(ids)
+        between = (each for each in self.store.ids() if first <= each <= last)
+        groups = {each: h.group for each in between if (h := read_header(self.store.log(each)))}
+        wanted = {groups.get(each) for each in ids}
+        return [each for each, group in groups.items() if group in wanted]
+
     def changes(self, ids: Sequence[str], path: str | None = None) -> list[Change]:
         """With `path`, only what is at it or under it."""
         wanted = self._matcher(path)

@@ -85,7 +85,8 @@ async def confirm_revert(visit: Visit) -> Response:
 
 
 async def revert(visit: Visit) -> Response:
-    said = word(await asyncio.to_thread(visit.files.revert, visit.ids, visit.text("path") or None))
+    ids = await asyncio.to_thread(visit.files.with_repeats, visit.ids)
+    said = word(await asyncio.to_thread(visit.files.revert, ids, visit.text("path") or None))
     await visit.announce(notice("user_reverted", said=said))
     return JSONResponse({"message": said})
 
