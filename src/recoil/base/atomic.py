@@ -4,6 +4,7 @@ import errno
 import os
 import secrets
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -59,8 +60,22 @@ def naming_full_disk(folder: Path) -> Iterator[None]:
         ) from None
 
 
+def copy_extended_attributes(draft: int, path: Path, dir_fd: int | None) -> None:
+    """Give `draft` the ACL and the user's own attributes of the file that it is to replace."""
+    if sys.platform == "linux":
+        source = path if dir_fd is None else Path(f"/proc/self/fd/{dir_fd}", path)
+        with suppress(OSError):  # There is no such file, or the disk has no attributes.
+            for name in os.listxattr(source, follow_symlinks=False):
+                if name.startswith(("user.", "system.")):
+                    os.setxattr(draft, name, os.getxattr(source, name, follow_symlinks=False))
+
+
 def _keep_permissions(path: Path, file: BinaryIO, dir_fd: int | None) -> None:
     with suppress(FileNotFoundError):
         before = os.stat(path, dir_fd=dir_fd, follow_symlinks=False)
         if stat.S_ISREG(before.st_mode) and os.chmod in os.supports_fd:
+            with suppress(OSError):  # Only root may give a file away.
+                os.chown(file.fileno(), -1, before.st_gid)
+                os.chown(file.fileno(), before.st_uid, -1)
+            copy_extended_attributes(file.fileno(), path, dir_fd)
             os.chmod(file.fileno(), stat.S_IMODE(before.st_mode))

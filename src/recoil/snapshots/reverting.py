@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from recoil.base.atomic import copy_extended_attributes
 from recoil.base.safe_files import SAFE_FLAGS, OpenParent, open_parent, open_regular
 from recoil.snapshots.calls import Intent, Target
 from recoil.snapshots.recording import Recording, copy_start
@@ -225,6 +226,7 @@ class Revert:
                         os.rename(original, _DRAFT, dst_dir_fd=place.folder)
             file = open_regular(_DRAFT, os.O_WRONLY | os.O_CREAT, 0o600, folder=place.folder)
             try:
+                copy_extended_attributes(file, place.name, place.folder)
                 _fill(file, source, before)
             finally:
                 os.close(file)
