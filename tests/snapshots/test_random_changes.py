@@ -23,6 +23,8 @@ PYTHON = [
     "os.rename({a}, {b})",
     "os.rename({a}, {b})",
     "os.rename({a}, 'swap'); os.rename({b}, {a}); os.rename('swap', {b})",
+    "os.rename({a}, {b}); open({b}, 'ab').write({data})",
+    "os.rename({a}, {b}); open({a}, 'ab').write({data})",
     "os.makedirs({a})",
     "shutil.rmtree({a})",
     "shutil.copy2({a}, {b})",

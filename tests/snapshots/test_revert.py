@@ -1,3 +1,4 @@
+import os
 import sqlite3
 import subprocess
 import sys
@@ -56,6 +57,47 @@ async def test_replies_name_losses_and_crashes_but_not_new_files(runtime, sessio
     assert "No change" in (await runtime.changes("work", 2)).text
     with pytest.raises(RecoilError, match="is not among those changes"):
         await runtime.revert(path="../elsewhere\0")
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        ("mv big other; echo >> other", "Deleted big. To take back"),
+        ("echo >> a.csv; mv a.csv 1; echo >> a.csv; mv a.csv 1; echo >> a.csv", "Overwrote a.csv."),
+        ("mv raw old; mkdir raw; echo >> raw/1; rm old/1", "Overwrote raw/1."),
+        ("mv .venv spare", ""),
+        ("rm .git/HEAD", "Deleted files in .git/."),
+    ],
+)
+async def test_what_follows_a_rename_is_named_and_goes_back(runtime, session, project, code, said):
+    plant(project, {**FILES, ".venv/lib/site-packages/m.py": "m", ".git/HEAD": "h"})
+    before = tree(project)
+    assert said in await ok(session, f"import os; assert not os.system({code!r})")
+    await runtime.revert()
+    assert tree(project) == before
+
+
+async def test_what_cannot_be_recorded_is_named(runtime, session, project):
+    plant(project, {"vendor/site-packages/m.py": "patched", "vendor/a": "a"})
+    said = await ok(session, "import os, shutil; shutil.rmtree('vendor')")
+    assert "an environment, so not kept: vendor/site-packages/." in said
+    assert "Left alone: vendor/site-packages (its old" in (await runtime.revert()).text
+    assert set(tree(project)) == {"vendor", "vendor/a"}
+    deep = "for _ in range(25): os.mkdir('d' * 200); os.chdir('d' * 200)"
+    assert "may not have been recorded (their paths are too long)" in await ok(session, deep)
+    await ok(session, "for _ in range(25): os.chdir('..'); os.rmdir('d' * 200)")
+    assert "recorded" not in (await session.run("open('n' * 300, 'w')")).text
+
+
+async def test_a_file_that_is_replaced_keeps_its_extended_attributes(runtime, project):
+    plant(project, FILES)
+    os.setxattr(path := project / "a.csv", "user.tag", b"red")
+    owner = (os.geteuid() or 1234, os.getegid() or 1234)
+    os.chown(path, *owner)
+    runtime.files.write("a.csv", "new")
+    assert (path.stat().st_uid, path.stat().st_gid) == owner
+    await runtime.revert()
+    assert (os.getxattr(path, "user.tag"), path.read_text()) == (b"red", FILES["a.csv"])
 
 
 async def test_what_others_changed_since_is_left_and_named(runtime, session, project):

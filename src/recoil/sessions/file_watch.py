@@ -1,6 +1,7 @@
 """Hearing of each change to a file before it happens, and recording it for whoever makes it."""
 
 import asyncio
+import errno
 import itertools
 import math
 import os
@@ -26,7 +27,7 @@ from recoil.sandbox.watcher import Trap
 from recoil.snapshots import calls
 from recoil.snapshots.calls import Intent, Target
 from recoil.snapshots.history import FileHistory
-from recoil.snapshots.recording import Recording, is_quick
+from recoil.snapshots.recording import Recording, is_quick, is_recorded
 from recoil.snapshots.records import Header
 from recoil.snapshots.scope import Scope
 from recoil.snapshots.states import State, in_folders, status_at
@@ -94,6 +95,9 @@ class FileWatch:
         except OSError as error:
             if isinstance(error, PermissionError):
                 self._writer_of(call.thread).missed = notice("files_missed")
+            elif error.errno == errno.ENAMETOOLONG:
+                missed = notice("files_maybe_missed", reason="their paths are too long")
+                self._writer_of(call.thread).missed = missed
             elif error.errno in calls.EXHAUSTED:  # Finding out whose call it is would fail too.
                 for each in self._writers.values():
                     each.missed = notice("files_maybe_missed", reason=error.strerror)
@@ -161,7 +165,7 @@ class FileWatch:
     def _if_recorded(self, targets: list[Target]) -> list[Target]:
         """All of them if any is in scope. Otherwise they are closed."""
         scope = self.scope
-        if any(scope.records(target.path) for target in targets):
+        if any(is_recorded(target, scope) for target in targets):
             return targets
         calls.close(targets)
         return []

@@ -13,6 +13,7 @@ from recoil.snapshots.states import in_folders, status_at
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _AT_FDCWD = -100
 _MAX_SYMLINKS = 40
+_MAX_NAME_BYTES = 255
 _EXCHANGE = 2
 _MAX_REPORTED = 4
 _OWN_DESCRIPTOR = re.compile(r"/(?:dev|proc/(?:self|thread-self|\d+))/fd/(\d+)")
@@ -176,6 +177,9 @@ def _find(thread: int, start: int, name: str, intent: Intent, follows: bool) -> 
                 if folder >= 0:
                     os.close(folder)
     except OSError as error:
-        if error.errno in EXHAUSTED:
+        # The caller can reach a folder, step by step, whose whole path is too long to be told.
+        longest = max(map(len, os.fsencode(name).split(b"/")))
+        is_too_deep = error.errno == errno.ENAMETOOLONG and longest <= _MAX_NAME_BYTES
+        if is_too_deep or error.errno in EXHAUSTED:
             raise
     return None

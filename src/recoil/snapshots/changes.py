@@ -94,9 +94,12 @@ def _may_differ(before: State, after: State) -> bool:
 def outermost(changes: Sequence[Change]) -> list[str]:
     """The paths, without what lies in a folder that is among them, or in a repository's store."""
     names: list[str] = []
+    folder = ""
     for path in sorted(change.path for change in changes):
-        top, git, _ = path.partition(".git/")
-        path = top + git if top[-1:] in ("", "/") else path
-        if not (names and names[-1].endswith("/") and path.startswith(names[-1])):
-            names.append(path)
+        top, git, inner = path.partition(".git/")
+        is_in_store = bool(inner) and top[-1:] in ("", "/")
+        path = top + git if is_in_store else path
+        if not (folder and path.startswith(folder)):
+            names.append(f"files in {path}" if is_in_store else path)
+            folder = path if path.endswith("/") else ""
     return names

@@ -20,6 +20,7 @@ from recoil.snapshots.records import (
     GROWN,
     INTACT,
     TICK_SECONDS,
+    UNRECORDED,
     Entry,
     Header,
     Record,
@@ -34,6 +35,7 @@ from recoil.snapshots.states import (
     in_folders,
     is_being_written,
     is_file,
+    is_folder,
     look,
     same,
     state_of,
@@ -93,11 +95,19 @@ class Recording(Record):
         with self.lock:
             if self.finished.is_set() or any(map(self._was_edited, targets)):
                 return False
-            if len(targets) == 1 and targets[0].intent is not Intent.MOVE:
-                self.save(targets[0])
-            else:
+            if len(targets) > 1 or targets[0].intent is Intent.MOVE:
                 self._save_operands(targets, scope)
+                return True
+            path, _, status, _ = targets[0]
+            if status and path not in self.entries and scope.is_environment(path):
+                self._save_environment(path, state_of(status))
+            self.save(targets[0])
             return True
+
+    def _save_environment(self, path: str, state: State) -> None:
+        if is_folder(state):  # A symlink to one can come back.
+            self.entries[path] = Entry(path, state, UNRECORDED)
+            self._append(["before", path, state, UNRECORDED])
 
     def save_open(
         self, target: Target, earlier: tuple[State, Path] | None, spare: Path
@@ -121,9 +131,9 @@ class Recording(Record):
 
     def _save_operands(self, targets: Sequence[Target], scope: Scope) -> None:
         """A folder that is renamed takes all that is in it."""
-        inside = [target for target in targets if scope.records(target.path)]
+        inside = [target for target in targets if is_recorded(target, scope)]
         # Nothing watches over a file that is moved out of sight.
-        stays = len(inside) == len(targets)
+        stays = len(inside) == len(targets) and scope.records(targets[0].path)
         for target in inside:
             leaves = target.intent is Intent.MOVE and not stays
             self.save(target._replace(intent=Intent.WRITE) if leaves else target)
@@ -153,6 +163,8 @@ class Recording(Record):
             self.entries[path] = entry
         elif intent is Intent.REMOVE and path in self.still_open and status:
             self.keep_inode(path, status)
+        # Whatever has the name after a rename is another file.
+        intent = Intent.REMOVE if intent is Intent.MOVE else intent
         self.intents[path] = max(intent, self.intents.get(path, intent))
         self._unsettled[path] = self._tick
         return entry
@@ -198,7 +210,8 @@ class Recording(Record):
         if not is_harmless.get(target.intent):
             del self._borrowed[key]
             if is_still_in(entry, state_of(status)):
-                self._keep(entry, target._replace(intent=max(target.intent, Intent.REMOVE)), None)
+                intent = Intent.WRITE if target.intent is Intent.APPEND else target.intent
+                self._keep(entry, target._replace(intent=intent), None)
 
     def finish(self, *, trim: bool = False) -> None:
         with self.lock:
@@ -264,9 +277,7 @@ class Recording(Record):
                 ):
                     continue
             states[path], entry.settled = entry.after, True
-            entry.appended = self.intents[path] is Intent.APPEND or (
-                self.intents[path] is Intent.UPDATE and _has_only_grown(entry, name, folder)
-            )
+            entry.appended = _has_only_grown(entry, self.intents[path], name, folder)
             del self._unsettled[path]
         if states:
             self._append(["after", states, *(p for p in states if self.entries[p].appended)])
@@ -371,6 +382,10 @@ class Recording(Record):
         return self.failure is None
 
 
+def is_recorded(target: Target, scope: Scope) -> bool:
+    return scope.records(target.path) or bool(target.status and scope.is_environment(target.path))
+
+
 def is_quick(target: Target) -> bool:
     """Would saving it copy little, and walk through no folder?"""
     status = target.status
@@ -391,9 +406,11 @@ def copy_start(source: BinaryIO, output: BinaryIO, size: int) -> None:
     output.truncate(size)
 
 
-def _has_only_grown(entry: Entry, name: str, folder: int | None) -> bool:
+def _has_only_grown(entry: Entry, intent: Intent, name: str, folder: int | None) -> bool:
     before, after = entry.before, entry.after
-    if before and after and before.digest and after.size > before.size:
+    if intent is Intent.APPEND:  # Its folder may have been renamed, and made anew.
+        return not (before and after) or before.inode == after.inode
+    if intent is Intent.UPDATE and before and after and before.digest and after.size > before.size:
         with suppress(OSError), open(open_regular(name, folder=folder), "rb") as file:
             return digest_of(file.read(before.size)) == before.digest
     return False

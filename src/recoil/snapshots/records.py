@@ -31,6 +31,8 @@ if sys.platform != "win32":
 FORMAT_VERSION = 1
 # Contents that need no copy, because the file still has them: it was only moved, or added to.
 INTACT, GROWN = "intact", "grown"
+# Of an environment's folder, which would come back empty.
+UNRECORDED = "unrecorded"
 _RESTORABLE = (stat.S_IFDIR, stat.S_IFLNK)
 TICK_SECONDS = 0.2
 # Code dies with its server, which last touched the log a tick before at most.
@@ -53,7 +55,7 @@ class Header:
 
 @dataclass(slots=True)
 class Entry:
-    """`content` is an offset in the log, the name of a copy, INTACT, GROWN, or None if not kept."""
+    """`content` is an offset in the log, a copy's name, a keyword above, or None if not kept."""
 
     path: str
     before: State | None
@@ -125,6 +127,8 @@ class Record:
         return False
 
     def can_restore(self, entry: Entry, moves: Collection[str]) -> bool:
+        if entry.content == UNRECORDED:
+            return False
         if entry.before is None or not is_file(entry.before):
             return entry.before is None or stat.S_IFMT(entry.before.mode) in _RESTORABLE
         if entry.path in moves or (entry.is_lazy and is_still_in(entry, entry.after)):

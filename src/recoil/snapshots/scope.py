@@ -26,6 +26,11 @@ class Scope:
         root = self._root(path)
         return root is not None and not _SKIPPED.search(path, len(root) - 1)
 
+    def is_environment(self, path: str) -> bool:
+        """Is it the top of one? Nothing in it is recorded, but its own removal is."""
+        parent, _, name = path.rpartition("/")
+        return name in _ENVIRONMENTS and self.records(parent)
+
     def _root(self, path: str) -> str | None:
         path += "/"
         for folder, verdict in self._folders:

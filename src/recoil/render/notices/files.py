@@ -64,7 +64,7 @@ def _changed(
     if not (parts := [_sentence(**lists)])[0] and not not_kept["names"]:
         return ""
     if not_kept["names"]:
-        reason = "Too large for --file-history-mb or the disk, or unreadable"
+        reason = "Too large for --file-history-mb or the disk, unreadable, or an environment"
         parts.append(f"{reason}, so not kept: {_names(not_kept)}.")
     parts.append(f"To take back: {_call('revert', session, cell)}.")
     if partial:
