@@ -391,3 +391,31 @@ async def test_handles_live_when_their_files_go_back_too(session):
     await ok(session, f"{INSERT.format(2)}; db.commit(); f.write('c'); g.write('c'); g.close()")
     look = "db.execute('select n from t').fetchall(), open('o').read(), gzip.open('g').read()"
     assert await ok(session, look) == "([(1,), (2,)], 'ac', b'ac')"
+
+
+async def test_sqlites_temporary_tables_never_show_another_states_rows(session):
+    table = "db = sqlite3.connect(':memory:'); db.execute('create temp table t (n)')"
+    count = "db.execute('select count(*) from t where length(n) = 200').fetchone()"
+    change = "db.execute('update t set n = n || 1'); db.commit()"
+    await ok(session, "import sqlite3", table, MANY + "; db.commit()")
+    await ok(await session.fork("fork"), change)
+    assert await ok(session, count) == "(30000,)"
+    await ok(session, change)
+    said = (await session.undo()).text
+    assert ("SQLite's temporary tables" if LINUX else "a temporary file") in said
+    assert "sqlite3." in await error(session, count)
+
+
+async def test_a_file_in_the_folder_of_shared_memory_is_a_file_like_any_other(session):
+    await ok(session, "import tempfile; f = tempfile.NamedTemporaryFile(dir='/dev/shm')")
+    await ok(session, "f.write(b'later')")
+    assert "`f` (closed" in (await session.undo()).text
+    await ok(session, "import os; os.remove(f.name)")
+
+
+async def test_going_back_says_that_shared_memory_stays(session):
+    await ok(session, "import mmap, multiprocessing; lock = multiprocessing.Lock()", "pass")
+    assert "Shared memory" not in (await session.undo()).text
+    await ok(session, "shared = mmap.mmap(-1, 1)", "shared[0] = 7")
+    assert "Shared memory" in (await session.undo()).text
+    assert await ok(session, "shared[0]") == "7"

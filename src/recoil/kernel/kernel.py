@@ -99,16 +99,17 @@ class Kernel:
         if "ask" in request:  # Its threads stay held, and its files closed.
             self._reply(getattr(self, "_on_" + request["ask"]["op"]), request["ask"])
             os._exit(0)
-        lost = state.restore_descriptors()
+        lost, shares_memory = state.restore_descriptors(), False
         if request["repair"]:
             from .checkpoint import recovery
 
             lost = recovery.run(state, namespace) + lost
             lost += state.released.close_cut_off(namespace, is_fork=request["fork"])
+            shares_memory = recovery.shares_memory()
         else:
             lost += [f"thread {thread.name!r}" for thread in state.threads]
         reply = {"lost": lost, "threads": state.at_work, "has_writers": writers.any_open()}
-        to_server.wire.send({"op": "reply", **reply})
+        to_server.wire.send({"op": "reply", "shares_memory": shares_memory, **reply})
 
     def _on_freeze(self, request: Message) -> Message | None:
         pid = os.getpid()

@@ -262,6 +262,8 @@ class Timeline:
             lost = list(reply.get("lost", ()))
             if checkpoint in self._inherited and (names := reply.get("threads")):
                 self._warn(notice("threads_run_twice", names=[str(name) for name in names]))
+            if reply.get("shares_memory"):
+                said.append(notice("shares_memory"))
             if checkpoint.needs_transplant:
                 said.append(notice("transplanted"))
                 donor = kernel

@@ -52,9 +52,14 @@ def close_and_name(files: list[OpenFile], namespace: dict[str, Any], *, is_fork:
     mapped = [f.name for f in files if f.is_mapped_for_writing() and not f.name.endswith("-shm")]
     return [
         *([name, f"closed: {os.path.basename(p)} {reasons[p]}"] for name, p in holders.items()),
-        *(f"the open file {path} (closed: it {reasons[path]})" for path in others),
+        *(f"{_describe(path)} (closed: it {reasons[path]})" for path in others),
         *(_STAYS_IN_MEMORY.format(os.path.basename(path)) for path in dict.fromkeys(mapped)),
     ]
+
+
+def _describe(path: str) -> str:
+    is_sqlites = os.path.basename(path).startswith("etilqs_")
+    return "the file of SQLite's temporary tables" if is_sqlites else f"the open file {path}"
 
 
 def _reopen_logs(instances: Instances, files: list[OpenFile], *, is_fork: bool) -> list[str]:

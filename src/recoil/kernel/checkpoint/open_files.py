@@ -24,6 +24,7 @@ CHANGED = "has changed since"
 IN_FORK = "stays with the session that opened it"
 _MOVED = "was moved or deleted since"
 
+_SHM = "/dev/shm/"
 _SQLITE_MAGIC = b"SQLite format 3\0"
 # In SQLite's -shm file every connection locks this byte, and a transaction a lower one.
 _SQLITE_CONNECTED_BYTE = 128
@@ -208,8 +209,8 @@ def _obstacle(group: list[OpenFile], deadline: float, *, is_fork: bool) -> str |
         return _MOVED
     if failed := [file.why_cut_off for file in group if file.why_cut_off]:
         return failed[0]
-    is_idle_sqlite = _is_idle_sqlite(group)
-    stateless = is_idle_sqlite or _is_log(group) or first.name.startswith("/dev/shm/")
+    is_idle_sqlite, is_mapped = _is_idle_sqlite(group), any(file.maps for file in group)
+    stateless = is_idle_sqlite or _is_log(group) or (is_mapped and first.name.startswith(_SHM))
     can_write = any(file.flags & os.O_ACCMODE for file in group)
     if is_fork and can_write and not stateless and not first.is_nameless:
         return IN_FORK
@@ -218,7 +219,7 @@ def _obstacle(group: list[OpenFile], deadline: float, *, is_fork: bool) -> str |
     if is_idle_sqlite:  # If its index was built again, it may be shorter than our mapping.
         shrunk = any(f.maps and os.fstat(f.fd).st_size < f.status.st_size for f in group)
         return CHANGED if shrunk else None
-    is_shared_memory = first.is_nameless and any(file.maps for file in group)
+    is_shared_memory = first.is_nameless and is_mapped
     if not (stateless or is_shared_memory) and any(f.take_stamp() != f.stamp for f in group):
         return CHANGED
     return _copy(group) if is_fork and first.is_nameless else None
@@ -232,7 +233,8 @@ def _is_log(group: list[OpenFile]) -> bool:
 def _is_idle_sqlite(group: list[OpenFile]) -> bool:
     """Its locks tell: without a transaction it has none, or in WAL mode only the standing ones."""
     database = min(group, key=lambda file: len(file.name))
-    if any(writers.is_stream(file.fd) for file in group):
+    # SQLite takes no lock on a temporary file, and never checks its cache against one.
+    if database.is_nameless or any(writers.is_stream(file.fd) for file in group):
         return False
     held = [lock for file in group for lock in file.locks]
     if any(file.name.endswith("-shm") for file in group):

@@ -13,6 +13,8 @@ from ..hooks.imports import standard_library
 from . import children, objects, threads
 from .freezing import RestoreState
 
+_SHARED_MEMORY = (b"/dev/zero", b"/dev/shm/", b"/SYSV")
+
 
 def run(state: RestoreState, namespace: dict[str, Any]) -> list[Any]:
     """Repair what can be repaired, let the threads go on, and name what is lost.
@@ -36,6 +38,16 @@ def run(state: RestoreState, namespace: dict[str, Any]) -> list[Any]:
     # The pipes of a process pool that was started again are no loss.
     had_pool = any(map(threads.is_of_a_pool, state.threads)) and "multiprocessing" in sys.modules
     return named + lost + sorted(set(broken.values()) - ({"a pipe"} if had_pool else set()))
+
+
+def shares_memory() -> bool:
+    """Is any mapped? No checkpoint copies it. Semaphores do not count: every pool has some."""
+    try:
+        with open("/proc/self/maps", "rb") as listing:
+            paths = [line.split(None, 5)[-1] for line in listing if b" rw-s " in line]
+    except OSError:
+        return False
+    return any(p.startswith(_SHARED_MEMORY) and not p.startswith(b"/dev/shm/sem.") for p in paths)
 
 
 def _repair(state: RestoreState) -> tuple[dict[int, str], dict[int, str]]:

@@ -33,6 +33,8 @@ WORDING: Wording = {
     "transplanted": "A library's native threads could not be copied, so the variables moved into a "
     "fresh interpreter. Settings made inside modules are back to their defaults.",
     "crashed_on_waking": "The checkpoint {state} crashed on waking, and was dropped.",
+    "shares_memory": "Shared memory, such as multiprocessing's arrays or an anonymous mmap, "
+    "is not copied and does not go back.",
     "threads_run_twice": _threads_run_twice,
     "did_not_survive": partial(_losses, "Did not survive, so make again if needed"),
     "not_saved": partial(_losses, "Not saved"),
