@@ -1,5 +1,6 @@
 """What is pickled comes back right, or is named."""
 
+import sys
 from contextlib import nullcontext
 
 import pytest
@@ -118,6 +119,43 @@ async def test_functions_and_classes_come_back_whole(project, version):
         assert "`warm` (only its cached results)" in losses and "`view`" in losses
         look = "prices['a'] = 1; fib(9), fib.cache_info().maxsize, report.total, down(3), [*keys]"
         assert await text(session, look + ", scope is globals()") == "(34, 7, 2, 0, ['a'], True)"
+
+
+DETAILS = """
+import dataclasses, json
+class Refused(Exception):
+    def __init__(self, who, why="no reason"):
+        super().__init__(f"{who}: {why}")
+        self.who = who
+@dataclasses.dataclass
+class Point: x: int
+errors = [Refused("ada", "late"), OSError(2, "gone", "a.csv"), json.JSONDecodeError("bad", "{", 1)]
+"""
+
+
+@pytest.mark.parametrize("version", [None, "3.9", "3.14"])
+async def test_exceptions_keep_their_words_and_fields_gain_no_default(project, version):
+    python = find_python(version) if version else sys.executable
+    async with recoil.open_runtime(project, python=str(python)) as runtime:
+        session, losses = await carried(runtime, DETAILS)
+        assert losses == ""
+        look = "str(errors[0]), errors[0].who, errors[1].filename, errors[2].pos"
+        assert await text(session, look) == "('ada: late', 'ada', 'a.csv', 1)"
+        result = await session.run("@dataclasses.dataclass\nclass Child(Point): pass\nChild()")
+        assert "missing 1 required positional argument: 'x'" in result.text
+
+
+async def test_attributes_set_on_frames_and_arrays_are_kept(runtime):
+    code = """
+import numpy, pandas
+class Measured(numpy.ndarray): pass
+array, frame = numpy.arange(3).copy().view(Measured), pandas.DataFrame({"a": [1, 2]})
+array.unit, frame.source, frame.attrs["by"] = "m", "sales.csv", "ada"
+"""
+    session, losses = await carried(runtime, code)
+    assert losses == ""
+    look = "array.unit, array.tolist(), frame.source, frame.attrs, frame.a.tolist()"
+    assert await text(session, look) == "('m', [0, 1, 2], 'sales.csv', {'by': 'ada'}, [1, 2])"
 
 
 async def test_annotations_that_python_defers_are_kept(project):

@@ -51,6 +51,46 @@ def reduce_ahead(cache: dict[Any, Any]) -> None:
                 continue
 
 
+def _reduce_exception(pickler: Any, error: Any) -> Any:
+    """pickle would call a class's own `__init__` again, with the message for its arguments."""
+    kind = type(error)
+    builtin = next(each for each in kind.__mro__ if each.__module__ == "builtins")
+    has_fields = builtin.__basicsize__ != BaseException.__basicsize__ or hasattr(kind, "__slots__")
+    is_plain = _inherits(kind, builtin, "__new__", "__reduce__", "__reduce_ex__")
+    if has_fields or not is_plain or _inherits(kind, builtin, "__init__"):
+        return NotImplemented
+    return _new_exception, (kind, error.args), vars(error) or None
+
+
+def _new_exception(kind: Any, arguments: Any) -> Any:
+    return kind.__new__(kind, *arguments)
+
+
+def _inherits(kind: type, base: type, *methods: str) -> bool:
+    return all(getattr(kind, name) is getattr(base, name) for name in methods)
+
+
+def _reduce_marker(pickler: Any, marker: Any) -> Any:
+    """dataclasses knows MISSING by its identity, and would take a copy for a default."""
+    module = sys.modules["dataclasses"]
+    names = [name for name, value in vars(module).items() if value is marker]
+    return (getattr, (module, names[0])) if names else NotImplemented
+
+
+def _reduce_with_attributes(pickler: Any, value: Any) -> Any:
+    """NumPy and pandas leave out those that the user has set on an array or a frame."""
+    kind, own = type(value), getattr(value, "__dict__", {})
+    added = {n: v for n, v in own.items() if not (n.startswith("_") or hasattr(kind, n))}
+    if not added or len(reduced := value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)) < 3:
+        return NotImplemented
+    return *reduced[:2], (reduced[2], added), None, None, _set_state_and_attributes
+
+
+def _set_state_and_attributes(value: Any, state: Any) -> None:
+    value.__setstate__(state[0])
+    vars(value).update(state[1])
+
+
 def _reduce_lazy_frame(pickler: Any, lazy: Any) -> Any:
     return pickler.cache.get(id(lazy), (lazy, NotImplemented))[1]
 
@@ -97,14 +137,21 @@ def _reduce_array(pickler: Any, array: Any) -> Any:
         return _reduce_memmap(pickler, array)
     root = _shared_root(array, numpy)
     if root is None:
-        return NotImplemented
+        return _reduce_copy(pickler, array, numpy)
     is_plain = type(array) in (numpy.ndarray, numpy.memmap, numpy.recarray)
     if not is_plain or array.dtype.hasobject or not root.flags.forc:
         pickler.omitted.add("its sharing of memory with another array")
-        return NotImplemented
+        return _reduce_copy(pickler, array, numpy)
     offset = array.__array_interface__["data"][0] - root.__array_interface__["data"][0]
     layout = (array.shape, array.dtype, root, offset if array.size else 0, array.strides)
     return _view, (numpy.ndarray, type(array), layout, array.flags.writeable)
+
+
+def _reduce_copy(pickler: Any, array: Any, numpy: Any) -> Any:
+    is_plain = _inherits(type(array), numpy.ndarray, "__reduce__", "__reduce_ex__")
+    if is_plain and not isinstance(array, numpy.memmap):
+        return _reduce_with_attributes(pickler, array)
+    return NotImplemented
 
 
 def _shared_root(array: Any, numpy: Any) -> Any:
@@ -162,9 +209,13 @@ _REDUCERS: dict[str, Reducer] = {
     "_duckdb.DuckDBPyConnection": databases.reduce_duckdb,
     "duckdb.DuckDBPyConnection": databases.reduce_duckdb,
     "sqlite3.Connection": databases.reduce_sqlite,
+    "builtins.BaseException": _reduce_exception,
+    "dataclasses._KW_ONLY_TYPE": _reduce_marker,
+    "dataclasses._MISSING_TYPE": _reduce_marker,
     "dbm._Database": _refuse_index,
     "numpy.ndarray": _reduce_array,
     "pandas.BaseBlockManager": _reduce_blocks,
+    "pandas.NDFrame": _reduce_with_attributes,
     "polars.DataFrame": _reduce_frame,
     "polars.LazyFrame": _reduce_lazy_frame,
     "polars.Series": _reduce_series,
