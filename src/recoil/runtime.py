@@ -20,7 +20,8 @@ from recoil.base.paths import private_folder
 from recoil.config import Configuration, Settings
 from recoil.environments.resolver import EnvironmentResolver, ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
-from recoil.history.store import RuntimeHistory, open_history, remove_expired
+from recoil.event_log.store import RuntimeHistory, open_history, remove_expired
+from recoil.file_undo.watch import FileWatch
 from recoil.masking import Masker
 from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS, Run
 from recoil.model.notices import Notice
@@ -34,14 +35,13 @@ from recoil.sandbox.access import Access
 from recoil.sandbox.detect import choose_sandbox
 from recoil.sandbox.policy import Sandbox
 from recoil.sessions.file_actions import FileActions
-from recoil.sessions.file_watch import FileWatch
-from recoil.sessions.host_values import check_identifiers
 from recoil.sessions.interface import Placement, Pollable, Session, SessionSpec
-from recoil.sessions.jobs import Job, Work, not_a_session
+from recoil.sessions.jobs.job import Job, Work, not_a_session
+from recoil.sessions.jobs.scripts import Program, Scripts
 from recoil.sessions.registry import Registry
-from recoil.sessions.scripts import Program, Scripts
 from recoil.sessions.services import Services
 from recoil.sessions.session import LocalSession
+from recoil.sessions.variables.library_values import check_identifiers
 from recoil.upstream.source import McpConfigSnapshot, Source, pin
 
 if TYPE_CHECKING:
@@ -162,7 +162,7 @@ class Runtime:
             raise not_a_session(name)
         return found
 
-    def host(self, name: str = DEFAULT_SESSION) -> Pollable:
+    def pollable(self, name: str = DEFAULT_SESSION) -> Pollable:
         """The session, or the script or other job, called `name`."""
         return self._find(name)
 

@@ -9,7 +9,7 @@ from support.indexes import write_files
 from recoil.base.paths import Paths
 from recoil.config import Configuration
 from recoil.environments.find import poetry
-from recoil.environments.manifest.editing import Entry, file_to_save_in, save
+from recoil.environments.manifest.editing import Dependency, file_to_save_in, save
 from recoil.environments.manifest.requirements import parse
 from recoil.errors import RecoilError
 from recoil.sandbox.access import Access
@@ -81,7 +81,7 @@ def test_poetrys_constraints_are_translated(constraint, standard):
 
 def saved(project, access, file, content, added=(), removed=()):
     write_files(project, {file: content})
-    entries = [Entry(Requirement(text), "9.0") for text in added]
+    entries = [Dependency(Requirement(text), "9.0") for text in added]
     save(file_to_save_in(project, access), entries, removed)
     return (project / file).read_bytes()
 
@@ -107,7 +107,7 @@ def test_a_changed_requirement_keeps_its_options_and_loses_its_old_hashes(projec
 def test_a_local_folder_has_one_line_which_a_removal_takes_out(project, access):
     file = write_files(project, {"requirements.txt": "-e ./lib/  # ours\n./other\n"})
     file, folder = file / "requirements.txt", project / "lib"
-    save(file, [Entry(Requirement("local[x]"), path=folder)], [])
+    save(file, [Dependency(Requirement("local[x]"), path=folder)], [])
     assert file.read_text() == "./other\n./lib[x]\n"
     save(file, [], ["local", folder])
     assert file.read_text() == "./other\n"
@@ -178,7 +178,9 @@ def test_saving_keeps_what_the_request_leaves_unsaid(project, access, before, ad
 def test_saving_reaches_a_table_that_is_split_or_inline(project):
     before = "[project]\n[tool]\nuv = {package = false}\n[project.urls]\n"
     file = write_files(project, {"pyproject.toml": before}) / "pyproject.toml"
-    save(file, [Entry(Requirement("a>1")), Entry(Requirement("b"), path=project / "b")], [])
+    save(
+        file, [Dependency(Requirement("a>1")), Dependency(Requirement("b"), path=project / "b")], []
+    )
     assert tomllib.loads(file.read_text()) == {
         "project": {"dependencies": ["a>1", "b"], "urls": {}},
         "tool": {"uv": {"package": False, "sources": {"b": {"path": "./b"}}}},

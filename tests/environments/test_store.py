@@ -7,7 +7,7 @@ from support.indexes import write_files
 from support.pythons import make_venv
 
 from recoil.environments.installed import distributions
-from recoil.environments.managed.store import ConfirmationRequired, Store
+from recoil.environments.managed.store import ConfirmationRequired, EnvironmentStore
 from recoil.errors import RecoilError
 
 
@@ -79,7 +79,7 @@ async def test_another_programs_folder_opens_as_it_is(bench, tmp_path, index):
     )
     make_venv(base / "old")
     write_files(base, {"notes/precious.txt": "not an environment"})
-    store = Store(bench.resolver.services, base)
+    store = EnvironmentStore(bench.resolver.services, base)
     assert listed(store) == [("old", "kept")]
 
     index.add_wheel("tool", files={"tool-1.0.data/scripts/tool": "#!python\nprint(5)\n"})

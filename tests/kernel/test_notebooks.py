@@ -17,7 +17,8 @@ from nbclient import NotebookClient
 from recoil.kernel.cell.magics import Magics
 from recoil.kernel.cell.portable_magics import PortableMagics
 from recoil.model.commands import Run
-from recoil.sessions import export, ipython_syntax
+from recoil.sessions import export
+from recoil.sessions.cells import ipython_syntax
 
 NOTEBOOKS = sorted((Path(__file__).parent / "notebooks").glob("*.ipy"))
 

@@ -1,6 +1,6 @@
 """A kernel gets a limited time to close its files."""
 
-from recoil.sessions import kernel
+from recoil.sessions.memory import kernel
 
 SLOW_TO_CLOSE = """import atexit, time
 log = open('log', 'w'); atexit.register(time.sleep, 60)"""

@@ -11,7 +11,7 @@ from recoil.config import Configuration
 from recoil.errors import RecoilError
 from recoil.sandbox.access import Access
 from recoil.sandbox.detect import choose_sandbox, run_trial
-from recoil.sandbox.policy import Command
+from recoil.sandbox.policy import CommandLine
 
 PYTHON_FOLDERS = (Path(sys.prefix), Path(sys.base_prefix), Path(recoil.__file__).parents[1])
 
@@ -34,7 +34,7 @@ class Place:
 
     def command(self, code, access, **variables):
         argv = (sys.executable, "-c", dedent(code))
-        return Command(argv, access.variables() | variables, self.project)
+        return CommandLine(argv, access.variables() | variables, self.project)
 
     async def run(self, sandbox, code, access=None, **given):
         """What `code` prints, a traceback included."""

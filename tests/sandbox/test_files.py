@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from recoil.sandbox.detect import run_trial
-from recoil.sandbox.policy import Command, Policy
+from recoil.sandbox.policy import CommandLine, Policy
 
 TRY = """
 import os, pathlib
@@ -59,7 +59,7 @@ async def test_a_planted_symlink_does_not_extend_the_policy(sandbox, place):
     planted.symlink_to(place.home)
     policy = Policy(read=(planted,), write=(place.project, planted))
     status, output = await run_trial(
-        sandbox, Command(("/bin/cat", str(secret)), {}, Path("/")), policy
+        sandbox, CommandLine(("/bin/cat", str(secret)), {}, Path("/")), policy
     )
     assert status == 1
     assert "original" not in output
@@ -69,7 +69,7 @@ async def test_a_path_through_the_users_own_symlinks_works_as_spelled(sandbox, p
     put(place.home / "versions/3.1/file")
     (place.home / "versions/3").symlink_to("3.1")
     (place.home / "current").symlink_to("versions/3")
-    command = Command(("/bin/cat", str(place.home / "current/file")), {}, Path("/"))
+    command = CommandLine(("/bin/cat", str(place.home / "current/file")), {}, Path("/"))
     policy = Policy(read=(place.home / "current",))
     assert await run_trial(sandbox, command, policy) == (0, "original")
 

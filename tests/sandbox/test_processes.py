@@ -11,7 +11,7 @@ import pytest
 
 from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox.detect import choose_sandbox, run_trial
-from recoil.sandbox.policy import Command, Policy
+from recoil.sandbox.policy import CommandLine, Policy
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -52,7 +52,7 @@ async def test_the_command_gets_its_own_descriptors_and_no_others(sandbox, place
     source, sink = os.pipe()
     os.write(sink, b"sent\n")
     script = f"head -1 /dev/fd/{source}; ls /proc/$$/fd; grep SigIgn /proc/$$/status"
-    command = Command(("/bin/sh", "-c", script), {}, place.project, (source,))
+    command = CommandLine(("/bin/sh", "-c", script), {}, place.project, (source,))
     _, output = await run_trial(sandbox, command, Policy(write=(place.project,)))
     os.close(source), os.close(sink)
     sent, *descriptors, _, ignored = output.split()
@@ -63,10 +63,10 @@ async def test_the_command_gets_its_own_descriptors_and_no_others(sandbox, place
 async def test_variables_take_effect_only_after_confinement(sandbox, place):
     # The loader writes this file from every program that starts with these variables.
     traced = {"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": str(place.home / "trace")}
-    await run_trial(sandbox, Command(("/bin/true",), traced, Path("/")), Policy())
+    await run_trial(sandbox, CommandLine(("/bin/true",), traced, Path("/")), Policy())
     assert os.listdir(place.home) == []
     await run_trial(
-        sandbox, Command(("/bin/true",), traced, Path("/")), Policy(write=(place.home,))
+        sandbox, CommandLine(("/bin/true",), traced, Path("/")), Policy(write=(place.home,))
     )
     assert len(os.listdir(place.home)) == 1
 
@@ -90,7 +90,7 @@ for action in (
 
 
 async def test_a_missing_program_is_named(sandbox, place):
-    status, output = await run_trial(sandbox, Command(("/no/python",), {}, Path("/")), Policy())
+    status, output = await run_trial(sandbox, CommandLine(("/no/python",), {}, Path("/")), Policy())
     assert status == 127
     assert "/no/python" in output
 

@@ -69,7 +69,7 @@ async def test_history_and_export_hold_the_cells_that_led_here(client, project):
 
 
 async def test_an_action_on_a_busy_session_says_so(session, monkeypatch):
-    monkeypatch.setattr("recoil.sessions.runner._TURN_SECONDS", 0.05)
+    monkeypatch.setattr("recoil.sessions.cells.runner._TURN_SECONDS", 0.05)
     assert (await session.run("input()")).status == "input"
     with pytest.raises(recoil.RecoilError, match="busy with cell 1"):
         await session.undo()

@@ -9,9 +9,9 @@ import pytest
 from support.client import until
 
 import recoil
-from recoil.history.reading import StoredOutput, read_records
+from recoil.event_log.reading import StoredOutput, read_records
 from recoil.model import codec, commands, events
-from recoil.sessions.jobs import Outcome
+from recoil.sessions.jobs.job import Outcome
 
 GATE = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.01)\n"
 

@@ -9,7 +9,7 @@ from support.raw import raw_server
 
 import recoil
 from recoil.base.paths import Paths
-from recoil.sessions.saves import Saves
+from recoil.sessions.variables.saves import Saves
 
 STATE = """
 import dataclasses, random, sqlite3, threading, xml.dom.minidom

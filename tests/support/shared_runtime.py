@@ -25,7 +25,7 @@ async def runtime(shared_runtime):
     opened = shared_runtime.runtime
     yield opened
     for each in await opened.list_sessions():
-        await opened.host(each.name).close()
+        await opened.pollable(each.name).close()
     opened.take_notices()
     for path in shared_runtime.project.iterdir():
         shutil.rmtree(path) if path.is_dir() else path.unlink()

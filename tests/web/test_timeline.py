@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from recoil.html import documents, markup
+from recoil.html.entries import CellView, entries, newest_first
 from recoil.model import events
 from recoil.model.codec import dump_record
 from recoil.model.commands import Inspect
 from recoil.model.results import Status
-from recoil.report import documents, markup
-from recoil.report.timeline import CellView, entries, newest_first
 
 
 @given(st.lists(st.one_of(st.sampled_from(["run", "crash"]), st.integers(0, 30)), max_size=30))

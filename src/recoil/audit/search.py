@@ -36,7 +36,7 @@ def parse_time(text: str) -> datetime:
 
 
 @dataclass
-class Search:
+class AuditSearch:
     """An entry matches if, for each field in `patterns`, one of its shell-style patterns does."""
 
     patterns: Mapping[str, Sequence[str]] = field(default_factory=dict)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from recoil.audit.search import Entry, Search, parse_time
+from recoil.audit.search import AuditSearch, Entry, parse_time
 from recoil.base.paths import Paths
 from recoil.cli.terminal import printable
 
@@ -51,7 +51,7 @@ def command(
 
     A filter takes * as a wildcard. Repeat it to accept several values.
     """
-    search = Search(
+    search = AuditSearch(
         {**patterns, "eventType": event, "correlationId": correlation_id},
         since=parse_time(since) if since else None,
         until=parse_time(until) if until else None,

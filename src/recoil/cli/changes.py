@@ -12,9 +12,9 @@ from recoil.cli.options import project_option
 from recoil.cli.terminal import printable, say
 from recoil.config.location import project_folder, workspace
 from recoil.errors import ErrorCode, RecoilError
+from recoil.file_undo.history import FileHistory, brief, open_history
 from recoil.render.notices import word
 from recoil.render.notices.files import author, listing
-from recoil.snapshots.history import FileHistory, brief, open_history
 
 
 def _choosing_a_change(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -19,6 +19,7 @@ from recoil.cli.terminal import say
 from recoil.config import Configuration
 from recoil.environments.resolver import EnvironmentResolver
 from recoil.errors import ErrorCode, RecoilError
+from recoil.file_undo.watch import FileWatch
 from recoil.masking import Masker
 from recoil.model.notices import notice
 from recoil.placement import check_platform
@@ -33,14 +34,13 @@ from recoil.sandbox.policy import Sandbox
 from recoil.sandbox.selftest import run_selftest
 from recoil.sandbox.system import base_interpreter, interpreter_files
 from recoil.server import toolsets
-from recoil.sessions.checkpoint_probe import describe_checkpoints
-from recoil.sessions.file_watch import FileWatch
+from recoil.sessions.memory.checkpoint_probe import describe_checkpoints
 
 # Long enough for a cold disk; an interpreter that hangs must not hang the diagnosis.
 START_TIMEOUT_SECONDS = 60
 
 
-class Report:
+class Findings:
     """Prints as it goes, and keeps the warnings and problems for the end."""
 
     def __init__(self, *, to_share: bool) -> None:
@@ -99,7 +99,7 @@ def command(given: dict[str, object], self_test: bool) -> None:
     Give it the flags that you give `recoil serve`. Exits with 1 if code could not run.
     """
     click.echo(f"Recoil {version('recoil-mcp')}")
-    report = Report(to_share=self_test)
+    report = Findings(to_share=self_test)
     with report.section("System"):
         report.line(f"{platform.platform()}; the server runs on Python {platform.python_version()}")
         check_platform()
@@ -119,7 +119,7 @@ def command(given: dict[str, object], self_test: bool) -> None:
     sys.exit(1 if report.problems else 0)
 
 
-def _show_settings(report: Report, configuration: Configuration) -> None:
+def _show_settings(report: Findings, configuration: Configuration) -> None:
     for key, value in configuration.settings:
         # The values of the [env] table may be secrets by any name.
         items = value if isinstance(value, tuple | dict) else [] if value is None else [value]
@@ -133,7 +133,7 @@ def _show_settings(report: Report, configuration: Configuration) -> None:
 
 
 async def _examine(
-    report: Report, configuration: Configuration, temporary: Path, self_test: bool
+    report: Findings, configuration: Configuration, temporary: Path, self_test: bool
 ) -> None:
     access = Access(configuration, temporary)
     sandbox = launch = None
@@ -165,7 +165,7 @@ async def _examine(
 
 
 async def _try_sandbox(
-    report: Report, sandbox: Sandbox, access: Access, configuration: Configuration
+    report: Findings, sandbox: Sandbox, access: Access, configuration: Configuration
 ) -> None:
     report.line(f"{sandbox.name}: {sandbox.description}")
     if os.name == "posix":
@@ -194,7 +194,7 @@ async def _try_sandbox(
 
 
 async def _try_interpreter(
-    report: Report, resolver: EnvironmentResolver, launcher: Launcher, project: Path
+    report: Findings, resolver: EnvironmentResolver, launcher: Launcher, project: Path
 ) -> InterpreterSpec | None:
     """Returns the interpreter, unless it has yet to be made."""
     place = resolver.discovery(project).choose(None)
@@ -231,7 +231,7 @@ def _own_interpreter(access: Access) -> InterpreterSpec:
     return InterpreterSpec(base_interpreter(), access.temporary, variables, policy)
 
 
-async def _try_checkpoints(report: Report, launcher: Launcher, launch: InterpreterSpec) -> None:
+async def _try_checkpoints(report: Findings, launcher: Launcher, launch: InterpreterSpec) -> None:
     try:
         async with asyncio.timeout(START_TIMEOUT_SECONDS):
             exact, words = await describe_checkpoints(launcher, launch)

@@ -54,7 +54,7 @@ if __name__ == "__main__":
         import asyncio
 
         with _kernel_copy():
-            from recoil.daemon.keeping import serve_kept
+            from recoil.daemon.persistent import serve_kept
 
             asyncio.run(serve_kept(int(sys.argv[1]), _parse))
     os._exit(0)

@@ -17,7 +17,7 @@ from recoil.cluster.wire import Endpoint, invite, unpack
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.commands import Fork
 from recoil.runtime import NodeOverrides, open_configured
-from recoil.sessions.cell import current_correlation_id
+from recoil.sessions.cells.cell import current_correlation_id
 
 _WATCH_SECONDS = 0.1
 # A flood that outruns the network loses its middle, as a flood on one machine does.

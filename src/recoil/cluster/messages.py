@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from recoil.cluster.folders import SharedFolderCheck
-from recoil.cluster.wire import Wire
+from recoil.cluster.wire import NodeStream
 from recoil.config import Configuration
 from recoil.errors import RecoilError
 from recoil.masking import Masker
@@ -109,7 +109,7 @@ class Secrets:
         self._masker = masker
         self._told = 0
 
-    def share(self, wire: Wire) -> None:
+    def share(self, wire: NodeStream) -> None:
         if unsent := self._masker.secret_updates[self._told :]:
             self._told += len(unsent)
             wire.send(Learned(unsent))

@@ -24,7 +24,7 @@ from recoil.config import Settings
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.results import Progress
 from recoil.runtime import Runtime
-from recoil.sessions.cell import DETACHED, current_correlation_id, is_detached
+from recoil.sessions.cells.cell import DETACHED, current_correlation_id, is_detached
 
 # Ray has to start a Python process, which then imports Recoil, perhaps over the network.
 _OPEN_SECONDS = 60

@@ -15,9 +15,9 @@ from recoil.cluster.slots import SessionSlot
 from recoil.cluster.wire import pack
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model import commands
+from recoil.model.command_result import CommandResult
 from recoil.model.commands import Answer, Command
 from recoil.model.notices import notice
-from recoil.model.reports import Report
 from recoil.model.results import Progress, SessionInfo, Status
 from recoil.render.notices import word
 from recoil.runtime import Runtime
@@ -96,7 +96,7 @@ class RemoteSession(Session):
             answer = await self._after_loss(command, lost)
         if isinstance(command, commands.SetEnv):
             self._spec = replace(self._spec, env={**self._spec.env, **command.variables})
-        if isinstance(answer, Report) and self._lost_node and self._node:
+        if isinstance(answer, CommandResult) and self._lost_node and self._node:
             news, self._lost_node = notice("node_replaced", node=self._node.name), None
             answer = replace(answer, notices=(news, *answer.notices))
         return answer  # type: ignore[no-any-return]
@@ -130,7 +130,9 @@ class RemoteSession(Session):
             case commands.Run() | commands.Poll():
                 may_have_run = lost.sent or isinstance(command, commands.Poll)
                 notices = notice("node_lost_cell", **loss, may_have_run=may_have_run), advice
-                return Report(Status.CRASHED, notices, self.name, code=ErrorCode.SESSION_ERROR)
+                return CommandResult(
+                    Status.CRASHED, notices, self.name, code=ErrorCode.SESSION_ERROR
+                )
         cause = word(notice("node_lost", **loss))
         raise RecoilError(ErrorCode.SESSION_ERROR, cause, advice) from None
 

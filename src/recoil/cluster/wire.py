@@ -26,7 +26,7 @@ _KEY_SECONDS = 10
 Endpoint = tuple[str, int, bytes]
 
 
-class Wire:
+class NodeStream:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
@@ -73,17 +73,17 @@ def _refusing() -> Iterator[None]:
         raise RecoilError(ErrorCode.INVALID_ARGUMENT, cause, next_step) from None
 
 
-async def invite(host: str) -> tuple[Endpoint, asyncio.Future[Wire]]:
+async def invite(host: str) -> tuple[Endpoint, asyncio.Future[NodeStream]]:
     """Listen until someone shows the key. Nothing else that a stranger sends is read."""
     key = secrets.token_bytes(_KEY_BYTES)
-    accepted: asyncio.Future[Wire] = asyncio.get_running_loop().create_future()
+    accepted: asyncio.Future[NodeStream] = asyncio.get_running_loop().create_future()
 
     async def greet(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(EOFError, OSError):
             shown = await asyncio.wait_for(reader.readexactly(_KEY_BYTES), _KEY_SECONDS)
             if secrets.compare_digest(shown, key) and not accepted.done():
                 listener.close()
-                accepted.set_result(Wire(reader, writer))
+                accepted.set_result(NodeStream(reader, writer))
                 return
         writer.close()
 
@@ -91,11 +91,11 @@ async def invite(host: str) -> tuple[Endpoint, asyncio.Future[Wire]]:
     return (host, listener.sockets[0].getsockname()[1], key), accepted
 
 
-async def accept(invitation: Endpoint) -> Wire:
+async def accept(invitation: Endpoint) -> NodeStream:
     host, port, key = invitation
     reader, writer = await asyncio.open_connection(host, port, ssl=_tls(ssl.PROTOCOL_TLS_CLIENT))
     writer.write(key)
-    return Wire(reader, writer)
+    return NodeStream(reader, writer)
 
 
 def _tls(protocol: int) -> ssl.SSLContext | None:

@@ -7,16 +7,16 @@ from typing import TypeVar
 
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.command_result import CommandResult
 from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS, Run
 from recoil.model.notices import Notice, failure
-from recoil.model.reports import Report
 from recoil.model.results import NOTICE_PREFIX, Result, Status
 from recoil.output.transcript import Transcript
 from recoil.render.notices import word, word_all
 from recoil.render.replies import fit, to_result
-from recoil.server.tool import Call
-from recoil.sessions.jobs import Job, Outcome, Work
-from recoil.sessions.scripts import Program
+from recoil.server.tool import ToolContext
+from recoil.sessions.jobs.job import Job, Outcome, Work
+from recoil.sessions.jobs.scripts import Program
 
 # Of each stream, and of a file that is read. These tools cannot page, so it is generous.
 MAX_TEXT_CHARS = 10_000_000
@@ -62,7 +62,10 @@ class ProgramRun:
 
 
 async def complete(
-    call: Call, kind: str, work: Callable[..., Awaitable[_Value]], limit: TimeLimit = USUAL_LIMIT
+    call: ToolContext,
+    kind: str,
+    work: Callable[..., Awaitable[_Value]],
+    limit: TimeLimit = USUAL_LIMIT,
 ) -> _Value:
     """The value of `work(on_output=...)` as a job: admitted, timed, and ended if the call is."""
 
@@ -76,7 +79,7 @@ async def complete(
 
 
 async def run_program(
-    call: Call,
+    call: ToolContext,
     program: Program,
     prepared: ResolvedEnvironment,
     limit: TimeLimit,
@@ -104,8 +107,8 @@ def describe_gap(_offset: int, count: int) -> str:
 
 
 async def _run_job(
-    call: Call, kind: str, work: Work, limit: TimeLimit, about: str = ""
-) -> tuple[Job, Report]:
+    call: ToolContext, kind: str, work: Work, limit: TimeLimit, about: str = ""
+) -> tuple[Job, CommandResult]:
     command = Run(about, timeout=limit.seconds, interactive=False)
     job, report = await call.runtime.registry.run_job(kind, work, command, call.progress)
     await job.close()  # These tools cannot page through it.

@@ -17,12 +17,12 @@ from recoil.model.notices import Notice
 from recoil.model.results import Result, Status
 from recoil.render.notices import Wording, word_all
 from recoil.runtime import Runtime
-from recoil.server.tool import Arguments, Call, Reply, Tool
+from recoil.server.tool import Arguments, Reply, Tool, ToolContext
 
 Body = dict[str, Any]
 # A body with the result that sets `isError`. A body alone is a success.
 Answer = tuple[Body, Result]
-_Method = Callable[[Any, Call, Any], Awaitable[Body | Answer]]
+_Method = Callable[[Any, ToolContext, Any], Awaitable[Body | Answer]]
 
 
 class CamelArguments(Arguments):
@@ -65,7 +65,7 @@ class JsonToolset(ABC):
             body = self.failure(name, str(error).strip(), given)
             return self._reply(body, Result(status, code=error.code))
 
-        async def handle(call: Call, arguments: Arguments) -> Reply:
+        async def handle(call: ToolContext, arguments: Arguments) -> Reply:
             try:
                 answer = await declared.method(self, call, arguments)
             except JobFailed as failure:

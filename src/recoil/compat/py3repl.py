@@ -13,9 +13,17 @@ from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS, Run
 from recoil.model.results import Result, Status, call_text
 from recoil.render.notices.files import UNSAID
 from recoil.runtime import DEFAULT_SESSION, Runtime
-from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Reply, Seconds, Tool, Toolset
+from recoil.server.tool import (
+    DEFAULT_WAIT_SECONDS,
+    Arguments,
+    Reply,
+    Seconds,
+    Tool,
+    ToolContext,
+    Toolset,
+)
 from recoil.server.tools import files, packages, project, session
-from recoil.sessions.jobs import Job
+from recoil.sessions.jobs.job import Job
 from recoil.sessions.validation import MAX_NAME_CHARS
 
 _WORDING = {
@@ -34,7 +42,7 @@ class CreateArguments(Arguments):
     working_directory: str = Field("", description="Default: the project")
 
 
-class ExecuteArguments(Arguments):
+class ReplArguments(Arguments):
     code: str = Field(description='"" waits again for a job that answered "running"')
     session_id: str = Field("", description="From session_create. Default: 'default'")
     timeout: Seconds = Field(DEFAULT_TIMEOUT_SECONDS, description="Seconds (600); 0: no limit")
@@ -51,7 +59,7 @@ def _naming_execute(tool: Tool[Any]) -> Tool[Any]:
     return replace(tool, description=str(tool.description).replace("`python`", "`python_execute`"))
 
 
-async def _create(call: Call, arguments: CreateArguments) -> Reply:
+async def _create(call: ToolContext, arguments: CreateArguments) -> Reply:
     name, notices = arguments.session_name.strip(), []
     if name in call.runtime.registry:  # Callers go by the id, and may use one name many times.
         notices.append(f"A session {name!r} already exists, so this one has an id of its own.")
@@ -64,15 +72,15 @@ async def _create(call: Call, arguments: CreateArguments) -> Reply:
     return _reply(call, replace(news, output=created.name, notices=(*notices, *news.notices)))
 
 
-async def _execute(call: Call, arguments: ExecuteArguments) -> Reply:
-    host = call.runtime.host(arguments.session_id or DEFAULT_SESSION)
+async def _execute(call: ToolContext, arguments: ReplArguments) -> Reply:
+    host = call.runtime.pollable(arguments.session_id or DEFAULT_SESSION)
     if not arguments.code and (host.busy or isinstance(host, Job)):
         return _reply(call, await host.poll(wait=DEFAULT_WAIT_SECONDS, on_progress=call.progress))
     command = Run(arguments.code, timeout=arguments.timeout, interactive=False)
     return _reply(call, await host.request(command, call.progress))
 
 
-def _reply(call: Call, result: Result) -> Reply:
+def _reply(call: ToolContext, result: Result) -> Reply:
     """The first block holds the output alone, and a second what Recoil has to say."""
     code = [result.code.value] if result.code else []
     said = Result(notices=(*code, *result.notices, *call.runtime.take_notices())).text
@@ -95,7 +103,7 @@ _EXECUTE = Tool(
     "python_execute",
     "Run Python in a session. Variables and imports last between calls. Returns what it printed, "
     "then the last expression's value or the traceback.",
-    ExecuteArguments,
+    ReplArguments,
     _execute,
     _refuse,
 )

@@ -6,7 +6,7 @@ from typing import Any
 from recoil.errors import RecoilError
 from recoil.model.results import Result
 from recoil.render.notices import Wording, worded_with
-from recoil.server.tool import Call, Reply, Tool
+from recoil.server.tool import Reply, Tool, ToolContext
 
 WITHOUT_ENVIRONMENTS = dict.fromkeys(
     ("create_to_install", "create_own_environment"), "Ask the user for an environment of your own."
@@ -24,7 +24,7 @@ def own_words(*, runner: str, installer: str) -> Wording:
 
 
 def with_wording(tool: Tool[Any], wording: Wording) -> Tool[Any]:
-    async def handle(call: Call, arguments: Any) -> Result | Reply:
+    async def handle(call: ToolContext, arguments: Any) -> Result | Reply:
         with worded_with(wording):
             try:
                 return await tool.handle(call, arguments)

@@ -31,7 +31,7 @@ _REFERENCE = re.compile(rb"(?:env:|\$\{)+(\w+)", re.IGNORECASE)
 Parse = Callable[[Sequence[str]], dict[str, Any]]
 
 
-class Newcomer:
+class ClientOffer:
     """A front's offer. Raises RecoilError if its command line is unfit."""
 
     def __init__(self, offer: Message, parse: Parse) -> None:
@@ -47,26 +47,26 @@ class Newcomer:
         self.flags = flags.resolved().without(["project"]).values
 
     def keep_seconds(self, configuration: Configuration) -> float:
-        """How long its sessions are to be kept, given the settings that `Terms` gives for it."""
+        """How long sessions are kept, given the settings that these options lead to."""
         is_unsaid = configuration.origins["keep_seconds"] == DEFAULT_ORIGIN
         wanted = configuration.settings.keep_seconds
         return SHELL_KEEP_SECONDS if self.is_shell and is_unsaid else wanted
 
 
-class Terms:
+class LaunchOptions:
     """What this process was started for, by its `first` client."""
 
-    def __init__(self, first: Newcomer) -> None:
+    def __init__(self, first: ClientOffer) -> None:
         self.first = first
         self._build = link.build()
         self._env = dict(os.environ)
         os.environ.pop(_KEEP_VARIABLE, None)  # Each client brings its own.
 
-    def configure(self, newcomer: Newcomer) -> Configuration:
+    def configure(self, newcomer: ClientOffer) -> Configuration:
         """The settings that a new runtime would have now, for a newcomer that `fits`."""
         return toolsets.configure(Paths.locate(), self.first.given | newcomer.keep)
 
-    def fits(self, newcomer: Newcomer, runtime: Runtime) -> bool:
+    def fits(self, newcomer: ClientOffer, runtime: Runtime) -> bool:
         """The same folder and flags, and the same values for the variables that count."""
         if (newcomer.folder, newcomer.flags) != (self.first.folder, self.first.flags):
             return False
@@ -80,7 +80,7 @@ class Terms:
         passed = {*runtime.settings.pass_env, *_DEVICES, *self._referenced(runtime)}
         return not any(name in passed or name.startswith("RECOIL_") for name in changed)
 
-    def is_outdated(self, newcomer: Newcomer, fresh: Configuration, runtime: Runtime) -> bool:
+    def is_outdated(self, newcomer: ClientOffer, fresh: Configuration, runtime: Runtime) -> bool:
         """Recoil was upgraded, or a settings file has a change that needs a restart."""
         keys = set(NEED_RESTART) - {"keep_seconds"}
         return (

@@ -23,7 +23,7 @@ from recoil.model.notices import Notice, notice
 from recoil.render.notices import word_all
 from recoil.runtime import Runtime
 from recoil.sessions.interface import Session
-from recoil.sessions.saves import Saves
+from recoil.sessions.variables.saves import Saves
 
 VERSION = 1
 _DAY_SECONDS = 24 * 3600

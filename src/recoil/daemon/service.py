@@ -24,7 +24,7 @@ from recoil.runtime import Runtime
 from recoil.server import serving
 
 if TYPE_CHECKING:
-    from recoil.daemon.keeping import KeptRuntime
+    from recoil.daemon.persistent import KeptRuntime
 
 _LAST_REPLIES_SECONDS = 2
 _RETRY_SECONDS = 0.1
@@ -109,7 +109,7 @@ class Service:
                 await peer.send({"held": True})
             case "send":
                 command = codec.load_command(request["command"])
-                answer = await self._find(request["id"]).host(request["session"]).send(command)
+                answer = await self._find(request["id"]).pollable(request["session"]).send(command)
                 await peer.send({"answer": codec.dump_answer(command, answer)})
             case "mask":
                 await peer.send({"text": self._find(request["id"]).masker.mask(request["text"])})

@@ -14,7 +14,7 @@ from recoil.render.notices.kept import SHELL_WORDING
 from recoil.render.replies import quoted
 from recoil.runtime import DEFAULT_SESSION, Runtime
 from recoil.server.dispatch import Dispatcher
-from recoil.sessions.cell import DETACHED
+from recoil.sessions.cells.cell import DETACHED
 
 _FOREVER_SECONDS = 1e9
 
@@ -44,7 +44,7 @@ async def run_cell(
                 runtime.announce(said)
         while request:
             if request.pop("interrupt", False):
-                await runtime.host(name).send(commands.Interrupt(arguments.get("cell")))
+                await runtime.pollable(name).send(commands.Interrupt(arguments.get("cell")))
             with worded_with(wording):
                 result = await _call(dispatcher, front, arguments | request)
             if result is None:
@@ -67,7 +67,7 @@ async def _call(dispatcher: Dispatcher, front: AsyncLink, arguments: Message) ->
         if not call.done():
             if not heard.result():
                 return None
-            await dispatcher.runtime.host(arguments["session"]).send(commands.Interrupt())
+            await dispatcher.runtime.pollable(arguments["session"]).send(commands.Interrupt())
         return (await call).result
     finally:
         heard.cancel()
@@ -81,7 +81,7 @@ async def _for_terminal(result: Result, runtime: Runtime, *, is_cut: bool = Fals
             file.write(image.data)
         lines.append(f"{NOTICE_PREFIX}Picture: {file.name}")
     if is_cut and result.session:
-        host, offset = runtime.host(result.session), 0
+        host, offset = runtime.pollable(result.session), 0
         with _new_file(".txt") as file:
             while True:
                 report = await host.send(commands.ReadOutput(result.cell, offset))

@@ -15,7 +15,7 @@ from recoil.environments.find.interpreters import inspect
 from recoil.environments.find.workspaces import workspace_root
 from recoil.environments.installed import distributions
 from recoil.environments.installed.editables import Editables
-from recoil.environments.managed.store import Store
+from recoil.environments.managed.store import EnvironmentStore
 from recoil.environments.manifest.declared import read_declared
 from recoil.environments.services import EnvironmentServices
 from recoil.errors import RecoilError
@@ -57,7 +57,7 @@ class EnvironmentResolver:
         self, configuration: Configuration, access: Access, launcher: Launcher, masker: Masker
     ) -> None:
         self.services = EnvironmentServices(configuration, access, launcher, masker)
-        self.store = Store(self.services, configuration.paths.environments)
+        self.store = EnvironmentStore(self.services, configuration.paths.environments)
         self._activation = Activation(self.services)
         self._editables = Editables(self.services)
         self._known: dict[object, tuple[ResolvedEnvironment, Settings, FileStamps]] = {}

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from recoil.model.command_result import CommandResult
 from recoil.model.events import Actor
-from recoil.model.reports import Report
 from recoil.model.results import Entry, SessionInfo, Variables
 from recoil.model.values import PackedValue
 
@@ -20,7 +20,7 @@ class Command(Generic[Answer]):
 
 
 @dataclass(frozen=True)
-class Run(Command[Report]):
+class Run(Command[CommandResult]):
     code: str
     wait: float | None = None
     timeout: float = DEFAULT_TIMEOUT_SECONDS
@@ -36,7 +36,7 @@ class Run(Command[Report]):
 
 
 @dataclass(frozen=True)
-class Poll(Command[Report]):
+class Poll(Command[CommandResult]):
     cell: int | None = None
     wait: float | None = None
     timeout: float | None = None
@@ -44,12 +44,12 @@ class Poll(Command[Report]):
 
 
 @dataclass(frozen=True)
-class Interrupt(Command[Report]):
+class Interrupt(Command[CommandResult]):
     cell: int | None = None
 
 
 @dataclass(frozen=True)
-class ReadOutput(Command[Report]):
+class ReadOutput(Command[CommandResult]):
     cell: int | None = None
     offset: int = 0
 
@@ -70,7 +70,7 @@ class Start(Command[None]):
 
 
 @dataclass(frozen=True)
-class TakeNotices(Command[Report]):
+class TakeNotices(Command[CommandResult]):
     pass
 
 
@@ -105,18 +105,18 @@ class GetValue(Command[PackedValue]):
 
 
 @dataclass(frozen=True)
-class SetEnv(Command[Report]):
+class SetEnv(Command[CommandResult]):
     variables: Mapping[str, str]
 
 
 @dataclass(frozen=True)
-class Restart(Command[Report]):
+class Restart(Command[CommandResult]):
     replay: tuple[int, ...] = ()
     wait: float | None = None
 
 
 @dataclass(frozen=True)
-class Undo(Command[Report]):
+class Undo(Command[CommandResult]):
     steps: int = 1
     # Refuse unless this is still the latest cell in memory.
     from_cell: int | None = None
@@ -126,12 +126,12 @@ class Undo(Command[Report]):
 
 
 @dataclass(frozen=True)
-class KeepCheckpoint(Command[Report]):
+class NameCheckpoint(Command[CommandResult]):
     name: str
 
 
 @dataclass(frozen=True)
-class Restore(Command[Report]):
+class Restore(Command[CommandResult]):
     name: str
     files: bool = False
 
@@ -142,15 +142,15 @@ class Fork(Command[None]):
 
 
 @dataclass(frozen=True)
-class Save(Command[Report]):
+class Save(Command[CommandResult]):
     name: str
 
 
 @dataclass(frozen=True)
-class Resume(Command[Report]):
+class Resume(Command[CommandResult]):
     name: str
 
 
 @dataclass(frozen=True)
-class Export(Command[Report]):
+class Export(Command[CommandResult]):
     path: str

@@ -7,7 +7,7 @@ from collections import deque
 from pathlib import Path
 from typing import IO
 
-from recoil.model.reports import Excerpt
+from recoil.model.command_result import Excerpt
 
 MEMORY_CHARS = 1 << 16
 # Past this, only the last TAIL_CHARS are kept.

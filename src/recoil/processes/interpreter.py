@@ -17,7 +17,7 @@ from recoil.kernel.system import PORTABLE_VARIABLE
 from recoil.processes.channel import close_all
 from recoil.processes.launch import InterpreterSpec
 from recoil.processes.pipes import Capture, OutputPipe
-from recoil.sandbox.policy import Command, Sandbox
+from recoil.sandbox.policy import CommandLine, Sandbox
 
 _KERNEL_FOLDER = Path(recoil.kernel.__file__).parent
 _START_OUTPUT_BYTES = 4000
@@ -71,7 +71,7 @@ class Interpreter:
         variables = dict(launch.variables)
         if os.environ.get(PORTABLE_VARIABLE):
             variables[PORTABLE_VARIABLE] = "1"
-        command = Command((*argv, *map(str, numbers)), variables, launch.cwd, tuple(numbers))
+        command = CommandLine((*argv, *map(str, numbers)), variables, launch.cwd, tuple(numbers))
         readable = (*launch.policy.read, _KERNEL_FOLDER, CLOUDPICKLE.parent)
         descriptors.append(self._pipe.write_fd)
         try:

@@ -17,13 +17,13 @@ from typing import BinaryIO
 from recoil.base import atomic
 from recoil.base.safe_files import OpenParent, open_parent
 from recoil.errors import ErrorCode, RecoilError
+from recoil.file_undo.calls import Intent
 from recoil.masking import MARKER, Masker
 from recoil.masking.dotenv import learn_from_dotenv
 from recoil.model.notices import Notice, notice
 from recoil.model.results import Image
 from recoil.projects.reading import SAMPLE_BYTES, Page, read_image, read_page
 from recoil.sandbox.access import Access
-from recoil.snapshots.calls import Intent
 
 # Records a write, so that it can be reverted, and gives what there is to say of it afterwards.
 Record = Callable[[Path, Intent], AbstractContextManager[Sequence[Notice]]]

@@ -16,7 +16,7 @@ _EMPTY_CAPTURE = re.compile(r"^-+ Captured \w+ -+\n*", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailedTest:
     """`kind` is "failed", or "error" for a fault in collection, set-up or tear-down."""
 
     test: str
@@ -31,7 +31,7 @@ class Results:
     """`counts` has whichever of failed, error, passed, skipped and xfailed occurred."""
 
     counts: Counter[str]
-    failures: tuple[Failure, ...]
+    failures: tuple[FailedTest, ...]
     # Without the modules that failed to be collected.
     ran: int
 
@@ -49,7 +49,7 @@ def parse(report: bytes | None, project: Path) -> Results | None:
     except (ElementTree.ParseError, ValueError):
         return None
     counts: Counter[str] = Counter()
-    failures: list[Failure] = []
+    failures: list[FailedTest] = []
     ran = set()
     for case in root.iter("testcase"):
         if case.keys() == ["time"]:  # pytest was stopped during this test.
@@ -74,10 +74,10 @@ def _leaves_a_pass(element: ElementTree.Element) -> bool:
     return element.tag not in ("failure", "error") or in_teardown
 
 
-def _failure(case: ElementTree.Element, fault: ElementTree.Element, project: Path) -> Failure:
+def _failure(case: ElementTree.Element, fault: ElementTree.Element, project: Path) -> FailedTest:
     traceback = (fault.text or fault.get("message", "")).strip()
     captured = "".join(case.findtext(tag, "") for tag in ("system-out", "system-err"))
-    return Failure(
+    return FailedTest(
         test=_test_id(case),
         kind="failed" if fault.tag == "failure" else "error",
         place=_place(traceback, project) or _definition(case),

@@ -10,7 +10,7 @@ from recoil.environments.reading import Table, read_toml, table
 from recoil.errors import RecoilError
 from recoil.model.notices import notice
 from recoil.projects.settings_files import SettingsFiles
-from recoil.projects.tool_runner import Outcome, ToolProgram, ToolRunner, printed
+from recoil.projects.tool_runner import ToolOutcome, ToolProgram, ToolRunner, printed
 
 SNIPPET = "snippet.py"
 _ISOLATING = {"ruff": ("--isolated",), "black": ()}
@@ -38,14 +38,14 @@ class LintTools:
         prefers_black = files.find("black") or "format" not in self._ruff
         self.formatter = (prefers_black and _installed(tools, "black")) or self.linter
 
-    async def lint(self) -> Outcome:
+    async def lint(self) -> ToolOutcome:
         fix = bool(self._tools.request.fix)
         options = ["check", "--no-cache", "--output-format=concise", "--fix" if fix else "--no-fix"]
         ok, text = await self._run(self.linter, options, write=fix)
         hint = [notice("fixes_available")] if not fix and "[*]" in text else []
-        return Outcome(ok, text, (*self._tools.settings.notices("ruff"), *hint))
+        return ToolOutcome(ok, text, (*self._tools.settings.notices("ruff"), *hint))
 
-    async def format(self) -> Outcome:
+    async def format(self) -> ToolOutcome:
         write, uses_black = self._tools.request.fix is not False, self.formatter is not self.linter
         options = [] if write else ["--check", "--diff"] if uses_black else ["--diff"]
         notices = [] if write else [notice("nothing_formatted")]
@@ -54,7 +54,7 @@ class LintTools:
             options = ["format", "--no-cache", *self._borrowed_from_black(), *options]
             if self._black:
                 notices.append(notice("black_missing"))
-        return Outcome(*await self._run(self.formatter, options, write=write), tuple(notices))
+        return ToolOutcome(*await self._run(self.formatter, options, write=write), tuple(notices))
 
     async def _run(self, program: ToolProgram, options: list[str], write: bool) -> tuple[bool, str]:
         """The request's options replace those in `options`: ruff refuses one given twice."""

@@ -19,7 +19,7 @@ from recoil.projects.files import Files
 from recoil.projects.linting import LintTools
 from recoil.projects.own_defaults import with_own_default
 from recoil.projects.testing import TestRun
-from recoil.projects.tool_runner import Outcome, ProjectRequest, ToolRunner
+from recoil.projects.tool_runner import ProjectRequest, ToolOutcome, ToolRunner
 from recoil.projects.typechecking import typecheck
 from recoil.projects.warm_runs import TestProcesses
 from recoil.sandbox.access import Access
@@ -35,13 +35,13 @@ class Projects:
 
     async def run(
         self, action: str, prepared: ResolvedEnvironment, request: ProjectRequest, log: Transcript
-    ) -> Outcome:
+    ) -> ToolOutcome:
         """Any action but `analyze`. `prepared` names both the project and its environment."""
         installed = versions(prepared.environment)
         tools = ToolRunner(self.resolver.services, prepared.launch, installed, request)
         match action:
             case "info":
-                return Outcome(True, info.describe(prepared, tools), prepared.notices)
+                return ToolOutcome(True, info.describe(prepared, tools), prepared.notices)
             case "typecheck":
                 return await typecheck(tools)
             case "test":
@@ -67,7 +67,7 @@ class Projects:
 
     async def _test(
         self, prepared: ResolvedEnvironment, tools: ToolRunner, log: Transcript
-    ) -> Outcome:
+    ) -> ToolOutcome:
         names = prepared.dotenv_names
         withheld, said = set(names), []
         if names and tools.services.settings.dotenv == "on":

@@ -18,7 +18,7 @@ from recoil.output.transcript import Transcript
 from recoil.processes.launch import Completed, Script
 from recoil.processes.process import describe_exit
 from recoil.projects import junit
-from recoil.projects.tool_runner import Outcome, ToolProgram, ToolRunner, printed, read_report
+from recoil.projects.tool_runner import ToolOutcome, ToolProgram, ToolRunner, printed, read_report
 from recoil.projects.warm_runs import TestProcesses
 from recoil.sandbox.layout import is_within
 from recoil.sandbox.policy import Policy
@@ -104,7 +104,7 @@ class TestRun:
         self._prompts = not {"--pdb", "--trace"}.isdisjoint([*self.runner.words, *self._args])
         self._collected = 0
 
-    async def run(self) -> Outcome:
+    async def run(self) -> ToolOutcome:
         tools, runner = self._tools, self.runner
         if runner.kind == "command":
             return await self._run_command()
@@ -117,8 +117,8 @@ class TestRun:
         if results is None:
             # --help and --version may succeed without results; a test's os._exit(0) may not.
             if code == 0 and not {"-h", "--help", "--version"}.isdisjoint(self._args):
-                return Outcome(True, output)
-            return Outcome(False, output, (*notices, notice("no_test_results", code=code)))
+                return ToolOutcome(True, output)
+            return ToolOutcome(False, output, (*notices, notice("no_test_results", code=code)))
         seconds = time.monotonic() - started
         summary = f"{_counts(results)} in {seconds:.1f} s ({runner.label})"
         if results.ran < self._collected and (code or results.ran):
@@ -129,10 +129,10 @@ class TestRun:
             output = ""
         text = await asyncio.to_thread(_text, summary, results, output, tools.services.masker.mask)
         if code == _NO_TESTS or not (runner.kind == "pytest" or results.counts):
-            return Outcome(False, text, (*notices, notice("no_tests")))
-        return Outcome(code == 0, text, tuple(notices))
+            return ToolOutcome(False, text, (*notices, notice("no_tests")))
+        return ToolOutcome(code == 0, text, tuple(notices))
 
-    async def _run_command(self) -> Outcome:
+    async def _run_command(self) -> ToolOutcome:
         if self._prompts:
             raise RecoilError(
                 ErrorCode.INVALID_ARGUMENT,
@@ -143,7 +143,7 @@ class TestRun:
         completed = await self._tools.run(program, [*self._args, *self._tools.targets()])
         how = describe_exit(completed.exit_code)
         ending = notice("command_ended", label=program.label, how=how)
-        return Outcome(completed.exit_code == 0, printed(completed), (ending,))
+        return ToolOutcome(completed.exit_code == 0, printed(completed), (ending,))
 
     async def _pytest(self, report: Path) -> Completed:
         tools, settings = self._tools, self._tools.settings
@@ -191,7 +191,7 @@ def _counts(results: junit.Results) -> str:
     return ", ".join(counts) or "No tests ran"
 
 
-def _failures(failures: tuple[junit.Failure, ...], mask: Callable[[str], str]) -> list[str]:
+def _failures(failures: tuple[junit.FailedTest, ...], mask: Callable[[str], str]) -> list[str]:
     """Text is masked before it is shortened, since half of a secret would not be recognised."""
     blocks = []
     for failure in failures[:_DETAILED_FAILURES]:
@@ -203,7 +203,7 @@ def _failures(failures: tuple[junit.Failure, ...], mask: Callable[[str], str]) -
     return [*blocks, "\n".join(brief)]
 
 
-def _heading(failure: junit.Failure) -> str:
+def _heading(failure: junit.FailedTest) -> str:
     place = f" at {failure.place}" if failure.place else ""
     return f"{failure.kind.upper()} {failure.test}{place}"
 

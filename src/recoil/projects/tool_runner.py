@@ -33,7 +33,7 @@ class ProjectRequest:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ToolOutcome:
     ok: bool
     text: str
     notices: tuple[Notice, ...] = ()

@@ -5,7 +5,7 @@ import re
 
 from recoil.environments.reading import read_text
 from recoil.errors import ErrorCode, RecoilError
-from recoil.projects.tool_runner import Outcome, ToolProgram, ToolRunner, printed
+from recoil.projects.tool_runner import ToolOutcome, ToolProgram, ToolRunner, printed
 
 # By checker: its options, and the one that names a settings file above the project.
 _CHECKERS = {
@@ -26,7 +26,7 @@ def choose_checker(tools: ToolRunner) -> str | None:
     return min(present, key=lambda name: not tools.settings.find(name), default=None)
 
 
-async def typecheck(tools: ToolRunner) -> Outcome:
+async def typecheck(tools: ToolRunner) -> ToolOutcome:
     if (name := choose_checker(tools)) is None:
         wanted = next(filter(tools.settings.find, reversed(_CHECKERS)), "mypy, pyright or ty")
         advice = f"Sync the project's packages, or install {wanted}."
@@ -49,4 +49,4 @@ async def typecheck(tools: ToolRunner) -> Outcome:
         folder = re.escape(os.path.join(tools.project, ""))
         text = re.sub(rf"^{folder}.*\n|^  {folder}", "", text, flags=re.MULTILINE)
         text = re.sub(r"\n[ \xa0]+", "; ", text)
-    return Outcome(completed.exit_code == 0, text, tuple(tools.settings.notices(name)))
+    return ToolOutcome(completed.exit_code == 0, text, tuple(tools.settings.notices(name)))

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from recoil.model.command_result import CommandResult, Excerpt
 from recoil.model.notices import notice
-from recoil.model.reports import Excerpt, Report
 from recoil.model.results import NOTICE_PREFIX, Result
 from recoil.render.notices import word, word_all
 
@@ -20,7 +20,7 @@ _OWN_MARK = re.compile(r"^([^\w\n\"'(]*)\[(recoil)\]", re.MULTILINE | re.IGNOREC
 DescribeGap = Callable[[int, int], str]
 
 
-def to_result(report: Report, limit: int) -> Result:
+def to_result(report: CommandResult, limit: int) -> Result:
     """In at most `limit` characters."""
     notices, room = _notices_and_room(report, limit)
     parts = []
@@ -45,7 +45,7 @@ def to_result(report: Report, limit: int) -> Result:
     )
 
 
-def is_cut(report: Report, limit: int) -> bool:
+def is_cut(report: CommandResult, limit: int) -> bool:
     room = _notices_and_room(report, limit)[1]
     return any(part.end - part.start > room for part in report.output)
 
@@ -89,7 +89,7 @@ def with_quoted_output(result: Result) -> Result:
     return replace(result, output=output, notices=(word(notice("quoted")), *result.notices))
 
 
-def _notices_and_room(report: Report, limit: int) -> tuple[tuple[str, ...], int]:
+def _notices_and_room(report: CommandResult, limit: int) -> tuple[tuple[str, ...], int]:
     notices = word_all(report.notices) if report.notices else ()
     for part in report.output:
         if quoted(text := f"{part.head}\n{part.tail}") != text:

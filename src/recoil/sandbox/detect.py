@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from recoil.errors import ErrorCode, RecoilError
-from recoil.sandbox.policy import Command, Policy, Sandbox
+from recoil.sandbox.policy import CommandLine, Policy, Sandbox
 
 # A trial takes some 20 ms; this is for a mechanism that hangs.
 TRIAL_TIMEOUT_SECONDS = 20.0
@@ -19,7 +19,7 @@ class Unconfined:
     description = "none: code runs with all your own rights"
 
     @asynccontextmanager
-    async def confine(self, command: Command, policy: Policy) -> AsyncIterator[Command]:
+    async def confine(self, command: CommandLine, policy: Policy) -> AsyncIterator[CommandLine]:
         if policy.watcher:
             policy.watcher.unwatched("the sandbox is off")
         yield command
@@ -83,13 +83,13 @@ async def _choose_on_linux(mode: str, writable: Iterable[Path]) -> Sandbox:
 async def _trial_failure(sandbox: Sandbox) -> str | None:
     """Set the sandbox up around no command at all, and say what went wrong."""
     try:
-        status, output = await run_trial(sandbox, Command((), {}, Path("/")), Policy())
+        status, output = await run_trial(sandbox, CommandLine((), {}, Path("/")), Policy())
     except OSError as error:
         return str(error) or "it did not answer"
     return (output.strip().rpartition("\n")[2] or f"exit status {status}") if status else None
 
 
-async def run_trial(sandbox: Sandbox, command: Command, policy: Policy) -> tuple[int, str]:
+async def run_trial(sandbox: Sandbox, command: CommandLine, policy: Policy) -> tuple[int, str]:
     """The exit status and output of a command that runs none of the user's code."""
     async with sandbox.confine(command, policy) as confined:
         process = await asyncio.create_subprocess_exec(

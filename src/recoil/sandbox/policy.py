@@ -32,7 +32,7 @@ class Policy:
 
 
 @dataclass(frozen=True)
-class Command:
+class CommandLine:
     """`argv` starts with the path of a program: none is looked up."""
 
     argv: tuple[str, ...]
@@ -50,7 +50,9 @@ class Sandbox(Protocol):
     def description(self) -> str:
         """The mechanisms in force, and why no stronger one is."""
 
-    def confine(self, command: Command, policy: Policy) -> AbstractAsyncContextManager[Command]:
+    def confine(
+        self, command: CommandLine, policy: Policy
+    ) -> AbstractAsyncContextManager[CommandLine]:
         """A command that runs `command` under `policy`. Leave the context once it has ended.
 
         The command's descriptors reach it under the same numbers. Its variables take effect only

@@ -9,7 +9,7 @@ from recoil.sandbox import git
 from recoil.sandbox.layout import Level, followed, lay_out
 from recoil.sandbox.network.hosts import HostList, is_local
 from recoil.sandbox.network.proxy import Proxy
-from recoil.sandbox.policy import Command, Policy
+from recoil.sandbox.policy import CommandLine, Policy
 from recoil.sandbox.system import SYSTEM_FOLDERS
 
 SANDBOX_EXEC = "/usr/bin/sandbox-exec"
@@ -66,7 +66,7 @@ class Seatbelt:
     description = "Seatbelt (untested)"
 
     @asynccontextmanager
-    async def confine(self, command: Command, policy: Policy) -> AsyncIterator[Command]:
+    async def confine(self, command: CommandLine, policy: Policy) -> AsyncIterator[CommandLine]:
         if policy.watcher:
             policy.watcher.unwatched("macOS cannot stop system calls")
         async with AsyncExitStack() as held:

@@ -14,7 +14,7 @@ from recoil.base.paths import private_folder
 from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox.access import Access
 from recoil.sandbox.detect import run_trial
-from recoil.sandbox.policy import Command, Sandbox
+from recoil.sandbox.policy import CommandLine, Sandbox
 from recoil.sandbox.system import base_interpreter, interpreter_files
 
 
@@ -34,7 +34,7 @@ async def run_selftest(
         targets = _make_targets(held, access, settings_folder)
         script = Path(__file__).with_name("probes.py").read_text()
         argv = (str(base_interpreter()), "-I", "-S", "-B", "-c", script, json.dumps(targets))
-        command = Command(argv, access.variables(), access.temporary)
+        command = CommandLine(argv, access.variables(), access.temporary)
         policy = access.policy(read=interpreter_files())
         policy = replace(policy, write=(*policy.write, Path(str(targets["inside"]))), watcher=None)
         status, output = await run_trial(sandbox, command, policy)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
-    from recoil.sandbox.linux.listener import Call
+    from recoil.sandbox.linux.listener import StoppedCall
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Watcher(Protocol):
     @property
     def traps(self) -> Sequence[Trap]: ...
 
-    def before(self, call: "Call") -> Callable[[], None] | None:
+    def before(self, call: "StoppedCall") -> Callable[[], None] | None:
         """Runs in one thread for each process tree, and then the call goes on.
 
         Return slow work as a function: it gets a thread of its own, and the call waits for it.

@@ -12,8 +12,8 @@ from recoil.model.results import Progress, Result, Status
 from recoil.runtime import Runtime
 from recoil.server import toolsets
 from recoil.server.asking import follow_up
-from recoil.server.tool import Call, Reply, Tool, refusal
-from recoil.sessions.cell import current_correlation_id
+from recoil.server.tool import Reply, Tool, ToolContext, refusal
+from recoil.sessions.cells.cell import current_correlation_id
 
 
 class Dispatcher:
@@ -98,7 +98,7 @@ class Dispatcher:
             )
         if self.runtime.configuration.refresh():
             self.runtime.masker.learn(self.runtime.settings.env)
-        return await tool.handle(Call(self.runtime, progress), tool.parse(arguments))
+        return await tool.handle(ToolContext(self.runtime, progress), tool.parse(arguments))
 
     def _masked(self, error: RecoilError) -> RecoilError:
         mask, limit = self.runtime.masker.mask, self.runtime.settings.max_output_chars // 2

@@ -21,7 +21,7 @@ DRAIN_SECONDS = 3.0
 LAST_REPLIES_SECONDS = 0.5
 
 
-class Server:
+class RunningServer:
     """`stop` gives the reason to end, such as a signal's name."""
 
     def __init__(self, runtime: Runtime, stop: asyncio.Future[str]) -> None:
@@ -56,7 +56,7 @@ class Server:
 
 
 @asynccontextmanager
-async def open_server(configuration: Configuration) -> AsyncIterator[Server]:
+async def open_server(configuration: Configuration) -> AsyncIterator[RunningServer]:
     """A runtime with the process's log and signals, and audit lines for its start and end."""
     stop = _stop_signal()
     async with open_placed(configuration) as runtime:
@@ -69,7 +69,7 @@ async def open_server(configuration: Configuration) -> AsyncIterator[Server]:
         gc.freeze()
         gc.enable()
         try:
-            yield Server(runtime, stop)
+            yield RunningServer(runtime, stop)
         except Exception as error:
             audit.record("shutdown", "failure", reason=str(error))
             raise

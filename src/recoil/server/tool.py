@@ -30,7 +30,7 @@ class Arguments(BaseModel):
 
 
 @dataclass(frozen=True)
-class Call:
+class ToolContext:
     runtime: Runtime
     # None unless the client asked for progress notifications.
     progress: Progress | None = None
@@ -61,7 +61,7 @@ class Tool(Generic[_Arguments]):
     name: str
     description: str | Callable[[], str]
     arguments: type[_Arguments]
-    handle: Callable[[Call, _Arguments], Awaitable[Result | Reply]]
+    handle: Callable[[ToolContext, _Arguments], Awaitable[Result | Reply]]
     # Words a RecoilError, given the arguments as they came.
     refuse: Callable[[RecoilError, Mapping[str, Any]], Result | Reply] = refusal
     listed: bool = True

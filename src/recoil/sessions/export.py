@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from recoil.errors import ErrorCode, RecoilError
 from recoil.kernel.cell import portable_magics
 from recoil.model.results import Display, Entry
-from recoil.sessions import ipython_syntax
+from recoil.sessions.cells import ipython_syntax
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _POSTPONE = "from __future__ import annotations"
@@ -101,7 +101,7 @@ def render(
 
 
 def _page(session: LoggedSession | None, python_version: str) -> bytes:
-    from recoil.report.standalone import render_report
+    from recoil.html.standalone import render_report
 
     assert session
     return render_report(session.log, session.name, session.python, python_version, session.mask)

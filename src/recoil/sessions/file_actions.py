@@ -6,17 +6,17 @@ from functools import cached_property
 from pathlib import Path
 
 from recoil.errors import ErrorCode, RecoilError
-from recoil.history.store import stored_histories
+from recoil.event_log.store import stored_histories
+from recoil.file_undo.history import brief
+from recoil.file_undo.records import Header
+from recoil.file_undo.watch import FileWatch, Writer
 from recoil.model.notices import Notice, notice
 from recoil.model.results import Result, SessionInfo
 from recoil.render.notices import word, word_all
 from recoil.render.notices.files import listing
 from recoil.render.replies import first_page, quoted
-from recoil.sessions.checkpoints import State
-from recoil.sessions.file_watch import FileWatch, Writer
+from recoil.sessions.memory.checkpoints import State
 from recoil.sessions.services import Services
-from recoil.snapshots.history import brief
-from recoil.snapshots.records import Header
 
 _DEFAULT_SESSION = "default"
 _NOTICE_ROOM = 500

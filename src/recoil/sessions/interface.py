@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model import commands
+from recoil.model.command_result import CommandResult
 from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS, Answer, Command
-from recoil.model.reports import Report
 from recoil.model.results import Entry, Progress, Result, SessionInfo, Variables
 from recoil.model.values import Opaque
 from recoil.render.replies import to_result
@@ -94,7 +94,9 @@ class Pollable(ABC):
             self.closed = True
             await self._carry_out(commands.Close(), None)
 
-    async def request(self, command: Command[Report], progress: Progress | None = None) -> Result:
+    async def request(
+        self, command: Command[CommandResult], progress: Progress | None = None
+    ) -> Result:
         """`send`, with the answer in words."""
         report = await self.send(command, progress)
         return to_result(report, self._services.settings.max_output_chars)
@@ -205,7 +207,7 @@ class Session(Pollable):
 
     async def checkpoint(self, name: str) -> Result:
         """Keep the present state under `name`."""
-        return await self.request(commands.KeepCheckpoint(name))
+        return await self.request(commands.NameCheckpoint(name))
 
     async def restore(self, name: str, *, files: bool = False) -> Result:
         """Return to the checkpoint called `name`. With `files`, files go back too."""

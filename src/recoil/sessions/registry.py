@@ -7,14 +7,14 @@ import time
 from collections.abc import Iterator
 
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.command_result import CommandResult
 from recoil.model.commands import Run
 from recoil.model.notices import notice
-from recoil.model.reports import Report
 from recoil.model.results import Progress
 from recoil.render.replies import is_cut
-from recoil.sessions.cell import is_detached
+from recoil.sessions.cells.cell import is_detached
 from recoil.sessions.interface import Pollable, Session
-from recoil.sessions.jobs import Job, Work, not_a_session
+from recoil.sessions.jobs.job import Job, Work, not_a_session
 from recoil.sessions.services import Services
 
 MAX_FINISHED_JOBS = 32
@@ -89,7 +89,7 @@ class Registry:
 
     async def run_job(
         self, kind: str, work: Work, command: Run, on_progress: Progress | None
-    ) -> tuple[Job, Report]:
+    ) -> tuple[Job, CommandResult]:
         """The job keeps its name only while there is more to fetch from it."""
         number = next(each for each in self._job_numbers if f"{kind}-{each}" not in self)
         job = Job(self._services, f"{kind}-{number}", number, work, command)

@@ -8,15 +8,15 @@ from recoil.base.admission import Admission
 from recoil.base.tool_calls import Caller
 from recoil.config import Configuration, Settings
 from recoil.environments.resolver import EnvironmentResolver
-from recoil.history.store import RuntimeHistory
+from recoil.event_log.store import RuntimeHistory
+from recoil.file_undo.watch import FileWatch
 from recoil.masking import Masker
 from recoil.model.notices import Notice
 from recoil.output.transcript import Transcript
 from recoil.processes.launcher import Launcher
 from recoil.processes.monitor import Monitor
 from recoil.sandbox.access import Access
-from recoil.sessions.file_watch import FileWatch
-from recoil.sessions.saves import Saves
+from recoil.sessions.variables.saves import Saves
 
 
 @dataclass(frozen=True)

@@ -11,24 +11,24 @@ from typing import Any, Literal
 from recoil.base import atomic
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model import codec, commands, events
+from recoil.model.command_result import CommandResult
 from recoil.model.commands import Answer, Command
 from recoil.model.notices import Notice, notice
-from recoil.model.reports import Report
 from recoil.model.results import Entry, Progress, SessionInfo, Status, Variable, Variables
 from recoil.model.values import PackedValue
-from recoil.sessions import host_values, transfers
-from recoil.sessions.cell import Cell
-from recoil.sessions.checkpoints import Checkpoint, State
+from recoil.sessions.cells.cell import Cell
+from recoil.sessions.cells.queue import CellQueue, QueueCommand
+from recoil.sessions.cells.runner import CellRunner
 from recoil.sessions.file_actions import go_back, require_history
-from recoil.sessions.inspection import inspect
 from recoil.sessions.interface import Session, SessionSpec
-from recoil.sessions.queue import CellQueue, QueueCommand
+from recoil.sessions.memory.checkpoints import Checkpoint, State
+from recoil.sessions.memory.undo import checkpoint_before, name_lasting_calls, named_checkpoint
 from recoil.sessions.registry import Registry
-from recoil.sessions.runner import CellRunner
 from recoil.sessions.services import Services
-from recoil.sessions.transfers import name_losses
-from recoil.sessions.undo import checkpoint_before, name_lasting_calls, named_checkpoint
 from recoil.sessions.validation import check_name, check_sizes, check_variables
+from recoil.sessions.variables import library_values, transfers
+from recoil.sessions.variables.inspection import inspect
+from recoil.sessions.variables.transfers import name_losses
 
 MAX_QUEUED_CELLS = 1000
 _INSPECT_SECONDS = 60
@@ -106,7 +106,7 @@ class LocalSession(Session):
         is_idle = not (runner.turn.locked() or self._queue.has_unreported)
         return is_plain and is_idle and not runner.pending.is_empty
 
-    async def _report_pending(self) -> Report:
+    async def _report_pending(self) -> CommandResult:
         """What its threads and children have printed since the last cell."""
         runner, queue = self._runner, self._queue
         cell = queue.add(commands.Run(""))
@@ -149,7 +149,7 @@ class LocalSession(Session):
     async def _start(self, _: commands.Start) -> None:
         await self._runner.ready()
 
-    async def _take_notices(self, command: commands.TakeNotices) -> Report:
+    async def _take_notices(self, command: commands.TakeNotices) -> CommandResult:
         return self._queue.say() if self._runner.running else self._done(command)
 
     async def _read_history(self, command: commands.ReadHistory) -> list[Entry]:
@@ -180,26 +180,26 @@ class LocalSession(Session):
     async def _set_values(self, command: commands.SetValues) -> None:
         kernel = await self._runner.ready()
         state = State(self._timeline.state, None, self._timeline.state.env)
-        await host_values.send(self._services, kernel, command.values, state)
+        await library_values.send(self._services, kernel, command.values, state)
         self._add_step(state, f"# The host program set: {', '.join(command.values)}", command)
 
     async def _get_value(self, command: commands.GetValue) -> PackedValue:
         kernel = await self._runner.ready()
-        return PackedValue(await host_values.fetch(self._services, kernel, command.name))
+        return PackedValue(await library_values.fetch(self._services, kernel, command.name))
 
     async def _inspect(self, command: commands.Inspect) -> dict[str, Any]:
         return await inspect(self._runner, self._services.masker, command)
 
-    async def _set_env(self, command: commands.SetEnv) -> Report:
+    async def _set_env(self, command: commands.SetEnv) -> CommandResult:
         check_variables(command.variables)
         await self._update_env(command.variables, checkpoint=True)
         return self._done(command, notice("env_set", names=list(command.variables)))
 
-    async def _restart(self, command: commands.Restart) -> Report:
+    async def _restart(self, command: commands.Restart) -> CommandResult:
         sources = [self._queue.archive.code(number) for number in command.replay]
         await self._runner.halt()
 
-        async def start_over() -> Report:
+        async def start_over() -> CommandResult:
             async with self._runner.writer.flushing():
                 await self._timeline.start_over()
             self._moved("restart", command)
@@ -222,7 +222,7 @@ class LocalSession(Session):
             notices=(*restarted.notices, outcomes, *worst.notices),
         )
 
-    async def _undo(self, command: commands.Undo) -> Report:
+    async def _undo(self, command: commands.Undo) -> CommandResult:
         await self._runner.ready()
         kept = self._services.settings.checkpoints
         if command.from_cell not in (None, self._timeline.state.latest_cell or 0):
@@ -233,10 +233,10 @@ class LocalSession(Session):
             )
         checkpoint = checkpoint_before(self._timeline, command.steps, kept)
         if command.dry_run:
-            return Report()
+            return CommandResult()
         return await self._go_to(checkpoint, command, "undo", notice("undone", steps=command.steps))
 
-    async def _keep_checkpoint(self, command: commands.KeepCheckpoint) -> Report:
+    async def _keep_checkpoint(self, command: commands.NameCheckpoint) -> CommandResult:
         name, checkpoints = command.name, self._timeline.checkpoints
         check_name(name, "checkpoint")
         checkpoints.check_room_for(name)
@@ -246,7 +246,7 @@ class LocalSession(Session):
         state = checkpoint.state.describe()
         return self._done(command, notice("checkpoint_kept", name=name, state=state))
 
-    async def _restore(self, command: commands.Restore) -> Report:
+    async def _restore(self, command: commands.Restore) -> CommandResult:
         checkpoint = named_checkpoint(self._timeline, self.name, command.name)
         said = notice("restored", name=command.name)
         return await self._go_to(checkpoint, command, "restore", said)
@@ -268,7 +268,7 @@ class LocalSession(Session):
             await fork.close()
             raise
 
-    async def _save(self, command: commands.Save) -> Report:
+    async def _save(self, command: commands.Save) -> CommandResult:
         name, saves = command.name, self._services.saves
         saves.path(name)
         cells = []
@@ -282,7 +282,7 @@ class LocalSession(Session):
         saved = notice("saved", name=name, count=len(dumped.names), size=size)
         return self._done(command, saved, *name_losses("not_saved", dumped.lost))
 
-    async def _resume(self, command: commands.Resume) -> Report:
+    async def _resume(self, command: commands.Resume) -> CommandResult:
         name, timeline, saves = command.name, self._timeline, self._services.saves
         kernel = await self._runner.ready()
         before = timeline.state
@@ -298,7 +298,7 @@ class LocalSession(Session):
         resumed = notice("resumed", name=name, names=loaded.names)
         return self._done(command, resumed, *name_losses("not_loaded", loaded.lost))
 
-    async def _export(self, command: commands.Export) -> Report:
+    async def _export(self, command: commands.Export) -> CommandResult:
         from recoil.sessions.export import LoggedSession, render
 
         target = self._services.access.resolve(self._timeline.project / command.path, write=True)
@@ -312,7 +312,7 @@ class LocalSession(Session):
             self._services.write_file(target, content)
         return self._queue.say(notice("exported", count=len(entries), path=str(target)))
 
-    def _done(self, command: Command[Any], *notices: Notice) -> Report:
+    def _done(self, command: Command[Any], *notices: Notice) -> CommandResult:
         """An action's report, with what the timeline has said meanwhile."""
         report = self._queue.say(*notices, *self._runner.pending.take_notices())
         for each in report.notices:
@@ -346,7 +346,7 @@ class LocalSession(Session):
         command: commands.Undo | commands.Restore,
         cause: Literal["undo", "restore"],
         said: Notice,
-    ) -> Report:
+    ) -> CommandResult:
         lasting = name_lasting_calls(self._timeline.state, checkpoint.state)
         watch, writer = self._services.file_watch, self._runner.writer
         if command.files:
@@ -380,7 +380,7 @@ _BETWEEN_CELLS: _Handlers = {
     commands.GetValue: LocalSession._get_value,
     commands.SetEnv: LocalSession._set_env,
     commands.Undo: LocalSession._undo,
-    commands.KeepCheckpoint: LocalSession._keep_checkpoint,
+    commands.NameCheckpoint: LocalSession._keep_checkpoint,
     commands.Restore: LocalSession._restore,
     commands.Fork: LocalSession._fork,
     commands.Save: LocalSession._save,

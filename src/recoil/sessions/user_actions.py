@@ -3,8 +3,8 @@
 from typing import Any
 
 from recoil.model import commands
+from recoil.model.command_result import CommandResult
 from recoil.model.notices import Notice, notice
-from recoil.model.reports import Report
 from recoil.render.notices import word_all
 
 _CODE_CHARS = 200
@@ -14,7 +14,7 @@ def describe_user_action(
     session: str, command: commands.Command[Any], answer: object
 ) -> Notice | None:
     """None for a command that only looks."""
-    report = answer if isinstance(answer, Report) else Report()
+    report = answer if isinstance(answer, CommandResult) else CommandResult()
     said: tuple[str, ...] = ()
     match command:
         case commands.Run(code=code):

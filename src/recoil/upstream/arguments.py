@@ -20,7 +20,7 @@ from referencing.exceptions import Unresolvable
 
 from recoil.upstream import names
 from recoil.upstream.failures import CallError, Reason
-from recoil.upstream.tools import Json, Tool
+from recoil.upstream.tools import Json, UpstreamTool
 
 _CHECK_SECONDS = 0.1
 _MAX_PROBLEMS = 5
@@ -34,7 +34,7 @@ _PLAIN_TYPES = {"string": (str,), "integer": (int,), "number": (int, float), "bo
 _deadline: ContextVar[float] = ContextVar("deadline")
 
 
-def checked(tool: Tool, positional: list[Any], named: Json) -> Json:
+def checked(tool: UpstreamTool, positional: list[Any], named: Json) -> Json:
     """The arguments under the schema's own names. CallError, with the signature, if unfit."""
     known = [parameter.name for parameter in tool.parameters]
     problems = []
@@ -61,7 +61,7 @@ def _unfit_for_json(arguments: Json) -> list[str]:
     return []
 
 
-def _problems(tool: Tool, arguments: Json) -> list[str]:
+def _problems(tool: UpstreamTool, arguments: Json) -> list[str]:
     if _plainly_fit(tool, arguments):
         return []
     _deadline.set(time.thread_time() + _CHECK_SECONDS)
@@ -78,7 +78,7 @@ def _problems(tool: Tool, arguments: Json) -> list[str]:
     return problems
 
 
-def _plainly_fit(tool: Tool, arguments: Json) -> bool:
+def _plainly_fit(tool: UpstreamTool, arguments: Json) -> bool:
     """Most calls pass only text and numbers, which takes a tenth of the time to see directly."""
     plain = _plain_parameters(tool)
     return (
@@ -89,7 +89,7 @@ def _plainly_fit(tool: Tool, arguments: Json) -> bool:
 
 
 @lru_cache(1024)
-def _plain_parameters(tool: Tool) -> dict[str, tuple[type, ...]] | None:
+def _plain_parameters(tool: UpstreamTool) -> dict[str, tuple[type, ...]] | None:
     """The types of those that have no other rule. None if there are rules between parameters."""
     rules = {key: rule for key, rule in tool.input_schema.items() if key not in _REMARKS}
     match rules | {"required": rules.get("required", [])}:
@@ -104,7 +104,7 @@ def _plain_parameters(tool: Tool) -> dict[str, tuple[type, ...]] | None:
 
 
 @lru_cache(1024)
-def _validator(tool: Tool) -> Any:
+def _validator(tool: UpstreamTool) -> Any:
     draft = validators.validator_for(tool.input_schema, default=Draft202012Validator)
     schema = {key: value for key, value in tool.input_schema.items() if key != "$schema"}
     return _bounded(draft)(schema, registry=Registry())

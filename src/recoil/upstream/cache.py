@@ -11,8 +11,8 @@ from pathlib import Path
 
 from recoil.base import atomic
 from recoil.base.paths import private_folder
-from recoil.upstream.definitions import Definition
-from recoil.upstream.tools import Json, Tool, catalogue
+from recoil.upstream.definitions import ServerDefinition
+from recoil.upstream.tools import Json, UpstreamTool, catalogue
 
 FORMAT_VERSION = 1
 # A server can change with no sign of it here, as a remote one or an unpinned package does.
@@ -22,14 +22,14 @@ MAX_AGE_SECONDS = 24 * 3600
 class SchemaCache:
     """Any change to the entry, or to the program or a file that it names, is a miss."""
 
-    def __init__(self, folder: Path, definition: Definition, project: Path) -> None:
+    def __init__(self, folder: Path, definition: ServerDefinition, project: Path) -> None:
         self._definition = definition
         self._cwd = project / (definition.cwd or "")
         where = definition.argv, definition.env, str(self._cwd), definition.url, definition.headers
         digest = hashlib.sha256(json.dumps(where, sort_keys=True).encode()).hexdigest()
         self._file = folder / f"{digest[:32]}.json"
 
-    def load(self) -> dict[str, Tool] | None:
+    def load(self) -> dict[str, UpstreamTool] | None:
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
             stored = json.loads(self._file.read_bytes())
             current = (stored["version"], stored["files"]) == (FORMAT_VERSION, self._stamps())

@@ -14,7 +14,7 @@ from mcp.client.subscriptions import SubscriptionLost, listen
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from pydantic import ValidationError
 
-from recoil.upstream.definitions import Definition
+from recoil.upstream.definitions import ServerDefinition
 from recoil.upstream.failures import MAY_HAVE_RUN, CallError, NotDelivered, Reason
 from recoil.upstream.http import never_connected, open_http
 from recoil.upstream.stdio import Pipes, open_stdio
@@ -30,12 +30,12 @@ _CHANGE_DELAY_SECONDS = 0.5
 _STDERR_CHARS = 600
 
 
-class Connection:
+class UpstreamConnection:
     """Starts at once. After it has ended, `failure` says why, in words that follow "because"."""
 
     def __init__(
         self,
-        definition: Definition,
+        definition: ServerDefinition,
         project: Path,
         on_tools: Callable[[list[Json]], None],
         mask: Callable[[str], str],

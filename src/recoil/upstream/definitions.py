@@ -27,7 +27,7 @@ _EXAMPLE = '{"mcpServers": {"git": {"command": "mcp-server-git", "args": []}}}'
 
 
 @dataclass(frozen=True)
-class Definition:
+class ServerDefinition:
     """How to reach one server: by `argv` or by `url`. With a `problem`, not at all."""
 
     name: str
@@ -54,7 +54,7 @@ class Definition:
         yield from parse_qsl(urlsplit(self.url).query)
 
 
-def parse(path: Path, content: bytes) -> dict[str, Definition]:
+def parse(path: Path, content: bytes) -> dict[str, ServerDefinition]:
     try:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:
@@ -68,17 +68,17 @@ def parse(path: Path, content: bytes) -> dict[str, Definition]:
     raise RecoilError(ErrorCode.FILE_ERROR, cause, f"It should read like {_EXAMPLE}")
 
 
-def _define(name: str, entry: object) -> Definition | None:
+def _define(name: str, entry: object) -> ServerDefinition | None:
     if not isinstance(entry, dict):
-        return Definition(name, problem="It is not a JSON object.")
+        return ServerDefinition(name, problem="It is not a JSON object.")
     if entry.get("disabled") is True or entry.get("enabled") is False or _is_recoil(entry):
         return None
     try:
         return _Entry(entry).definition(name)
     except RecoilError as error:
-        return Definition(name, problem=error.cause)
+        return ServerDefinition(name, problem=error.cause)
     except ValueError as error:
-        return Definition(name, problem=f"{error}.")
+        return ServerDefinition(name, problem=f"{error}.")
 
 
 def _is_recoil(entry: dict[str, Any]) -> bool:
@@ -96,7 +96,7 @@ class _Entry:
         self._entry = {key: value for key, value in entry.items() if value is not None}
         self._referenced: dict[str, str] = {}
 
-    def definition(self, name: str) -> Definition:
+    def definition(self, name: str) -> ServerDefinition:
         entry = self._entry
         if str(entry.get("type", "stdio")).lower() not in _TRANSPORTS:
             raise ValueError(f'Its "type" is {entry["type"]!r}, but only "stdio" and "http" work')
@@ -104,7 +104,7 @@ class _Entry:
         if timeout is not None and not (type(timeout) in (int, float) and 0 < timeout < 1e6):
             raise ValueError('Its "timeoutSeconds" is not a number of seconds above 0')
         how = self._program() if entry.get("command") else self._address()
-        return Definition(name, timeout=timeout, referenced=self._referenced, **how)
+        return ServerDefinition(name, timeout=timeout, referenced=self._referenced, **how)
 
     def _program(self) -> dict[str, Any]:
         args = self._entry.get("args", [])

@@ -10,12 +10,12 @@ from recoil.base.tool_calls import Caller
 from recoil.config import Configuration
 from recoil.masking import Masker
 from recoil.upstream import names
-from recoil.upstream.definitions import Definition
+from recoil.upstream.definitions import ServerDefinition
 from recoil.upstream.failures import CallError, Reason
 from recoil.upstream.ranking import rank
 from recoil.upstream.server import Upstream
 from recoil.upstream.source import McpConfigSnapshot, Source
-from recoil.upstream.tools import Json, Tool
+from recoil.upstream.tools import Json, UpstreamTool
 
 # A search goes on without a server that has been starting for this long.
 _SEARCH_PATIENCE_SECONDS = 15
@@ -151,11 +151,11 @@ class Directory:
         tool = await self.server(server).tool(name)
         return self._help(tool, caller) if request.op == "help" else self._schema(tool, caller)
 
-    async def _select(self, request: Request) -> tuple[list[Tool], list[str]]:
+    async def _select(self, request: Request) -> tuple[list[UpstreamTool], list[str]]:
         """The tools asked for, and a note on each server that could not say what it has."""
         notes = [self.problem] if self.problem else []
 
-        async def tools_of(server: Upstream) -> list[Tool]:
+        async def tools_of(server: Upstream) -> list[UpstreamTool]:
             try:
                 return list((await server.tools(_SEARCH_PATIENCE_SECONDS)).values())
             except CallError as error:
@@ -185,7 +185,7 @@ class Directory:
         lines = [f"{tool.line} (not allowed)" if tool in refused else tool.line for tool in page]
         return {"lines": lines, "notes": notes}
 
-    def _help(self, tool: Tool, caller: Caller) -> Json:
+    def _help(self, tool: UpstreamTool, caller: Caller) -> Json:
         refusal = self.refusal(caller, tool.server, tool.name)
         writable = [each for each in tool.parameters if each.attribute.isidentifier()]
         return {
@@ -193,7 +193,7 @@ class Directory:
             "parameters": [(each.attribute, each.kind, each.default) for each in writable],
         }
 
-    def _schema(self, tool: Tool, caller: Caller) -> Json:
+    def _schema(self, tool: UpstreamTool, caller: Caller) -> Json:
         return {
             "server": tool.server,
             "name": tool.name,
@@ -203,7 +203,7 @@ class Directory:
             "allowed": self.refusal(caller, tool.server, tool.name) is None,
         }
 
-    def _learn_credentials(self, definition: Definition) -> None:
+    def _learn_credentials(self, definition: ServerDefinition) -> None:
         for name, value in definition.named_values():
             for masker in (self._masker, self.credentials):
                 masker.learn({name: value}, withheld=True)

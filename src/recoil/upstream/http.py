@@ -7,7 +7,7 @@ from typing import Any
 import httpx2
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
-from recoil.upstream.definitions import Definition
+from recoil.upstream.definitions import ServerDefinition
 from recoil.upstream.stdio import MAX_MESSAGE_BYTES
 
 _CONNECT_SECONDS = 10
@@ -15,7 +15,7 @@ _CONNECT_SECONDS = 10
 
 @asynccontextmanager
 async def open_http(
-    definition: Definition, on_refusal: Callable[[str, bool], None]
+    definition: ServerDefinition, on_refusal: Callable[[str, bool], None]
 ) -> AsyncIterator[tuple[Any, Any]]:
     """The streams of an SDK session.
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
-from recoil.upstream.tools import Tool
+from recoil.upstream.tools import UpstreamTool
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_A-Za-z]+")
 _ENDING = re.compile(r"(?<=...)(ies|ing|ed|es|[ey]|(?<!s)s)$")
@@ -16,10 +16,10 @@ _MIN_PREFIX_CHARS = 3
 _MAX_QUERY_WORDS = 32
 _MAX_TEXT_CHARS = 2000
 
-_weights: WeakKeyDictionary[Tool, dict[str, float]] = WeakKeyDictionary()
+_weights: WeakKeyDictionary[UpstreamTool, dict[str, float]] = WeakKeyDictionary()
 
 
-def rank(tools: Sequence[Tool], query: str) -> list[Tool]:
+def rank(tools: Sequence[UpstreamTool], query: str) -> list[UpstreamTool]:
     """The tools that match any word of `query`, best first."""
     words = list(dict.fromkeys(_words(query)))[:_MAX_QUERY_WORDS]
     indexed = [_index(tool) for tool in tools]
@@ -45,7 +45,7 @@ def rank(tools: Sequence[Tool], query: str) -> list[Tool]:
     return [tools[place] for place in matching]
 
 
-def _index(tool: Tool) -> dict[str, float]:
+def _index(tool: UpstreamTool) -> dict[str, float]:
     if tool not in _weights:
         about = (f"{each.name} {each.schema.get('description', '')}" for each in tool.parameters)
         weights: dict[str, float] = {}

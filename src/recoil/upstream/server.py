@@ -13,12 +13,12 @@ from recoil.errors import RecoilError
 from recoil.masking import Masker
 from recoil.upstream import names
 from recoil.upstream.cache import SchemaCache
-from recoil.upstream.definitions import Definition
+from recoil.upstream.definitions import ServerDefinition
 from recoil.upstream.failures import MAY_HAVE_RUN, CallError, NotDelivered, Reason
-from recoil.upstream.tools import Json, Tool, catalogue
+from recoil.upstream.tools import Json, UpstreamTool, catalogue
 
 if TYPE_CHECKING:
-    from recoil.upstream.connection import Connection
+    from recoil.upstream.connection import UpstreamConnection
 
 # The pause before each new start, by the number of failures in a row.
 _BACK_OFF_SECONDS = (0, 0, 0.25, 0.5, 2, 4, 8, 15, 30)
@@ -34,7 +34,7 @@ _SECOND_CHANCE_SECONDS = 2
 
 class Upstream:
     def __init__(
-        self, definition: Definition, configuration: Configuration, masker: Masker
+        self, definition: ServerDefinition, configuration: Configuration, masker: Masker
     ) -> None:
         self.definition = definition
         self.name = definition.name
@@ -49,10 +49,10 @@ class Upstream:
         self._configuration = configuration
         self._masker = masker
         self._cache = SchemaCache(configuration.paths.cache / "tools", definition, settings.project)
-        self._tools: dict[str, Tool] | None = None
+        self._tools: dict[str, UpstreamTool] | None = None
         self._listed: list[Json] | None = None
         self._listed_at = self._rechecked_at = float("-inf")
-        self._connection: Connection | None = None
+        self._connection: UpstreamConnection | None = None
         self._lives: set[asyncio.Task[None]] = set()
         self._failures = 0
         self._closed = False
@@ -61,7 +61,7 @@ class Upstream:
     def is_connected(self) -> bool:
         return bool(self._connection and self._connection.is_open)
 
-    async def tools(self, patience: float | None = None) -> dict[str, Tool]:
+    async def tools(self, patience: float | None = None) -> dict[str, UpstreamTool]:
         """Starts the server only if the cache cannot tell. `patience` counts from that start."""
         if self._tools is None and not self.definition.problem:
             self._tools = self._cache.load()
@@ -83,7 +83,7 @@ class Upstream:
             raise self._unavailable("it is still starting", "Try again in a moment.")
         return self._tools
 
-    async def tool(self, name: str) -> Tool:
+    async def tool(self, name: str) -> UpstreamTool:
         if names.find(name, await self.tools()) is None:
             await self._recheck()
         return self._find(name)
@@ -91,7 +91,7 @@ class Upstream:
     async def call(
         self,
         call: ToolCall,
-        prepare: Callable[[Tool], Json],
+        prepare: Callable[[UpstreamTool], Json],
         timeout: float | None = None,
     ) -> Json:
         """`prepare` gives the arguments, or refuses. A `timeout` also covers queueing and start."""
@@ -112,7 +112,7 @@ class Upstream:
                 + " For more time: mcp_tools.call(server, tool, arguments, timeout=SECONDS).",
             ) from None
 
-    async def connect(self) -> "Connection":
+    async def connect(self) -> "UpstreamConnection":
         """An open connection whose list of tools is up to date."""
         if problem := self.definition.problem:
             cause = f"The entry of {self.name!r} in {self._configuration.settings.mcp_config} "
@@ -148,7 +148,7 @@ class Upstream:
             raise CallError(Reason.BUSY, error.cause, error.next_step) from None
 
     async def _deliver(
-        self, call: ToolCall, prepare: Callable[[Tool], Json], deadline: asyncio.Timeout
+        self, call: ToolCall, prepare: Callable[[UpstreamTool], Json], deadline: asyncio.Timeout
     ) -> Json:
         for _ in range(2):
             connection = await self.connect()
@@ -167,7 +167,7 @@ class Upstream:
             call.sent = False
         raise self._unavailable(connection.failure, "Check that it is running.")
 
-    def _find(self, name: str) -> Tool:
+    def _find(self, name: str) -> UpstreamTool:
         tools = self._tools or {}
         if (found := names.find(name, tools)) is None:
             raise CallError(
@@ -177,14 +177,14 @@ class Upstream:
             )
         return tools[found]
 
-    async def _recheck(self) -> "Connection":
+    async def _recheck(self) -> "UpstreamConnection":
         if self._connection and time.monotonic() - self._rechecked_at > _RECHECK_SECONDS:
             self._rechecked_at = time.monotonic()
             self._connection.invalidate_tools()
         return await self.connect()
 
-    async def _restart(self, last: "Connection | None") -> "Connection":
-        from recoil.upstream.connection import Connection
+    async def _restart(self, last: "UpstreamConnection | None") -> "UpstreamConnection":
+        from recoil.upstream.connection import UpstreamConnection
 
         failures = 0 if last is None else 1 if last.has_answered else self._failures + 1
         pause = _BACK_OFF_SECONDS[min(failures, len(_BACK_OFF_SECONDS) - 1)]
@@ -197,7 +197,9 @@ class Upstream:
         if self._connection is None or self._connection is last:
             project = self._configuration.settings.project
             self._failures = failures
-            self._connection = Connection(self.definition, project, self._adopt, self._masker.mask)
+            self._connection = UpstreamConnection(
+                self.definition, project, self._adopt, self._masker.mask
+            )
             self._lives.add(self._connection.task)
             self._connection.task.add_done_callback(self._lives.discard)
         return self._connection

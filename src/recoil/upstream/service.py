@@ -17,7 +17,7 @@ from recoil.upstream import functions
 from recoil.upstream.directory import Directory, Request
 from recoil.upstream.failures import CallError, Reason
 from recoil.upstream.source import McpConfigSnapshot
-from recoil.upstream.tools import Json, Tool
+from recoil.upstream.tools import Json, UpstreamTool
 
 # Each request holds a descriptor. A session may have this many more than one server's queue takes.
 _SPARE_REQUESTS = 1000
@@ -190,7 +190,7 @@ class Upstreams:
     async def _forward(self, call: ToolCall, request: Request, caller: Caller) -> Json:
         from recoil.upstream.arguments import checked
 
-        def prepare(tool: Tool) -> Json:
+        def prepare(tool: UpstreamTool) -> Json:
             call.tool = tool.name
             if refusal := self._directory.refusal(caller, tool.server, tool.name):
                 raise refusal

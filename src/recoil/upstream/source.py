@@ -14,7 +14,7 @@ from recoil.config.files import read_file, stamp
 from recoil.config.links import real_path
 from recoil.errors import ErrorCode, RecoilError
 from recoil.upstream import definitions
-from recoil.upstream.definitions import Definition
+from recoil.upstream.definitions import ServerDefinition
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Source:
         self._pinned = pinned
         self._path = pinned and pinned.path
         self._seen: object = None
-        self.definitions: dict[str, Definition] = {}
+        self.definitions: dict[str, ServerDefinition] = {}
         self.problem: str | None = None
         self._told: list[str] = []
         if pinned and definitions.UPSTREAM_MARK not in os.environ:

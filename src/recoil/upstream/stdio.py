@@ -23,7 +23,7 @@ from mcp.shared.message import SessionMessage
 
 from recoil.sandbox.base_env import CERTIFICATES
 from recoil.upstream import guard
-from recoil.upstream.definitions import UPSTREAM_MARK, Definition
+from recoil.upstream.definitions import UPSTREAM_MARK, ServerDefinition
 from recoil.upstream.tools import Json
 
 MAX_MESSAGE_BYTES = 64 << 20
@@ -49,7 +49,7 @@ _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 @asynccontextmanager
 async def open_stdio(
-    definition: Definition, project: Path, on_end: Callable[[str, str], None]
+    definition: ServerDefinition, project: Path, on_end: Callable[[str, str], None]
 ) -> AsyncIterator[tuple[Any, Any]]:
     """The streams of an SDK session. `on_end` gets what became of the server, and its stderr."""
     argv, cwd, variables = _command(definition, project)
@@ -76,7 +76,7 @@ async def open_stdio(
             await pipes.finish(_EXIT_SECONDS)
 
 
-def _command(definition: Definition, project: Path) -> tuple[list[str], Path, dict[str, str]]:
+def _command(definition: ServerDefinition, project: Path) -> tuple[list[str], Path, dict[str, str]]:
     """Unless the entry names its own `cwd`, what code plants in the project is not loaded."""
     argv, cwd = list(definition.argv), project / (definition.cwd or "")
     inherited = {name: os.environ[name] for name in _ALSO_INHERITED if name in os.environ}

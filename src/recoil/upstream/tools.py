@@ -43,7 +43,7 @@ class Parameter(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Tool:
+class UpstreamTool:
     server: str
     name: str
     attribute: str
@@ -78,11 +78,11 @@ class Tool:
         return "\n\n".join(filter(None, sections))
 
 
-def catalogue(server: str, listed: list[Json]) -> dict[str, Tool]:
+def catalogue(server: str, listed: list[Json]) -> dict[str, UpstreamTool]:
     by_name = {entry["name"]: entry for entry in listed}
     attributes = names.attributes(by_name)
     return {
-        name: Tool(
+        name: UpstreamTool(
             server,
             name,
             attributes[name],

@@ -15,14 +15,14 @@ from recoil.base.paths import Paths
 from recoil.errors import ErrorCode, RecoilError
 from recoil.web import actions, views
 from recoil.web.access import Address, Guard
-from recoil.web.listing import Listing
-from recoil.web.visit import Visit
+from recoil.web.listing import SessionList
+from recoil.web.page_request import PageRequest
 
 _BODY_BYTES = 4 << 20
 
-_Handler = Callable[[Visit], Awaitable[Response]]
+_Handler = Callable[[PageRequest], Awaitable[Response]]
 ROUTES: dict[tuple[str, str], _Handler] = {
-    ("GET", "/"): views.page,
+    ("GET", "/"): views.session_page,
     ("GET", "/entries"): views.entries,
     ("GET", "/updates"): views.updates,
     ("GET", "/variables"): views.variables,
@@ -44,14 +44,14 @@ ROUTES: dict[tuple[str, str], _Handler] = {
 
 def create_app(paths: Paths, project: Path | None, address: Address) -> ASGIApp:
     """With `project`, the page has only that project's sessions."""
-    listing = Listing(paths, project)
+    listing = SessionList(paths, project)
 
     def route(method: str, path: str, handle: _Handler) -> Route:
         async def endpoint(request: Request) -> Response:
             try:
                 arguments = await _arguments(request)
                 session = await listing.get(arguments["log"]) if "log" in arguments else None
-                return await handle(Visit(listing, arguments, session))
+                return await handle(PageRequest(listing, arguments, session))
             except (RecoilError, OSError) as error:
                 return PlainTextResponse(str(RecoilError.wrapping(error)), HTTPStatus.BAD_REQUEST)
 

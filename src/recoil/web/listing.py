@@ -11,11 +11,11 @@ from pathlib import Path
 from recoil.base.paths import Paths
 from recoil.daemon.control import RuntimeInfo, list_runtimes
 from recoil.errors import ErrorCode, RecoilError
-from recoil.history.reading import read_records
-from recoil.history.store import StoredHistory, stored_histories
+from recoil.event_log.reading import read_records
+from recoil.event_log.store import StoredHistory, stored_histories
+from recoil.file_undo.store import Store
+from recoil.html.entries import newest_first
 from recoil.model.events import KernelStarted, SessionClosed, SessionOpened
-from recoil.report.timeline import newest_first
-from recoil.snapshots.store import Store
 
 _FRESH_SECONDS = 2.0
 _FIRST_WRITE_SECONDS = 10
@@ -26,7 +26,7 @@ _OLDER_PAST = 100
 
 
 @dataclass(frozen=True)
-class Listed:
+class SessionRow:
     """A session, or the jobs of a runtime."""
 
     log: Path
@@ -78,15 +78,15 @@ class Listed:
         return "waits for input" if self.state == "input" else self.state
 
 
-class Listing:
+class SessionList:
     def __init__(self, paths: Paths, project: Path | None) -> None:
         self.paths = paths
         self._project = project
-        self._sessions: dict[str, Listed] = {}
+        self._sessions: dict[str, SessionRow] = {}
         self.read_at = -_FRESH_SECONDS
         self._reading = asyncio.Lock()
 
-    async def all(self) -> dict[str, Listed]:
+    async def all(self) -> dict[str, SessionRow]:
         """By id: the live ones in the order of their start, then the others, latest first."""
         async with self._reading:
             if time.monotonic() - self.read_at >= _FRESH_SECONDS:
@@ -99,7 +99,7 @@ class Listing:
     def expire(self) -> None:
         self.read_at = -_FRESH_SECONDS
 
-    async def get(self, identifier: str) -> Listed:
+    async def get(self, identifier: str) -> SessionRow:
         if identifier not in await self.all():
             self.expire()
         if session := (await self.all()).get(identifier):
@@ -110,7 +110,7 @@ class Listing:
             "The setting history_days says how long sessions are kept.",
         )
 
-    async def wait_for(self, log: str) -> Listed:
+    async def wait_for(self, log: str) -> SessionRow:
         """A session that was just made, whose log is written a moment later."""
         async with asyncio.timeout(_FIRST_WRITE_SECONDS):
             while not Path(log).exists():
@@ -118,7 +118,7 @@ class Listing:
         self.expire()
         return await self.get(_identifier(Path(log)))
 
-    def _find(self, runtimes: list[RuntimeInfo]) -> Iterator[Listed]:
+    def _find(self, runtimes: list[RuntimeInfo]) -> Iterator[SessionRow]:
         # A session on a cluster's node has its log in another runtime's folder.
         live = {info.log: (runtime, info) for runtime in runtimes for info in runtime.sessions}
         by_id = {runtime.id: runtime for runtime in runtimes}
@@ -135,11 +135,11 @@ class Listing:
                         state = "live" if is_open else "ended"
                         yield replace(each, state=state, memory=None, runtime=runtime)
 
-    def _stored(self, paths: Paths, history: StoredHistory) -> Iterator[Listed]:
+    def _stored(self, paths: Paths, history: StoredHistory) -> Iterator[SessionRow]:
         for log in (*history.sessions(), history.jobs):
             with suppress(OSError):  # It has expired meanwhile.
                 status = log.stat()
-                session = Listed(log, history, paths, "Jobs", history.project)
+                session = SessionRow(log, history, paths, "Jobs", history.project)
                 known = self._sessions.get(session.id)
                 session = (
                     known if known and (known.kernel or known.is_jobs) else _with_opening(session)
@@ -148,9 +148,11 @@ class Listing:
                     yield replace(session, updated=status.st_mtime)
 
 
-def by_project(sessions: dict[str, Listed]) -> dict[Path, tuple[list[Listed], list[Listed]]]:
+def by_project(
+    sessions: dict[str, SessionRow],
+) -> dict[Path, tuple[list[SessionRow], list[SessionRow]]]:
     """Of each project, the sessions to show and the older ones to fold away."""
-    projects: dict[Path, list[Listed]] = {}
+    projects: dict[Path, list[SessionRow]] = {}
     # Jobs show in the timelines of their runtime's sessions, if it has any.
     with_sessions = {each.history for each in sessions.values() if not each.is_jobs}
     for session in sessions.values():
@@ -167,11 +169,11 @@ def _identifier(log: Path) -> str:
     return f"{log.parent.name}-{log.stem}"
 
 
-def _order(session: Listed) -> tuple[bool, tuple[float, ...]]:
+def _order(session: SessionRow) -> tuple[bool, tuple[float, ...]]:
     return (False, session.opened) if session.is_live else (True, (-session.updated,))
 
 
-def _with_opening(session: Listed) -> Listed:
+def _with_opening(session: SessionRow) -> SessionRow:
     for record, _ in islice(read_records(session.log), _OPENING_RECORDS):
         event = record.event
         if isinstance(event, KernelStarted):
@@ -185,7 +187,7 @@ def _with_opening(session: Listed) -> Listed:
     return session
 
 
-def _is_open(session: Listed) -> bool:
+def _is_open(session: SessionRow) -> bool:
     if not session.history.is_live():
         return False
     last = next(newest_first(session.log), None)

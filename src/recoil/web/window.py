@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from itertools import chain, dropwhile, islice
 from operator import attrgetter
 
+from recoil.file_undo.records import read_header
+from recoil.file_undo.store import time_of
+from recoil.html.entries import CellView, Mark, read_entries
 from recoil.model import events
 from recoil.render.notices import word
-from recoil.report.timeline import CellView, Mark, read_entries
-from recoil.snapshots.records import read_header
-from recoil.snapshots.store import time_of
-from recoil.web.listing import Listed
+from recoil.web.listing import SessionRow
 
 PAGE_ENTRIES = 30
 # The two logs of a timeline are written in batches, so one may lag behind the other.
@@ -22,7 +22,7 @@ _REPEATS = ("undone", "restored", "restarted", "files_reverted", "files_stay")
 
 
 @dataclass(frozen=True)
-class FileRecord:
+class ChangedFiles:
     id: str
     time: float
     updated: float
@@ -31,7 +31,7 @@ class FileRecord:
     kind: str | None
 
 
-Entry = CellView | Mark | FileRecord
+Entry = CellView | Mark | ChangedFiles
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Search:
 
     def matches(self, entry: Entry) -> bool:
         if not isinstance(entry, CellView):
-            return not self or (isinstance(entry, FileRecord) and self == Search(only="files"))
+            return not self or (isinstance(entry, ChangedFiles) and self == Search(only="files"))
         kinds = {
             "files": entry.changes,
             "failed": entry.end and entry.status != "ok",
@@ -80,14 +80,14 @@ class Cursor:
         return Cursor(since, min([since, *unfinished]))
 
 
-def version(session: Listed) -> str:
+def version(session: SessionRow) -> str:
     """Differs whenever the timeline does."""
     sources = (session.log, session.history.jobs, session.store.folder)
     statuses = (path.stat() for path in sources if path.exists())
     return "-".join(f"{status.st_size + status.st_mtime_ns:x}" for status in statuses)
 
 
-def page(session: Listed, search: Search, before: str = "") -> Window:
+def page(session: SessionRow, search: Search, before: str = "") -> Window:
     """The latest entries that match or, with `before`, those before the entry of that id."""
     entries = _timeline(session)
     if before:
@@ -95,7 +95,7 @@ def page(session: Listed, search: Search, before: str = "") -> Window:
     return _first(filter(search.matches, entries), is_latest=not search)
 
 
-def around(session: Listed, identifier: str) -> Window:
+def around(session: SessionRow, identifier: str) -> Window:
     entries, later = _timeline(session), deque[Entry](maxlen=PAGE_ENTRIES // 2)
     for count, entry in enumerate(entries, 1):
         later.append(entry)
@@ -104,7 +104,7 @@ def around(session: Listed, identifier: str) -> Window:
     return page(session, Search())
 
 
-def news(session: Listed, cursor: Cursor, oldest_shown: float) -> tuple[Window, Cursor]:
+def news(session: SessionRow, cursor: Cursor, oldest_shown: float) -> tuple[Window, Cursor]:
     """What has changed since `cursor`. Of a burst of cells, only the last page."""
     floor, seen = cursor.floor, list[Entry]()
     for entry in _timeline(session):
@@ -124,7 +124,7 @@ def _first(entries: Iterator[Entry], *, is_latest: bool) -> Window:
     return Window(taken[::-1], next(entries, None) is not None, is_latest)
 
 
-def _timeline(session: Listed) -> Iterator[Entry]:
+def _timeline(session: SessionRow) -> Iterator[Entry]:
     """The session's entries among its runtime's jobs, reverts and writes, newest first."""
     sources: list[Iterator[Entry]] = [*map(read_entries, {session.log, session.history.jobs})]
     merged = heapq.merge(*sources, _file_records(session), key=attrgetter("time"), reverse=True)
@@ -134,10 +134,10 @@ def _timeline(session: Listed) -> Iterator[Entry]:
 def _is_shown(entry: Entry) -> bool:
     if isinstance(entry, Mark) and isinstance(entry.event, events.Noticed):
         return entry.event.notice.kind not in _REPEATS
-    return not isinstance(entry, FileRecord) or entry.kind is not None
+    return not isinstance(entry, ChangedFiles) or entry.kind is not None
 
 
-def _file_records(session: Listed) -> Iterator[FileRecord]:
+def _file_records(session: SessionRow) -> Iterator[ChangedFiles]:
     """Newest first. Those of no kind are there so that a reader can stop at any time."""
     store = session.store
     for identifier in store.ids():
@@ -147,4 +147,4 @@ def _file_records(session: Listed) -> Iterator[FileRecord]:
         if header and header.runtime == session.history.folder.name:
             is_write = header.cell is None and (header.session or "").startswith("files-")
             kind = "revert" if header.reverts else "write" if is_write else None
-        yield FileRecord(f"files-{identifier}", time, time, [identifier], kind)
+        yield ChangedFiles(f"files-{identifier}", time, time, [identifier], kind)

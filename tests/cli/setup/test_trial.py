@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from recoil.cli.setup.clients import clients_named
-from recoil.cli.setup.entries import Slot
+from recoil.cli.setup.entries import EntryLocation
 from recoil.cli.setup.trial import launch_of
 
 CURSOR = ".cursor/mcp.json"
@@ -65,7 +65,7 @@ def test_references_are_expanded_only_for_clients_that_do_so(project, monkeypatc
         "envFile": "vars",
     }
     code, desktop = (
-        launch_of(Slot(client, client.user_places[0], "recoil"), entry, project)
+        launch_of(EntryLocation(client, client.user_places[0], "recoil"), entry, project)
         for client in clients_named("vscode, claude-desktop")
     )
     assert (code.args, code.cwd) == ([str(project)], project)

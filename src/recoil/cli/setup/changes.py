@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from recoil.cli.setup.dialog import Dialog
-from recoil.cli.setup.entries import NAME, Entry, Slot, flags_of, variables_of
+from recoil.cli.setup.entries import NAME, Entry, EntryLocation, flags_of, variables_of
 from recoil.cli.setup.legacy import variables_in_arguments
 from recoil.config.documents import syntax_of
 from recoil.masking import Masker
@@ -24,11 +24,11 @@ class Action(StrEnum):
 
 
 @dataclass(frozen=True)
-class Change:
+class EntryChange:
     """None stands for no entry."""
 
     action: Action
-    slot: Slot
+    slot: EntryLocation
     before: Entry | None
     after: Entry | None
 
@@ -37,7 +37,7 @@ class Change:
         return self.action in (Action.REMOVE, Action.RESTORE)
 
 
-def show(dialog: Dialog, change: Change) -> None:
+def show(dialog: Dialog, change: EntryChange) -> None:
     """Only the entry is shown: the lines around it hold other servers' secrets."""
     slot = change.slot
     dialog.say(f"\n{slot.client.title}: {change.action} {slot}")
@@ -47,7 +47,7 @@ def show(dialog: Dialog, change: Change) -> None:
             dialog.say(f"  {line}", _COLOURS.get(line[0]))
 
 
-def explain(change: Change) -> Iterator[str]:
+def explain(change: EntryChange) -> Iterator[str]:
     """What the user could not tell from the lines of a change to Recoil's own entry."""
     if change.undoes or change.slot.name != NAME:
         return
@@ -68,7 +68,7 @@ def masker_for(entry: Entry) -> Masker:
     return masker
 
 
-def _lines(slot: Slot, entry: Entry | None) -> list[str]:
+def _lines(slot: EntryLocation, entry: Entry | None) -> list[str]:
     if entry is None:
         return []
     text = syntax_of(slot.place.path).render(slot.keys, entry)

@@ -25,7 +25,7 @@ _XDG_FOLDERS = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME", "XDG_STATE
 
 
 @dataclass(frozen=True)
-class Slot:
+class EntryLocation:
     """Where an entry stands, or is to stand."""
 
     client: Client

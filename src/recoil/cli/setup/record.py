@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from recoil.cli.setup.entries import Entry, Slot
+from recoil.cli.setup.entries import Entry, EntryLocation
 from recoil.config.files import StoredFile
 
 
@@ -42,13 +42,15 @@ class FileRecord(BaseModel):
     made_folder: bool = False
     made_tables: set[tuple[str, ...]] = set()
 
-    def find(self, slot: Slot) -> EntryRecord | None:
+    def find(self, slot: EntryLocation) -> EntryRecord | None:
         return next((entry for entry in self.entries if entry.keys == slot.keys), None)
 
-    def forget(self, slot: Slot) -> None:
+    def forget(self, slot: EntryLocation) -> None:
         self.entries = [entry for entry in self.entries if entry.keys != slot.keys]
 
-    def note(self, slot: Slot, before: Entry | None, after: Entry, *, afresh: bool) -> None:
+    def note(
+        self, slot: EntryLocation, before: Entry | None, after: Entry, *, afresh: bool
+    ) -> None:
         """Unless `afresh`, the change adds to earlier ones, and is undone together with them."""
         old = before or {}
         changed = [key for key in after if old.get(key) != after[key]]
@@ -66,7 +68,7 @@ class FileRecord(BaseModel):
         self.entries.append(noted)
 
 
-class Record(BaseModel):
+class SetupRecord(BaseModel):
     version: Literal[1]
     files: list[FileRecord] = []
 
@@ -79,9 +81,13 @@ class Record(BaseModel):
         return self.files[-1]
 
 
-class RecordFile(StoredFile[Record]):
+class RecordFile(StoredFile[SetupRecord]):
     def __init__(self, folder: Path) -> None:
-        super().__init__(folder / "record.json", Record, "; --remove then forgets the earlier runs")
+        super().__init__(
+            folder / "record.json", SetupRecord, "; --remove then forgets the earlier runs"
+        )
 
-    def write(self, content: Record) -> None:
-        super().write(Record(version=1, files=[file for file in content.files if file.entries]))
+    def write(self, content: SetupRecord) -> None:
+        super().write(
+            SetupRecord(version=1, files=[file for file in content.files if file.entries])
+        )

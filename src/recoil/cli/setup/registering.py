@@ -8,11 +8,11 @@ from functools import cache
 from pathlib import Path
 
 from recoil.cli.setup import entries, legacy
-from recoil.cli.setup.changes import Action, Change
+from recoil.cli.setup.changes import Action, EntryChange
 from recoil.cli.setup.clients import SERVERS, Client, ConfigFile
 from recoil.cli.setup.dialog import Dialog
-from recoil.cli.setup.entries import Entry, Slot
-from recoil.cli.setup.record import Record
+from recoil.cli.setup.entries import Entry, EntryLocation
+from recoil.cli.setup.record import SetupRecord
 from recoil.config.documents import Document
 from recoil.errors import ErrorCode, RecoilError
 
@@ -23,7 +23,7 @@ _ONLINE_TOOLSETS = ("mcp-code-executor", "python-executor", "py3repl")
 class Candidate:
     """An entry that is to start Recoil. With `toolset`, it starts an older server now."""
 
-    slot: Slot
+    slot: EntryLocation
     entry: Entry | None
     toolset: str | None = None
 
@@ -31,7 +31,7 @@ class Candidate:
     def is_main(self) -> bool:
         return self.slot.name == entries.NAME
 
-    def change(self, given: Mapping[str, object]) -> Change:
+    def change(self, given: Mapping[str, object]) -> EntryChange:
         """The change for these settings, which may turn out to be none."""
         flags, entry = dict(given), self.entry or {}
         if self.is_main:
@@ -53,13 +53,15 @@ class Candidate:
         if variables:
             after["env"] = variables | entries.variables_of(entry)
         changed = Action.SWITCH if self.toolset else Action.UPDATE
-        return Change(Action.ADD if self.entry is None else changed, self.slot, self.entry, after)
+        return EntryChange(
+            Action.ADD if self.entry is None else changed, self.slot, self.entry, after
+        )
 
 
 class CandidateFinder:
     """Reads the clients' files. One that cannot be read is reported, and left out."""
 
-    def __init__(self, dialog: Dialog, record: Record, project: Path | None) -> None:
+    def __init__(self, dialog: Dialog, record: SetupRecord, project: Path | None) -> None:
         self._dialog = dialog
         self._record = record
         self._project = project
@@ -89,7 +91,7 @@ class CandidateFinder:
         if not places:
             cause = "It has no settings per project."
             raise RecoilError(ErrorCode.INVALID_ARGUMENT, cause, "Use --scope user.")
-        slot = Slot(client, self._preferred(places), entries.NAME)
+        slot = EntryLocation(client, self._preferred(places), entries.NAME)
         entry = self._document(slot.place).get(slot.keys)
         if entry is not None and not (isinstance(entry, dict) and entries.words_of(entry)):
             raise RecoilError(
@@ -118,7 +120,7 @@ class CandidateFinder:
     def _other_entries(self, client: Client, place: ConfigFile) -> Iterator[Candidate]:
         """The older servers, and the entries that an earlier run switched."""
         for name, entry in self._document(place).table(place.keys).items():
-            slot = Slot(client, place, name)
+            slot = EntryLocation(client, place, name)
             if name == entries.NAME or not isinstance(entry, dict):
                 continue
             if toolset := legacy.toolset_replacing(name, entry):

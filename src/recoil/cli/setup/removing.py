@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from recoil.cli.setup.changes import Action, Change
+from recoil.cli.setup.changes import Action, EntryChange
 from recoil.cli.setup.clients import Client, ConfigFile, known_clients
 from recoil.cli.setup.dialog import Dialog
-from recoil.cli.setup.entries import Entry, Slot, starts_recoil
-from recoil.cli.setup.record import EntryRecord, Record
+from recoil.cli.setup.entries import Entry, EntryLocation, starts_recoil
+from recoil.cli.setup.record import EntryRecord, SetupRecord
 from recoil.config.documents import Document
 from recoil.errors import RecoilError
 
@@ -17,8 +17,8 @@ _LAUNCH_FIELDS = ("command", "args", "env")
 
 
 def recorded_slots(
-    record: Record, clients: Sequence[Client], project: Path | None
-) -> Iterator[tuple[Slot, EntryRecord]]:
+    record: SetupRecord, clients: Sequence[Client], project: Path | None
+) -> Iterator[tuple[EntryLocation, EntryRecord]]:
     """Those in the files of `clients`, or all if none is named."""
     known = {client.name: client for client in known_clients()}
     places = [place for c in clients for place in (*c.user_places, *c.places_in(project))]
@@ -30,12 +30,12 @@ def recorded_slots(
                 not clients or client in clients or os.path.realpath(file.path) in files
             ):
                 place = ConfigFile(file.path, noted.keys[:-1], noted.project)
-                yield Slot(client, place, noted.keys[-1]), noted
+                yield EntryLocation(client, place, noted.keys[-1]), noted
 
 
 def plan_removal(
-    dialog: Dialog, recorded: Sequence[tuple[Slot, EntryRecord]]
-) -> tuple[list[Change], list[Slot]]:
+    dialog: Dialog, recorded: Sequence[tuple[EntryLocation, EntryRecord]]
+) -> tuple[list[EntryChange], list[EntryLocation]]:
     """The changes, and the slots that no longer start Recoil and need only be forgotten."""
     changes, gone = [], []
     for slot, noted in recorded:
@@ -54,10 +54,10 @@ def plan_removal(
                 " To undo it all the same, run recoil setup --remove without --yes."
             )
         elif noted.before is None:
-            changes.append(Change(Action.REMOVE, slot, entry, None))
+            changes.append(EntryChange(Action.REMOVE, slot, entry, None))
         else:
             restored = {k: v for k, v in (entry | noted.before).items() if v is not None}
-            changes.append(Change(Action.RESTORE, slot, entry, restored))
+            changes.append(EntryChange(Action.RESTORE, slot, entry, restored))
     return changes, gone
 
 

@@ -12,7 +12,7 @@ import mcp
 from mcp.client.stdio import stdio_client
 
 from recoil.cli.setup.changes import masker_for
-from recoil.cli.setup.entries import Entry, Slot, variables_of, words_of
+from recoil.cli.setup.entries import Entry, EntryLocation, variables_of, words_of
 from recoil.errors import ErrorCode, RecoilError
 
 # The first cell may have to create an environment, on a cold disk.
@@ -33,7 +33,7 @@ _TOOLS: dict[str, dict[str, object]] = {
 }
 
 
-def launch_of(slot: Slot, entry: Entry, project: Path | None) -> mcp.StdioServerParameters:
+def launch_of(slot: EntryLocation, entry: Entry, project: Path | None) -> mcp.StdioServerParameters:
     """The SDK adds HOME, PATH and a few more to the entry's variables, as the barest clients do."""
     opened = slot.place.project or project or Path.home()
     known = {**os.environ, "workspaceFolder": str(opened), "userHome": str(Path.home())}

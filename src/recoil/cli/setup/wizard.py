@@ -7,14 +7,14 @@ from pathlib import Path
 
 from recoil.base.paths import Paths
 from recoil.cli.setup import entries, questions
-from recoil.cli.setup.changes import Change, explain, show
+from recoil.cli.setup.changes import EntryChange, explain, show
 from recoil.cli.setup.clients import Client
 from recoil.cli.setup.dialog import Dialog
-from recoil.cli.setup.entries import Entry, Slot
+from recoil.cli.setup.entries import Entry, EntryLocation
 from recoil.cli.setup.record import RecordFile
 from recoil.cli.setup.registering import Candidate, CandidateFinder, offer_switch
 from recoil.cli.setup.removing import plan_removal, recorded_slots
-from recoil.cli.setup.writing import Writer
+from recoil.cli.setup.writing import ClientFileWriter
 from recoil.errors import ErrorCode, RecoilError
 
 
@@ -22,7 +22,7 @@ class Wizard:
     def __init__(self, dialog: Dialog, paths: Paths, given: Mapping[str, object]) -> None:
         self.folder = paths.data / "setup"
         self._record = RecordFile(self.folder)
-        self.writer = Writer(dialog, self._record, paths.audit)
+        self.writer = ClientFileWriter(dialog, self._record, paths.audit)
         self._dialog = dialog
         self._given = questions.checked_flags(given)
         self._project = _project(self._given)
@@ -73,7 +73,7 @@ class Wizard:
                 record.of(slot.place.path).forget(slot)
             self._record.write(record)
 
-    def _plan(self, candidates: Sequence[Candidate]) -> dict[tuple[str, ...], Change]:
+    def _plan(self, candidates: Sequence[Candidate]) -> dict[tuple[str, ...], EntryChange]:
         """One change for each entry, however many clients read it."""
         dialog = self._dialog
         again = any(entries.starts_recoil(c.entry or {}) for c in candidates)
@@ -93,7 +93,7 @@ class Wizard:
                     dialog.fail(f"{candidate.slot} was left alone. {error}")
         return planned
 
-    def _apply(self, changes: Sequence[Change]) -> bool:
+    def _apply(self, changes: Sequence[EntryChange]) -> bool:
         """Show the changes and make them. False if the run is to stop there."""
         dialog = self._dialog
         for change in changes:
@@ -112,7 +112,7 @@ class Wizard:
             return False
         return not dialog.dry_run
 
-    def _try(self, slot: Slot, entry: Entry) -> None:
+    def _try(self, slot: EntryLocation, entry: Entry) -> None:
         from recoil.cli.setup import trial  # The SDK takes most of a second to import.
 
         dialog = self._dialog
@@ -129,7 +129,7 @@ class Wizard:
         for notice in notices:
             dialog.say(f"  {notice}")
 
-    def _reason_not_to_start(self, slot: Slot, entry: Entry) -> str | None:
+    def _reason_not_to_start(self, slot: EntryLocation, entry: Entry) -> str | None:
         if entry.get("disabled") is True or entry.get("enabled") is False:
             return "it is disabled"
         if slot.place.project and not os.path.isdir(slot.place.project):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from recoil.audit import AuditLog
 from recoil.base import atomic
-from recoil.cli.setup.changes import Action, Change
+from recoil.cli.setup.changes import Action, EntryChange
 from recoil.cli.setup.dialog import Dialog
 from recoil.cli.setup.record import FileRecord, Original, RecordFile, digest
 from recoil.config.documents import Document
@@ -19,16 +19,16 @@ from recoil.errors import ErrorCode, RecoilError
 from recoil.masking import Masker
 
 
-class Writer:
+class ClientFileWriter:
     def __init__(self, dialog: Dialog, record: RecordFile, audit_folder: Path) -> None:
         self._dialog = dialog
         self._record = record
         self._audit_folder = audit_folder
-        self.written: list[Change] = []
+        self.written: list[EntryChange] = []
 
-    def write(self, changes: Sequence[Change]) -> None:
+    def write(self, changes: Sequence[EntryChange]) -> None:
         """A file that cannot be written is reported and left as it was. The others go on."""
-        by_file: dict[str, list[Change]] = {}
+        by_file: dict[str, list[EntryChange]] = {}
         for change in changes:
             by_file.setdefault(os.path.realpath(change.slot.place.path), []).append(change)
         with _signals_postponed():
@@ -47,7 +47,7 @@ class Writer:
                     self.written += batch
                     self._dialog.say(outcome)
 
-    def _write_file(self, changes: list[Change]) -> str:
+    def _write_file(self, changes: list[EntryChange]) -> str:
         place = changes[0].slot.place
         # Read afresh: a running client rewrites its file while the questions wait.
         document = Document.read(place.path, place.inside)
@@ -82,7 +82,7 @@ class Writer:
             return f"Deleted {place.path}, which setup had created."
         return f"Wrote {place.path}" + (f" (backup: {backup.name})." if backup else ".")
 
-    def _audit(self, changes: list[Change], problem: str | None) -> None:
+    def _audit(self, changes: list[EntryChange], problem: str | None) -> None:
         log = AuditLog(self._audit_folder, Masker())
         for change in changes:
             log.record(
@@ -107,7 +107,7 @@ def _check_writable(path: Path) -> None:
         )
 
 
-def _edited(document: Document, changes: list[Change], file: FileRecord) -> bytes | None:
+def _edited(document: Document, changes: list[EntryChange], file: FileRecord) -> bytes | None:
     """The new content, or None for no file. The changes are noted in `file`."""
     _check_writable(document.path)
     for change in changes:

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from recoil.compat import env_settings
-from recoil.compat.code_executor_mcp.execution import Executor
+from recoil.compat.code_executor_mcp.execution import CodeExecutor
 from recoil.compat.code_executor_mcp.sources import read_sources
 from recoil.config import Configuration
 from recoil.config.links import real_path
@@ -50,7 +50,7 @@ def build(runtime: Runtime) -> Toolset:
         start = Path.cwd() if runtime.settings.http else runtime.settings.project
         destination = _anchored(security.audit_log_path or _AUDIT_FOLDER, start)
         runtime.shared.audit.add_destination(destination, daily=not security.audit_log_path)
-    return Toolset(Executor(runtime, sources).tools())
+    return Toolset(CodeExecutor(runtime, sources).tools())
 
 
 def _folders(names: tuple[str, ...], project: Path) -> list[Path]:

@@ -17,7 +17,7 @@ from recoil.compat.code_executor_mcp.sources import Sources
 from recoil.compat.jobs import describe_gap
 from recoil.compat.json_tools import CamelArguments
 from recoil.errors import RecoilError
-from recoil.model import reports
+from recoil.model.command_result import CommandResult, Excerpt
 from recoil.model.commands import Run
 from recoil.model.results import Result, Status
 from recoil.output.transcript import Transcript
@@ -25,7 +25,7 @@ from recoil.render.notices import word_all, worded_with
 from recoil.render.notices.files import UNSAID
 from recoil.render.replies import fit, to_result
 from recoil.runtime import Runtime
-from recoil.server.tool import Arguments, Call, Reply, Tool
+from recoil.server.tool import Arguments, Reply, Tool, ToolContext
 from recoil.sessions.interface import Session
 
 SESSION_NAME = "code-executor"
@@ -56,7 +56,7 @@ class ExecuteArguments(CamelArguments):
     )
 
 
-class Executor:
+class CodeExecutor:
     def __init__(self, runtime: Runtime, sources: Sources) -> None:
         settings = runtime.settings
         # One at a time, since the allowed tools and stderr belong to the call that is running.
@@ -82,7 +82,7 @@ class Executor:
         health = Tool("health", "Show the state of the server.", Arguments, self._health)
         return [tool, replace(tool, name="run-python-code", listed=False), health]
 
-    async def _run(self, call: Call, arguments: ExecuteArguments) -> Reply:
+    async def _run(self, call: ToolContext, arguments: ExecuteArguments) -> Reply:
         runtime = self._runtime
         guards.check_size(arguments.code, self._security)
         timeout_ms = guards.timeout_ms(arguments.timeout_ms, self._security)
@@ -111,7 +111,7 @@ class Executor:
         calls = [each for each in report.calls if each.sent]
         return reply(result, *_streams(report, stderr), milliseconds, calls)
 
-    async def _health(self, _: Call, __: Arguments) -> Reply:
+    async def _health(self, _: ToolContext, __: Arguments) -> Reply:
         await self._runtime.upstreams.connect(_CONNECT_SECONDS)
         pool, upstreams = self._runtime.shared.admission, self._runtime.upstreams.health()
         waiting = pool.waiting + self._turns.waiting
@@ -136,7 +136,7 @@ class Executor:
             SESSION_NAME, on_stderr=lambda data: self._stderr.write(data)
         )
 
-    def _notices(self, report: reports.Report, timeout_ms: float) -> tuple[str, ...]:
+    def _notices(self, report: CommandResult, timeout_ms: float) -> tuple[str, ...]:
         runtime = self._runtime
         wording = {
             "timeout": f"Execution timeout after {timeout_ms:.0f}ms. Pass a larger timeoutMs.",
@@ -156,9 +156,9 @@ class Executor:
         return [self._runtime.masker.mask(notice) for notice in notices]
 
 
-def _streams(report: reports.Report, stderr: Transcript) -> tuple[str, str]:
+def _streams(report: CommandResult, stderr: Transcript) -> tuple[str, str]:
     """Stdout with the final value, and stderr with the traceback."""
-    whole = report.output[0] if report.output else reports.Excerpt(0, 0, "")
+    whole = report.output[0] if report.output else Excerpt(0, 0, "")
     end = report.traceback.start if report.traceback else whole.end
     if report.traceback:
         stderr.write_result(fit(report.traceback, MAX_OUTPUT_CHARS, describe_gap))

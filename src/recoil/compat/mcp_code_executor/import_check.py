@@ -8,14 +8,14 @@ from recoil.compat.json_tools import Body
 from recoil.environments.installed.distributions import distributions
 from recoil.environments.installed.package_check import PackageCheck
 from recoil.environments.resolver import ResolvedEnvironment
-from recoil.server.tool import Call
-from recoil.sessions.scripts import Program
+from recoil.server.tool import ToolContext
+from recoil.sessions.jobs.scripts import Program
 
 # The heaviest packages import in well under a minute, even without bytecode.
 _IMPORT_LIMIT = TimeLimit(120)
 
 
-async def try_import(call: Call, prepared: ResolvedEnvironment, found: PackageCheck) -> Body:
+async def try_import(call: ToolContext, prepared: ResolvedEnvironment, found: PackageCheck) -> Body:
     """Each import gets a process of its own, so that one that crashes spoils no other."""
     if not found.satisfies:
         return {"installed": False, "error": str(found)}

@@ -18,9 +18,9 @@ from recoil.errors import ErrorCode, RecoilError
 from recoil.model.results import Image, Result, Status
 from recoil.render.notices import word_all
 from recoil.runtime import Runtime
-from recoil.server.tool import Arguments, Call
+from recoil.server.tool import Arguments, ToolContext
 from recoil.server.tools.packages import INSTALL_TIMEOUT_SECONDS
-from recoil.sessions.scripts import Program
+from recoil.sessions.jobs.scripts import Program
 from recoil.sessions.validation import check_sizes
 
 _MAX_STEM_CHARS = 200
@@ -46,7 +46,7 @@ class AppendArguments(FileArguments):
     content: str
 
 
-class PackagesArguments(Arguments):
+class DependenciesArguments(Arguments):
     packages: list[str] = Field(min_length=1)
 
 
@@ -77,7 +77,7 @@ class CodeExecutor(JsonToolset):
         return body
 
     @json_tool("Run Python code in a fresh process in the {self.type} environment.")
-    async def execute_code(self, call: Call, arguments: CodeArguments) -> Body | Answer:
+    async def execute_code(self, call: ToolContext, arguments: CodeArguments) -> Body | Answer:
         check_sizes(arguments.code, None)
         path = self._create(arguments.filename, arguments.code)
         keys = {"file_path": str(path), "generated_filename": path.name}
@@ -91,23 +91,23 @@ class CodeExecutor(JsonToolset):
         "Start a Python file, for code that is too long for one call. Add to it with "
         "append_to_code_file, then run it with execute_code_file."
     )
-    async def initialize_code_file(self, _: Call, arguments: NewFileArguments) -> Body:
+    async def initialize_code_file(self, _: ToolContext, arguments: NewFileArguments) -> Body:
         path = self._create(arguments.filename, arguments.content)
         return _success(message="The file was created.", file_path=str(path), filename=path.name)
 
     @json_tool("Add text to the end of an existing file. No newline is added.")
-    async def append_to_code_file(self, _: Call, arguments: AppendArguments) -> Body:
+    async def append_to_code_file(self, _: ToolContext, arguments: AppendArguments) -> Body:
         path = self._locate(arguments)
         self.runtime.files.append(path, arguments.content, create=False)
         return _success(message="The content was added.", file_path=str(path))
 
     @json_tool("Run a file in a fresh process in the {self.type} environment.")
-    async def execute_code_file(self, call: Call, arguments: FileArguments) -> Body | Answer:
+    async def execute_code_file(self, call: ToolContext, arguments: FileArguments) -> Body | Answer:
         path = self._locate(arguments)
         return await self._run(call, path, {"file_path": str(path)})
 
     @json_tool("Read a file.")
-    async def read_code_file(self, _: Call, arguments: FileArguments) -> Body:
+    async def read_code_file(self, _: ToolContext, arguments: FileArguments) -> Body:
         path = self._locate(arguments)
         self.runtime.resolver.learn_secrets(self.storage)
         page = self.runtime.files.read(path, limit=MAX_TEXT_CHARS)
@@ -117,7 +117,9 @@ class CodeExecutor(JsonToolset):
         return _success(content=page.text, file_path=str(path))
 
     @json_tool("Install packages, such as pandas>=2, in the {self.type} environment.")
-    async def install_dependencies(self, call: Call, arguments: PackagesArguments) -> Body:
+    async def install_dependencies(
+        self, call: ToolContext, arguments: DependenciesArguments
+    ) -> Body:
         env_type, environment = self.type, (await self.selection.prepare()).environment
         names, prefer_pip = arguments.packages, env_type == "venv"
         install = partial(self.runtime.packages.install, environment, names, prefer_pip=prefer_pip)
@@ -128,7 +130,9 @@ class CodeExecutor(JsonToolset):
         return _success(env_type=env_type, installed_packages=names, output=output, warnings=said)
 
     @json_tool("Check that packages import in the {self.type} environment.")
-    async def check_installed_packages(self, call: Call, arguments: PackagesArguments) -> Body:
+    async def check_installed_packages(
+        self, call: ToolContext, arguments: DependenciesArguments
+    ) -> Body:
         from recoil.compat.mcp_code_executor.import_check import try_import
         from recoil.environments.installed.package_check import check
 
@@ -140,17 +144,17 @@ class CodeExecutor(JsonToolset):
         return body | {"package_details": details}
 
     @json_tool("Choose the environment for later calls: a type, and the field that matches it.")
-    async def configure_environment(self, _: Call, arguments: ConfigureArguments) -> Body:
+    async def configure_environment(self, _: ToolContext, arguments: ConfigureArguments) -> Body:
         given = {field: value for field, value in arguments.model_dump().items() if value}
         previous, chosen = self.selection.config, await self.selection.change(given)
         message = f"Code now runs in the {arguments.type} environment {chosen}."
         return _success(message=message, previous=previous, current=self.selection.config)
 
     @json_tool("Show the chosen environment.")
-    async def get_environment_config(self, _: Call, arguments: Arguments) -> Body:
+    async def get_environment_config(self, _: ToolContext, arguments: Arguments) -> Body:
         return _success(config=self.selection.config)
 
-    async def _run(self, call: Call, path: Path, keys: Body) -> Body | Answer:
+    async def _run(self, call: ToolContext, path: Path, keys: Body) -> Body | Answer:
         prepared = await self.selection.prepare()
         run = await run_program(call, Program(path), prepared, USUAL_LIMIT, merged=True)
         if run.result.status is Status.OK:

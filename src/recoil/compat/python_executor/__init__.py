@@ -8,7 +8,7 @@ from recoil.compat.jobs import TimeLimit
 from recoil.compat.python_executor.prompts import PROMPTS
 from recoil.compat.python_executor.tools import PythonExecutor
 from recoil.config import Configuration
-from recoil.environments.managed.store import NAME_RULE, Store, is_valid_name
+from recoil.environments.managed.store import NAME_RULE, EnvironmentStore, is_valid_name
 from recoil.runtime import Runtime
 from recoil.server.tool import Toolset
 
@@ -41,7 +41,7 @@ def build(runtime: Runtime) -> Toolset:
     default = env_settings.text("DEFAULT_VENV_NAME") or "default"
     if not is_valid_name(default):
         raise env_settings.invalid("DEFAULT_VENV_NAME", f"{NAME_RULE}, and no reserved name")
-    store = Store(runtime.resolver.services, base, default)
+    store = EnvironmentStore(runtime.resolver.services, base, default)
     limits = _limit("EXECUTION_TIMEOUT_MS", 30), _limit("PACKAGE_TIMEOUT_MS", 300)
     return Toolset(PythonExecutor(runtime, store, *limits, output).tools(), PROMPTS)
 

@@ -7,11 +7,11 @@ from recoil.compat.json_tools import Body
 from recoil.compat.python_executor.schemas import Analyze
 from recoil.projects.analysis import Finding
 from recoil.projects.tool_runner import ProjectRequest
-from recoil.server.tool import Call
+from recoil.server.tool import ToolContext
 from recoil.sessions.validation import check_sizes
 
 
-async def analyze(call: Call, arguments: Analyze) -> Body:
+async def analyze(call: ToolContext, arguments: Analyze) -> Body:
     check_sizes(arguments.code, None)
     projects, folder = call.runtime.projects, call.runtime.settings.project
     request = ProjectRequest(code=arguments.code)

@@ -26,22 +26,22 @@ class InVenv(CamelArguments):
     venv_name: str = Field("", description="Omit for the default venv")
 
 
-class Run(InVenv):
+class RunArguments(InVenv):
     input_data: Annotated[
         list[Annotated[str, Field(coerce_numbers_to_str=True)]], _or_text(str.splitlines)
     ] = Field(default_factory=list, description="Lines of stdin")
 
 
-class Code(Run):
+class Code(RunArguments):
     code: str | None = None
     script_path: str = Field("", description="A file to run, in place of code")
 
 
-class File(Run):
+class File(RunArguments):
     file_path: str
 
 
-class Packages(InVenv):
+class RequirementsArguments(InVenv):
     packages: Annotated[list[str], _or_text(split_requirements)] = Field(
         min_length=1, description="As in pandas>=2. Comma-separated text also works"
     )
@@ -67,5 +67,5 @@ class Delete(Named):
     confirm: bool = Field(False, description="Needed to delete the default venv")
 
 
-class Describe(Named):
+class DescribeArguments(Named):
     description: str

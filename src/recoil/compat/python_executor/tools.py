@@ -13,13 +13,13 @@ from recoil.compat.python_executor import schemas
 from recoil.compat.wording import own_words
 from recoil.environments.environment import Environment
 from recoil.environments.installed.distributions import versions
-from recoil.environments.managed.store import ConfirmationRequired, Store, is_valid_name
+from recoil.environments.managed.store import ConfirmationRequired, EnvironmentStore, is_valid_name
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.results import Status
 from recoil.render.notices import word_all
 from recoil.runtime import Runtime
-from recoil.server.tool import Arguments, Call
-from recoil.sessions.scripts import Program
+from recoil.server.tool import Arguments, ToolContext
+from recoil.sessions.jobs.scripts import Program
 
 # What Python exits with after an exception, or after `sys.exit("a message")`.
 _EXIT_AFTER_EXCEPTION = 1
@@ -30,7 +30,7 @@ _logger = logging.getLogger(__name__)
 @dataclass
 class PythonExecutor(JsonToolset):
     runtime: Runtime
-    store: Store
+    store: EnvironmentStore
     run_limit: TimeLimit
     install_limit: TimeLimit
     output_folder: Path | None
@@ -47,7 +47,7 @@ class PythonExecutor(JsonToolset):
         return _told("error", message, name[:200])
 
     @json_tool("Run Python code {self.how_it_runs}")
-    async def execute_python(self, call: Call, arguments: schemas.Code) -> Answer:
+    async def execute_python(self, call: ToolContext, arguments: schemas.Code) -> Answer:
         code, path = arguments.code, arguments.script_path
         if (code and path) or (code is None and not path):
             cause = "execute_python needs exactly one of code and scriptPath."
@@ -55,11 +55,11 @@ class PythonExecutor(JsonToolset):
         return await self._run(call, arguments, path or None, None if path else code)
 
     @json_tool("Run a file {self.how_it_runs}")
-    async def execute_python_file(self, call: Call, arguments: schemas.File) -> Answer:
+    async def execute_python_file(self, call: ToolContext, arguments: schemas.File) -> Answer:
         return await self._run(call, arguments, arguments.file_path, None)
 
     @json_tool("Show the state of the server and, given its name, of a venv.")
-    async def health_check(self, _: Call, arguments: schemas.InVenv) -> Body:
+    async def health_check(self, _: ToolContext, arguments: schemas.InVenv) -> Body:
         body: Body = {"status": "ok", "server": "recoil", "venvManager": "initialized"}
         body["activeExecutions"] = self.active
         if name := arguments.venv_name:
@@ -72,7 +72,9 @@ class PythonExecutor(JsonToolset):
         return body
 
     @json_tool("Install packages in a venv, which is created if it is missing.")
-    async def install_packages(self, call: Call, arguments: schemas.Packages) -> Body:
+    async def install_packages(
+        self, call: ToolContext, arguments: schemas.RequirementsArguments
+    ) -> Body:
         venv = await self.store.create(self._name(arguments), exist_ok=True)
         install = partial(self.runtime.packages.install, venv, arguments.packages)
         report = await complete(call, "install", install, self.install_limit)
@@ -82,7 +84,9 @@ class PythonExecutor(JsonToolset):
         return body | {"stdout": report.stdout, "stderr": report.stderr}
 
     @json_tool("Remove packages from a venv.")
-    async def uninstall_packages(self, call: Call, arguments: schemas.Packages) -> Body:
+    async def uninstall_packages(
+        self, call: ToolContext, arguments: schemas.RequirementsArguments
+    ) -> Body:
         from recoil.environments.manifest.requirements import parse_names
 
         wanted, venv = parse_names(arguments.packages), await self._open(arguments)
@@ -99,12 +103,12 @@ class PythonExecutor(JsonToolset):
         }
 
     @json_tool("List the packages of a venv.")
-    async def list_packages(self, _: Call, arguments: schemas.InVenv) -> Body:
+    async def list_packages(self, _: ToolContext, arguments: schemas.InVenv) -> Body:
         venv = await self._open(arguments)
         return {"status": "success", "packages": versions(venv), "venvName": venv.name}
 
     @json_tool("List the virtual environments.")
-    async def list_venvs(self, _: Call, arguments: Arguments) -> Body:
+    async def list_venvs(self, _: ToolContext, arguments: Arguments) -> Body:
         venvs = [
             {
                 "name": name,
@@ -118,7 +122,7 @@ class PythonExecutor(JsonToolset):
         return {"status": "success", "venvs": venvs}
 
     @json_tool("Create a virtual environment.")
-    async def create_venv(self, call: Call, arguments: schemas.Create) -> Body:
+    async def create_venv(self, call: ToolContext, arguments: schemas.Create) -> Body:
         name, python = arguments.venv_name, arguments.python_version
         happened = "already exists" if self.store.exists(name) else "was created"
         about = arguments.description or None
@@ -132,7 +136,7 @@ class PythonExecutor(JsonToolset):
         }
 
     @json_tool("Delete a virtual environment.")
-    async def delete_venv(self, _: Call, arguments: schemas.Delete) -> Body:
+    async def delete_venv(self, _: ToolContext, arguments: schemas.Delete) -> Body:
         name, in_use = arguments.venv_name, self.runtime.sessions_using
         try:
             await self.store.delete(name, confirm=arguments.confirm, in_use=in_use)
@@ -144,19 +148,21 @@ class PythonExecutor(JsonToolset):
         return _told("deleted", f"The venv {name} is gone.", name)
 
     @json_tool("Record what a virtual environment is for.")
-    async def set_venv_description(self, _: Call, arguments: schemas.Describe) -> Body:
+    async def set_venv_description(
+        self, _: ToolContext, arguments: schemas.DescribeArguments
+    ) -> Body:
         await self.store.describe(name := arguments.venv_name, arguments.description)
         body = _told("updated", f"The description of {name} was set.", name)
         return body | {"description": arguments.description}
 
     @json_tool("Check code for security risks, style and complexity, without running it.")
-    async def analyze_code(self, call: Call, arguments: schemas.Analyze) -> Body:
+    async def analyze_code(self, call: ToolContext, arguments: schemas.Analyze) -> Body:
         from recoil.compat.python_executor.analysis import analyze
 
         return await analyze(call, arguments)
 
     async def _run(
-        self, call: Call, arguments: schemas.Run, path: str | None, code: str | None
+        self, call: ToolContext, arguments: schemas.RunArguments, path: str | None, code: str | None
     ) -> Answer:
         place = self.store.place(name := self._name(arguments))
         stdin = "".join(f"{line}\n" for line in arguments.input_data)

@@ -16,7 +16,7 @@ from recoil.environments.environment import (
 from recoil.environments.file_stamps import FileStamps
 from recoil.environments.find import conda_folders, poetry
 from recoil.environments.find.workspaces import workspace_root
-from recoil.environments.managed.store import Store, is_valid_name
+from recoil.environments.managed.store import EnvironmentStore, is_valid_name
 from recoil.environments.manifest.declared import ENVIRONMENT_FILES, Declared, environment_files
 from recoil.environments.services import EnvironmentServices
 from recoil.errors import ErrorCode, RecoilError
@@ -30,7 +30,7 @@ class Discovery:
     """One search. It adds to `watch` every file that could change its outcome."""
 
     services: EnvironmentServices
-    store: Store
+    store: EnvironmentStore
     project: Path
     watch: FileStamps
 

@@ -137,7 +137,10 @@ def _check_project(services: EnvironmentServices, project: Path | None, save: bo
 
 
 async def _save(
-    change: InstallTransaction, file: Path, added: list[editing.Entry], removed: list[str | Path]
+    change: InstallTransaction,
+    file: Path,
+    added: list[editing.Dependency],
+    removed: list[str | Path],
 ) -> tuple[Notice, ...]:
     """Edit the manifest, and have its owner update the lock file."""
     text, declared = editing.save(file, added, removed), read_declared(file.parent)

@@ -26,7 +26,7 @@ class ConfirmationRequired(RecoilError):
     """The deletion would go ahead with `confirm`."""
 
 
-class Store:
+class EnvironmentStore:
     """The layout is that of mcp-python-executor, so that its folders open as they are."""
 
     def __init__(self, services: EnvironmentServices, base: Path, default: str = "default") -> None:

@@ -33,7 +33,7 @@ _ORIGINS = ("version", "path", "develop", "git", "rev", "tag", "branch", "url", 
 
 
 @dataclass(frozen=True)
-class Entry:
+class Dependency:
     """A dependency to record. `floor` is used when neither it nor the file limits the version."""
 
     requirement: Requirement
@@ -44,15 +44,17 @@ class Entry:
     python: str | None = None
 
 
-def entries(wanted: list[RequestedPackage], environment: Environment, project: Path) -> list[Entry]:
+def entries(
+    wanted: list[RequestedPackage], environment: Environment, project: Path
+) -> list[Dependency]:
     """What to record of an install. A project does not depend on itself."""
     names, floors, found = local_origins(environment), versions(environment), []
     for one in wanted:
         if one.path is None and one.requirement:
             floor = floors.get(str(one.name))
-            found.append(Entry(one.requirement, floor, python=environment.version))
+            found.append(Dependency(one.requirement, floor, python=environment.version))
         elif one.path and one.path != project and (name := names.get(one.path)):
-            found.append(Entry(Requirement(name + one.extras), None, one.path, one.editable))
+            found.append(Dependency(Requirement(name + one.extras), None, one.path, one.editable))
     return found
 
 
@@ -74,7 +76,7 @@ def file_to_save_in(project: Path, access: Access) -> Path:
     return access.resolve(project / "pyproject.toml", write=True)
 
 
-def save(file: Path, added: Sequence[Entry], removed: Collection[str | Path]) -> str | None:
+def save(file: Path, added: Sequence[Dependency], removed: Collection[str | Path]) -> str | None:
     """The new text, or None if the file needed no change. `removed` has names and local paths."""
     edit = _edit_pyproject if file.suffix == ".toml" else _edit_requirements
     content = read_file(file, inside=file.parent) or b""
@@ -89,7 +91,7 @@ def save(file: Path, added: Sequence[Entry], removed: Collection[str | Path]) ->
 
 
 def _edit_requirements(
-    text: str, project: Path, added: Sequence[Entry], removed: Collection[str | Path]
+    text: str, project: Path, added: Sequence[Dependency], removed: Collection[str | Path]
 ) -> str:
     # An entry with hashes goes on over several lines.
     lines = re.findall(r"(?:[^#\n]*\\\n)*.*\n", text.removesuffix("\n") + "\n" if text else "")
@@ -118,7 +120,7 @@ def _subject(line: str, project: Path) -> str | Path | None:
 
 
 def _edit_pyproject(
-    text: str, project: Path, added: Sequence[Entry], removed: Collection[str | Path]
+    text: str, project: Path, added: Sequence[Dependency], removed: Collection[str | Path]
 ) -> str:
     document: Any = tomlkit.parse(text)
     of_poetry = table(document, "tool", "poetry")
@@ -163,7 +165,7 @@ def _reads_as(text: str, meant: object) -> bool:
     return False
 
 
-def _add(document: Any, project: Path, entry: Entry) -> None:
+def _add(document: Any, project: Path, entry: Dependency) -> None:
     name = canonical(re.sub(r"[^A-Za-z0-9]+", "-", project.name).strip("-")) or "project"
     section = document.setdefault("project", {"name": name, "version": "0.1.0"})
     # A table that others interrupt would keep only a copy of a plain list.
@@ -183,7 +185,7 @@ def _add(document: Any, project: Path, entry: Entry) -> None:
         sources[entry.requirement.name] = _inline(path=_relative(entry.path, project), **editable)
 
 
-def _add_for_poetry(dependencies: Any, project: Path, entry: Entry) -> None:
+def _add_for_poetry(dependencies: Any, project: Path, entry: Dependency) -> None:
     wanted = entry.requirement
     key = next((k for k in dependencies if canonical(k) == canonical(wanted.name)), wanted.name)
     if key in dependencies and _is_bare(entry) and not entry.path:
@@ -204,7 +206,7 @@ def _add_for_poetry(dependencies: Any, project: Path, entry: Entry) -> None:
     holder[place] = details["version"] if details.keys() == {"version"} else _inline(**details)
 
 
-def _poetry_origin(project: Path, entry: Entry) -> dict[str, Any]:
+def _poetry_origin(project: Path, entry: Dependency) -> dict[str, Any]:
     url, _, inner = (entry.requirement.url or "").partition("#subdirectory=")
     git = re.fullmatch(r"git\+(\w+://[^/]*/[^@]*)(?:@(.+))?", url)
     stated = {
@@ -217,7 +219,7 @@ def _poetry_origin(project: Path, entry: Entry) -> dict[str, Any]:
     return {key: value for key, value in stated.items() if value} or version
 
 
-def _position(lines: Sequence[str], entry: Entry) -> int | None:
+def _position(lines: Sequence[str], entry: Dependency) -> int | None:
     """Where the entry already stands. Under another marker it is another entry."""
     name = canonical(entry.requirement.name)
     named = [index for index, line in enumerate(lines) if name_in(line) == name]
@@ -228,7 +230,7 @@ def _position(lines: Sequence[str], entry: Entry) -> int | None:
     return named[markers.index(wanted)] if wanted in markers else None
 
 
-def _applying(markers: Sequence[str], entry: Entry) -> int:
+def _applying(markers: Sequence[str], entry: Dependency) -> int:
     """Which of `markers` holds where the package was installed; else the first."""
     here = {}
     if entry.python:
@@ -248,11 +250,11 @@ def _parsed(line: str) -> Requirement:
         return Requirement(name_in(line) or "none")
 
 
-def _is_bare(entry: Entry) -> bool:
+def _is_bare(entry: Dependency) -> bool:
     return str(entry.requirement) == entry.requirement.name
 
 
-def _spelled(entry: Entry, replaced: str = "") -> str:
+def _spelled(entry: Dependency, replaced: str = "") -> str:
     """What the entry leaves unsaid stays as the `replaced` line had it."""
     requirement, old = Requirement(str(entry.requirement)), _parsed(replaced)
     requirement.extras |= old.extras

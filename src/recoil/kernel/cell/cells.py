@@ -23,7 +23,7 @@ class Cells:
         # A `__future__` import holds for the cells after it, as for the rest of a script.
         self.future_flags = 0
         self.event_loop: Any = None
-        self.packages = stale_modules.Packages()
+        self.packages = stale_modules.LoadedPackages()
         self.reloads_modules = False
         # For the drop-in toolsets: a final value is always shown, and as its `repr`.
         self.is_plain = False

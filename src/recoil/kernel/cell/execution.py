@@ -15,7 +15,7 @@ from ..protocol.server_connection import to_server
 from ..protocol.wire import Message
 from . import sources, stale_modules, stdin, tracebacks
 from .cells import Cells
-from .habits import Habits
+from .notebook_builtins import NotebookBuiltins
 
 _TEXT_CHUNK_CHARS = 1 << 18
 # Less processor time cannot take more than some tens of megabytes, or start many processes.
@@ -29,7 +29,7 @@ class Executor:
     def __init__(self) -> None:
         self.cells = Cells(vars(sys.modules["__main__"]))
         self.packages = self.cells.packages
-        self._habits = Habits(self.cells)
+        self._builtins = NotebookBuiltins(self.cells)
         self._stdin = stdin.CellStdin()
         stale_modules.project.watch()
         self._preamble = ""
@@ -103,7 +103,7 @@ class Executor:
         text, failure = "", None
         try:
             try:
-                self._habits.begin_cell()
+                self._builtins.begin_cell()
                 if request["preamble"] not in ("", self._preamble):
                     scope = {"__name__": "recoil_preamble", "__builtins__": sys.modules["builtins"]}
                     exec(
@@ -117,7 +117,7 @@ class Executor:
             finally:
                 stdin.leave_debugger()
             if value is not None and not to_server.in_fork:
-                self._habits.keep_value(value)
+                self._builtins.keep_value(value)
                 bundle, text = _present(value, self.cells.is_plain)
                 if request.get("wants_value"):
                     is_small = type(value) in _PLAIN_TYPES[:4] and len(text) < _SMALL_VALUE_CHARS
@@ -129,7 +129,7 @@ class Executor:
             shutdown.flush_output()
             os._exit(code)
         try:
-            self._habits.end_cell()
+            self._builtins.end_cell()
             if "matplotlib" in sys.modules:
                 images.send_changed_figures()
             if len(bundle) > 1 and len(text) <= output.MAX_TEXT_CHARS:

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..reload import syntax
 from ..reload.live_objects import MISSING, LiveObjects
-from ..reload.statements import Changes, Scope, imported_module
+from ..reload.statements import Changes, ReloadScope, imported_module
 from . import sources, tracebacks
 from .stale_modules import project
 
@@ -98,7 +98,7 @@ class _Reload:
             elif isinstance(node, ast.ImportFrom) and (source := imported_module(node, module)):
                 for suffix in (*(f".{alias.name}" for alias in node.names), ""):
                     self._update(source.__name__ + suffix)
-        Scope(self._changes, module, tree).update(self._old[name].body, tree.body)
+        ReloadScope(self._changes, module, tree).update(self._old[name].body, tree.body)
 
     def _repeat_cells_imports(self) -> None:
         """A variable that a cell imported, and that still has that value, gets the new one."""

@@ -25,7 +25,7 @@ def signature(path: str) -> tuple[int, int] | None:
     return status.st_mtime_ns, status.st_size
 
 
-class Packages:
+class LoadedPackages:
     def __init__(self) -> None:
         folders = [entry for entry in imports.START_PATH if entry.endswith("-packages")]
         self._signatures = {folder: signature(folder) for folder in folders}

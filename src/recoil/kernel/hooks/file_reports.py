@@ -21,12 +21,12 @@ _EVENTS: dict[str, list[tuple[int, int | None, str, bool]]] = {
     "open": [(0, None, "OPEN", True)],
     "os.truncate": [(0, None, "WRITE", True)],
     "os.remove": [(0, 1, "REMOVE", False)],
-    "os.rmdir": [(0, 1, "KEEP", False)],
-    "os.mkdir": [(0, 2, "KEEP", False)],
+    "os.rmdir": [(0, 1, "METADATA", False)],
+    "os.mkdir": [(0, 2, "METADATA", False)],
     "os.rename": [(1, 3, "REMOVE", False), (0, 2, "MOVE", False)],
-    "os.link": [(1, 3, "KEEP", False), (0, 2, "KEEP", False)],
-    "os.symlink": [(1, 2, "KEEP", False)],
-    "os.chmod": [(0, 2, "KEEP", True)],
+    "os.link": [(1, 3, "METADATA", False), (0, 2, "METADATA", False)],
+    "os.symlink": [(1, 2, "METADATA", False)],
+    "os.chmod": [(0, 2, "METADATA", True)],
     "sqlite3.connect": [(0, None, "UPDATE", True)],
 }
 

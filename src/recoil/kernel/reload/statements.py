@@ -49,7 +49,7 @@ class Changes:
         return False
 
 
-class Scope:
+class ReloadScope:
     """A module whose source is now `tree`, or the class `owner` at its top level."""
 
     def __init__(self, changes: Changes, module: Any, tree: ast.Module, owner: Any = None) -> None:
@@ -138,7 +138,7 @@ class Scope:
         heading, old_heading = (_with_body(each, []) for each in (node, earlier))
         if ast.dump(heading) != ast.dump(old_heading) or self._is_affected(heading):
             return False
-        scope = Scope(self._changes, self._module, self._tree, cls)
+        scope = ReloadScope(self._changes, self._module, self._tree, cls)
         if node.decorator_list or type(cls) not in PLAIN_METACLASSES or "__slots__" in vars(cls):
             gone, added = syntax.differences(earlier.body, node.body)
             if not all(map(_is_method, [*gone, *added, *filter(scope._is_affected, node.body)])):
@@ -209,7 +209,7 @@ class Scope:
 class _ClassBody:
     """A metaclass that adds what `statement` defines to the class that exists."""
 
-    def __init__(self, scope: Scope, statement: Any) -> None:
+    def __init__(self, scope: ReloadScope, statement: Any) -> None:
         self._scope = scope
         self._names = {"__doc__"} if _is_text(statement) else syntax.bound_names([statement])
 

@@ -13,7 +13,7 @@ from ..checkpoint import objects
 from ..supervise.process_tree import read_small
 from ..system import LINUX
 from . import databases
-from .pickling import Call
+from .pickling import DeferredCall
 
 # Takes the pickler and the value.
 Reducer = Callable[[Any, Any], Any]
@@ -34,7 +34,7 @@ def global_state() -> dict[str, Any]:
     torch: Any = sys.modules.get("torch")
     if hasattr(torch, "get_rng_state"):
         settings = (torch.get_rng_state(), torch.get_default_dtype(), torch.is_grad_enabled())
-        state["torch's random state and defaults"] = Call(_set_torch_state, *settings)
+        state["torch's random state and defaults"] = DeferredCall(_set_torch_state, *settings)
     if hasattr(sys.modules.get("duckdb"), "default_connection"):
         state["duckdb's default database"] = sys.modules["duckdb"].default_connection()
     return state

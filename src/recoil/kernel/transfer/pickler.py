@@ -17,7 +17,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import libraries
-from .pickling import Call
+from .pickling import DeferredCall
 
 _FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 _CACHED_FUNCTION = type(functools.cache(len))
@@ -140,6 +140,6 @@ def _reduce_cached_function(pickler: Any, cached: Any, cloudpickle: Any) -> Any:
         return NotImplemented
     if cached.cache_info().currsize:
         pickler.omitted.add("its cached results")
-    cache = Call(functools.lru_cache, *cached.cache_parameters().values())
+    cache = DeferredCall(functools.lru_cache, *cached.cache_parameters().values())
     state = {k: v for k, v in vars(cached).items() if k != "cache_parameters"}
     return cache, (cached.__wrapped__,), state

@@ -22,7 +22,7 @@ def load_cloudpickle(path: str) -> Any:
     return sys.modules[_CLOUDPICKLE]
 
 
-class Call:
+class DeferredCall:
     """Unpickles as the result of a call."""
 
     def __init__(self, function: Any, *arguments: Any) -> None:

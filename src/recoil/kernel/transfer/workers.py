@@ -47,9 +47,9 @@ def _definitions(cloudpickle_path: str) -> Any:
         file = _io.BytesIO()
         make_pickler(file).dump({name: namespace[name] for name in group})
         pickles.append(file.getvalue())
-    module = pickling.Call(runpy.run_path, pickling.__file__)
-    define = pickling.Call(operator.getitem, module, "define_in_main")
-    return pickling.Call(define, cloudpickle_path, pickles)
+    module = pickling.DeferredCall(runpy.run_path, pickling.__file__)
+    define = pickling.DeferredCall(operator.getitem, module, "define_in_main")
+    return pickling.DeferredCall(define, cloudpickle_path, pickles)
 
 
 def _is_definition(value: Any) -> bool:

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from recoil.config.network import Host
 from recoil.sandbox.layout import is_within
-from recoil.sandbox.linux.listener import Answer, Call, Handler
+from recoil.sandbox.linux.listener import Answer, Handler, StoppedCall
 from recoil.sandbox.network.hosts import FIRST_OPEN_PORT, HostList, is_local
 from recoil.sandbox.network.loopback import (
     NETLINK_SOCK_DIAG,
@@ -58,7 +58,7 @@ class Broker:
             "ioctl": _open_terminal,
         }
 
-    def _open_socket(self, call: Call) -> int:
+    def _open_socket(self, call: StoppedCall) -> int:
         family, kind = call.arguments[:2]
         # A bind of the caller's own to a link-local address would untie the socket.
         if family != socket.AF_INET and not self.binds:
@@ -67,7 +67,7 @@ class Broker:
             made.setblocking(not kind & os.O_NONBLOCK)
             return call.give(made.fileno(), kind)
 
-    def _note_listener(self, call: Call) -> None:
+    def _note_listener(self, call: StoppedCall) -> None:
         descriptor = call.arguments[0]
         with suppress(OSError):  # The kernel has the right error for a bad descriptor.
             inode = os.stat(f"/proc/{call.thread}/fd/{descriptor}").st_ino
@@ -76,7 +76,7 @@ class Broker:
             elif row := re.search(rb" 01 +%d (.+)" % inode, Path("/proc/net/unix").read_bytes()):
                 self.loopback.add(os.path.basename(row[1]), call.process)
 
-    def _connect(self, call: Call) -> Answer:
+    def _connect(self, call: StoppedCall) -> Answer:
         family, raw = _read_address(call)
         if family == socket.AF_UNIX:
             # A call that runs could disconnect a listed host's socket, which is not tied down.
@@ -99,7 +99,7 @@ class Broker:
             return lambda: _connect_itself(call, family, (address, port))
         return lambda: _connect_instead(call, _loopback_socket(family), (address, port))
 
-    def _connect_unix(self, call: Call, name: bytes) -> int:
+    def _connect_unix(self, call: StoppedCall, name: bytes) -> int:
         with ExitStack() as held:
             if name.startswith(b"\0"):
                 address, known_as = name, name.replace(b"\0", b"@")
@@ -118,7 +118,7 @@ class Broker:
             return _connect_instead(call, socket.socket(socket.AF_UNIX), address, owners)
 
 
-def connect_across(loopback: Loopback, own: PrivateNetwork, call: Call) -> Answer:
+def connect_across(loopback: Loopback, own: PrivateNetwork, call: StoppedCall) -> Answer:
     """For bubblewrap: a port that nothing serves here leads to the owner's sandbox that does."""
     try:
         family, raw = _read_address(call)
@@ -135,7 +135,7 @@ def connect_across(loopback: Loopback, own: PrivateNetwork, call: Call) -> Answe
     return None
 
 
-def _bind(call: Call) -> int | None:
+def _bind(call: StoppedCall) -> int | None:
     try:
         family, raw = _read_address(call)
     except OSError:
@@ -150,7 +150,7 @@ def _bind(call: Call) -> int | None:
     return 0
 
 
-def _connect_itself(call: Call, family: int, address: tuple[str, int]) -> int:
+def _connect_itself(call: StoppedCall, family: int, address: tuple[str, int]) -> int:
     """Connect the caller's own socket, which keeps its options and its copies."""
     with _callers_socket(call, family) as theirs:
         _connect_in_time(theirs, address)
@@ -158,7 +158,7 @@ def _connect_itself(call: Call, family: int, address: tuple[str, int]) -> int:
 
 
 def _connect_instead(
-    call: Call,
+    call: StoppedCall,
     connection: socket.socket,
     address: tuple[str, int] | bytes,
     peers: Collection[int] | None = None,
@@ -191,7 +191,7 @@ def _connect_in_time(connection: socket.socket, address: tuple[str, int] | bytes
         raise _error(failure)
 
 
-def _callers_socket(call: Call, family: int) -> socket.socket:
+def _callers_socket(call: StoppedCall, family: int) -> socket.socket:
     descriptor = call.take(call.arguments[0])
     try:
         theirs = socket.socket(fileno=descriptor)
@@ -211,7 +211,7 @@ def _loopback_socket(family: int) -> socket.socket:
     return made
 
 
-def _read_address(call: Call) -> tuple[int, bytes]:
+def _read_address(call: StoppedCall) -> tuple[int, bytes]:
     raw = call.read(call.arguments[1], min(call.arguments[2] & 0xFFFFFFFF, _MAX_ADDRESS_BYTES))
     return struct.unpack_from("H", raw)[0], raw
 
@@ -230,7 +230,7 @@ def _is_loopback(address: str) -> bool:
     return is_local(address) or ip_address(address).is_loopback
 
 
-def _is_tcp(call: Call, descriptor: int) -> bool:
+def _is_tcp(call: StoppedCall, descriptor: int) -> bool:
     protocol = os.getxattr(f"/proc/{call.thread}/fd/{descriptor}", "system.sockprotoname")
     return protocol.startswith(b"TCP")
 
@@ -239,7 +239,7 @@ def _error(number: int) -> OSError:
     return OSError(number, os.strerror(number))
 
 
-def _open_terminal(call: Call) -> int:
+def _open_terminal(call: StoppedCall) -> int:
     """The other end of a pseudo-terminal whose master the caller holds, and no other."""
     master, _, flags = call.arguments[:3]
     index = int(call.describe(f"fdinfo/{master}")["tty-index"])

@@ -20,7 +20,7 @@ from recoil.sandbox.layout import (
     nearest_entry,
 )
 from recoil.sandbox.linux import private_folders
-from recoil.sandbox.policy import Command, Policy
+from recoil.sandbox.policy import CommandLine, Policy
 from recoil.sandbox.system import gpu_devices
 
 _DEV, _PROC = Path("/dev"), Path("/proc")
@@ -46,7 +46,11 @@ class Mounts(NamedTuple):
 
 
 def options_for(
-    layout: Layout, policy: Policy, private: Mapping[Path, Path], command: Command, held: ExitStack
+    layout: Layout,
+    policy: Policy,
+    private: Mapping[Path, Path],
+    command: CommandLine,
+    held: ExitStack,
 ) -> Mounts:
     """Options that make the namespaces and the mounts. `held` closes the descriptors they name."""
     levels = _pin_parents(_protect_git(layout.levels))
@@ -93,7 +97,7 @@ def options_for(
     return Mounts(options, descriptors, escaped)
 
 
-def _unmounted_paths(layout: Layout, command: Command) -> tuple[dict[Path, str], list[Path]]:
+def _unmounted_paths(layout: Layout, command: CommandLine) -> tuple[dict[Path, str], list[Path]]:
     """The symlinks and the working folder that no mount brings, so that paths work as spelled."""
 
     def is_missing(path: Path) -> bool:

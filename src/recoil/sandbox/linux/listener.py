@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Call:
+class StoppedCall:
     """A system call that waits for its answer. `thread` is its caller, as the server sees it."""
 
     listener: int
@@ -92,7 +92,7 @@ class Call:
 
 # The call's result; None, to let it run; or slow work that gives one of those.
 Answer = int | None | Callable[[], int | None]
-Handler = Callable[[Call], Answer]
+Handler = Callable[[StoppedCall], Answer]
 
 
 def can_take_descriptors() -> bool:
@@ -120,7 +120,7 @@ def serve(listener: int, handlers: Mapping[int | None, tuple[str, Handler]]) -> 
                 continue  # The caller was interrupted or killed meanwhile.
             identity, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
             name, handler = handlers[number]
-            if worker := _answer(Call(listener, identity, thread, name, arguments), handler):
+            if worker := _answer(StoppedCall(listener, identity, thread, name, arguments), handler):
                 slow = [*filter(threading.Thread.is_alive, slow), worker]
     finally:
         for worker in slow:
@@ -131,7 +131,7 @@ def serve(listener: int, handlers: Mapping[int | None, tuple[str, Handler]]) -> 
 def watching(watcher: Watcher) -> Handler:
     """A handler that lets each call run, whatever becomes of the watcher."""
 
-    def attempt(step: Callable[..., object], *arguments: Call) -> Answer:
+    def attempt(step: Callable[..., object], *arguments: StoppedCall) -> Answer:
         try:
             work = step(*arguments)
         except Exception:
@@ -148,7 +148,7 @@ def _checked(result: int) -> int:
     return result
 
 
-def _answer(call: Call, handler: Handler) -> threading.Thread | None:
+def _answer(call: StoppedCall, handler: Handler) -> threading.Thread | None:
     """Returns the thread that will answer, if the answer is slow."""
     result: Answer = 0
     failure = 0

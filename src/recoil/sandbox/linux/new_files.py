@@ -12,7 +12,7 @@ from pathlib import Path
 
 from recoil.sandbox import shared_memory
 from recoil.sandbox.layout import Layout, Level, level_of
-from recoil.sandbox.linux.listener import Answer, Call, Handler
+from recoil.sandbox.linux.listener import Answer, Handler, StoppedCall
 from recoil.sandbox.watcher import Trap
 
 # Each with the argument that names the file.
@@ -31,7 +31,7 @@ class NewFiles:
     layout: Layout
     home: Path | None
 
-    def handle(self, trap: Trap, then: Handler | None, call: Call) -> Answer:
+    def handle(self, trap: Trap, then: Handler | None, call: StoppedCall) -> Answer:
         name = b""
         if not trap.flags or call.arguments[trap.flags[0]] & os.O_CREAT:
             with suppress(OSError, OverflowError):
@@ -47,7 +47,7 @@ class NewFiles:
         spellings = (self.home, os.path.expanduser("~")) if self.home else ()
         return tuple(os.fsencode(f"{home}/") for home in spellings)
 
-    def _is_misplaced(self, call: Call, name: bytes, is_file: bool) -> bool:
+    def _is_misplaced(self, call: StoppedCall, name: bytes, is_file: bool) -> bool:
         """Whether it would go in the private home, while the user would look in their own.
 
         That is a file directly in it, or anything under a name that their own has, unless the

@@ -17,7 +17,7 @@ from recoil.sandbox.layout import Layout, Level, followed, lay_out
 from recoil.sandbox.linux import bubblewrap, landlock, listener, private_folders, seccomp
 from recoil.sandbox.linux.new_files import TRAPS, NewFiles
 from recoil.sandbox.linux.supervisor import Supervisor
-from recoil.sandbox.policy import Command, Policy
+from recoil.sandbox.policy import CommandLine, Policy
 from recoil.sandbox.system import (
     SYSTEM_FOLDERS,
     base_interpreter,
@@ -80,7 +80,7 @@ class LinuxSandbox:
         return f"{', '.join(parts)} and seccomp" + (f" ({self.caveat})" if self.caveat else "")
 
     @asynccontextmanager
-    async def confine(self, command: Command, policy: Policy) -> AsyncIterator[Command]:
+    async def confine(self, command: CommandLine, policy: Policy) -> AsyncIterator[CommandLine]:
         """A command with no arguments only sets the confinement up, as a trial."""
         calls = self._calls(policy)
         async with AsyncExitStack() as held:
@@ -128,7 +128,7 @@ class LinuxSandbox:
                 passed += mounts.descriptors
             # Some interpreters cannot find their own library without this.
             libraries = {n: os.environ[n] for n in ["LD_LIBRARY_PATH"] if n in os.environ}
-            yield Command(tuple(argv), libraries, Path("/"), tuple(passed))
+            yield CommandLine(tuple(argv), libraries, Path("/"), tuple(passed))
 
     def _calls(self, policy: Policy) -> seccomp.Calls:
         shares_network = policy.network == "on"

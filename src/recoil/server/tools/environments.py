@@ -13,9 +13,9 @@ from recoil.model.results import Result
 from recoil.output.transcript import Transcript
 from recoil.render.notices import counted
 from recoil.runtime import Runtime
-from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Tool, required
+from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Tool, ToolContext, required
 from recoil.server.tools.packages import INSTALL_TIMEOUT_SECONDS
-from recoil.sessions.jobs import Outcome
+from recoil.sessions.jobs.job import Outcome
 
 
 class EnvironmentsArguments(Arguments):
@@ -27,7 +27,7 @@ class EnvironmentsArguments(Arguments):
     confirm: bool = Field(False, description="To delete the default or one in use")
 
 
-async def _handle(call: Call, arguments: EnvironmentsArguments) -> Result:
+async def _handle(call: ToolContext, arguments: EnvironmentsArguments) -> Result:
     return await call.runtime.run_job(
         "environments",
         partial(_work, call.runtime, arguments),

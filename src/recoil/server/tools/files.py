@@ -10,7 +10,7 @@ from recoil.model.results import Image, Result, call_text
 from recoil.render.notices import word, word_all
 from recoil.render.replies import with_quoted_output
 from recoil.runtime import Runtime
-from recoil.server.tool import Arguments, Call, Tool, required
+from recoil.server.tool import Arguments, Tool, ToolContext, required
 
 # Kept free for notices, beside the path that they repeat, under the cap on a reply.
 _NOTICE_CHARS = 320
@@ -24,7 +24,7 @@ class FilesArguments(Arguments):
     offset: int = Field(0, ge=0, description="Where the last page said to go on")
 
 
-async def _handle(call: Call, arguments: FilesArguments) -> Result:
+async def _handle(call: ToolContext, arguments: FilesArguments) -> Result:
     # In a thread, since a disk can be slow and other calls must not wait for it.
     return with_quoted_output(await asyncio.to_thread(_act, call.runtime, arguments))
 

@@ -14,8 +14,8 @@ from recoil.model.notices import Notice, notice
 from recoil.model.results import Result
 from recoil.output.transcript import Transcript
 from recoil.runtime import DEFAULT_SESSION, Runtime
-from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Seconds, Tool, required
-from recoil.sessions.jobs import Outcome
+from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Seconds, Tool, ToolContext, required
+from recoil.sessions.jobs.job import Outcome
 
 # Gigabytes of wheels on a slow line, or a long build, outlast a cell's usual timeout.
 INSTALL_TIMEOUT_SECONDS = 3600
@@ -30,7 +30,7 @@ class PackagesArguments(Arguments):
     wait: Seconds = DEFAULT_WAIT_SECONDS
 
 
-async def _handle(call: Call, arguments: PackagesArguments) -> Result:
+async def _handle(call: ToolContext, arguments: PackagesArguments) -> Result:
     if arguments.action in ("install", "uninstall", "check"):
         required(arguments.packages or None, "packages", arguments.action)
     return await call.runtime.run_job(

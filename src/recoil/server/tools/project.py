@@ -12,8 +12,8 @@ from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS
 from recoil.model.results import Result, Status
 from recoil.output.transcript import Transcript
 from recoil.runtime import Runtime
-from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Seconds, Tool
-from recoil.sessions.jobs import Outcome
+from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Seconds, Tool, ToolContext
+from recoil.sessions.jobs.job import Outcome
 
 
 class ProjectArguments(Arguments):
@@ -30,7 +30,7 @@ class ProjectArguments(Arguments):
     timeout: Seconds = DEFAULT_TIMEOUT_SECONDS
 
 
-async def _handle(call: Call, arguments: ProjectArguments) -> Result:
+async def _handle(call: ToolContext, arguments: ProjectArguments) -> Result:
     if arguments.code and (arguments.paths or arguments.action in ("test", "typecheck")):
         raise RecoilError(
             ErrorCode.INVALID_ARGUMENT,

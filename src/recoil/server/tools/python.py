@@ -5,7 +5,7 @@ from pydantic import ConfigDict, Field
 from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS, Run
 from recoil.model.results import Result
 from recoil.runtime import DEFAULT_SESSION
-from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Seconds, Tool
+from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Seconds, Tool, ToolContext
 from recoil.sessions.validation import check_sizes
 
 
@@ -24,11 +24,11 @@ class PythonArguments(Arguments):
     cell: int | None = Field(None, description="The cell to wait for")
 
 
-async def _handle(call: Call, arguments: PythonArguments) -> Result:
+async def _handle(call: ToolContext, arguments: PythonArguments) -> Result:
     code, stdin, timeout = arguments.code, arguments.stdin, arguments.timeout
     if not code:  # Some clients fill in every argument, with "" for none.
         check_sizes(None, stdin)
-        return await call.runtime.host(arguments.session).poll(
+        return await call.runtime.pollable(arguments.session).poll(
             arguments.cell or None,
             wait=arguments.wait,
             timeout=timeout,

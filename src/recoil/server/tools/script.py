@@ -4,7 +4,14 @@ from pydantic import Field
 
 from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS
 from recoil.model.results import Result
-from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Seconds, Tool, parse_variables
+from recoil.server.tool import (
+    DEFAULT_WAIT_SECONDS,
+    Arguments,
+    Seconds,
+    Tool,
+    ToolContext,
+    parse_variables,
+)
 
 
 class ScriptArguments(Arguments):
@@ -19,7 +26,7 @@ class ScriptArguments(Arguments):
     timeout: Seconds = DEFAULT_TIMEOUT_SECONDS
 
 
-async def _handle(call: Call, arguments: ScriptArguments) -> Result:
+async def _handle(call: ToolContext, arguments: ScriptArguments) -> Result:
     return await call.runtime.run_script(
         arguments.path or None,
         module=arguments.module or None,

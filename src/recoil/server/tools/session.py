@@ -18,13 +18,13 @@ from recoil.runtime import DEFAULT_SESSION
 from recoil.server.tool import (
     DEFAULT_WAIT_SECONDS,
     Arguments,
-    Call,
     Tool,
+    ToolContext,
     parse_variables,
     required,
 )
 from recoil.sessions.interface import Session
-from recoil.sessions.saves import SaveInfo
+from recoil.sessions.variables.saves import SaveInfo
 
 _NOTICE_ROOM = 200
 _SAVED_NAMES = 8
@@ -62,7 +62,7 @@ class SessionArguments(Arguments):
         return required(self.name, "name", self.action)
 
 
-async def _create(call: Call, arguments: SessionArguments) -> Result:
+async def _create(call: ToolContext, arguments: SessionArguments) -> Result:
     session = await call.runtime.create_session(
         arguments.name or arguments.session or None,
         project=arguments.project or None,
@@ -74,7 +74,7 @@ async def _create(call: Call, arguments: SessionArguments) -> Result:
     return await _introduce(session, opening)
 
 
-async def _fork(call: Call, arguments: SessionArguments) -> Result:
+async def _fork(call: ToolContext, arguments: SessionArguments) -> Result:
     parent = call.runtime.session(arguments.subject)
     fork = await parent.fork(arguments.name or call.runtime.registry.unique_name())
     opening = f"Session {fork.name!r} is an independent copy of the memory of {parent.name!r}."
@@ -87,7 +87,7 @@ async def _introduce(session: Session, opening: str) -> Result:
     return replace(news, notices=(f"{opening} {usage}", *news.notices))
 
 
-async def _list(call: Call, arguments: SessionArguments) -> Result:
+async def _list(call: ToolContext, arguments: SessionArguments) -> Result:
     lines = [_describe(info) for info in await call.runtime.list_sessions()]
     saves = await asyncio.to_thread(call.runtime.services.saves.listing)
     lines += [_describe_save(save) for save in saves]
@@ -109,13 +109,13 @@ def _describe(info: SessionInfo) -> str:
     return f"{info.name}: {'; '.join(parts)}"
 
 
-async def _close(call: Call, arguments: SessionArguments) -> Result:
-    host = call.runtime.host(arguments.subject_or_name)
+async def _close(call: ToolContext, arguments: SessionArguments) -> Result:
+    host = call.runtime.pollable(arguments.subject_or_name)
     await host.close()
     return Result(notices=(f"Closed session {host.name!r}.",), session=host.name)
 
 
-async def _variables(call: Call, arguments: SessionArguments) -> Result:
+async def _variables(call: ToolContext, arguments: SessionArguments) -> Result:
     session = call.runtime.session(arguments.subject)
     found = await session.variables(arguments.name or None)
     joint = "\n" if arguments.name else " = "
@@ -128,7 +128,7 @@ async def _variables(call: Call, arguments: SessionArguments) -> Result:
     return _page(call, arguments, lines, "There are no variables yet.", session.name)
 
 
-async def _history(call: Call, arguments: SessionArguments) -> Result:
+async def _history(call: ToolContext, arguments: SessionArguments) -> Result:
     session = call.runtime.session(arguments.subject)
     cells = [_show_cell(entry) for entry in await session.send(ReadHistory(with_output=False))]
     return _page(call, arguments, cells, "No cell has run yet.", session.name)
@@ -143,7 +143,11 @@ def _show_cell(entry: Entry) -> str:
 
 
 def _page(
-    call: Call, arguments: SessionArguments, items: Sequence[str], empty: str, session: str | None
+    call: ToolContext,
+    arguments: SessionArguments,
+    items: Sequence[str],
+    empty: str,
+    session: str | None,
 ) -> Result:
     """As many of `items` from `offset` as fit in a reply."""
     limit = call.runtime.settings.max_output_chars - _NOTICE_ROOM
@@ -157,7 +161,7 @@ def _page(
     return with_quoted_output(Result(Status.OK, "\n".join(shown), tuple(notices), session=session))
 
 
-async def _resume(call: Call, arguments: SessionArguments) -> Result:
+async def _resume(call: ToolContext, arguments: SessionArguments) -> Result:
     """After a restart of the server, the session to resume into does not exist yet."""
     name, runtime = arguments.needed_name, call.runtime
     if arguments.session is None or arguments.session in runtime.registry:
@@ -172,23 +176,27 @@ async def _resume(call: Call, arguments: SessionArguments) -> Result:
         raise
 
 
-def _session(call: Call, arguments: SessionArguments) -> Session:
+def _session(call: ToolContext, arguments: SessionArguments) -> Session:
     return call.runtime.session(arguments.subject)
 
 
-_ACTIONS: dict[str, Callable[[Call, SessionArguments], Awaitable[Result]]] = {
+_ACTIONS: dict[str, Callable[[ToolContext, SessionArguments], Awaitable[Result]]] = {
     "create": _create,
     "list": _list,
     "close": _close,
     "restart": lambda call, given: call.runtime.session(given.subject_or_name).restart(
         given.replay, wait=DEFAULT_WAIT_SECONDS
     ),
-    "interrupt": lambda call, given: call.runtime.host(given.subject_or_name).interrupt(given.cell),
+    "interrupt": lambda call, given: call.runtime.pollable(given.subject_or_name).interrupt(
+        given.cell
+    ),
     "set_env": lambda call, given: _session(call, given).set_env(
         parse_variables(required(given.env or None, "env", "set_env"))
     ),
     "variables": _variables,
-    "output": lambda call, given: call.runtime.host(given.subject).output(given.cell, given.offset),
+    "output": lambda call, given: call.runtime.pollable(given.subject).output(
+        given.cell, given.offset
+    ),
     "history": _history,
     "undo": lambda call, given: _session(call, given).undo(given.steps, files=given.files),
     "checkpoint": lambda call, given: _session(call, given).checkpoint(given.needed_name),

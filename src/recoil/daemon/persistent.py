@@ -1,0 +1,223 @@
+"""A runtime that changes hands: who holds it, and when it ends."""
+
+import asyncio
+import logging
+import os
+import socket
+import time
+from contextlib import suppress
+from typing import Any
+
+from recoil.daemon import link, records, shell
+from recoil.daemon.async_link import AsyncLink
+from recoil.daemon.link import Message
+from recoil.daemon.matching import ClientOffer, LaunchOptions, Parse
+from recoil.daemon.service import Service
+from recoil.errors import RecoilError
+from recoil.model.notices import notice
+from recoil.render.notices import word
+from recoil.server.dispatch import Dispatcher
+from recoil.server.serving import DRAIN_SECONDS, LAST_REPLIES_SECONDS, open_server
+from recoil.server.stdio import StdioClient
+from recoil.sessions.cells.cell import DETACHED
+
+_WATCH_SECONDS = 1
+# A client that restarts, or a shell's next command, is back by then.
+_TEMPLATE_SECONDS = 60
+
+
+async def serve_kept(fd: int, parse: Parse) -> None:
+    """`fd` is a link to the front that has started this process, and is its first client."""
+    connection = socket.socket(fileno=fd)
+    connection.set_inheritable(False)
+    front = AsyncLink(connection)
+    if not (offer := await front.receive()):
+        return
+    try:
+        terms = LaunchOptions(ClientOffer(offer, parse))
+        async with open_server(terms.configure(terms.first)) as server:
+            runtime = server.runtime
+            service = Service(runtime.configuration.paths, lambda: [runtime])
+            kept = service.kept = KeptRuntime(Dispatcher(runtime), terms, parse, service.stem)
+            async with service.listening():
+                service.attend(front, kept.serve(front, terms.first))
+                watching = asyncio.create_task(kept.watch())
+                any_of: list[asyncio.Future[Any]] = [kept.ended, server.stop, watching]
+                await asyncio.wait(any_of, return_when=asyncio.FIRST_COMPLETED)
+                await kept.end("Recoil was told to quit")
+                if not server.stop.done():
+                    server.stop.set_result(kept.ended.result())
+    except (RecoilError, OSError) as error:
+        await front.send({"error": str(error)})
+
+
+class KeptRuntime:
+    """One MCP client holds it at a time, or else any number of `recoil run`."""
+
+    def __init__(
+        self, dispatcher: Dispatcher, terms: LaunchOptions, parse: Parse, stem: str
+    ) -> None:
+        self.runtime = dispatcher.runtime
+        self.holders: list[ClientOffer] = []
+        self.keep_seconds = terms.first.keep_seconds(self.runtime.configuration)
+        self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._dispatcher = dispatcher
+        self._terms = terms
+        self._parse = parse
+        self._stem = stem
+        self._project_inode = self.runtime.settings.project.stat().st_ino
+        self._released_at = time.time()
+        self._ending: asyncio.Task[dict[str, Message]] | None = None
+        self._recorded: list[str] | None = None
+        # The cells that outlived their client, by session.
+        self._went_on: dict[str, int] = {}
+        # Whether the last holder was `recoil run`.
+        self._was_shell: bool | None = None
+        # Loads all wording now: after an upgrade, its files are another release's.
+        word(notice("nothing_ran"))
+        self._endings = dict(records.endings(os.path.dirname(stem), terms.first.folder))
+        for said in self._endings.values():
+            self.runtime.announce(said)
+
+    @property
+    def has_client(self) -> bool:
+        return any(not holder.is_shell for holder in self.holders)
+
+    @property
+    def ends(self) -> float | None:
+        return None if self.holders else self._released_at + self.keep_seconds
+
+    async def consider(self, front: AsyncLink, offer: Message) -> None:
+        """Serve the front that sent `offer`, if this is the runtime that it wants."""
+        try:
+            newcomer = ClientOffer(offer, self._parse)
+            is_free = not self.has_client if newcomer.is_shell else not self.holders
+            if not self._ending and not (is_free and self._terms.fits(newcomer, self.runtime)):
+                return await front.send({"declined": True})
+            fresh = self._terms.configure(newcomer)
+            is_outdated = self._terms.is_outdated(newcomer, fresh, self.runtime)
+        except RecoilError:  # The front finds the same fault, and reports it.
+            return None
+        keep_seconds = newcomer.keep_seconds(fresh)
+        if not newcomer.is_shell and (not keep_seconds or fresh.settings.http):
+            return None
+        if self._ending or is_outdated or self._has_lost_its_project():
+            if self.holders and not self._ending:
+                return await front.send({"declined": True})
+            await front.send({"ending": True})
+            await self.end("Recoil, its settings or the project's folder changed")
+            return None
+        self.keep_seconds = keep_seconds
+        return await self.serve(front, newcomer)
+
+    async def serve(self, front: AsyncLink, newcomer: ClientOffer) -> None:
+        self.holders.append(newcomer)
+        try:
+            self._record()
+            await front.send({"options": newcomer.options})
+            if not (request := await front.receive()):
+                return
+            self._greet(newcomer)
+            if newcomer.is_shell:
+                await shell.run_cell(self._dispatcher, front, request, newcomer.options)
+            else:
+                await self._serve_client(front, request)
+        finally:
+            await self._release(newcomer)
+        await front.send({"released": True})
+
+    async def watch(self) -> None:
+        while not self._ending:
+            await asyncio.sleep(min(_WATCH_SECONDS, self.keep_seconds or _WATCH_SECONDS))
+            if self.holders:
+                self._record()
+            elif self._has_lost_its_project() or not os.path.exists(self._stem + link.SOCKET):
+                await self.end("their folder was removed")
+            elif time.time() >= self._released_at + self.keep_seconds:
+                await self.end("their time was up")
+            elif time.time() >= self._released_at + _TEMPLATE_SECONDS:
+                self.runtime.launcher.drop_templates()
+
+    async def end(self, reason: str) -> dict[str, Message]:
+        """Save the variables, and end every process. Gives the saves, by session."""
+        self._ending = self._ending or asyncio.create_task(self._end(reason))
+        return await asyncio.shield(self._ending)
+
+    async def _end(self, reason: str) -> dict[str, Message]:
+        try:
+            await self._dispatcher.drain(DRAIN_SECONDS if self.has_client else 0)
+            if saves := await records.save_all(self.runtime):
+                self._write_record(ended=reason, saves=saves)
+            else:
+                link.remove(self._stem + link.RECORD)
+            await self.runtime.close()
+            await self._dispatcher.drain(LAST_REPLIES_SECONDS)
+            link.remove(self._stem + link.SOCKET)
+            return saves
+        finally:
+            self.ended.set_result(reason)
+
+    async def _serve_client(self, front: AsyncLink, begun: Message) -> None:
+        source, sink = front.fds
+        client = StdioClient(self._dispatcher, source, sink, begun)
+        gone = asyncio.create_task(front.receive())
+        try:
+            any_of: list[asyncio.Future[Any]] = [client.ended, gone, self.ended]
+            await asyncio.wait(any_of, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            gone.cancel()
+            await client.close(DETACHED)
+
+    def _greet(self, newcomer: ClientOffer) -> None:
+        """Say that the sessions are not new. From one `recoil run` to the next that is no news."""
+        if self._was_shell is None or (self._was_shell and newcomer.is_shell):
+            return
+        names = [host.name for host in self.runtime.registry]
+        went_on = {name: cell for name, cell in self._went_on.items() if name in names}
+        said = notice("kept_continued", sessions=names, went_on=went_on, shell=newcomer.is_shell)
+        self.runtime.announce(said)
+
+    async def _release(self, holder: ClientOffer) -> None:
+        self.holders.remove(holder)
+        self._released_at, self._was_shell = time.time(), holder.is_shell
+        if self.holders or self._ending:
+            return
+        unheard = list(self.runtime.announced)
+        if not any(said.kind in ("kept_ended", "kept_lost") for said in unheard):
+            for stem in self._endings:  # Else the next runtime is to tell of them.
+                link.remove(stem + link.RECORD)
+        greetings = [said for said in unheard if said.kind == "kept_continued"]
+        for said in greetings:  # The next holder gets its own.
+            self.runtime.announced.remove(said)
+        if not self.keep_seconds or not list(self.runtime.registry):
+            await self.end("they were not to be kept")
+            return
+        self._record()
+        with suppress(OSError):
+            os.utime(self._stem + link.RECORD)  # Fronts try the latest first.
+        if not greetings:
+            self._went_on = {}
+        for host in self.runtime.registry:
+            if host.busy:
+                self._went_on[host.name] = (await host.info()).cells
+
+    def _has_lost_its_project(self) -> bool:
+        """Sandboxes hold on to the old folder, even if another has its name."""
+        try:
+            return self.runtime.settings.project.stat().st_ino != self._project_inode
+        except OSError as error:
+            return isinstance(error, FileNotFoundError | NotADirectoryError)
+
+    def _record(self) -> None:
+        if not self._ending and self._names() != self._recorded:
+            self._write_record()
+
+    def _write_record(self, **end: object) -> None:
+        self._recorded = self._names()
+        try:
+            records.write(self._stem, self._terms.first.folder, self._recorded, **end)
+        except (OSError, RecoilError) as error:
+            logging.getLogger(__name__).error("The next client will not hear of this: %s", error)
+
+    def _names(self) -> list[str]:
+        return [session.name for session in self.runtime.registry.sessions()]

@@ -1,0 +1,185 @@
+"""Which paths a system call is about to change."""
+
+import errno
+import os
+import re
+import stat
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple, Protocol
+
+from recoil.file_undo.states import in_folders, status_at
+
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_AT_FDCWD = -100
+_MAX_SYMLINKS = 40
+_MAX_NAME_BYTES = 255
+_EXCHANGE = 2
+_MAX_REPORTED = 4
+_OWN_DESCRIPTOR = re.compile(r"/(?:dev|proc/(?:self|thread-self|\d+))/fd/(\d+)")
+# The server's own lack, which says nothing about the path.
+EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_STREAMS = {"/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
+
+
+class Intent(IntEnum):
+    """What may become of a path's contents."""
+
+    METADATA = 0
+    MOVE = 1
+    APPEND = 2
+    REMOVE = 3
+    WRITE = 4
+    # Opened for writing, but not emptied.
+    UPDATE = 5
+
+
+class Target(NamedTuple):
+    """`path` has no symlink before its last name. Whoever gets a target closes its `folder`."""
+
+    path: str
+    folder: int
+    status: os.stat_result | None
+    intent: Intent
+
+
+class StoppedCall(Protocol):
+    @property
+    def thread(self) -> int: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def arguments(self) -> Sequence[int]: ...
+    def read(self, pointer: int, size: int) -> bytes: ...
+    def read_name(self, pointer: int) -> bytes: ...
+
+
+class _Operand(NamedTuple):
+    """The indexes of the arguments that give a descriptor and a name from there."""
+
+    descriptor: int | None
+    name: int | None
+    intent: Intent
+    follows: bool = False
+
+
+_METADATA, _MOVE, _REMOVE, _WRITE = Intent.METADATA, Intent.MOVE, Intent.REMOVE, Intent.WRITE
+_RENAME_AT = [_Operand(2, 3, _REMOVE), _Operand(0, 1, _MOVE)]
+# The numbers on x86-64 and ARM64, and the operands.
+CALLS: dict[str, tuple[tuple[int, int | None], list[_Operand]]] = {
+    "open": ((2, None), [_Operand(None, 0, _WRITE, True)]),
+    "openat": ((257, 56), [_Operand(0, 1, _WRITE, True)]),
+    "openat2": ((437, 437), [_Operand(0, 1, _WRITE, True)]),
+    "creat": ((85, None), [_Operand(None, 0, _WRITE, True)]),
+    "truncate": ((76, 45), [_Operand(None, 0, _WRITE, True)]),
+    "ftruncate": ((77, 46), [_Operand(0, None, _WRITE, True)]),
+    "fallocate": ((285, 47), [_Operand(0, None, _WRITE, True)]),
+    "unlink": ((87, None), [_Operand(None, 0, _REMOVE)]),
+    "unlinkat": ((263, 35), [_Operand(0, 1, _REMOVE)]),
+    "rmdir": ((84, None), [_Operand(None, 0, _METADATA)]),
+    "rename": ((82, None), [_Operand(None, 1, _REMOVE), _Operand(None, 0, _MOVE)]),
+    "renameat": ((264, 38), _RENAME_AT),
+    "renameat2": ((316, 276), _RENAME_AT),
+    "mkdir": ((83, None), [_Operand(None, 0, _METADATA)]),
+    "mkdirat": ((258, 34), [_Operand(0, 1, _METADATA)]),
+    "mknod": ((133, None), [_Operand(None, 0, _METADATA)]),
+    "mknodat": ((259, 33), [_Operand(0, 1, _METADATA)]),
+    "symlink": ((88, None), [_Operand(None, 1, _METADATA)]),
+    "symlinkat": ((266, 36), [_Operand(1, 2, _METADATA)]),
+    "link": ((86, None), [_Operand(None, 1, _METADATA), _Operand(None, 0, _METADATA)]),
+    "linkat": ((265, 37), [_Operand(2, 3, _METADATA), _Operand(0, 1, _METADATA)]),
+    "chmod": ((90, None), [_Operand(None, 0, _METADATA, True)]),
+    "fchmod": ((91, 52), [_Operand(0, None, _METADATA, True)]),
+    "fchmodat": ((268, 53), [_Operand(0, 1, _METADATA, True)]),
+    "fchmodat2": ((452, 452), [_Operand(0, 1, _METADATA, True)]),
+}
+# The argument that has the flags of an open, and those of them that make it a write.
+OPENS = {"open": (1, WRITING), "openat": (2, WRITING)}
+
+
+def intent_of_open(flags: int) -> Intent:
+    if flags & os.O_TRUNC:
+        return Intent.WRITE
+    return Intent.APPEND if flags & (os.O_APPEND | os.O_RDWR) == os.O_APPEND else Intent.UPDATE
+
+
+def targets(call: StoppedCall) -> list[Target]:
+    """For a rename, the destination comes first. OSError if they cannot be found out."""
+    arguments, named = call.arguments, []
+    for descriptor, index, intent, follows in CALLS[call.name][1]:
+        if call.name in OPENS:
+            intent = intent_of_open(arguments[OPENS[call.name][0]])
+        elif call.name == "openat2":
+            flags = int.from_bytes(call.read(arguments[2], 8), "little")
+            if not flags & WRITING:
+                return []
+            intent = intent_of_open(flags)
+        elif call.name == "renameat2" and arguments[4] & _EXCHANGE:
+            intent = Intent.MOVE
+        name = "" if index is None else os.fsdecode(call.read_name(arguments[index]))
+        start = _AT_FDCWD if descriptor is None else (arguments[descriptor] + 2**31) % 2**32 - 2**31
+        if name != os.devnull:
+            named.append((start, name, intent, follows))
+    found: list[Target] = []
+    try:
+        for operand in named:
+            found += filter(None, [_find(call.thread, *operand)])
+    except OSError:
+        close(found)
+        raise
+    return found
+
+
+def reported(paths: Sequence[tuple[str, int | str]]) -> list[Target]:
+    """What the kernel's audit hook names: paths, each with an intent or the flags of an open."""
+    intents = {
+        os.path.normpath(path): intent_of_open(how) if isinstance(how, int) else Intent[how]
+        for path, how in paths[:_MAX_REPORTED]
+    }
+    return [
+        Target(path, os.dup(folder), status_at(name, folder), intents[path])
+        for path, name, folder in in_folders(filter(os.path.isabs, intents))
+        if folder is not None
+    ]
+
+
+def close(targets: Sequence[Target]) -> None:
+    for target in targets:
+        os.close(target.folder)
+
+
+def _find(thread: int, start: int, name: str, intent: Intent, follows: bool) -> Target | None:
+    """Resolve a name as the caller would. None if that leads nowhere, so the call will fail."""
+    here = f"/proc/{thread}/cwd" if start == _AT_FDCWD else f"/proc/{thread}/fd/{start}"
+    try:
+        for _ in range(_MAX_SYMLINKS):
+            if not name.startswith("/"):
+                place = f"{here}/{name}"
+            elif own := _OWN_DESCRIPTOR.match(name := _STREAMS.get(name, name)):
+                place = f"/proc/{thread}/fd/{own[1]}{name[own.end() :]}"
+            else:
+                place = f"/proc/{thread}/root{name}"
+            parent, _, last = place.rstrip("/").rpartition("/")
+            if last in (".", ".."):
+                parent, last = f"{parent}/{last}", ""
+            folder = os.open(parent, os.O_PATH | os.O_DIRECTORY)
+            try:
+                real = os.readlink(f"/proc/self/fd/{folder}")
+                status = status_at(last, folder)
+                if not last:
+                    name = real
+                elif follows and status and stat.S_ISLNK(status.st_mode):
+                    name, here = os.readlink(last, dir_fd=folder), parent
+                else:
+                    target, folder = Target(f"{real}/{last}", folder, status, intent), -1
+                    return target
+            finally:
+                if folder >= 0:
+                    os.close(folder)
+    except OSError as error:
+        # The caller can reach a folder, step by step, whose whole path is too long to be told.
+        longest = max(map(len, os.fsencode(name).split(b"/")))
+        is_too_deep = error.errno == errno.ENAMETOOLONG and longest <= _MAX_NAME_BYTES
+        if is_too_deep or error.errno in EXHAUSTED:
+            raise
+    return None

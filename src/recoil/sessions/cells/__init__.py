@@ -1,0 +1,1 @@
+"""Queueing cells, running them in a kernel, and reporting their output."""

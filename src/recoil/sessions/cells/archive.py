@@ -1,0 +1,109 @@
+"""A session's finished cells, read back from the event log so that they do not grow the server."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+from recoil.errors import ErrorCode, RecoilError
+from recoil.event_log.log import EventLog
+from recoil.event_log.reading import as_entry
+from recoil.model.events import CellFinished, CellQueued, Event
+from recoil.model.results import Entry, Status
+from recoil.output.log import MEMORY_CHARS, OutputLog
+from recoil.sessions.cells.cell import Cell
+
+# The full output of a session's latest long cells is kept, up to these limits.
+MAX_LONG_OUTPUTS = 16
+MAX_LONG_OUTPUT_BYTES = 256 << 20
+
+
+class _Location(NamedTuple):
+    log: EventLog
+    key: int
+    first_event: int
+    last_event: int
+    status: Status
+    # The code as it ran, if the log has it with a secret masked.
+    code: str | None
+
+
+class Archive:
+    def __init__(self, session: str) -> None:
+        self.last_number = 0
+        self.long_outputs: dict[int, OutputLog] = {}
+        # For each step that loaded a save: the cells that had built it.
+        self.resumed: dict[int, list[Entry]] = {}
+        self._session = session
+        self._cells: dict[int, _Location] = {}
+
+    def add(self, cell: Cell, log: EventLog, *, masked: bool) -> None:
+        code = cell.command.code if masked else None
+        events = cell.first_event, cell.last_event
+        self._cells[cell.number] = _Location(log, cell.key, *events, cell.status, code)
+        if cell.transcript.log.length > MEMORY_CHARS:
+            logs = self.long_outputs
+            logs[cell.number] = cell.transcript.log
+            while (
+                len(logs) > MAX_LONG_OUTPUTS
+                or sum(each.spilled_bytes for each in logs.values()) > MAX_LONG_OUTPUT_BYTES
+            ):
+                del logs[next(iter(logs))]
+
+    def inherit(self, parent: Self) -> None:
+        self.last_number, self.resumed = parent.last_number, dict(parent.resumed)
+        self._cells, self.long_outputs = dict(parent._cells), dict(parent.long_outputs)
+
+    def status(self, number: int) -> Status:
+        return self._locate(number).status
+
+    def code(self, number: int) -> str:
+        """As it ran, secrets included."""
+        where = self._locate(number)
+        if where.code is not None:
+            return where.code
+        (queued,) = _events(where._replace(last_event=where.first_event))
+        assert isinstance(queued, CellQueued)
+        return queued.code
+
+    def entry(self, number: int) -> Entry:
+        return as_entry(_events(self._locate(number)))
+
+    async def history(
+        self, numbers: Iterable[int], *, with_output: bool = True, with_resumed: bool = False
+    ) -> list[Entry]:
+        entries: list[Entry] = []
+        for number in numbers:
+            entries += self.resumed.get(number, ()) if with_resumed else ()
+            if with_output:
+                entries.append(self.entry(number))
+            else:
+                entries.append(self._without_output(number))
+            await asyncio.sleep(0)  # A long history must not hold up other sessions.
+        return entries
+
+    def _without_output(self, number: int) -> Entry:
+        where = self._locate(number)
+        (finished,) = _events(where._replace(first_event=where.last_event))
+        assert isinstance(finished, CellFinished)
+        return Entry(number, self.code(number), where.status.value, "", "", (), finished.error)
+
+    def _locate(self, number: int) -> _Location:
+        if number not in self._cells:
+            known = f"cells 1 to {self.last_number}" if self.last_number else "no cells yet"
+            raise RecoilError(
+                ErrorCode.INVALID_ARGUMENT,
+                f"Session {self._session!r} has no finished cell {number}.",
+                f"It has {known}.",
+            )
+        return self._cells[number]
+
+
+def _events(where: _Location) -> list[Event]:
+    records = where.log.read(where.first_event, where.last_event)
+    if len(records) != where.last_event - where.first_event + 1:
+        raise RecoilError(
+            ErrorCode.FILE_ERROR,
+            f"The record of cell {where.key} in {where.log.path} was removed or changed.",
+            "The session's variables are not affected; `save` keeps them.",
+        )
+    return [each.event for each in records if getattr(each.event, "cell", None) == where.key]

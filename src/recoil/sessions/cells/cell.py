@@ -1,0 +1,292 @@
+"""One cell's life, from the queue to its end, and how much of it each reader has seen."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import replace
+from enum import IntEnum, auto
+
+from recoil.base.admission import Admission, Slot
+from recoil.base.tool_calls import tally
+from recoil.errors import ErrorCode, RecoilError
+from recoil.event_log.log import EventLog
+from recoil.model import events
+from recoil.model.command_result import CommandResult
+from recoil.model.commands import Run
+from recoil.model.events import Actor
+from recoil.model.notices import Notice, failure, notice
+from recoil.model.results import CellError, Progress, Status
+from recoil.model.values import PackedValue
+from recoil.output.transcript import Answer, Transcript
+
+DETACHED = "detached"
+_PROGRESS_SECONDS = 1.0
+# How often a running cell's output goes to the event log.
+_PUBLISH_SECONDS = 0.25
+
+# Ties what a cell does to the audit entry of the call that started it.
+current_correlation_id: ContextVar[str | None] = ContextVar("correlation_id", default=None)
+
+
+def is_detached(error: BaseException) -> bool:
+    """Was the call cancelled only because its client has gone? Its work then goes on."""
+    return isinstance(error, asyncio.CancelledError) and DETACHED in error.args
+
+
+class Phase(IntEnum):
+    QUEUED = auto()
+    WITHDRAWN = auto()
+    RUNNING = auto()
+    AT_PROMPT = auto()
+    STOPPING = auto()
+    FINISHED = auto()
+
+
+# What each step makes of each phase. A step that is not listed is ignored.
+_NEXT: dict[tuple[Phase, str], Phase] = {
+    (Phase.QUEUED, "begin"): Phase.RUNNING,
+    (Phase.QUEUED, "stop"): Phase.WITHDRAWN,
+    (Phase.WITHDRAWN, "begin"): Phase.STOPPING,
+    (Phase.RUNNING, "ask"): Phase.AT_PROMPT,
+    (Phase.RUNNING, "stop"): Phase.STOPPING,
+    (Phase.AT_PROMPT, "ask"): Phase.AT_PROMPT,
+    (Phase.AT_PROMPT, "answer"): Phase.RUNNING,
+    (Phase.AT_PROMPT, "stop"): Phase.STOPPING,
+    **{(phase, "finish"): Phase.FINISHED for phase in Phase if phase is not Phase.FINISHED},
+}
+
+
+class Cell:
+    """In `log` it has the number `key`, which differs from `number` only for a job."""
+
+    def __init__(
+        self, session: str, number: int, command: Run, log: EventLog, key: int, admission: Admission
+    ) -> None:
+        self.session = session
+        self.number = number
+        self.command = command
+        self.key = key
+        self.correlation_id = current_correlation_id.get()
+        self.slot = Slot(admission)
+        self.phase = Phase.QUEUED
+        self.error_code: ErrorCode | None = None
+        self.error: CellError | None = None
+        self.value: PackedValue | None = None
+        # Why it was told to stop, and how to stop it.
+        self.stop_reason: Status | None = None
+        self.on_stop: Callable[[], object] = lambda: None
+        # The sequence numbers of its first and latest events.
+        self.first_event = self.last_event = -1
+        self.prompted_at = 0.0
+        self._log = log
+        self._outcome = Status.RUNNING
+        self._timeout = command.timeout
+        self._spent = 0.0
+        self._running_since: float | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._stdin = deque(() if command.stdin is None else [command.stdin])
+        self._prompt: Answer | None = None
+        self._waiters: list[asyncio.Future[None]] = []
+        # By reader: the characters, images and notices that it has been given.
+        self._cursors: dict[Actor, tuple[int, int, int]] = {}
+
+    @property
+    def status(self) -> Status:
+        return Status.INPUT if self.phase is Phase.AT_PROMPT else self._outcome
+
+    @property
+    def started(self) -> bool:
+        return self.phase not in (Phase.QUEUED, Phase.WITHDRAWN)
+
+    @property
+    def finished(self) -> bool:
+        return self.phase is Phase.FINISHED
+
+    def emit(self, event: events.Event, actor: Actor | None = None) -> None:
+        self.last_event = self._log.append(event, actor or self.command.actor)
+        if self.first_event < 0:
+            self.first_event = self.last_event
+
+    def write_to(self, transcript: Transcript) -> None:
+        """Take `transcript` in place of the one it had."""
+        self.transcript, transcript.ask = transcript, self._ask
+        transcript.attach(self.key, self.emit)
+        self._cursors.clear()
+
+    def begin(self) -> None:
+        self._step("begin")
+        self.emit(events.CellStarted(self.key))
+        self._run_clock()
+
+    def set_timeout(self, seconds: float) -> None:
+        self._timeout = seconds
+        if self._running_since is not None:
+            self._run_clock()
+
+    async def supply(self, text: str, actor: Actor) -> None:
+        """Answer its prompt, or else the next one."""
+        if self.phase is Phase.AT_PROMPT:
+            await self.slot.take()
+        if self._prompt and self._step("answer"):
+            answer, self._prompt = self._prompt, None
+            self.emit(events.InputGiven(self.key), actor)
+            self._run_clock()
+            answer(text)
+        elif self.finished:
+            self.slot.give_back()
+        else:
+            self._stdin.append(text)
+
+    def stop(self, reason: Status) -> None:
+        if self._step("stop"):
+            self.stop_reason = reason
+            self.on_stop()
+
+    def fail(self, error: RecoilError) -> None:
+        self.transcript.notice(failure(error))
+        self.finish(Status.ERROR, error.code)
+
+    def finish(
+        self,
+        status: Status,
+        code: ErrorCode | None = None,
+        *,
+        in_memory: bool = False,
+        after: int | None = None,
+    ) -> None:
+        self._step("finish")
+        self._pause_clock()
+        if self._prompt:  # A thread is still waiting there.
+            self._prompt(None)
+        transcript = self.transcript
+        transcript.finish()
+        transcript.publish(final=True)
+        if status is Status.TIMEOUT:
+            transcript.notice(notice("timeout", seconds=self._timeout))
+        if transcript.calls:
+            transcript.notice(notice("tool_calls", tally=tally(transcript.calls)))
+        self._outcome = status
+        self.error_code = code or (ErrorCode.EXECUTION_ERROR if status.is_failure else None)
+        self._prompt, self.on_stop = None, lambda: None
+        sizes = transcript.log.length, transcript.result_start
+        seconds = round(self._spent, 4)
+        self.emit(
+            events.CellFinished(self.key, status, seconds, *sizes, self.error, in_memory, after)
+        )
+        transcript.detach()
+        self._wake_waiters()
+
+    async def wait(self, seconds: float | None, on_progress: Progress | None = None) -> None:
+        """Until it finishes or prompts, or `seconds` have passed."""
+        start = time.monotonic()
+        left = float("inf") if seconds is None else seconds
+        end = start + left
+        while self.status is Status.RUNNING and left > 0:
+            await self._changed(min(left, _PROGRESS_SECONDS if on_progress else 3600))
+            left = end - time.monotonic()
+            if on_progress and self.status is Status.RUNNING and left > 0:
+                await on_progress(time.monotonic() - start, self.transcript.last_line)
+
+    def report(
+        self, reader: Actor, chars: int, *extra: Notice, peek: bool = False
+    ) -> CommandResult:
+        """What `reader` has not been given yet, with up to `chars` of each end of the output."""
+        transcript, log = self.transcript, self.transcript.log
+        if not self.finished:
+            transcript.flush()
+        seen, images, notices = self._cursors.get(reader, (0, 0, 0))
+        if seen and transcript.result_start == seen + 1 and log.read(seen, seen + 1) == "\n":
+            seen += 1  # It only ends a prompt that was already shown.
+        if not peek:
+            self._cursors[reader] = log.length, len(transcript.images), len(transcript.notices)
+        report = CommandResult(
+            self.status,
+            (*transcript.notices[notices:], *self._next_step(), *extra),
+            self.session,
+            self.number,
+            (log.excerpt(seen, chars, self.number),),
+            tuple(transcript.images[images:]),
+            self.error_code,
+            self.error,
+            calls=tuple(transcript.calls),
+            value=self.value,
+        )
+        if self.error and transcript.result_start is not None:
+            return replace(report, traceback=log.excerpt(transcript.result_start, chars))
+        return report
+
+    def _step(self, step: str) -> bool:
+        following = _NEXT.get((self.phase, step))
+        self.phase = following or self.phase
+        return following is not None
+
+    def _ask(self, answer: Answer) -> None:
+        if not self.command.interactive or (self.phase, "ask") not in _NEXT:
+            answer(None)
+        elif self._stdin:
+            answer(self._stdin.popleft())
+        else:
+            self._step("ask")
+            self._prompt, self.prompted_at = answer, time.monotonic()
+            self._pause_clock()
+            self.slot.give_back()  # Nobody may ever answer.
+            self.transcript.publish()
+            self.emit(events.InputRequested(self.key))
+            self._wake_waiters()
+
+    def _next_step(self) -> tuple[Notice, ...]:
+        if self.finished:
+            return ()
+        where = {"session": self.session, "cell": self.number}
+        if self.phase is Phase.AT_PROMPT:
+            return (notice("waits_for_input", **where),)
+        left = self._seconds_left()
+        deadline = time.time() + left if left < float("inf") else None
+        return (notice("unfinished", **where, started=self.started, deadline=deadline),)
+
+    def _seconds_left(self) -> float:
+        if not self._timeout or self._running_since is None or self.stop_reason:
+            return float("inf")
+        return self._timeout - self._spent - (time.monotonic() - self._running_since)
+
+    def _run_clock(self) -> None:
+        self._pause_clock()
+        self._running_since = time.monotonic()
+        delay = min(self._seconds_left(), _PUBLISH_SECONDS)
+        self._timer = asyncio.get_running_loop().call_later(delay, self._tick)
+
+    def _tick(self) -> None:
+        self.transcript.publish()
+        if self._seconds_left() <= 0:
+            self.stop(Status.TIMEOUT)
+        self._run_clock()
+
+    def _pause_clock(self) -> None:
+        if self._running_since is not None:
+            self._spent += time.monotonic() - self._running_since
+            self._running_since = None
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+    async def _changed(self, seconds: float) -> None:
+        loop = asyncio.get_running_loop()
+        waiter = loop.create_future()
+        self._waiters.append(waiter)
+        timer = loop.call_later(seconds, _resolve, waiter)
+        try:
+            await waiter
+        finally:
+            timer.cancel()
+            self._waiters.remove(waiter)
+
+    def _wake_waiters(self) -> None:
+        for waiter in self._waiters:
+            _resolve(waiter)
+
+
+def _resolve(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)

@@ -1,0 +1,239 @@
+"""The cells of one session or job: sending, polling, interrupting and paging through them."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from recoil.errors import ErrorCode, RecoilError
+from recoil.event_log.log import EventLog
+from recoil.model.command_result import CommandResult, Excerpt
+from recoil.model.commands import Interrupt, Poll, ReadOutput, Run
+from recoil.model.events import CellQueued
+from recoil.model.notices import Notice, notice
+from recoil.model.results import Progress, Status
+from recoil.output.log import OutputLog
+from recoil.output.transcript import masked_notice
+from recoil.sessions.cells.archive import Archive
+from recoil.sessions.cells.cell import Cell, Phase, is_detached
+from recoil.sessions.services import Services
+
+_MAX_UNREPORTED_CELLS = 128
+_NOTICE_ROOM = 300
+# Enough for an interrupt to be ignored, and for the state to be restored after the kill.
+_STOP_SECONDS = 25
+
+_Value = TypeVar("_Value")
+QueueCommand = Poll | Interrupt | ReadOutput
+
+
+class CellQueue:
+    """With `job_number`, its one cell goes by that number in `log`, which all jobs share."""
+
+    def __init__(
+        self, services: Services, name: str, log: EventLog, job_number: int | None = None
+    ) -> None:
+        self.archive = Archive(name)
+        self.last_used = time.monotonic()
+        # The unfinished cells, in order of turn.
+        self.active: dict[int, Cell] = {}
+        self.tasks: set[asyncio.Task[Any]] = set()
+        self._services = services
+        self._name = name
+        self._log = log
+        self._job_number = job_number
+        # Finished cells whose end the agent has not seen, and its latest cell.
+        self._unreported: dict[int, Cell] = {}
+        self._agents_last = 0
+        self._masked: set[int] = set()
+
+    @property
+    def current(self) -> Cell | None:
+        return next(iter(self.active.values()), None)
+
+    @property
+    def idle_since(self) -> float:
+        current = self.current
+        if current and current.phase is Phase.AT_PROMPT:
+            return max(self.last_used, current.prompted_at)
+        return time.monotonic() if self.tasks else self.last_used
+
+    @property
+    def limit(self) -> int:
+        return self._services.settings.max_output_chars
+
+    def add(self, command: Run) -> Cell:
+        services, job = self._services, self._job_number
+        number = self.archive.last_number = self.archive.last_number + 1
+        cell = Cell(self._name, number, command, self._log, job or number, services.admission)
+        code = services.masker.mask(command.code)
+        if code != command.code:
+            self._masked.add(number)
+        cell.emit(CellQueued(cell.key, code, self._name if job else None))
+        cell.write_to(services.new_transcript())
+        self.active[number] = cell
+        if command.actor == "agent":
+            self._agents_last = number
+        return cell
+
+    def drive(self, cell: Cell, work: Callable[[Cell], Coroutine[Any, Any, None]]) -> Cell:
+        """Have `work` finish `cell`. Until `work` says otherwise, stopping the cell cancels it."""
+        task = asyncio.create_task(work(cell))
+        self.tasks.add(task)
+        cell.on_stop = task.cancel
+        task.add_done_callback(partial(self._after_work, cell))
+        return cell
+
+    def spawn(self, work: Coroutine[Any, Any, _Value]) -> asyncio.Task[_Value]:
+        """Run `work` apart from its caller, whose cancellation must not leave it half done."""
+        task = asyncio.create_task(work)
+        self.tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    def retire(self, cell: Cell, *, reported: bool = False) -> None:
+        """Move a finished cell to the archive."""
+        if self.active.pop(cell.number, None) is None:
+            return
+        self.archive.add(cell, self._log, masked=cell.number in self._masked)
+        self._masked.discard(cell.number)
+        if not reported:
+            self._unreported[cell.number] = cell
+            if len(self._unreported) > _MAX_UNREPORTED_CELLS:
+                del self._unreported[next(iter(self._unreported))]
+
+    def say(self, *notices: Notice) -> CommandResult:
+        masked = tuple(masked_notice(each, self._services.masker) for each in notices)
+        return CommandResult(notices=masked, session=self._name)
+
+    async def first_report(self, cell: Cell, on_progress: Progress | None) -> CommandResult:
+        """Wait for a cell that was just sent. Cancelling interrupts it."""
+        try:
+            return await self._await_report(cell, cell.command, on_progress)
+        except asyncio.CancelledError as error:
+            if not is_detached(error):
+                cell.stop(Status.INTERRUPTED)
+            raise
+
+    async def carry_out(self, command: QueueCommand, on_progress: Progress | None) -> CommandResult:
+        self.last_used = time.monotonic()
+        if isinstance(command, Poll):
+            return await self._poll(command, on_progress)
+        if isinstance(command, Interrupt):
+            return await self._interrupt(command)
+        return self._read_output(command)
+
+    async def _poll(self, command: Poll, on_progress: Progress | None) -> CommandResult:
+        number = self._number(command.cell)
+        cell = self.active.get(number) or self._unreported.get(number)
+        if command.stdin is not None:
+            if cell is None or cell.finished or (self._job_number and cell.status != Status.INPUT):
+                raise RecoilError(
+                    ErrorCode.INVALID_ARGUMENT,
+                    "No cell is waiting for input.",
+                    "Send stdin together with the code that reads it.",
+                )
+            await cell.supply(command.stdin, command.actor)
+        if cell is None:
+            return self._report_again(number, asked_for=command.cell is not None)
+        if command.timeout is not None:
+            cell.set_timeout(command.timeout)
+        return await self._await_report(cell, command, on_progress)
+
+    async def _interrupt(self, command: Interrupt) -> CommandResult:
+        if command.cell is not None and command.cell not in self.active:
+            self.archive.status(command.cell)
+        targets = [each for each in self.active.values() if command.cell in (None, each.number)]
+        if not targets:
+            return self.say(notice("nothing_running", cell=command.cell))
+        for target in reversed(targets):
+            target.stop(Status.INTERRUPTED)
+        for target in targets:
+            await target.wait(_STOP_SECONDS)
+        dropped = [target.number for target in targets[1:]]
+        extra = [notice("dequeued", cells=dropped)] if dropped else []
+        report = targets[0].report(command.actor, self.limit, *extra, peek=True)
+        # The interrupt itself worked, even if the cell had just failed.
+        return replace(report, status=Status.INTERRUPTED, code=None) if report.code else report
+
+    def _read_output(self, command: ReadOutput) -> CommandResult:
+        number, offset = self._number(command.cell), command.offset
+        log, notices = self._output_of(number), []
+        if offset > log.length:
+            raise RecoilError(
+                ErrorCode.INVALID_ARGUMENT,
+                f"Cell {number} has {log.length:,} characters of output.",
+                "Pass an offset up to that.",
+            )
+        if offset in log.dropped:
+            notices.append(notice("output_dropped", start=log.dropped.start, end=log.dropped.stop))
+            offset = log.dropped.stop
+        page = log.excerpt(offset, self.limit - _NOTICE_ROOM * (1 + len(notices))).head
+        if offset + len(page) < log.length:
+            page = page[: page.rfind("\n", len(page) // 2) + 1 or None]
+            where = {"session": self._name, "cell": number, "offset": offset + len(page)}
+            notices.append(notice("more_output", **where, count=log.length - offset - len(page)))
+        output = (Excerpt(offset, offset + len(page), page, cell=number),)
+        return CommandResult(Status.OK, tuple(notices), self._name, number, output, paged=True)
+
+    @property
+    def has_unreported(self) -> bool:
+        return bool(self.active) or self._number(None) in self._unreported
+
+    async def _await_report(
+        self, cell: Cell, command: Run | Poll, on_progress: Progress | None
+    ) -> CommandResult:
+        await cell.wait(command.wait, on_progress)
+        self.last_used = time.monotonic()
+        first, behind = self.current, []
+        if cell.finished and command.actor == "agent":
+            self.retire(cell)
+            self._unreported.pop(cell.number, None)
+        elif not cell.finished and first and first is not cell:
+            at_prompt = first.phase is Phase.AT_PROMPT
+            behind.append(notice("behind", cell=first.number, at_prompt=at_prompt))
+        return cell.report(command.actor, cell.command.output_chars or self.limit, *behind)
+
+    def _number(self, given: int | None) -> int:
+        """Without a number, the agent means its own cell, not one that the user has run since."""
+        if given is not None:
+            return given
+        own = (number for number, cell in self.active.items() if cell.command.actor == "agent")
+        if self._agents_last in self._unreported:
+            return next(own, self._agents_last)
+        return next(own, next(iter(self.active), self.archive.last_number))
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self.tasks.discard(task)
+        self.last_used = time.monotonic()
+
+    def _after_work(self, cell: Cell, task: asyncio.Task[None]) -> None:
+        self._forget(task)
+        error = None if task.cancelled() else task.exception()
+        if error is not None and not cell.finished:
+            cell.fail(RecoilError.wrapping(error))
+        elif not cell.finished:
+            if not cell.started:
+                cell.transcript.notice(notice("never_started", cell=cell.number))
+            cell.finish(cell.stop_reason or Status.INTERRUPTED)
+        self.retire(cell)
+
+    def _report_again(self, number: int, *, asked_for: bool) -> CommandResult:
+        if not number and not asked_for:
+            return self.say(notice("nothing_ran"))
+        status = self.archive.status(number)
+        said = notice("already_reported", session=self._name, cell=number, status=status.value)
+        code = ErrorCode.EXECUTION_ERROR if status.is_failure else None
+        return CommandResult(status, (said,), self._name, number, code=code)
+
+    def _output_of(self, number: int) -> OutputLog:
+        if cell := self.active.get(number):
+            cell.transcript.flush()
+            return cell.transcript.log
+        if number in self.archive.long_outputs:
+            return self.archive.long_outputs[number]
+        entry, log = self.archive.entry(number), OutputLog(self._services.spill_folder)
+        log.append(entry.output + entry.result)
+        return log

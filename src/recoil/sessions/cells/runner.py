@@ -1,0 +1,268 @@
+"""Giving a session's kernel to one cell or action at a time, and seeing each through."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+
+from recoil.base.tool_calls import Caller
+from recoil.errors import ErrorCode, RecoilError
+from recoil.event_log.log import EventLog
+from recoil.file_undo.watch import Writer
+from recoil.model.events import KernelStarted, StateMoved
+from recoil.model.notices import Notice, failure, notice
+from recoil.model.results import Status
+from recoil.model.values import PackedValue
+from recoil.processes.channel import ChannelClosed, Message
+from recoil.processes.process import INTERRUPT_GRACE_SECONDS, Streams
+from recoil.render.notices import word_all
+from recoil.sessions.cells.advice import advise_cell, read_error
+from recoil.sessions.cells.cell import Cell
+from recoil.sessions.cells.queue import CellQueue
+from recoil.sessions.interface import SessionSpec
+from recoil.sessions.memory.checkpoints import State
+from recoil.sessions.memory.kernel import Kernel
+from recoil.sessions.memory.timeline import Timeline
+from recoil.sessions.services import Services
+
+# How long an action waits for the cells before it, so that calls sent together keep their order.
+_TURN_SECONDS = 5
+
+_Value = TypeVar("_Value")
+_Ending = tuple[Status, ErrorCode | None]
+
+
+class CellRunner:
+    def __init__(
+        self, services: Services, spec: SessionSpec, queue: CellQueue, log: EventLog
+    ) -> None:
+        self.writer = Writer(services.file_watch, spec.name, str(log.path))
+        streams = Streams(
+            self._on_output,
+            spec.on_stderr,
+            on_message=self._on_message,
+            on_tool_call=self._on_call,
+            on_connect=self.writer.adopt,
+        )
+        self.timeline = Timeline(
+            services, spec.project, spec.environment, spec.env, streams, self._on_notice
+        )
+        self.turn = asyncio.Lock()
+        self.running: Cell | None = None
+        # Output and notices from between cells, which go to the agent's next one.
+        self.pending = services.new_transcript()
+        self.allowed_tools: Callable[[str, str], bool] | None = None
+        self.functions: Mapping[str, Callable[..., Any]] = {}
+        self._answering: list[asyncio.Task[None]] = []
+        self._transcript = self.pending
+        self._services = services
+        self._name = spec.name
+        self._queue = queue
+        self._log = log
+        self._logged_kernel: object = None
+
+    async def run(self, cell: Cell) -> None:
+        async with self.turn, cell.slot:
+            kernel = await self.ready(cell.command.code)
+            if cell.command.actor == "agent" and not self.pending.is_empty:
+                self.hand_pending_to(cell)
+            self._transcript, self.running = cell.transcript, cell
+            status = Status.INTERRUPTED
+            try:
+                await self.writer.begin(cell.number)
+                cell.begin()
+                status, code = await self._execute(cell, kernel)
+            finally:
+                await self.writer.end(cell.transcript.notice, crashed=status is Status.CRASHED)
+                self._transcript, self.running = self.pending, None
+                while self._answering:
+                    self._answering.pop().cancel()
+            self.finish(cell, status, code)
+
+    def finish(
+        self, cell: Cell, status: Status, code: ErrorCode | None = None, *, reported: bool = False
+    ) -> None:
+        state = self.timeline.state
+        in_memory = state.cell == cell.number
+        after = (state.parent if in_memory and state.parent else state).latest_cell
+        cell.finish(status, code, in_memory=in_memory, after=after)
+        self._queue.retire(cell, reported=reported)
+
+    async def ready(self, first_cell: str | None = None) -> Kernel:
+        kernel = await self.timeline.ready(first_cell)
+        prepared = kernel.origin.prepared
+        if prepared is not self._logged_kernel:
+            self._logged_kernel, python = prepared, str(prepared.launch.python)
+            self._log.append(
+                KernelStarted(python, kernel.origin.version, prepared.environment.name)
+            )
+        return kernel
+
+    def hand_pending_to(self, cell: Cell) -> None:
+        cell.write_to(self.pending)
+        self._transcript = self.pending = self._services.new_transcript()
+
+    async def in_turn(self, action: Callable[[], Awaitable[_Value]]) -> _Value:
+        """Do `action` between cells. It runs to its end even if the caller is cancelled."""
+        return await asyncio.shield(self._queue.spawn(self._await_turn(action)))
+
+    async def halt(self) -> None:
+        """Empty the queue and end whatever is running, at once."""
+        for cell in reversed(list(self._queue.active.values())):
+            if cell is not self.running:
+                cell.stop(Status.INTERRUPTED)
+        if self.turn.locked():
+            await self.timeline.halt()
+
+    async def _execute(self, cell: Cell, kernel: Kernel, *, may_retry: bool = True) -> _Ending:
+        timeline, channel, command = self.timeline, kernel.process.channel, cell.command
+        after = State(timeline.state, cell.number, timeline.state.env)
+        request = {"cell": cell.number, "code": command.code, "preamble": command.preamble}
+        stopping: list[asyncio.Task[bool]] = []
+        cell.on_stop = lambda: stopping.append(self._queue.spawn(_stop(cell, kernel)))
+        if cell.stop_reason:
+            cell.on_stop()
+        sent = channel.sent
+        try:
+            request |= {"op": "run", "checkpoint": timeline.automatic}
+            if not command.interactive:
+                request["plain"] = True
+            if command.wants_value or self.functions:
+                request |= {"wants_value": command.wants_value, "functions": list(self.functions)}
+            reply = await kernel.request(request, after)
+        except ChannelClosed:
+            reply = None
+        cell.on_stop = lambda: None
+        # A cell can pass a limit and end between two of the monitor's looks.
+        if reply and reply.get("check_memory"):
+            await self._services.monitor.check(kernel.process)
+        if reply is not None and not reply.keys() >= {"ok", "text", "notices"}:
+            channel.close()
+            reply = None
+        if kernel.process.exceeded or timeline.kernel is not kernel:
+            reply = None
+        # No signal may be on its way when the next cell starts.
+        killed = bool(stopping) and await stopping[0]
+        if reply is not None:
+            after.calls = cell.transcript.calls or ()
+            timeline.state = after
+            return await self._conclude(cell, kernel, reply), None
+        if timeline.kernel is not kernel:
+            cell.transcript.notice(notice("closed_meanwhile"))
+            return Status.INTERRUPTED, None
+        never_started = channel.last_unread and channel.sent == sent + 1
+        if never_started and may_retry and not cell.stop_reason:
+            return await self._execute(cell, await self.ready(), may_retry=False)
+        return await self._recover_from_crash(cell, kernel, killed=killed)
+
+    async def _conclude(self, cell: Cell, kernel: Kernel, reply: Message) -> Status:
+        transcript = cell.transcript
+        transcript.write_result(str(reply["text"]))
+        for said in reply["notices"]:
+            transcript.record_notice(said)
+        if "value" in reply:
+            cell.value = PackedValue.from_reply(reply["value"])
+        if not reply["ok"]:
+            cell.error = read_error(reply.get("error"), self._services.masker)
+        if cell.stop_reason is Status.TIMEOUT or (cell.stop_reason and not reply["ok"]):
+            transcript.notice(notice("interrupted"))
+            return cell.stop_reason
+        if advice := await advise_cell(self._services, self.timeline, cell, reply.get("error")):
+            transcript.notice(advice)
+        return Status.OK if reply["ok"] else Status.ERROR
+
+    async def _recover_from_crash(self, cell: Cell, kernel: Kernel, *, killed: bool) -> _Ending:
+        status, before = cell.stop_reason or Status.CRASHED, self.timeline.state
+        before.calls = [*before.calls, *cell.transcript.calls]  # for an undo that passes here
+        cause = "ignored the interrupt and was killed" if killed else await kernel.cause_of_end()
+        cell.transcript.notice(notice("crashed", cell=cell.number, cause=cause))
+        try:
+            await self.timeline.recover()
+            cell.transcript.notice(notice("not_rolled_back"))
+        except RecoilError as error:
+            cell.transcript.notice(failure(error))
+        self._log.append(StateMoved("crash", self.timeline.state.latest_cell))
+        if kernel.process.exceeded:
+            return Status.CRASHED, ErrorCode.LIMIT_ERROR
+        return status, None
+
+    async def _await_turn(self, action: Callable[[], Awaitable[_Value]]) -> _Value:
+        turn = asyncio.ensure_future(self.turn.acquire())
+        while not (await asyncio.wait([turn], timeout=_TURN_SECONDS))[0]:
+            if self.running:
+                turn.cancel()
+                raise RecoilError(
+                    ErrorCode.SESSION_ERROR,
+                    f"Session {self._name!r} is busy with cell {self.running.number}.",
+                    notice("wait_or_interrupt", session=self._name),
+                )
+        try:
+            return await action()
+        except ChannelClosed:
+            kernel = self.timeline.kernel
+            cause = await kernel.cause_of_end() if kernel else "was stopped"
+            if kernel:
+                await self.timeline.recover()
+            since = word_all(self.pending.take_notices())
+            raise RecoilError(
+                ErrorCode.SESSION_ERROR,
+                " ".join([f"The interpreter {cause} while doing that.", *since]),
+                "A variable's own code is the likely cause; delete it and try again.",
+            ) from None
+        finally:
+            self.turn.release()
+
+    async def _answer_magic(self, kernel: Kernel, cell: Cell | None, question: Message) -> None:
+        from recoil.sessions.cells.magic_requests import answer
+
+        found = {}
+        try:
+            if cell and cell.command.interactive:  # The drop-in toolsets run plain Python.
+                where = kernel.origin.prepared, cell.command.code, cell.transcript
+                found = await answer(self._services, *where, question)
+        finally:
+            reply = {"op": "answer", "question": question.get("question"), **found}
+            kernel.process.channel.send(reply)
+
+    def _on_output(self, data: bytes) -> None:
+        self._transcript.write(data)
+
+    def _on_notice(self, *notices: Notice) -> None:
+        for each in notices:
+            self._transcript.notice(each)
+
+    def _on_call(self, fd: int) -> None:
+        request = self.running.correlation_id if self.running else None
+        record = self._transcript.calls.append
+        caller = Caller(self._name, record, self.allowed_tools, request, self.functions)
+        self._services.serve_tool_call(fd, caller)
+
+    def _on_message(self, message: Message) -> None:
+        kernel, cell = self.timeline.kernel, self.running
+        if kernel is None:
+            return
+        kernel.process.drain_output()
+        if message["op"] == "ask":
+            self._answering.append(self._queue.spawn(self._answer_magic(kernel, cell, message)))
+            return
+        if message["op"] != "input":
+            self._transcript.record(message)
+            if "question" in message:  # The kernel waits, so that a display keeps its place.
+                kernel.process.channel.send({"op": "answer", "question": message["question"]})
+            return
+
+        def answer(text: str | None) -> None:
+            kernel.process.channel.send({"op": "answer", "cell": message["cell"], "text": text})
+
+        if cell and cell.number == message["cell"]:
+            cell.transcript.ask(answer)
+        else:
+            answer(None)
+
+
+async def _stop(cell: Cell, kernel: Kernel) -> bool:
+    """Interrupt, then kill. True if it came to that."""
+    await kernel.interrupt(cell.number)
+    if await kernel.replies_within(INTERRUPT_GRACE_SECONDS):
+        return False
+    await kernel.process.kill()
+    return True

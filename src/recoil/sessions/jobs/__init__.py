@@ -1,0 +1,1 @@
+"""Scripts, installs and test runs: work that runs in processes of its own."""

@@ -1,0 +1,1 @@
+"""A session's memory: its kernel, its past states and their checkpoints."""

@@ -1,0 +1,1 @@
+"""Variables outside their kernel: previews, saves, transplants and the library's values."""
