@@ -18,11 +18,10 @@ if TYPE_CHECKING:
         Variables,
     )
     from recoil.model.values import Opaque
-    from recoil.placement import open_runtime
-    from recoil.runtime import Runtime
+    from recoil.runtime import Runtime, open_runtime
     from recoil.sessions.interface import Session
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CellError",
     "Entry",
@@ -50,7 +49,6 @@ _MODULES = (
     "model.values",
     "sessions.interface",
     "runtime",
-    "placement",
     "blocking",
 )
 

@@ -1,33 +1,12 @@
-"""The library's entry point, and the choice of where sessions run: here, or on a Ray cluster."""
+"""The choice of where sessions run: on this machine, or on a Ray cluster."""
 
-import os
 import sys
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager
 from importlib.util import find_spec
 
-from recoil.base.paths import Paths
 from recoil.config import Configuration
+from recoil.core import RuntimeCore, open_configured
 from recoil.errors import ErrorCode, RecoilError
-from recoil.runtime import Runtime, open_configured
-
-
-@asynccontextmanager
-async def open_runtime(
-    project: str | os.PathLike[str] | None = None,
-    *,
-    home: str | os.PathLike[str] | None = None,
-    **settings: object,
-) -> AsyncIterator[Runtime]:
-    """Open a runtime; leaving the block ends all its processes.
-
-    `settings` are the flags of `recoil serve`, as in `network="on"`. `home` is as `RECOIL_HOME`.
-    """
-    given = {
-        key: value for key, value in {"project": project, **settings}.items() if value is not None
-    }
-    async with open_placed(Configuration(Paths.locate(home), given)) as runtime:
-        yield runtime
 
 
 def check_platform() -> None:
@@ -40,7 +19,7 @@ def check_platform() -> None:
         )
 
 
-def open_placed(configuration: Configuration) -> AbstractAsyncContextManager[Runtime]:
+def open_placed(configuration: Configuration) -> AbstractAsyncContextManager[RuntimeCore]:
     check_platform()
     if configuration.settings.ray is None:
         return open_configured(configuration)

@@ -8,8 +8,8 @@ import pytest
 from support.client import serve_command, server_variables
 
 from recoil.base.paths import Paths
+from recoil.core import open_configured
 from recoil.errors import RecoilError
-from recoil.runtime import open_configured
 from recoil.server import toolsets
 from recoil.server.dispatch import Dispatcher
 

@@ -16,13 +16,13 @@ class Bench:
     """The environments layer of one runtime, in the real sandbox."""
 
     def __init__(self, runtime):
-        self.configuration = runtime.configuration
-        self.project = runtime.settings.project
-        self.masker = runtime.masker
-        self.launcher = runtime.launcher
-        self.resolver = runtime.resolver
-        self.store = runtime.resolver.store
-        self.packages = runtime.packages
+        self.configuration = runtime._core.configuration
+        self.project = runtime._core.settings.project
+        self.masker = runtime._core.masker
+        self.launcher = runtime._core.launcher
+        self.resolver = runtime._core.resolver
+        self.store = runtime._core.resolver.store
+        self.packages = runtime._core.packages
 
     async def prepare(self, environment=None):
         return await self.resolver.prepare(self.project, environment)

@@ -94,7 +94,7 @@ async def test_a_file_that_is_replaced_keeps_its_extended_attributes(runtime, pr
     os.setxattr(path := project / "a.csv", "user.tag", b"red")
     owner = (os.geteuid() or 1234, os.getegid() or 1234)
     os.chown(path, *owner)
-    runtime.files.write("a.csv", "new")
+    runtime._core.workspace.files.write("a.csv", "new")
     assert (path.stat().st_uid, path.stat().st_gid) == owner
     await runtime.revert()
     assert (os.getxattr(path, "user.tag"), path.read_text()) == (b"red", FILES["a.csv"])
@@ -126,7 +126,7 @@ async def test_an_edit_during_a_long_cell_and_another_sessions_write_are_not_its
     other = await runtime.create_session("other")
     await session.run("open('a.csv', 'w').close(); open('raw/1', 'w').close(); input()")
     await ok(other, "open('big', 'w').close()")
-    logs = runtime.file_watch.store.folder
+    logs = runtime._core.workspace.file_watch.store.folder
     await until(lambda: sum(b'["after"' in log.read_bytes() for log in logs.glob("*.log")) == 2)
     plant(project, {"a.csv": "the user's"})
     await session.poll(stdin="\n")
@@ -139,7 +139,7 @@ async def test_an_edit_between_two_of_a_cells_writes_is_kept_with_the_original(
 ):
     plant(project, FILES)
     await session.run("open('a.csv', 'w').close(); input(); open('a.csv', 'w').close()")
-    (log,) = runtime.file_watch.store.folder.glob("*.log")
+    (log,) = runtime._core.workspace.file_watch.store.folder.glob("*.log")
     await until(lambda: b'["after"' in log.read_bytes())
     plant(project, {"a.csv": "the user's"})
     await session.poll(stdin="\n")
@@ -170,7 +170,7 @@ async def test_a_loss_between_cells_is_named_however_many_writes_follow(runtime,
         await runtime.changes()  # which ends the record, as a pause would
     result = await session.run("pass")
     assert "Deleted a.csv" in result.text
-    history, ids = runtime.file_watch.history, result.facts[0].fields["ids"]
+    history, ids = runtime._core.workspace.file_watch.history, result.facts[0].fields["ids"]
     assert len(ids) == 3
     history.revert(history.with_repeats(ids))  # as the page does
     assert {name: each for name, each in tree(project).items() if "go" not in name} == before

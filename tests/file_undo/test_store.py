@@ -38,7 +38,7 @@ async def main():
         code = "import os; os.remove('data'); open('new', 'wb').write(bytes(7 << 20))"
         print((await session.run(code)).text)
         try:
-            runtime.files.append("log", "x" * (2 << 20))
+            runtime._core.workspace.files.append("log", "x" * (2 << 20))
         except recoil.RecoilError as error:
             print(error, pathlib.Path("log").read_text())
 asyncio.run(main())
@@ -84,7 +84,10 @@ async def test_a_revert_that_is_killed_loses_nothing_and_can_be_run_again(sessio
 async def test_old_records_make_way_and_a_file_too_large_is_named(project):
     plant(project, {name: os.urandom(MIB + 9) for name in "abc"} | {"huge": bytes(4 * MIB)})
     async with recoil.open_runtime(project, python=sys.executable, file_history_mb=3) as runtime:
-        session, store = await runtime.create_session("work"), runtime.file_watch.store.folder
+        session, store = (
+            await runtime.create_session("work"),
+            runtime._core.workspace.file_watch.store.folder,
+        )
         for name in "abc":
             assert "not kept" not in await ok(session, f"open({name!r}, 'w').close()")
         assert "so not kept: huge." in await ok(session, "open('huge', 'w').close()")
@@ -114,7 +117,7 @@ async def test_settings_of_zero_keep_nothing(project):
     plant(project, {"a": "1"})
     async with recoil.open_runtime(project, python=sys.executable, history_days=0) as runtime:
         assert "Overwrote a" in await ok(await runtime.create_session(), "open('a', 'w').close()")
-    assert not any(runtime.file_watch.store.folder.iterdir())
+    assert not any(runtime._core.workspace.file_watch.store.folder.iterdir())
     async with recoil.open_runtime(project, python=sys.executable, file_history_mb=0) as runtime:
         session = await runtime.create_session()
         assert await ok(session, "x = open('a', 'w').close()") == ""
@@ -125,7 +128,7 @@ async def test_settings_of_zero_keep_nothing(project):
 
 async def test_a_change_that_cannot_be_recorded_is_named(runtime, session, project):
     plant(project, {"a": "1"})
-    runtime.file_watch.store.folder.parent.write_text("in the way")
+    runtime._core.workspace.file_watch.store.folder.parent.write_text("in the way")
     said = await ok(session, "open('a', 'w').close()")
     assert "Changes to a could not be recorded (File exists)" in said
 
@@ -144,14 +147,14 @@ async def test_a_server_out_of_descriptors_says_that_it_may_have_missed_changes(
 
 async def test_a_fault_while_saving_is_reported(runtime, session, project, monkeypatch):
     plant(project, {"a": "1"})
-    monkeypatch.setattr(runtime.file_watch.store, "reserve", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(runtime._core.workspace.file_watch.store, "reserve", lambda *_, **__: 1 / 0)
     assert "not have been recorded (division by zero)" in await ok(
         session, "open('a', 'w').close()"
     )
 
 
 async def test_each_owner_has_only_their_own_changes(runtime):
-    async with runtime.open_for_owner("ada") as ada, runtime.open_for_owner("bo") as bo:
+    async with runtime._core.open_for_owner("ada") as ada, runtime._core.open_for_owner("bo") as bo:
         await ok(await ada.create_session("work"), "open('plan', 'w').close()")
         assert "No change" in (await bo.changes()).text
         assert (await ada.changes()).output == "created plan"

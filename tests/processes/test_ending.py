@@ -8,11 +8,11 @@ log = open('log', 'w'); atexit.register(time.sleep, 60)"""
 
 async def test_close_says_when_files_were_not_closed_in_time(runtime, monkeypatch, caplog):
     for code in ("log = open('log', 'w')", SLOW_TO_CLOSE):
-        assert runtime.take_notices() == ()
+        assert runtime._core.take_notices() == ()
         session = await runtime.create_session()
         await session.run(code)
         if code == SLOW_TO_CLOSE:
             monkeypatch.setattr(kernel, "_CLOSE_FILES_SECONDS", 0.1)
         await session.close()
-    (said,) = runtime.take_notices()
+    (said,) = runtime._core.take_notices()
     assert "(it gets 0.1 s for that), so they may be incomplete" in said and said in caplog.text

@@ -113,7 +113,10 @@ async def test_templates_are_bounded_in_number(own, monkeypatch):
 
 async def test_owners_share_no_template(runtime):
     code = "import numpy\nprint(id(numpy), hash('a'))"
-    async with runtime.open_for_owner("a") as first, runtime.open_for_owner("b") as second:
+    async with (
+        runtime._core.open_for_owner("a") as first,
+        runtime._core.open_for_owner("b") as second,
+    ):
         assert len({*await twice(first, code), *await twice(second, code)}) == 2
 
 

@@ -26,7 +26,7 @@ compute("1")
 
 
 async def test_a_snippet_gives_structured_findings_and_is_not_run(runtime, project):
-    analysis = await runtime.projects.analyze(project, ProjectRequest(code=RISKY))
+    analysis = await runtime._core.projects.analyze(project, ProjectRequest(code=RISKY))
     assert [(f.code, f.line) for f in analysis.security] == [("S602", 9), ("S307", 13)]
     assert [(f.code, f.line) for f in analysis.style] == [("E401", 1), ("F401", 1)]
     assert analysis.complexity == {

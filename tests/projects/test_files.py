@@ -12,8 +12,8 @@ from PIL import Image
 
 from recoil.errors import RecoilError
 from recoil.masking import Masker
-from recoil.projects.files import Files
-from recoil.projects.reading import read_page
+from recoil.workspace.files import Files
+from recoil.workspace.reading import read_page
 
 SECRET = "s3cr3t-0f-the-pr0ject"
 
@@ -124,7 +124,9 @@ async def test_a_folder_swapped_for_a_symlink_after_the_check_leads_nowhere(
     swapper.start()
     try:
         # Recording a write takes many more turns from the busy thread, so fewer are recorded.
-        for files in [Files(runtime.access, runtime.masker)] * 3000 + [runtime.files] * 100:
+        for files in [Files(runtime._core.access, runtime._core.masker)] * 3000 + [
+            runtime._core.workspace.files
+        ] * 100:
             try:
                 files.append("in/a", "!", create=False)
                 seen.add(files.read("in/a", limit=2).text)
@@ -174,7 +176,9 @@ async def test_secrets_are_masked_and_markers_are_not_written_back(folder):
 async def test_the_projects_secrets_are_masked_in_any_file_from_the_first_call(runtime, project):
     (project / ".env").write_text(f"API_TOKEN={SECRET}\n")
     (project / "log.txt").write_text(f"sent {SECRET}")
-    assert runtime.files.read("log.txt", limit=100).text == "sent [masked:API_TOKEN]"
+    assert (
+        runtime._core.workspace.files.read("log.txt", limit=100).text == "sent [masked:API_TOKEN]"
+    )
 
 
 async def test_a_read_only_folder_is_read_and_recoils_own_is_not(

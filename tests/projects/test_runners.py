@@ -89,7 +89,7 @@ def test_settings_above_count_and_an_unreadable_conftest_withholds_all(project, 
 )
 async def test_a_settings_file_counts_if_it_has_the_tools_section(runtime, project, text, counts):
     (project / "pyproject.toml").write_bytes(text.encode(errors="surrogateescape"))
-    assert bool(SettingsFiles(project, runtime.access).find("ruff")) is counts
+    assert bool(SettingsFiles(project, runtime._core.access).find("ruff")) is counts
 
 
 @pytest.mark.parametrize(("dotenv", "in_cells"), [("no-tests", "plain"), ("off", "None")])

@@ -70,7 +70,7 @@ ON_EVERY_ADDRESS = """
 import asyncio, socket, sys
 from pathlib import Path
 from recoil.sandbox.detect import choose_sandbox
-from recoil.sandbox.policy import Command, Policy
+from recoil.sandbox.policy import CommandLine, Policy
 
 CODE = '''
 import socket, sys
@@ -84,7 +84,7 @@ except OSError:
 '''
 
 async def main():
-    command = Command((sys._base_executable, "-c", CODE), {}, Path("/"))
+    command = CommandLine((sys._base_executable, "-c", CODE), {}, Path("/"))
     policy = Policy(read=(Path(sys.base_prefix),))
     async with (await choose_sandbox("landlock")).confine(command, policy) as confined:
         code = await asyncio.create_subprocess_exec(

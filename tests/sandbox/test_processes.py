@@ -111,10 +111,10 @@ async def test_a_bubblewrap_tree_ends_with_a_killed_server(sandbox_for):
 import asyncio, subprocess, time
 from pathlib import Path
 from recoil.sandbox.detect import choose_sandbox
-from recoil.sandbox.policy import Command, Policy
+from recoil.sandbox.policy import CommandLine, Policy
 
 async def main():
-    command = Command(("/bin/sh", "-c", "setsid sleep 100 & echo $$; sleep 100"), {}, Path("/"))
+    command = CommandLine(("/bin/sh", "-c", "setsid sleep 100 & echo $$; sleep 100"), {}, Path("/"))
     async with (await choose_sandbox("bwrap")).confine(command, Policy()) as confined:
         subprocess.run(confined.argv, pass_fds=confined.pass_fds, start_new_session=True)
 

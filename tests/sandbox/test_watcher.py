@@ -53,7 +53,7 @@ async def test_with_the_listener_taken_code_runs_and_the_watcher_is_told(sandbox
 import asyncio
 from pathlib import Path
 from recoil.sandbox.detect import choose_sandbox, run_trial
-from recoil.sandbox.policy import Command, Policy
+from recoil.sandbox.policy import CommandLine, Policy
 from recoil.sandbox.watcher import Trap
 
 class Watcher:
@@ -61,7 +61,7 @@ class Watcher:
     unwatched = staticmethod(print)
 
 async def main():
-    command = Command(("/bin/echo", "ran"), {}, Path("/"))
+    command = CommandLine(("/bin/echo", "ran"), {}, Path("/"))
     print(await run_trial(await choose_sandbox("landlock"), command, Policy(watcher=Watcher())))
 
 asyncio.run(main())

@@ -11,8 +11,8 @@ import recoil
 @pytest.mark.slow
 async def test_sessions_still_expire_after_a_check_has_failed(project, caplog):
     async with recoil.open_runtime(project, python=sys.executable, idle_seconds=0.1) as runtime:
-        runtime.registry.expire_idle = None
+        runtime._core.registry.expire_idle = None
         await until(lambda: "A periodic check failed" in caplog.text)
-        del runtime.registry.expire_idle
+        del runtime._core.registry.expire_idle
         session = await runtime.create_session("work")
         await until(lambda: session.closed)

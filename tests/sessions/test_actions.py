@@ -6,6 +6,8 @@ import nbformat
 import pytest
 
 import recoil
+from recoil.blocking import BlockingRuntime, BlockingSession
+from recoil.model.commands import ACTIONS
 
 
 async def test_the_library_runs_a_cell(project):
@@ -116,3 +118,41 @@ async def test_without_fork_sessions_still_run_save_and_resume(project):
         await session.resume("kept")
         assert (await session.run("x")).text == "'hi'"
         assert (await runtime.run_script(code="print(input())", stdin="in")).text == "in"
+
+
+@pytest.mark.parametrize(
+    ("action", "arguments", "unused"),
+    [
+        ("undo", {"name": "work"}, "`name`"),
+        ("restore", {"name": "a", "steps": 2}, "`steps`"),
+        ("close", {"session": "default", "name": "work"}, "`name`"),
+        ("save", {"name": "a", "files": True}, "`files`"),
+    ],
+)
+async def test_an_action_that_changes_state_refuses_an_argument_it_would_ignore(
+    client, action, arguments, unused
+):
+    await client.ok("x = 1")
+    reply = await client.session(action, **arguments)
+    assert reply.code == "INVALID_ARGUMENT" and f"does not use {unused}" in reply.text
+    assert await client.ok("x") == "1"
+
+
+async def test_empty_and_default_arguments_are_no_obstacle(client):
+    await client.ok("x = 1")
+    await client.ok("x = 2")
+    await client.do("undo", name="", env=[], replay=[], cell=0, offset=0, path="", steps=1)
+    assert await client.ok("x") == "1"
+    assert "x" in await client.do("variables", steps=3)
+
+
+async def test_each_action_is_a_method_of_the_library():
+    methods = {"create": "create_session", "list": "list_sessions"}
+    for runtime, session in ((recoil.Runtime, recoil.Session), (BlockingRuntime, BlockingSession)):
+        for action in ACTIONS:
+            assert hasattr(runtime if action in methods else session, methods.get(action, action))
+
+
+async def test_a_fork_keeps_its_parents_rule_for_upstream_tools(session):
+    session.allowed_tools = rule = lambda server, tool: False
+    assert (await session.fork("copy")).allowed_tools is rule

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from support.client import Client, Reply
 
 from recoil.base.paths import Paths
-from recoil.runtime import open_configured
+from recoil.core import open_configured
 from recoil.server import toolsets
 from recoil.server.dispatch import Dispatcher
 

@@ -26,7 +26,7 @@ async def runtime(shared_runtime):
     yield opened
     for each in await opened.list_sessions():
         await opened.pollable(each.name).close()
-    opened.take_notices()
+    opened._core.take_notices()
     for path in shared_runtime.project.iterdir():
         shutil.rmtree(path) if path.is_dir() else path.unlink()
 

@@ -54,7 +54,7 @@ class Cells:
 
     def audited(self):
         """The calls in the audit log."""
-        files = self.runtime.configuration.paths.audit.glob("*.log")
+        files = self.runtime._core.configuration.paths.audit.glob("*.log")
         return [json.loads(line) for file in files for line in file.read_text().splitlines()]
 
     async def __call__(self, code):

@@ -70,7 +70,7 @@ async def test_an_announced_change_reaches_search_and_the_cache(cell, lab):
     assert await cell("mcp_tools.lab.announce(); mcp_tools.search('sprout')") == "lab.sprout()"
     lab.offer({"name": "blossom"})
     await cell("mcp_tools.lab.announce()")
-    (file,) = cell.runtime.configuration.paths.cache.glob("tools/*.json")
+    (file,) = cell.runtime._core.configuration.paths.cache.glob("tools/*.json")
     await until(lambda: "blossom" in file.read_text())
 
 

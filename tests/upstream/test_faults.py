@@ -55,8 +55,8 @@ async def test_broken_entries_cost_only_themselves(use, lab):
     assert text.startswith("lab.echo()")
     for cause in ("Cannot run no-such-program", "no-such-folder", "NO_SUCH_VARIABLE"):
         assert cause in text
-    await cell.runtime.upstreams.connect(patience=30)
-    assert cell.runtime.upstreams.health()[:2] == (4, 1)
+    await cell.runtime._core.upstreams.connect(patience=30)
+    assert cell.runtime._core.upstreams.health()[:2] == (4, 1)
 
 
 async def test_a_server_that_never_greets_holds_up_no_other(use, lab, other):
@@ -83,7 +83,7 @@ async def test_a_full_pool_queues_then_refuses_and_other_servers_go_on(start, la
     await cell(
         "from mcp_tools import aio; held = asyncio.create_task(hold()); await asyncio.sleep(0)"
     )
-    health = cell.runtime.upstreams.health
+    health = cell.runtime._core.upstreams.health
     await until(lambda: lab.count("call hold") == 2 and health().waiting)
     assert health() == (2, 1, 2, 1, 2)
     assert "busy: The limit on concurrent calls to lab (2)" in await cell(

@@ -116,7 +116,7 @@ async def test_a_package_runner_starts_outside_the_project(use, tmp_path, lab, o
     npx = {"command": str(tmp_path / "npx")}
     cell = await use({"lab": lab.entry() | npx, "other": other.entry(cwd=".") | npx})
     await cell("mcp_tools.search('echo')")
-    assert (lab.count("in /"), other.count(f"in {cell.runtime.settings.project}")) == (1, 1)
+    assert (lab.count("in /"), other.count(f"in {cell.runtime._core.settings.project}")) == (1, 1)
 
 
 def trust(path):
@@ -151,7 +151,7 @@ async def test_a_file_that_the_project_names_needs_trust_of_its_own(
 async def test_the_users_edit_takes_effect_and_a_broken_one_loses_nothing(
     cell, write_servers, lab, other
 ):
-    path = cell.runtime.settings.mcp_config
+    path = cell.runtime._core.settings.mcp_config
     await cell("mcp_tools.lab.echo()")
     write_servers({"lab": lab.entry(), "new": other.entry()}, path)
     assert await cell("mcp_tools.lab.echo(), mcp_tools.new.echo()") == "({}, {})"

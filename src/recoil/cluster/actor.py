@@ -11,13 +11,13 @@ from functools import partial
 from typing import Any
 
 from recoil.audit import AuditLog
+from recoil.audit.calls import current_correlation_id
 from recoil.cluster import folders, messages
 from recoil.cluster.slots import AdmissionResult, RelayedAdmission, awaited_verdict
 from recoil.cluster.wire import Endpoint, invite, unpack
+from recoil.core import NodeOverrides, open_configured
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.commands import Fork
-from recoil.runtime import NodeOverrides, open_configured
-from recoil.sessions.cells.cell import current_correlation_id
 
 _WATCH_SECONDS = 0.1
 # A flood that outruns the network loses its middle, as a flood on one machine does.
@@ -93,8 +93,8 @@ class RecoilNode:
             case messages.Cancel(number, reason):
                 if task := self._answering.get(number):
                     task.cancel(reason)
-            case Fork(name=fork) as command:
-                await registry.session(name).send(command)
+            case Fork() as command:
+                fork = await registry.session(name).send(command)
                 self._statuses.pop(fork, None)
                 await self._tell_changes(fork)
             case command:
@@ -118,7 +118,10 @@ class RecoilNode:
             return
         session = self._runtime.session(name)
         status = messages.SessionStatus(
-            name, session.environment_prefix, (await session.info()).state
+            name,
+            session.environment_prefix,
+            (await session.info()).state,
+            replace(session.step_owner),
         )
         if status != self._statuses.get(name):
             self._statuses[name] = status

@@ -15,8 +15,8 @@ import anyio
 from recoil.base import scratch
 from recoil.config import Configuration
 from recoil.config.network import parse_host
+from recoil.core import RuntimeCore, open_configured
 from recoil.errors import ErrorCode, RecoilError
-from recoil.runtime import Runtime, open_configured
 
 # It connects, gives things back, and disconnects, in that order. On the main thread Ray would take
 # over SIGTERM; and a local Ray's processes end with the thread that started them, so it must last.
@@ -40,7 +40,7 @@ _WHEN_LOCAL = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_worker_niceness": 
 
 
 @asynccontextmanager
-async def open_on_cluster(configuration: Configuration) -> AsyncIterator[Runtime]:
+async def open_on_cluster(configuration: Configuration) -> AsyncIterator[RuntimeCore]:
     settings = configuration.settings
     assert settings.ray
     if settings.session_gpus and not settings.gpu:

@@ -9,6 +9,7 @@ from recoil.cluster.folders import SharedFolderCheck
 from recoil.cluster.wire import NodeStream
 from recoil.config import Configuration
 from recoil.errors import RecoilError
+from recoil.file_undo.steps import StepOwner
 from recoil.masking import Masker
 from recoil.model.commands import Command
 from recoil.sessions.interface import SessionSpec
@@ -96,6 +97,8 @@ class SessionStatus(NamedTuple):
     environment_prefix: Path | None
     # A cell goes on after the call that started it was answered.
     state: str
+    # For the session's jobs and edits, which the server carries out itself.
+    step_owner: StepOwner | None = None
 
 
 SessionEvent = Stderr | SessionStatus

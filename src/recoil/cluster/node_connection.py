@@ -13,6 +13,7 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from recoil.audit.calls import current_correlation_id
 from recoil.cluster import folders, messages
 from recoil.cluster.actor import RecoilNode
 from recoil.cluster.connection import RAY_THREAD
@@ -21,10 +22,10 @@ from recoil.cluster.reservations import DEVICE_VARIABLES, ReservedNode
 from recoil.cluster.slots import SessionSlot
 from recoil.cluster.wire import Endpoint, accept, pack
 from recoil.config import Settings
+from recoil.core import RuntimeCore
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.results import Progress
-from recoil.runtime import Runtime
-from recoil.sessions.cells.cell import DETACHED, current_correlation_id, is_detached
+from recoil.sessions.cells.cell import DETACHED, is_detached
 
 # Ray has to start a Python process, which then imports Recoil, perhaps over the network.
 _OPEN_SECONDS = 60
@@ -52,7 +53,7 @@ class SessionListener(Protocol):
 
 class NodeConnection:
     def __init__(
-        self, runtime: Runtime, place: ReservedNode, on_end: Callable[["NodeConnection"], None]
+        self, runtime: RuntimeCore, place: ReservedNode, on_end: Callable[["NodeConnection"], None]
     ) -> None:
         self.place = place
         self.name = place.node_id

@@ -6,8 +6,8 @@ import time
 from recoil.cluster.node_connection import NodeConnection
 from recoil.cluster.reservations import Reservation, ReservedNode, reserve
 from recoil.cluster.session import RemoteSession
+from recoil.core import RuntimeCore
 from recoil.errors import ErrorCode, RecoilError
-from recoil.runtime import Runtime
 from recoil.sessions.interface import Session, SessionSpec
 
 # An actor outlasts its last session by up to this, so that the next one finds its templates.
@@ -17,7 +17,7 @@ _AVOID_SECONDS = 60
 
 
 class Nodes:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: RuntimeCore) -> None:
         self._runtime = runtime
         self._connections: dict[ReservedNode, NodeConnection] = {}
         self._failed_at: dict[str, float] = {}

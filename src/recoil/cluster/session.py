@@ -13,14 +13,15 @@ from recoil.cluster.node_connection import NodeConnection, NodeLost
 from recoil.cluster.reservations import Reservation, reserve_beside
 from recoil.cluster.slots import SessionSlot
 from recoil.cluster.wire import pack
+from recoil.core import RuntimeCore
 from recoil.errors import ErrorCode, RecoilError
+from recoil.file_undo.steps import StepOwner
 from recoil.model import commands
 from recoil.model.command_result import CommandResult
 from recoil.model.commands import Answer, Command
 from recoil.model.notices import notice
 from recoil.model.results import Progress, SessionInfo, Status
 from recoil.render.notices import word
-from recoil.runtime import Runtime
 from recoil.sessions.interface import Session, SessionSpec
 
 ReserveNode = Callable[[], Awaitable[tuple[Reservation, NodeConnection]]]
@@ -29,7 +30,7 @@ ReserveNode = Callable[[], Awaitable[tuple[Reservation, NodeConnection]]]
 class RemoteSession(Session):
     """The first command finds a node. So does the first one after a loss has been reported."""
 
-    def __init__(self, runtime: Runtime, reserve_node: ReserveNode, spec: SessionSpec) -> None:
+    def __init__(self, runtime: RuntimeCore, reserve_node: ReserveNode, spec: SessionSpec) -> None:
         super().__init__(runtime.services, runtime.registry, spec)
         self._runtime = runtime
         self._reserve_node = reserve_node
@@ -60,6 +61,7 @@ class RemoteSession(Session):
     def on_event(self, event: SessionEvent) -> None:
         if isinstance(event, SessionStatus):
             self._status = event
+            self.step_owner = event.step_owner or self.step_owner
             self._note_change()
         elif self._spec.on_stderr:
             self._spec.on_stderr(event.data)
@@ -87,7 +89,8 @@ class RemoteSession(Session):
                 await self._close(command)
             elif isinstance(command, commands.Fork):
                 # As on one machine, a fork is completed even if its caller is cancelled.
-                await asyncio.shield(self._fork(command))
+                answer = command.name or self._registry.unique_name()
+                await asyncio.shield(self._fork(answer, command))
             else:
                 answer = await self._forward(command, on_progress)
         except NodeLost as lost:
@@ -95,7 +98,7 @@ class RemoteSession(Session):
                 self._node, self._reservation, self._lost_node = None, None, lost.node.name
             answer = await self._after_loss(command, lost)
         if isinstance(command, commands.SetEnv):
-            self._spec = replace(self._spec, env={**self._spec.env, **command.variables})
+            self._spec = replace(self._spec, env={**self._spec.env, **command.env})
         if isinstance(answer, CommandResult) and self._lost_node and self._node:
             news, self._lost_node = notice("node_replaced", node=self._node.name), None
             answer = replace(answer, notices=(news, *answer.notices))
@@ -110,7 +113,7 @@ class RemoteSession(Session):
         try:
             async with self._sending:
                 node = await self._ensure_placed()
-                runs = answers_prompt or isinstance(command, commands.Run)
+                runs = answers_prompt or isinstance(command, commands.Run | commands.Reload)
                 slot = await self._ask_for_slot() if runs else None
                 if self.closed:
                     raise self._closed_error()
@@ -127,7 +130,7 @@ class RemoteSession(Session):
             case commands.Resume() | commands.Restart(replay=()):  # These need no old memory.
                 with suppress(NodeLost):
                     return await self._forward(command)
-            case commands.Run() | commands.Poll():
+            case commands.Run() | commands.Reload() | commands.Poll():
                 may_have_run = lost.sent or isinstance(command, commands.Poll)
                 notices = notice("node_lost_cell", **loss, may_have_run=may_have_run), advice
                 return CommandResult(
@@ -155,9 +158,11 @@ class RemoteSession(Session):
             finally:
                 self.on_node_lost()
 
-    async def _fork(self, command: commands.Fork) -> None:
-        spec = replace(self._spec, name=command.name, on_stderr=None)
+    async def _fork(self, name: str, command: commands.Fork) -> None:
+        command = replace(command, name=name)
+        spec = replace(self._spec, name=name, on_stderr=None, step_owner=StepOwner(name))
         fork = RemoteSession(self._runtime, self._reserve_node, spec)
+        fork._allowed_tools, fork._tool_rule = self._allowed_tools, self._tool_rule
         try:
             async with fork._sending:
                 async with self._sending:

@@ -8,14 +8,14 @@ from typing import TypeVar
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.command_result import CommandResult
-from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS, Run
+from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS
 from recoil.model.notices import Notice, failure
 from recoil.model.results import NOTICE_PREFIX, Result, Status
 from recoil.output.transcript import Transcript
 from recoil.render.notices import word, word_all
 from recoil.render.replies import fit, to_result
 from recoil.server.tool import ToolContext
-from recoil.sessions.jobs.job import Job, Outcome, Work
+from recoil.sessions.jobs.job import Job, JobSpec, Outcome, Work
 from recoil.sessions.jobs.scripts import Program
 
 # Of each stream, and of a file that is read. These tools cannot page, so it is generous.
@@ -109,8 +109,8 @@ def describe_gap(_offset: int, count: int) -> str:
 async def _run_job(
     call: ToolContext, kind: str, work: Work, limit: TimeLimit, about: str = ""
 ) -> tuple[Job, CommandResult]:
-    command = Run(about, timeout=limit.seconds, interactive=False)
-    job, report = await call.runtime.registry.run_job(kind, work, command, call.progress)
+    spec = JobSpec(kind, work, about, timeout=limit.seconds, interactive=False)
+    job, report = await call.runtime.registry.run_job(spec, call.progress)
     await job.close()  # These tools cannot page through it.
     if job.outcome is None and report.status is Status.ERROR:
         said = " ".join(word_all(report.notices))

@@ -12,11 +12,11 @@ from pydantic.alias_generators import to_camel
 
 from recoil.compat.jobs import JobFailed
 from recoil.compat.wording import with_wording
+from recoil.core import RuntimeCore
 from recoil.errors import RecoilError
 from recoil.model.notices import Notice
 from recoil.model.results import Result, Status
 from recoil.render.notices import Wording, word_all
-from recoil.runtime import Runtime
 from recoil.server.tool import Arguments, Reply, Tool, ToolContext
 
 Body = dict[str, Any]
@@ -44,7 +44,7 @@ def json_tool(description: str) -> Callable[[_Method], _Declared]:
 
 
 class JsonToolset(ABC):
-    runtime: Runtime
+    runtime: RuntimeCore
     wording: Wording
 
     @abstractmethod

@@ -8,11 +8,12 @@ from typing import Any
 from pydantic import Field
 
 from recoil.compat.wording import WITHOUT_ENVIRONMENTS, with_wording
+from recoil.core import RuntimeCore
 from recoil.errors import RecoilError
-from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS, Run
+from recoil.model.commands import DEFAULT_SESSION, DEFAULT_TIMEOUT_SECONDS, Run
 from recoil.model.results import Result, Status, call_text
+from recoil.model.validation import MAX_NAME_CHARS
 from recoil.render.notices.files import UNSAID
-from recoil.runtime import DEFAULT_SESSION, Runtime
 from recoil.server.tool import (
     DEFAULT_WAIT_SECONDS,
     Arguments,
@@ -24,7 +25,6 @@ from recoil.server.tool import (
 )
 from recoil.server.tools import files, packages, project, session
 from recoil.sessions.jobs.job import Job
-from recoil.sessions.validation import MAX_NAME_CHARS
 
 _WORDING = {
     "python_call": lambda session, code="", **more: call_text(
@@ -48,7 +48,7 @@ class ReplArguments(Arguments):
     timeout: Seconds = Field(DEFAULT_TIMEOUT_SECONDS, description="Seconds (600); 0: no limit")
 
 
-def build(runtime: Runtime) -> Toolset:
+def build(runtime: RuntimeCore) -> Toolset:
     shared: list[Tool[Any]] = [session.TOOL, packages.TOOL, project.TOOL, files.TOOL]
     if "recoil" not in runtime.settings.toolset:
         shared = [with_wording(_naming_execute(tool), _WORDING) for tool in shared]

@@ -12,10 +12,10 @@ from recoil.config import Configuration, layers
 from recoil.config.files import FILE_NAME, read_file
 from recoil.config.merging import DEFAULT_ORIGIN
 from recoil.config.sources import NEED_RESTART
+from recoil.core import RuntimeCore
 from recoil.daemon import link
 from recoil.daemon.link import Message
 from recoil.errors import RecoilError
-from recoil.runtime import Runtime
 from recoil.server import toolsets
 from recoil.upstream.source import pin
 
@@ -66,7 +66,7 @@ class LaunchOptions:
         """The settings that a new runtime would have now, for a newcomer that `fits`."""
         return toolsets.configure(Paths.locate(), self.first.given | newcomer.keep)
 
-    def fits(self, newcomer: ClientOffer, runtime: Runtime) -> bool:
+    def fits(self, newcomer: ClientOffer, runtime: RuntimeCore) -> bool:
         """The same folder and flags, and the same values for the variables that count."""
         if (newcomer.folder, newcomer.flags) != (self.first.folder, self.first.flags):
             return False
@@ -80,7 +80,9 @@ class LaunchOptions:
         passed = {*runtime.settings.pass_env, *_DEVICES, *self._referenced(runtime)}
         return not any(name in passed or name.startswith("RECOIL_") for name in changed)
 
-    def is_outdated(self, newcomer: ClientOffer, fresh: Configuration, runtime: Runtime) -> bool:
+    def is_outdated(
+        self, newcomer: ClientOffer, fresh: Configuration, runtime: RuntimeCore
+    ) -> bool:
         """Recoil was upgraded, or a settings file has a change that needs a restart."""
         keys = set(NEED_RESTART) - {"keep_seconds"}
         return (
@@ -89,7 +91,7 @@ class LaunchOptions:
             or pin(fresh) != runtime.shared.pinned
         )
 
-    def _referenced(self, runtime: Runtime) -> set[str]:
+    def _referenced(self, runtime: RuntimeCore) -> set[str]:
         settings, texts = runtime.settings, [ascii(self.first.given).encode()]
         files = (runtime.configuration.user_file, settings.project / FILE_NAME, settings.mcp_config)
         for path in filter(None, files):

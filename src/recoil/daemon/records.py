@@ -15,13 +15,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from recoil.base import atomic
+from recoil.core import RuntimeCore
 from recoil.daemon import link
 from recoil.daemon.link import Message
 from recoil.errors import RecoilError
 from recoil.model import commands
 from recoil.model.notices import Notice, notice
 from recoil.render.notices import word_all
-from recoil.runtime import Runtime
 from recoil.sessions.interface import Session
 from recoil.sessions.variables.saves import Saves
 
@@ -36,7 +36,7 @@ def write(stem: str, folder: str, sessions: list[str], **end: object) -> None:
     atomic.write_text(Path(stem + link.RECORD), json.dumps(record), private=True)
 
 
-async def save_all(runtime: Runtime) -> dict[str, Message]:
+async def save_all(runtime: RuntimeCore) -> dict[str, Message]:
     """Stop each session's cells and save its variables. Those with none are left out."""
     store, days = runtime.services.saves, max(runtime.settings.history_days, 1)
     # Nobody asked for them, and each may be as large as a session's memory.

@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Any
 
 from recoil.base.paths import Paths, private_folder
 from recoil.config import Configuration
+from recoil.core import RuntimeCore
 from recoil.daemon import link
 from recoil.daemon.async_link import AsyncLink
 from recoil.daemon.link import Message
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model import codec
 from recoil.model.notices import Notice
-from recoil.runtime import Runtime
 from recoil.server import serving
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ async def serve(configuration: Configuration, hand_over: Callable[[], Message]) 
 class Service:
     """`runtimes` gives those of this process: one, or over HTTP one for each owner."""
 
-    def __init__(self, paths: Paths, runtimes: Callable[[], Sequence[Runtime]]) -> None:
+    def __init__(self, paths: Paths, runtimes: Callable[[], Sequence[RuntimeCore]]) -> None:
         self.stem = os.path.join(link.runtimes_folder(paths.data), secrets.token_hex(5))
         self.kept: KeptRuntime | None = None
         self._runtimes = runtimes
@@ -109,7 +109,7 @@ class Service:
                 await peer.send({"held": True})
             case "send":
                 command = codec.load_command(request["command"])
-                answer = await self._find(request["id"]).pollable(request["session"]).send(command)
+                answer = await self._find(request["id"]).send(request["session"], command)
                 await peer.send({"answer": codec.dump_answer(command, answer)})
             case "mask":
                 await peer.send({"text": self._find(request["id"]).masker.mask(request["text"])})
@@ -117,7 +117,7 @@ class Service:
                 self._find(request["id"]).announce(Notice(**request["notice"]))
                 await peer.send({"done": True})
 
-    async def _describe(self, runtime: Runtime) -> Message:
+    async def _describe(self, runtime: RuntimeCore) -> Message:
         kept = self.kept
         return {
             "id": runtime.history.folder.name,
@@ -129,7 +129,7 @@ class Service:
             "sessions": [asdict(info) for info in await runtime.list_sessions()],
         }
 
-    def _find(self, id: str) -> Runtime:
+    def _find(self, id: str) -> RuntimeCore:
         for runtime in self._runtimes():
             if runtime.history.folder.name == id:
                 return runtime

@@ -4,15 +4,16 @@ import asyncio
 import tempfile
 from typing import IO, Any
 
+from recoil.core import RuntimeCore
 from recoil.daemon.async_link import AsyncLink
 from recoil.daemon.link import Message
 from recoil.errors import RecoilError
 from recoil.model import commands
+from recoil.model.commands import DEFAULT_SESSION
 from recoil.model.results import NOTICE_PREFIX, Result, Status
 from recoil.render.notices import Wording, worded_with
 from recoil.render.notices.kept import SHELL_WORDING
 from recoil.render.replies import quoted
-from recoil.runtime import DEFAULT_SESSION, Runtime
 from recoil.server.dispatch import Dispatcher
 from recoil.sessions.cells.cell import DETACHED
 
@@ -74,7 +75,7 @@ async def _call(dispatcher: Dispatcher, front: AsyncLink, arguments: Message) ->
         call.cancel(DETACHED)
 
 
-async def _for_terminal(result: Result, runtime: Runtime, *, is_cut: bool = False) -> Message:
+async def _for_terminal(result: Result, runtime: RuntimeCore, *, is_cut: bool = False) -> Message:
     lines = [result.output] if result.output else []
     for image in result.images:
         with _new_file("." + image.mime.removeprefix("image/")) as file:

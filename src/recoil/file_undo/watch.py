@@ -23,6 +23,7 @@ from recoil.file_undo.recording import Recording, is_quick, is_recorded
 from recoil.file_undo.records import Header
 from recoil.file_undo.scope import Scope
 from recoil.file_undo.states import FileState, in_folders, status_at
+from recoil.file_undo.steps import StepOwner
 from recoil.file_undo.store import Store, new_id
 from recoil.masking import Masker
 from recoil.model.notices import Notice, notice
@@ -120,9 +121,11 @@ class FileWatch:
             process.on_file_change = partial(self._on_report, writer) if self.partial else None
 
     @asynccontextmanager
-    async def job(self, name: str, say: Callable[[Notice], None]) -> AsyncIterator[None]:
+    async def job(
+        self, name: str, owner: StepOwner | None, say: Callable[[Notice], None]
+    ) -> AsyncIterator[None]:
         """Record the changes of the processes that the block starts."""
-        writer = Writer(self, name)
+        writer = Writer(self, name, owner.id if owner else None)
         await writer.begin(None)
         token = process_observer.set(writer.adopt)
         try:
@@ -132,14 +135,18 @@ class FileWatch:
             await writer.end(say)
 
     @contextmanager
-    def own_write(self, real: Path, intent: Intent) -> Iterator[list[Notice]]:
+    def own_write(
+        self, real: Path, intent: Intent, owner: StepOwner | None
+    ) -> Iterator[list[Notice]]:
         """Record a write by the server itself. What there is to say is in the list afterwards."""
         said: list[Notice] = []
         if not (self.enabled and self.scope.records(str(real))):
             yield said
             return
         self.used, name = True, f"files-{next(self._numbers)}"
-        recording = Recording(self.store, Header(new_id(), name, new_id(), self.runtime))
+        recording = Recording(
+            self.store, Header(new_id(), name, owner.id if owner else new_id(), self.runtime)
+        )
         recording.start()
         try:
             with recording.lock:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from recoil.base.tool_calls import StopCell
-from recoil.blocking import Blocking, connect
+from recoil.blocking import BlockingRuntime, BlockingSession, connect
 from recoil.model.commands import Run
 from recoil.model.results import Result
 
@@ -16,12 +16,14 @@ Functions = Mapping[str, Callable[..., Any]]
 class AgentSession:
     """It starts on first use: in `runtime`, or else in one of its own with these `settings`."""
 
-    def __init__(self, runtime: Blocking | None, timeout: float, settings: dict[str, Any]) -> None:
+    def __init__(
+        self, runtime: BlockingRuntime | None, timeout: float, settings: dict[str, Any]
+    ) -> None:
         self._runtime, self._timeout, self._settings = runtime, timeout, settings
-        self._own_runtime: Blocking | None = None
-        self._session: Blocking | None = None
+        self._own_runtime: BlockingRuntime | None = None
+        self._session: BlockingSession | None = None
 
-    def open(self) -> Blocking:
+    def open(self) -> BlockingSession:
         if self._session is None:
             if not (runtime := self._runtime or self._own_runtime):
                 runtime = self._own_runtime = connect(**self._settings)

@@ -6,7 +6,7 @@ from typing import Any
 
 from dspy.primitives.code_interpreter import CodeExecutionError, CodeInterpreterError, FinalOutput
 
-from recoil.blocking import Blocking
+from recoil.blocking import BlockingRuntime
 from recoil.errors import RecoilError
 from recoil.integrations.agent_session import AgentSession
 from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS
@@ -29,7 +29,7 @@ class RecoilInterpreter:
         tools: dict[str, Callable[..., Any]] | None = None,
         output_fields: list[dict[str, Any]] | None = None,
         *,
-        runtime: Blocking | None = None,
+        runtime: BlockingRuntime | None = None,
         timeout: float = DEFAULT_TIMEOUT_SECONDS,
         **settings: Any,
     ) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from smolagents.local_python_executor import CodeOutput, InterpreterError, PythonExecutor
 
-from recoil.blocking import Blocking
+from recoil.blocking import BlockingRuntime
 from recoil.integrations.agent_session import AgentSession
 from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS
 from recoil.model.results import Status
@@ -19,7 +19,7 @@ class RecoilExecutor(PythonExecutor):  # type: ignore[misc]
     def __init__(
         self,
         *,
-        runtime: Blocking | None = None,
+        runtime: BlockingRuntime | None = None,
         timeout: float = DEFAULT_TIMEOUT_SECONDS,
         **settings: Any,
     ) -> None:

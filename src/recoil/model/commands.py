@@ -1,26 +1,101 @@
-"""What can be asked of a session. A command's type parameter is the type of its answer."""
+"""What can be asked of a runtime or a session.
+
+A command's type parameter is the type of its answer. A command checks its own arguments when it is
+made, so the tools, the library, the command line, the page and Ray all get the same checks.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from recoil.model.command_result import CommandResult
 from recoil.model.events import Actor
-from recoil.model.results import Entry, SessionInfo, Variables
+from recoil.model.results import Entry, Inventory, SessionInfo, Variables
+from recoil.model.validation import check_name, check_positive, check_sizes, check_variables
 from recoil.model.values import PackedValue
 
+DEFAULT_SESSION = "default"
 DEFAULT_TIMEOUT_SECONDS = 600
 
 Answer = TypeVar("Answer")
 
+# The commands by the name of their action. Declaring a command with `action=` adds its row.
+ACTIONS: dict[str, type["Command[Any]"]] = {}
+
 
 @dataclass(frozen=True)
 class Command(Generic[Answer]):
+    """A request, as data.
+
+    A command with an `action` can be named by a caller, and is written to the audit log. One that
+    is `read_only` changes nothing, so an argument that it does not use is harmless.
+    """
+
+    action: ClassVar[str | None] = None
+    read_only: ClassVar[bool] = False
+
     actor: Actor = field(default="agent", kw_only=True)
+
+    def __init_subclass__(cls, action: str | None = None, read_only: bool = False) -> None:
+        super().__init_subclass__()
+        cls.action, cls.read_only = action, read_only
+        if action:
+            ACTIONS[action] = cls
+
+
+# Sessions as a whole
 
 
 @dataclass(frozen=True)
-class Run(Command[CommandResult]):
+class CreateSession(Command[str], action="create"):
+    """Make a session and start its interpreter. The answer is the session's name."""
+
+    name: str | None = None
+    project: str | None = None
+    environment: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ListSessions(Command[Inventory], action="list", read_only=True):
+    """List the runtime's sessions and jobs, and the project's saves."""
+
+
+@dataclass(frozen=True)
+class Close(Command[None], action="close"):
+    """End the session or job, and all its processes."""
+
+
+@dataclass(frozen=True)
+class Restart(Command[CommandResult], action="restart"):
+    """Start an empty interpreter, and then run the cells in `replay` again."""
+
+    replay: tuple[int, ...] = ()
+    wait: float | None = None
+
+
+@dataclass(frozen=True)
+class Start(Command[None]):
+    """Start the interpreter, if no cell has started it yet."""
+
+
+@dataclass(frozen=True)
+class Describe(Command[SessionInfo]):
+    """Tell the session's state, interpreter and checkpoints."""
+
+
+@dataclass(frozen=True)
+class TakeNotices(Command[CommandResult]):
+    """Fetch the notices that would otherwise come with the next cell."""
+
+
+# Cells
+
+
+@dataclass(frozen=True)
+class Run(Command[CommandResult], action="run"):
+    """Run a cell."""
+
     code: str
     wait: float | None = None
     timeout: float = DEFAULT_TIMEOUT_SECONDS
@@ -36,87 +111,121 @@ class Run(Command[CommandResult]):
 
 
 @dataclass(frozen=True)
-class Poll(Command[CommandResult]):
+class Poll(Command[CommandResult], action="poll"):
+    """Wait again for a cell, or answer its prompt with `stdin`."""
+
     cell: int | None = None
     wait: float | None = None
     timeout: float | None = None
     stdin: str | None = None
 
+    def __post_init__(self) -> None:
+        check_sizes(None, self.stdin)
+
 
 @dataclass(frozen=True)
-class Interrupt(Command[CommandResult]):
+class Interrupt(Command[CommandResult], action="interrupt"):
+    """Stop one cell, or else the running cell and the queue."""
+
     cell: int | None = None
 
 
 @dataclass(frozen=True)
-class ReadOutput(Command[CommandResult]):
+class ReadOutput(Command[CommandResult], action="output", read_only=True):
+    """Read a page of a cell's full output."""
+
     cell: int | None = None
     offset: int = 0
 
 
 @dataclass(frozen=True)
-class Describe(Command[SessionInfo]):
-    pass
+class ReadHistory(Command[list[Entry]], action="history", read_only=True):
+    """List the cells that led to the present state."""
 
-
-@dataclass(frozen=True)
-class Close(Command[None]):
-    pass
-
-
-@dataclass(frozen=True)
-class Start(Command[None]):
-    pass
-
-
-@dataclass(frozen=True)
-class TakeNotices(Command[CommandResult]):
-    pass
-
-
-@dataclass(frozen=True)
-class ReadHistory(Command[list[Entry]]):
-    with_output: bool = True
+    with_output: bool = False
     # Also the cells that had built the saves which were resumed.
     with_resumed: bool = False
 
 
 @dataclass(frozen=True)
-class ListVariables(Command[Variables]):
+class Reload(Command[CommandResult], action="reload"):
+    """Bring edited project modules up to date, as a cell that can be undone."""
+
+    wait: float | None = None
+
+
+@dataclass(frozen=True)
+class Export(Command[CommandResult], action="export"):
+    """Write the history as a notebook, a script or a report."""
+
+    path: str
+
+
+# Variables
+
+
+@dataclass(frozen=True)
+class ListVariables(Command[Variables], action="variables", read_only=True):
+    """Describe each variable in brief, or the one called `name` in detail."""
+
     name: str | None = None
 
 
 @dataclass(frozen=True)
 class Inspect(Command[dict[str, Any]]):
-    """The variables, even while a cell runs. With `offset`, a table's rows from there on."""
+    """Describe the variables even while a cell runs. With `offset`, give a table's rows."""
 
     name: str | None = None
     offset: int | None = None
 
 
 @dataclass(frozen=True)
-class SetValues(Command[None]):
+class SetValues(Command[None], action="set"):
+    """Copy values from the calling program into variables."""
+
     values: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class GetValue(Command[PackedValue]):
+class GetValue(Command[PackedValue], action="get", read_only=True):
+    """Copy a variable's value to the calling program."""
+
     name: str
 
 
 @dataclass(frozen=True)
-class SetEnv(Command[CommandResult]):
-    variables: Mapping[str, str]
+class SetEnv(Command[CommandResult], action="set_env"):
+    """Set environment variables, now and after a restart."""
+
+    env: Mapping[str, str]
+
+    def __post_init__(self) -> None:
+        check_variables(self.env)
 
 
 @dataclass(frozen=True)
-class Restart(Command[CommandResult]):
-    replay: tuple[int, ...] = ()
-    wait: float | None = None
+class Save(Command[CommandResult], action="save"):
+    """Write the variables to disk."""
+
+    name: str
 
 
 @dataclass(frozen=True)
-class Undo(Command[CommandResult]):
+class Resume(Command[CommandResult], action="resume"):
+    """Load saved variables. A session that does not exist is made, in `project`."""
+
+    name: str
+    project: str | None = None
+    environment: str | None = None
+
+
+# Going back
+
+
+@dataclass(frozen=True)
+class Undo(Command[CommandResult], action="undo"):
+    """Go back to before the last `steps` cells."""
+
     steps: int = 1
     # Refuse unless this is still the latest cell in memory.
     from_cell: int | None = None
@@ -124,33 +233,47 @@ class Undo(Command[CommandResult]):
     dry_run: bool = False
     files: bool = False
 
+    def __post_init__(self) -> None:
+        check_positive(self.steps, "steps")
+
 
 @dataclass(frozen=True)
-class NameCheckpoint(Command[CommandResult]):
+class NameCheckpoint(Command[CommandResult], action="checkpoint"):
+    """Keep the present state under a name."""
+
     name: str
 
+    def __post_init__(self) -> None:
+        check_name(self.name, "checkpoint")
+
 
 @dataclass(frozen=True)
-class Restore(Command[CommandResult]):
+class Restore(Command[CommandResult], action="restore"):
+    """Return to a named checkpoint."""
+
     name: str
     files: bool = False
 
 
 @dataclass(frozen=True)
-class Fork(Command[None]):
-    name: str
+class Fork(Command[str], action="fork"):
+    """Make a new session with a copy of the present state. The answer is the fork's name."""
+
+    name: str | None = None
 
 
 @dataclass(frozen=True)
-class Save(Command[CommandResult]):
-    name: str
+class ListChanges(Command[CommandResult], action="changes", read_only=True):
+    """List what a step did to files. With a file's `path`, show a diff."""
+
+    cell: int | None = None
+    path: str | None = None
+    offset: int = 0
 
 
 @dataclass(frozen=True)
-class Resume(Command[CommandResult]):
-    name: str
+class Revert(Command[CommandResult], action="revert"):
+    """Put back the files that a step changed. Memory stays."""
 
-
-@dataclass(frozen=True)
-class Export(Command[CommandResult]):
-    path: str
+    cell: int | None = None
+    path: str | None = None

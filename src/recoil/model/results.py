@@ -153,6 +153,26 @@ class SessionInfo:
     memory: int | None = None
 
 
+@dataclass(frozen=True)
+class SaveInfo:
+    """A save on disk."""
+
+    name: str
+    # The first thousand. Empty for a save that does not list them.
+    variables: tuple[str, ...]
+    python: str
+    # In seconds since the epoch.
+    saved_at: float
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """A runtime's sessions and jobs, and its project's saves."""
+
+    sessions: tuple[SessionInfo, ...]
+    saves: tuple[SaveInfo, ...]
+
+
 def call_text(tool: str, **arguments: str | int) -> str:
     """A tool call as notices spell it: `python(session="work", cell=3)`."""
     spelled = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())

@@ -15,7 +15,6 @@ from recoil.output.transcript import Transcript
 from recoil.processes.launch import InterpreterSpec
 from recoil.processes.launcher import Launcher
 from recoil.projects import analysis, info
-from recoil.projects.files import Files
 from recoil.projects.linting import LintTools
 from recoil.projects.own_defaults import with_own_default
 from recoil.projects.testing import TestRun
@@ -23,6 +22,7 @@ from recoil.projects.tool_runner import ProjectRequest, ToolOutcome, ToolRunner
 from recoil.projects.typechecking import typecheck
 from recoil.projects.warm_runs import TestProcesses
 from recoil.sandbox.access import Access
+from recoil.workspace.files import Files
 
 
 @dataclass(frozen=True)

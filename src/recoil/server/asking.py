@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from recoil.core import RuntimeCore
 from recoil.errors import RecoilError
 from recoil.model.notices import Notice, failure, notice
 from recoil.model.results import Result
 from recoil.render.notices import word
-from recoil.runtime import Runtime
 from recoil.sandbox import consent
 from recoil.server.tool import Ask, current_ask
 
@@ -17,7 +17,7 @@ _CHOICES = {
 }
 
 
-async def follow_up(runtime: Runtime, result: Result, code: object) -> Result:
+async def follow_up(runtime: RuntimeCore, result: Result, code: object) -> Result:
     """`result` with the user's answer in place of the advice, and the sandbox's other remarks."""
     if (
         result.facts
@@ -35,7 +35,7 @@ async def follow_up(runtime: Runtime, result: Result, code: object) -> Result:
     return result
 
 
-async def _settle(runtime: Runtime, blocked: Notice, ask: Ask) -> Notice | None:
+async def _settle(runtime: RuntimeCore, blocked: Notice, ask: Ask) -> Notice | None:
     configuration, project = runtime.configuration, runtime.settings.project
     kind, value = str(blocked.fields.get("kind")), str(blocked.fields.get("value"))
     asked = runtime.access.asked

@@ -6,20 +6,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from recoil.audit.log import new_correlation_id
+from recoil.audit.calls import AuditedCall
+from recoil.core import RuntimeCore
 from recoil.errors import ErrorCode, RecoilError
-from recoil.model.results import Progress, Result, Status
-from recoil.runtime import Runtime
+from recoil.model.results import Progress, Result
 from recoil.server import toolsets
 from recoil.server.asking import follow_up
 from recoil.server.tool import Reply, Tool, ToolContext, refusal
-from recoil.sessions.cells.cell import current_correlation_id
 
 
 class Dispatcher:
     """The tools of one owner's runtime."""
 
-    def __init__(self, runtime: Runtime, owner: str | None = None) -> None:
+    def __init__(self, runtime: RuntimeCore, owner: str | None = None) -> None:
         built = toolsets.build(runtime)
         self.runtime = runtime
         self.tools = {tool.name: tool for toolset in built for tool in toolset.tools}
@@ -32,44 +31,34 @@ class Dispatcher:
     async def call(
         self, name: str, arguments: Mapping[str, Any], progress: Progress | None
     ) -> Reply:
-        began = time.monotonic()
-        tool = self.tools.get(name)
-        status, result, refused = "cancelled", Result(), None
+        tool, code = self.tools.get(name), arguments.get("code")
+        audited = AuditedCall(
+            self.runtime.shared.audit,
+            name,
+            code=code if isinstance(code, str) else None,
+            owner=self._owner,
+            action=arguments.get("action"),
+        )
         self.open_calls += 1
-        correlation_id = new_correlation_id()
-        current_correlation_id.set(correlation_id)
         try:
-            try:
-                answer = await self._carry_out(name, tool, arguments, progress)
-            except Exception as error:
-                refused = self._masked(RecoilError.wrapping(error))
-                answer = (tool.refuse if tool else refusal)(refused, arguments)
-            if isinstance(answer, Result):
-                answer = await follow_up(self.runtime, answer, arguments.get("code"))
-                if news := self.runtime.take_notices():
-                    answer = replace(answer, notices=(*answer.notices, *news))
-                answer = Reply([answer.text], answer)
-            result = answer.result
-            at_a_limit = result.status is Status.ERROR and result.code is ErrorCode.LIMIT_ERROR
-            status = "rejected" if refused or at_a_limit else result.status.value
-            return answer
+            with audited:
+                refused = None
+                try:
+                    answer = await self._carry_out(name, tool, arguments, progress)
+                except Exception as error:
+                    refused = self._masked(RecoilError.wrapping(error))
+                    answer = (tool.refuse if tool else refusal)(refused, arguments)
+                if isinstance(answer, Result):
+                    answer = await follow_up(self.runtime, answer, code)
+                    if news := self.runtime.take_notices():
+                        answer = replace(answer, notices=(*answer.notices, *news))
+                    answer = Reply([answer.text], answer)
+                audited.answered(answer.result)
+                if refused:
+                    audited.refused(refused)
+                return answer
         finally:
             self.open_calls -= 1
-            code = arguments.get("code")
-            self.runtime.shared.audit.record(
-                "tool_call",
-                status,
-                tool=name,
-                session=result.session,
-                duration=time.monotonic() - began,
-                code=code if isinstance(code, str) else None,
-                correlation_id=correlation_id,
-                owner=self._owner,
-                action=arguments.get("action"),
-                cell=result.cell,
-                errorCode=result.code,
-                reason=refused and refused.cause,
-            )
 
     async def drain(self, seconds: float) -> None:
         """Refuse new calls, and give the open ones `seconds` to finish."""

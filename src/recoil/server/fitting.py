@@ -3,9 +3,9 @@
 import base64
 import secrets
 
+from recoil.core import RuntimeCore
 from recoil.errors import RecoilError
 from recoil.model.results import NOTICE_PREFIX, call_text
-from recoil.runtime import Runtime
 from recoil.server.protocol import Message, encode
 
 # The rest of a million is for the envelope.
@@ -15,7 +15,7 @@ _KEPT_CHARS = 20_000
 _FEW_CHARS = MAX_CONTENT_BYTES // 8
 
 
-def fit(blocks: list[Message], runtime: Runtime) -> None:
+def fit(blocks: list[Message], runtime: RuntimeCore) -> None:
     """The largest of a result's `blocks` give way, and say so."""
     if sum(len(block.get("text") or block.get("data", "")) for block in blocks) < _FEW_CHARS:
         return
@@ -29,11 +29,11 @@ def fit(blocks: list[Message], runtime: Runtime) -> None:
         sizes[index] = len(encode(blocks[index]))
 
 
-def _set_aside(image: Message, runtime: Runtime) -> str:
+def _set_aside(image: Message, runtime: RuntimeCore) -> str:
     suffix = image["mimeType"].removeprefix("image/")
     path = runtime.access.temporary / f"image-{secrets.token_hex(4)}.{suffix}"
     try:
-        runtime.files.write_bytes(path, base64.b64decode(image["data"]))
+        runtime.workspace.files.write_bytes(path, base64.b64decode(image["data"]))
         advice = f"See it with {call_text('files', action='read', path=str(path))}."
     except RecoilError as error:
         advice = str(error)

@@ -9,9 +9,9 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from recoil.config import Configuration
+from recoil.core import RuntimeCore
 from recoil.masking.logs import MaskingFormatter
 from recoil.placement import open_placed
-from recoil.runtime import Runtime
 from recoil.server.dispatch import Dispatcher
 from recoil.server.protocol import Message
 from recoil.server.stdio import StdioClient, take_standard_streams
@@ -24,11 +24,11 @@ LAST_REPLIES_SECONDS = 0.5
 class RunningServer:
     """`stop` gives the reason to end, such as a signal's name."""
 
-    def __init__(self, runtime: Runtime, stop: asyncio.Future[str]) -> None:
+    def __init__(self, runtime: RuntimeCore, stop: asyncio.Future[str]) -> None:
         self.runtime = runtime
         self.stop = stop
         # Gives those that run code.
-        self.runtimes: Callable[[], Sequence[Runtime]] = lambda: [runtime]
+        self.runtimes: Callable[[], Sequence[RuntimeCore]] = lambda: [runtime]
 
     async def serve_http(self) -> None:
         from recoil.server.http.app import App

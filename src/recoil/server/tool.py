@@ -8,9 +8,10 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from recoil.core import RuntimeCore
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.actions import missing_argument
 from recoil.model.results import Progress, Result, Status
-from recoil.runtime import Runtime
 
 DEFAULT_WAIT_SECONDS = 30
 _SCHEMA_KEYS = ("type", "enum", "items", "properties", "required", "description")
@@ -28,10 +29,19 @@ class Arguments(BaseModel):
 
     model_config = ConfigDict(extra="ignore", allow_inf_nan=False, defer_build=True)
 
+    def given(self) -> dict[str, Any]:
+        """The arguments that the caller means. Some clients fill in all, with empty values."""
+        fields = type(self).model_fields
+        return {
+            name: value
+            for name in fields
+            if (value := getattr(self, name)) not in ("", [], fields[name].default)
+        }
+
 
 @dataclass(frozen=True)
 class ToolContext:
-    runtime: Runtime
+    runtime: RuntimeCore
     # None unless the client asked for progress notifications.
     progress: Progress | None = None
     ask: Ask | None = field(default_factory=current_ask.get)
@@ -108,11 +118,7 @@ class Toolset:
 
 def required(value: _Value | None, name: str, action: str) -> _Value:
     if value is None:
-        raise RecoilError(
-            ErrorCode.INVALID_ARGUMENT,
-            f"The {action} action needs `{name}`.",
-            "Add it and call again.",
-        )
+        raise missing_argument(action, name)
     return value
 
 

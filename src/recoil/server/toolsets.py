@@ -13,7 +13,7 @@ from recoil.base.paths import Paths
 from recoil.config import Configuration
 
 if TYPE_CHECKING:
-    from recoil.runtime import Runtime
+    from recoil.core import RuntimeCore
     from recoil.server.tool import Toolset
 
 # The servers that these replace gave code the network.
@@ -27,7 +27,7 @@ def configure(paths: Paths, given: Mapping[str, object]) -> Configuration:
     return Configuration(paths, given, defaults) if defaults else plain
 
 
-def build(runtime: "Runtime") -> list["Toolset"]:
+def build(runtime: "RuntimeCore") -> list["Toolset"]:
     return [_module(name).build(runtime) for name in runtime.settings.toolset]
 
 

@@ -10,9 +10,11 @@ from recoil.event_log.store import stored_histories
 from recoil.file_undo.history import brief
 from recoil.file_undo.records import Header
 from recoil.file_undo.watch import FileWatch, Writer
+from recoil.model.command_result import CommandResult, Excerpt
+from recoil.model.commands import ListChanges, Revert
 from recoil.model.notices import Notice, notice
-from recoil.model.results import Result, SessionInfo
-from recoil.render.notices import word, word_all
+from recoil.model.results import SessionInfo
+from recoil.render.notices import word
 from recoil.render.notices.files import listing
 from recoil.render.replies import first_page, quoted
 from recoil.sessions.memory.checkpoints import State
@@ -37,11 +39,11 @@ class FileActions:
     def __init__(
         self,
         services: Services,
-        watch: FileWatch,
         live: Sequence[SessionInfo],
         session: str | None,
-        cell: int | None,
+        command: ListChanges | Revert,
     ) -> None:
+        watch, cell, self._command = services.workspace.file_watch, command.cell, command
         require_history(watch)
         self._services, self._watch = services, watch
         self._history = self._watch.history
@@ -59,7 +61,12 @@ class FileActions:
     def _none(self) -> Notice:
         return notice("no_file_changes", session=self._session, cell=self._cell)
 
-    def changes(self, path: str | None, offset: int) -> Result:
+    def carry_out(self) -> CommandResult:
+        if isinstance(self._command, Revert):
+            return self.revert(self._command.path)
+        return self.changes(self._command.path, self._command.offset)
+
+    def changes(self, path: str | None, offset: int) -> CommandResult:
         if not self._ids:
             return self._result(self._none)
         if path and (diff := self._history.diff_if_file(self._ids, path)) is not None:
@@ -72,15 +79,15 @@ class FileActions:
         said = notice("files_listed", **self._history.whose(self._ids), **page)
         return self._result(said, quoted("\n".join(shown)))
 
-    def revert(self, path: str | None) -> Result:
+    def revert(self, path: str | None) -> CommandResult:
         if not self._ids:
             cause = word(self._none)
             raise RecoilError(ErrorCode.FILE_ERROR, cause, "There is nothing to revert.")
         return self._result(self._history.revert(self._ids, path))
 
-    def _result(self, said: Notice, output: str = "") -> Result:
+    def _result(self, said: Notice, output: str = "") -> CommandResult:
         facts = (said, *_limits(self._watch))
-        return Result(output=output, notices=word_all(facts), facts=facts)
+        return CommandResult(notices=facts, output=(Excerpt(0, len(output), output),))
 
     def _wanted(self) -> Callable[[Header], bool]:
         """Never another live server's changes, nor a namesake's for a cell that has run here."""
@@ -90,7 +97,11 @@ class FileActions:
         nearby = (each for each in stored if each.project == self._watch.store.project)
         taken = {each.folder.name for each in nearby if each.is_live()} - ours
         named = next((info for info in live if info.name == session and info.log), None)
-        writer = named.log if named and named.cells >= (cell or 1) else None
+        writer = (
+            Path(named.log).parent.name
+            if named and named.log and named.cells >= (cell or 1)
+            else None
+        )
 
         def wanted(header: Header) -> bool:
             if session is None:
@@ -98,7 +109,7 @@ class FileActions:
             if header.session != session or cell not in (None, header.cell):
                 return False
             if writer:
-                return header.writer == writer
+                return header.runtime == writer
             return header.runtime not in taken and (header.runtime in ours or not self._watch.used)
 
         return wanted

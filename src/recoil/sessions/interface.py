@@ -5,22 +5,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from recoil.errors import ErrorCode, RecoilError
+from recoil.file_undo.steps import StepOwner
 from recoil.model import commands
 from recoil.model.command_result import CommandResult
 from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS, Answer, Command
 from recoil.model.results import Entry, Progress, Result, SessionInfo, Variables
+from recoil.model.validation import check_name, check_variables
 from recoil.model.values import Opaque
 from recoil.render.replies import to_result
+from recoil.sessions.auditing import audited
 from recoil.sessions.services import Services
 from recoil.sessions.user_actions import describe_user_action
-from recoil.sessions.validation import check_name, check_sizes, check_variables
-
-if TYPE_CHECKING:
-    from recoil.sessions.registry import Registry
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,7 @@ class SessionSpec:
     env: Mapping[str, str]
     # Gets the error stream, which is otherwise part of the output.
     on_stderr: Callable[[bytes], None] | None
+    step_owner: StepOwner
 
 
 class Pollable(ABC):
@@ -41,7 +40,7 @@ class Pollable(ABC):
     def __init__(self, services: Services, name: str) -> None:
         self.name = name
         self.closed = False
-        self._services = services
+        self.services = services
 
     @property
     @abstractmethod
@@ -58,12 +57,17 @@ class Pollable(ABC):
     ) -> Answer: ...
 
     async def send(self, command: Command[Answer], on_progress: Progress | None = None) -> Answer:
-        """The one way in. The agent's next reply tells of what the user has sent."""
+        """Carry out a command and audit it. Every caller's commands pass through here.
+
+        The agent's next reply tells of a command that the user has sent.
+        """
         if self.closed and not isinstance(command, commands.Describe):
             raise self._closed_error()
-        answer = await self._carry_out(command, on_progress)
+        answer = await audited(
+            self.services, self.name, command, lambda: self._carry_out(command, on_progress)
+        )
         if command.actor == "user" and (said := describe_user_action(self.name, command, answer)):
-            self._services.announce(said)
+            self.services.announce(said)
         return answer
 
     async def info(self) -> SessionInfo:
@@ -90,6 +94,7 @@ class Pollable(ABC):
         return await self.request(commands.ReadOutput(cell, offset))
 
     async def close(self) -> None:
+        """End all its processes. Closing twice does no harm."""
         if not self.closed:
             self.closed = True
             await self._carry_out(commands.Close(), None)
@@ -99,7 +104,7 @@ class Pollable(ABC):
     ) -> Result:
         """`send`, with the answer in words."""
         report = await self.send(command, progress)
-        return to_result(report, self._services.settings.max_output_chars)
+        return to_result(report, self.services.settings.max_output_chars)
 
     def _closed_error(self) -> RecoilError:
         return RecoilError(
@@ -110,12 +115,13 @@ class Pollable(ABC):
 class Session(Pollable):
     """Get one from `Runtime.create_session`. Every refusal is a `RecoilError`."""
 
-    def __init__(self, services: Services, registry: "Registry", spec: SessionSpec) -> None:
+    def __init__(self, services: Services, registry: "SessionDirectory", spec: SessionSpec) -> None:
         check_name(spec.name, "session")
         check_variables(spec.env)
         super().__init__(services, spec.name)
         # Those of this program that cells can call by name.
         self.functions: dict[str, Callable[..., Any]] = {}
+        self.step_owner = spec.step_owner
         self._registry = registry
         self._allowed_tools: Callable[[str, str], bool] | None = None
         registry.add(self)
@@ -166,24 +172,13 @@ class Session(Pollable):
             raise RecoilError(ErrorCode.INVALID_ARGUMENT, cause, "Make it plain data in a cell.")
         return value
 
-    def submit(self, code: str, timeout: float, stdin: str | None = None) -> SimpleNamespace:
-        """With `first_report`, an older spelling of `run`."""
-        check_sizes(code, stdin)
-        options = {"timeout": timeout, "stdin": stdin, "interactive": True, "preamble": ""}
-        return SimpleNamespace(code=code, **options)
-
-    async def first_report(
-        self, cell: SimpleNamespace, wait: float | None, on_progress: Progress | None
-    ) -> Result:
-        return await self.request(commands.Run(**vars(cell), wait=wait), on_progress)
-
     async def news(self) -> Result:
         """What Recoil would otherwise say with the next cell."""
         return await self.request(commands.TakeNotices())
 
     async def history(self) -> list[Entry]:
         """The cells that led to the present state, oldest first."""
-        return await self.send(commands.ReadHistory())
+        return await self.send(commands.ReadHistory(with_output=True))
 
     async def variables(self, name: str | None = None) -> Variables:
         """Each variable in brief, or the one called `name` in detail."""
@@ -199,7 +194,7 @@ class Session(Pollable):
 
     async def reload(self, *, wait: float | None = None) -> Result:
         """Bring edited project modules up to date in place. It is a cell, so it can be undone."""
-        return await self.request(commands.Run("%autoreload", wait))
+        return await self.request(commands.Reload(wait))
 
     async def undo(self, steps: int = 1, *, files: bool = False) -> Result:
         """Go back to before the last `steps` cells. With `files`, their files go back too."""
@@ -213,13 +208,22 @@ class Session(Pollable):
         """Return to the checkpoint called `name`. With `files`, files go back too."""
         return await self.request(commands.Restore(name, files))
 
-    async def fork(self, name: str) -> "Session":
+    async def changes(
+        self, cell: int | None = None, *, path: str | None = None, offset: int = 0
+    ) -> Result:
+        """List what `cell`, or else the latest step, did to files. With `path`, show a diff."""
+        return await self.request(commands.ListChanges(cell, path, offset))
+
+    async def revert(self, cell: int | None = None, *, path: str | None = None) -> Result:
+        """Put those files, or just `path`, back as they were. Memory stays."""
+        return await self.request(commands.Revert(cell, path))
+
+    async def fork(self, name: str | None = None) -> "Session":
         """A new, independent session with a copy of the present state.
 
         What did not survive the copy is in its first result, or in its `news`.
         """
-        await self.send(commands.Fork(name))
-        return self._registry.session(name)
+        return self._registry.session(await self.send(commands.Fork(name)))
 
     async def save(self, name: str) -> Result:
         """Write the variables to disk under `name`."""
@@ -232,6 +236,16 @@ class Session(Pollable):
     async def export(self, path: str | Path) -> Result:
         """Write the history as a notebook (`.ipynb`), a script (`.py`) or a report (`.html`)."""
         return await self.request(commands.Export(str(path)))
+
+
+class SessionDirectory(Protocol):
+    """The names of one runtime's sessions."""
+
+    def add(self, session: Session) -> None: ...
+
+    def session(self, name: str) -> Session: ...
+
+    def unique_name(self) -> str: ...
 
 
 class Placement(Protocol):

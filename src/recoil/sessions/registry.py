@@ -8,13 +8,12 @@ from collections.abc import Iterator
 
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.command_result import CommandResult
-from recoil.model.commands import Run
 from recoil.model.notices import notice
 from recoil.model.results import Progress
 from recoil.render.replies import is_cut
 from recoil.sessions.cells.cell import is_detached
 from recoil.sessions.interface import Pollable, Session
-from recoil.sessions.jobs.job import Job, Work, not_a_session
+from recoil.sessions.jobs.job import Job, JobSpec, not_a_session
 from recoil.sessions.services import Services
 
 MAX_FINISHED_JOBS = 32
@@ -25,20 +24,22 @@ _REMEMBERED_EXPIRIES = 1000
 class Registry:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._hosts: dict[str, Session | Job] = {}
+        self._by_name: dict[str, Session | Job] = {}
         self._expired: dict[str, None] = {}
         self._job_numbers = itertools.count(1)
         self._closing: set[asyncio.Task[None]] = set()
 
     def __iter__(self) -> Iterator[Session | Job]:
-        self._hosts = {name: host for name, host in self._hosts.items() if not host.closed}
-        return iter(list(self._hosts.values()))
+        self._by_name = {
+            name: pollable for name, pollable in self._by_name.items() if not pollable.closed
+        }
+        return iter(list(self._by_name.values()))
 
     def __contains__(self, name: str) -> bool:
-        return name in self._hosts and not self._hosts[name].closed
+        return name in self._by_name and not self._by_name[name].closed
 
     def sessions(self) -> list[Session]:
-        return [host for host in self if not isinstance(host, Job)]
+        return [pollable for pollable in self if not isinstance(pollable, Job)]
 
     def unique_name(self) -> str:
         return f"session-{secrets.token_hex(4)}"
@@ -51,14 +52,14 @@ class Registry:
                 "Use it, close it first, or choose another name.",
             )
         limit = self._services.settings.max_sessions
-        if len(self._hosts) >= limit and len(self.sessions()) >= limit:
+        if len(self._by_name) >= limit and len(self.sessions()) >= limit:
             raise RecoilError(
                 ErrorCode.LIMIT_ERROR,
                 f"There are already {limit} sessions, which is the limit (max_sessions).",
                 "Close one that is no longer needed.",
             )
         self._expired.pop(session.name, None)
-        self._hosts[session.name] = session
+        self._by_name[session.name] = session
 
     def explain_expiry(self, name: str) -> None:
         """Before a session is made anew by itself: say, once, that its variables are gone."""
@@ -72,8 +73,8 @@ class Registry:
 
     def get(self, name: str) -> Session | Job:
         if name in self:
-            return self._hosts[name]
-        names = [host.name for host in self]
+            return self._by_name[name]
+        names = [pollable.name for pollable in self]
         listed = ", ".join([*names[:_LISTED_NAMES], "..."] if len(names) > _LISTED_NAMES else names)
         gone = "was closed after being idle" if name in self._expired else "does not exist"
         raise RecoilError(
@@ -83,17 +84,18 @@ class Registry:
         )
 
     def session(self, name: str) -> Session:
-        if isinstance(host := self.get(name), Job):
+        if isinstance(pollable := self.get(name), Job):
             raise not_a_session(name)
-        return host
+        return pollable
 
     async def run_job(
-        self, kind: str, work: Work, command: Run, on_progress: Progress | None
+        self, spec: JobSpec, on_progress: Progress | None
     ) -> tuple[Job, CommandResult]:
         """The job keeps its name only while there is more to fetch from it."""
-        number = next(each for each in self._job_numbers if f"{kind}-{each}" not in self)
-        job = Job(self._services, f"{kind}-{number}", number, work, command)
-        self._hosts[job.name], has_more = job, False
+        number = next(each for each in self._job_numbers if f"{spec.kind}-{each}" not in self)
+        services = spec.session.services if spec.session else self._services
+        job = Job(services, f"{spec.kind}-{number}", number, spec)
+        self._by_name[job.name], has_more = job, False
         try:
             report = await job.first_report(on_progress)
             limit = self._services.settings.max_output_chars
@@ -107,21 +109,23 @@ class Registry:
                 self._discard(old)
 
     def expire_idle(self, seconds: float) -> None:
-        for host in self:
-            if time.monotonic() - host.last_used > seconds:
-                self._discard(host)
-                self._expired[host.name] = None
+        for pollable in self:
+            if time.monotonic() - pollable.last_used > seconds:
+                self._discard(pollable)
+                self._expired[pollable.name] = None
         while len(self._expired) > _REMEMBERED_EXPIRIES:
             del self._expired[next(iter(self._expired))]
 
     async def close(self) -> None:
-        await asyncio.gather(*(host.close() for host in self), *self._closing)
+        await asyncio.gather(*(pollable.close() for pollable in self), *self._closing)
 
     def _finished_jobs(self) -> list[Job]:
-        return [host for host in self if isinstance(host, Job) and host.cell.finished]
+        return [
+            pollable for pollable in self if isinstance(pollable, Job) and pollable.cell.finished
+        ]
 
-    def _discard(self, host: Pollable) -> None:
-        self._hosts.pop(host.name, None)
-        task = asyncio.create_task(host.close())
+    def _discard(self, pollable: Pollable) -> None:
+        self._by_name.pop(pollable.name, None)
+        task = asyncio.create_task(pollable.close())
         self._closing.add(task)
         task.add_done_callback(self._closing.discard)

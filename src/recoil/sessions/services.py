@@ -1,15 +1,15 @@
-"""What every session and job of one runtime shares."""
+"""The parts of a runtime that a session or a job uses."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from recoil.audit import AuditLog
 from recoil.base.admission import Admission
 from recoil.base.tool_calls import Caller
 from recoil.config import Configuration, Settings
 from recoil.environments.resolver import EnvironmentResolver
 from recoil.event_log.store import RuntimeHistory
-from recoil.file_undo.watch import FileWatch
 from recoil.masking import Masker
 from recoil.model.notices import Notice
 from recoil.output.transcript import Transcript
@@ -17,12 +17,15 @@ from recoil.processes.launcher import Launcher
 from recoil.processes.monitor import Monitor
 from recoil.sandbox.access import Access
 from recoil.sessions.variables.saves import Saves
+from recoil.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class Services:
+    """All but `workspace` are the same for every session of one runtime."""
+
     configuration: Configuration
-    access: Access
+    workspace: Workspace
     launcher: Launcher
     resolver: EnvironmentResolver
     masker: Masker
@@ -31,17 +34,19 @@ class Services:
     # For files that the user's code must not reach.
     spill_folder: Path
     history: RuntimeHistory
-    file_watch: FileWatch
+    audit: AuditLog
     # Puts a notice in the next reply of any tool.
     announce: Callable[[Notice], None]
     # Takes ownership of the socket over which code makes one tool call.
     serve_tool_call: Callable[[int, Caller], None]
-    # Writes inside the allowed folders.
-    write_file: Callable[[Path, bytes], object]
 
     @property
     def settings(self) -> Settings:
         return self.configuration.settings
+
+    @property
+    def access(self) -> Access:
+        return self.workspace.access
 
     @property
     def saves(self) -> Saves:

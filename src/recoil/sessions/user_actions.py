@@ -24,8 +24,8 @@ def describe_user_action(
             action = f"answered the prompt of cell {report.cell} in"
         case commands.Interrupt() if report.cell:
             action = f"interrupted cell {report.cell} in"
-        case commands.Fork(name=name):
-            action = f"made the fork {name!r} of"
+        case commands.Fork():
+            action = f"made the fork {answer!r} of"
         case commands.Close():
             action = "closed"
         case commands.Poll() | commands.Interrupt() | commands.ReadOutput():

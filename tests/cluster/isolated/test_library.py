@@ -23,13 +23,13 @@ async def runtime(tmp_path_factory):
 @pytest.fixture
 async def session(runtime):
     yield await runtime.create_session("work")
-    for each in runtime.registry.sessions():
+    for each in runtime._core.registry.sessions():
         await each.close()
 
 
 @pytest.fixture
 def project(runtime):
-    return runtime.settings.project
+    return runtime._core.settings.project
 
 
 async def test_an_interrupt_never_misses_its_cell_or_hits_the_next(session):
@@ -76,7 +76,7 @@ async def test_a_nodes_changes_are_listed_reverted_and_undone(runtime, session, 
 async def test_the_server_masks_what_a_node_learned_and_knows_its_environment(runtime, project):
     plant(project, {"service/.env": "API_KEY=9f8e7d6c5b4a39281706", "key": "9f8e7d6c5b4a39281706"})
     session = await runtime.create_session("service", project="service")
-    assert runtime.files.read("key", limit=100).text == "[masked:API_KEY]"
+    assert runtime._core.workspace.files.read("key", limit=100).text == "[masked:API_KEY]"
     assert runtime.sessions_using(session.environment_prefix) == ["service"]
     assert not [name for name in os.listdir(project) if name.startswith(".recoil")]
     await session.close()
@@ -95,8 +95,8 @@ async def test_an_object_that_a_node_cannot_load_costs_only_its_own_call(session
 
 
 async def test_sessions_are_limited_and_expire_only_when_idle(runtime):
-    runtime.configuration.user_file.write_text("max_sessions = 2\nidle_seconds = 1")
-    runtime.configuration.refresh()
+    runtime._core.configuration.user_file.write_text("max_sessions = 2\nidle_seconds = 1")
+    runtime._core.configuration.refresh()
     busy = await runtime.create_session("busy")
     await busy.run("import time; time.sleep(100)", wait=0)
     idle = await runtime.create_session("idle")

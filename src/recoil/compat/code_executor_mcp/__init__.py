@@ -9,7 +9,7 @@ from recoil.compat.code_executor_mcp.execution import CodeExecutor
 from recoil.compat.code_executor_mcp.sources import read_sources
 from recoil.config import Configuration
 from recoil.config.links import real_path
-from recoil.runtime import Runtime
+from recoil.core import RuntimeCore
 from recoil.server.tool import Toolset
 
 _AUDIT_FOLDER = "~/.code-executor/audit-logs"
@@ -41,7 +41,7 @@ def defaults(configuration: Configuration) -> dict[str, object]:
     }
 
 
-def build(runtime: Runtime) -> Toolset:
+def build(runtime: RuntimeCore) -> Toolset:
     sources = read_sources(runtime.configuration)
     for notice in sources.notices:
         _logger.warning("%s", notice)

@@ -16,6 +16,7 @@ from recoil.compat.code_executor_mcp.report import reply
 from recoil.compat.code_executor_mcp.sources import Sources
 from recoil.compat.jobs import describe_gap
 from recoil.compat.json_tools import CamelArguments
+from recoil.core import RuntimeCore
 from recoil.errors import RecoilError
 from recoil.model.command_result import CommandResult, Excerpt
 from recoil.model.commands import Run
@@ -24,7 +25,6 @@ from recoil.output.transcript import Transcript
 from recoil.render.notices import word_all, worded_with
 from recoil.render.notices.files import UNSAID
 from recoil.render.replies import fit, to_result
-from recoil.runtime import Runtime
 from recoil.server.tool import Arguments, Reply, Tool, ToolContext
 from recoil.sessions.interface import Session
 
@@ -57,7 +57,7 @@ class ExecuteArguments(CamelArguments):
 
 
 class CodeExecutor:
-    def __init__(self, runtime: Runtime, sources: Sources) -> None:
+    def __init__(self, runtime: RuntimeCore, sources: Sources) -> None:
         settings = runtime.settings
         # One at a time, since the allowed tools and stderr belong to the call that is running.
         self._turns = Admission(

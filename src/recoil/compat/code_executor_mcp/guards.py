@@ -9,8 +9,8 @@ from pydantic import Field
 from recoil.base.tool_calls import LONG_NAME_PREFIX
 from recoil.compat.code_executor_mcp.settings import SHORTEST_TIMEOUT_MS, RateLimit, Security
 from recoil.config.network import parse_host
+from recoil.core import RuntimeCore
 from recoil.errors import ErrorCode, RecoilError
-from recoil.runtime import Runtime
 from recoil.sandbox.network.hosts import HostList
 from recoil.server.tool import Arguments
 from recoil.upstream.names import allows
@@ -66,7 +66,7 @@ def timeout_ms(asked: float | None, security: Security) -> float:
     return asked
 
 
-def check_permissions(permissions: Permissions, runtime: Runtime) -> None:
+def check_permissions(permissions: Permissions, runtime: RuntimeCore) -> None:
     """Refuse a call that counts on more than the sandbox gives."""
     for path in permissions.read:
         runtime.access.resolve(path)

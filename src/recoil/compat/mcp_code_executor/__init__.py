@@ -6,7 +6,7 @@ from recoil.compat import env_settings
 from recoil.compat.mcp_code_executor.selection import Selection, users_environments
 from recoil.compat.mcp_code_executor.tools import CodeExecutor
 from recoil.config import Configuration, Settings
-from recoil.runtime import Runtime
+from recoil.core import RuntimeCore
 from recoil.server.tool import Toolset
 
 
@@ -17,7 +17,7 @@ def defaults(configuration: Configuration) -> dict[str, object]:
     return {"allow_write": [storage], "allow_read": [*users_environments(storage).values()]}
 
 
-def build(runtime: Runtime) -> Toolset:
+def build(runtime: RuntimeCore) -> Toolset:
     storage = _storage(runtime.settings)
     env_settings.create_folder(storage, "CODE_STORAGE_DIR")
     return Toolset(CodeExecutor(runtime, storage, Selection(runtime, storage)).tools())

@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 
 from recoil.compat import env_settings
+from recoil.core import RuntimeCore
 from recoil.environments.environment import EnvironmentLayout
 from recoil.environments.find import conda_folders
 from recoil.environments.resolver import Choice, ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
-from recoil.runtime import Runtime
 
 # By type, the field and the variable that name the environment.
 _TYPES = {
@@ -32,7 +32,7 @@ def users_environments(storage: Path) -> dict[str, Path]:
 class Selection:
     """`config` has `type`, and whichever fields are set."""
 
-    def __init__(self, runtime: Runtime, storage: Path) -> None:
+    def __init__(self, runtime: RuntimeCore, storage: Path) -> None:
         self._runtime, self._storage, self._users = runtime, storage, users_environments(storage)
         stated_type, fields = env_settings.text("ENV_TYPE"), _fields_from_variables()
         if stated_type and stated_type not in _TYPES:

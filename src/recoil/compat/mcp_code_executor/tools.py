@@ -14,14 +14,14 @@ from recoil.compat.jobs import MAX_TEXT_CHARS, USUAL_LIMIT, TimeLimit, complete,
 from recoil.compat.json_tools import Answer, Body, JsonToolset, json_tool
 from recoil.compat.mcp_code_executor.selection import Selection
 from recoil.compat.wording import own_words
+from recoil.core import RuntimeCore
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.results import Image, Result, Status
+from recoil.model.validation import check_sizes
 from recoil.render.notices import word_all
-from recoil.runtime import Runtime
 from recoil.server.tool import Arguments, ToolContext
 from recoil.server.tools.packages import INSTALL_TIMEOUT_SECONDS
 from recoil.sessions.jobs.scripts import Program
-from recoil.sessions.validation import check_sizes
 
 _MAX_STEM_CHARS = 200
 _ERROR_CHARS = 20_000
@@ -59,7 +59,7 @@ class ConfigureArguments(Arguments):
 
 @dataclass
 class CodeExecutor(JsonToolset):
-    runtime: Runtime
+    runtime: RuntimeCore
     storage: Path
     selection: Selection
     wording = own_words(runner="execute_code", installer="install_dependencies")
@@ -98,7 +98,7 @@ class CodeExecutor(JsonToolset):
     @json_tool("Add text to the end of an existing file. No newline is added.")
     async def append_to_code_file(self, _: ToolContext, arguments: AppendArguments) -> Body:
         path = self._locate(arguments)
-        self.runtime.files.append(path, arguments.content, create=False)
+        self.runtime.workspace.files.append(path, arguments.content, create=False)
         return _success(message="The content was added.", file_path=str(path))
 
     @json_tool("Run a file in a fresh process in the {self.type} environment.")
@@ -110,7 +110,7 @@ class CodeExecutor(JsonToolset):
     async def read_code_file(self, _: ToolContext, arguments: FileArguments) -> Body:
         path = self._locate(arguments)
         self.runtime.resolver.learn_secrets(self.storage)
-        page = self.runtime.files.read(path, limit=MAX_TEXT_CHARS)
+        page = self.runtime.workspace.files.read(path, limit=MAX_TEXT_CHARS)
         if isinstance(page, Image) or page.next_offset is not None:
             cause = f"{path} is not a text file of up to {MAX_TEXT_CHARS:,} bytes."
             raise RecoilError(ErrorCode.FILE_ERROR, cause, "Read it with execute_code.")
@@ -176,7 +176,7 @@ class CodeExecutor(JsonToolset):
             )
         path = self.storage / f"{stem}_{secrets.token_hex(4)}.py"
         # Nobody knows the name yet, so it needs no atomic write, whose fsync outlasts a whole run.
-        self.runtime.files.append(path, content)
+        self.runtime.workspace.files.append(path, content)
         return path
 
 

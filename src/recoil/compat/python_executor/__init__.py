@@ -8,8 +8,8 @@ from recoil.compat.jobs import TimeLimit
 from recoil.compat.python_executor.prompts import PROMPTS
 from recoil.compat.python_executor.tools import PythonExecutor
 from recoil.config import Configuration
+from recoil.core import RuntimeCore
 from recoil.environments.managed.store import NAME_RULE, EnvironmentStore, is_valid_name
-from recoil.runtime import Runtime
 from recoil.server.tool import Toolset
 
 _USUAL_BASE = "~/.python-executor/venvs"
@@ -28,7 +28,7 @@ def defaults(configuration: Configuration) -> dict[str, object]:
     return values | {"allow_read": [_base()], "allow_write": [output] if output else []}
 
 
-def build(runtime: Runtime) -> Toolset:
+def build(runtime: RuntimeCore) -> Toolset:
     # Other programs read LOG_LEVEL too, so a level that only they know is passed over.
     if (level := (env_settings.text("LOG_LEVEL") or "").upper()) in _LOG_LEVELS:
         logging.getLogger("recoil").setLevel(level)

@@ -5,10 +5,10 @@ from dataclasses import asdict
 from recoil.compat.jobs import complete
 from recoil.compat.json_tools import Body
 from recoil.compat.python_executor.schemas import Analyze
+from recoil.model.validation import check_sizes
 from recoil.projects.analysis import Finding
 from recoil.projects.tool_runner import ProjectRequest
 from recoil.server.tool import ToolContext
-from recoil.sessions.validation import check_sizes
 
 
 async def analyze(call: ToolContext, arguments: Analyze) -> Body:

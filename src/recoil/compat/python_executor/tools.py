@@ -11,13 +11,13 @@ from recoil.compat.jobs import ProgramRun, TimeLimit, complete, run_program
 from recoil.compat.json_tools import Answer, Body, JsonToolset, json_tool
 from recoil.compat.python_executor import schemas
 from recoil.compat.wording import own_words
+from recoil.core import RuntimeCore
 from recoil.environments.environment import Environment
 from recoil.environments.installed.distributions import versions
 from recoil.environments.managed.store import ConfirmationRequired, EnvironmentStore, is_valid_name
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.results import Status
 from recoil.render.notices import word_all
-from recoil.runtime import Runtime
 from recoil.server.tool import Arguments, ToolContext
 from recoil.sessions.jobs.scripts import Program
 
@@ -29,7 +29,7 @@ _logger = logging.getLogger(__name__)
 
 @dataclass
 class PythonExecutor(JsonToolset):
-    runtime: Runtime
+    runtime: RuntimeCore
     store: EnvironmentStore
     run_limit: TimeLimit
     install_limit: TimeLimit

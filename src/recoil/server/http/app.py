@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
 from recoil.config.network import parse_host
-from recoil.runtime import Runtime
+from recoil.core import RuntimeCore
 from recoil.server.http.limits import Rate, read_body
 from recoil.server.http.metrics import Metrics
 from recoil.server.http.origins import OriginCheck
@@ -23,7 +23,7 @@ _AUDITED_REFUSALS_PER_SECOND = 10
 
 
 class App:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: RuntimeCore) -> None:
         self.address = parse_host(str(runtime.settings.http), lowest_port=0)
         self._metrics = Metrics()
         self.team = OwnerRegistry(runtime, self._metrics)
@@ -114,7 +114,7 @@ class App:
             )
         await refusal.response(request.scope, request.receive, send)
 
-    def _add_gauges(self, runtime: Runtime) -> None:
+    def _add_gauges(self, runtime: RuntimeCore) -> None:
         add, team, admission = self._metrics.add_gauge, self.team, runtime.shared.admission
         add("recoil_owners", "Tokens that may run code.", lambda: len(team.owners))
         add(

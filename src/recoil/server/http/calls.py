@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from recoil.core import RuntimeCore
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.results import Progress, Result
-from recoil.runtime import Runtime
+from recoil.model.validation import MAX_NAME_CHARS
 from recoil.server.dispatch import Dispatcher
 from recoil.server.http.metrics import Metrics
 from recoil.server.tool import Reply, Tool
-from recoil.sessions.validation import MAX_NAME_CHARS
 
 # Clients and proxies that send a broken request again by themselves do so within seconds.
 RESEND_SECONDS = 10
@@ -25,7 +25,7 @@ class _CutOff(NamedTuple):
 
 
 class HostedDispatcher(Dispatcher):
-    def __init__(self, runtime: Runtime, owner: str, metrics: Metrics) -> None:
+    def __init__(self, runtime: RuntimeCore, owner: str, metrics: Metrics) -> None:
         super().__init__(runtime, owner)
         self._metrics = metrics
         # By session. Any other call on it shows that the client knows, and acts on purpose.

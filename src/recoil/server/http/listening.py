@@ -11,8 +11,8 @@ import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from recoil.config.network import Host
+from recoil.core import RuntimeCore
 from recoil.errors import ErrorCode, RecoilError
-from recoil.runtime import Runtime
 from recoil.server.http.app import App
 
 # Longer than clients and proxies keep an idle connection, or a request could meet its closing.
@@ -52,7 +52,7 @@ class _Server(uvicorn.Server):
 
 
 async def serve_http(
-    app: App, runtime: Runtime, stop: asyncio.Future[str], drain_seconds: float
+    app: App, runtime: RuntimeCore, stop: asyncio.Future[str], drain_seconds: float
 ) -> None:
     wanted = app.address
     config = uvicorn.Config(
@@ -96,7 +96,7 @@ def _listen(address: Host) -> socket.socket:
     return listener
 
 
-def _announce(runtime: Runtime, address: Host, owners: int) -> None:
+def _announce(runtime: RuntimeCore, address: Host, owners: int) -> None:
     logging.getLogger(__package__).setLevel(logging.INFO)
     _logger.info("Serving MCP at http://%s/mcp", address)
     warnings = runtime.configuration.take_notices()

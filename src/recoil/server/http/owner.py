@@ -10,8 +10,8 @@ from starlette.types import Send
 
 from recoil.config.hosting import holds_temporary_folders
 from recoil.config.tokens import Token, TokenStore
+from recoil.core import RuntimeCore
 from recoil.errors import RecoilError
-from recoil.runtime import Runtime
 from recoil.server.http.calls import HostedDispatcher
 from recoil.server.http.limits import OwnerQuota, RequestLimits
 from recoil.server.http.metrics import Metrics
@@ -28,7 +28,7 @@ _logger = logging.getLogger(__name__)
 class Owner:
     """Has a runtime and a transport of its own, so that no name or id leads to another's."""
 
-    def __init__(self, token: Token, server: Runtime, metrics: Metrics) -> None:
+    def __init__(self, token: Token, server: RuntimeCore, metrics: Metrics) -> None:
         self.token = token
         self.limits = RequestLimits(server.settings.max_requests_per_second)
         self.share = OwnerQuota(server.shared.admission)
@@ -41,7 +41,7 @@ class Owner:
         self._grace = 0.0
 
     @property
-    def runtime(self) -> Runtime | None:
+    def runtime(self) -> RuntimeCore | None:
         return self._transport.dispatcher.runtime if self._transport else None
 
     async def serve(self, request: Request, body: bytes, send: Send) -> None:

@@ -6,8 +6,8 @@ from http import HTTPStatus
 
 from recoil.config.files import stamp
 from recoil.config.tokens import TokenStore, digest_of
+from recoil.core import RuntimeCore
 from recoil.errors import ErrorCode, RecoilError
-from recoil.runtime import Runtime
 from recoil.server.http.metrics import Metrics
 from recoil.server.http.owner import Owner
 from recoil.server.http.refusals import Refusal
@@ -21,7 +21,7 @@ _logger = logging.getLogger(__name__)
 class OwnerRegistry:
     """Refuses to start with more owners than the sandbox can keep apart."""
 
-    def __init__(self, runtime: Runtime, metrics: Metrics) -> None:
+    def __init__(self, runtime: RuntimeCore, metrics: Metrics) -> None:
         self._runtime = runtime
         self._metrics = metrics
         self._store = TokenStore(runtime.configuration.paths)
@@ -39,7 +39,7 @@ class OwnerRegistry:
         """Those who may run code, oldest token first."""
         return [owner for owner in self._by_digest.values() if owner.token.runs_code]
 
-    def runtimes(self) -> list[Runtime]:
+    def runtimes(self) -> list[RuntimeCore]:
         return [owner.runtime for owner in self.owners if owner.runtime]
 
     def find(self, token: str) -> Owner | None:

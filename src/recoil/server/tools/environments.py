@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from recoil.core import RuntimeCore
 from recoil.environments.environment import Environment
 from recoil.environments.find import conda_folders
 from recoil.environments.installed import distributions
@@ -12,10 +13,9 @@ from recoil.errors import RecoilError
 from recoil.model.results import Result
 from recoil.output.transcript import Transcript
 from recoil.render.notices import counted
-from recoil.runtime import Runtime
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Tool, ToolContext, required
 from recoil.server.tools.packages import INSTALL_TIMEOUT_SECONDS
-from recoil.sessions.jobs.job import Outcome
+from recoil.sessions.jobs.job import JobSpec, Outcome
 
 
 class EnvironmentsArguments(Arguments):
@@ -28,17 +28,13 @@ class EnvironmentsArguments(Arguments):
 
 
 async def _handle(call: ToolContext, arguments: EnvironmentsArguments) -> Result:
-    return await call.runtime.run_job(
-        "environments",
-        partial(_work, call.runtime, arguments),
-        wait=DEFAULT_WAIT_SECONDS,
-        timeout=INSTALL_TIMEOUT_SECONDS,
-        on_progress=call.progress,
-    )
+    work = partial(_work, call.runtime, arguments)
+    spec = JobSpec("environments", work, "", DEFAULT_WAIT_SECONDS, INSTALL_TIMEOUT_SECONDS)
+    return await call.runtime.run_job(spec, call.progress)
 
 
 async def _work(
-    runtime: Runtime, arguments: EnvironmentsArguments, _job: str, transcript: Transcript
+    runtime: RuntimeCore, arguments: EnvironmentsArguments, _job: str, transcript: Transcript
 ) -> Outcome:
     if arguments.action == "list":
         return Outcome(text="\n".join(await _listing(runtime)))
@@ -61,7 +57,7 @@ async def _work(
     return Outcome(text=f"Created {line}" if arguments.action == "create" else line)
 
 
-async def _listing(runtime: Runtime) -> list[str]:
+async def _listing(runtime: RuntimeCore) -> list[str]:
     try:
         own = (await runtime.resolver.prepare(runtime.settings.project)).environment
         last = f"The project uses {own.name} ({own.reason})"
@@ -74,7 +70,7 @@ async def _listing(runtime: Runtime) -> list[str]:
     return [*(lines or ["There are no named environments."]), last]
 
 
-async def _line(runtime: Runtime, name: str, description: str) -> str:
+async def _line(runtime: RuntimeCore, name: str, description: str) -> str:
     try:
         details = _details(runtime, await runtime.resolver.store.open(name))
     except RecoilError as error:
@@ -83,7 +79,7 @@ async def _line(runtime: Runtime, name: str, description: str) -> str:
     return f"{name}: {details}" + (f" - {description}" if description else "")
 
 
-def _details(runtime: Runtime, environment: Environment) -> str:
+def _details(runtime: RuntimeCore, environment: Environment) -> str:
     packages = counted(len(distributions.versions(environment)), "package")
     facts = [
         environment.kind,

@@ -5,12 +5,14 @@ from typing import Literal
 
 from pydantic import Field
 
+from recoil.file_undo.steps import StepOwner
+from recoil.model.actions import refuse_unused
 from recoil.model.notices import notice
 from recoil.model.results import Image, Result, call_text
 from recoil.render.notices import word, word_all
 from recoil.render.replies import with_quoted_output
-from recoil.runtime import Runtime
 from recoil.server.tool import Arguments, Tool, ToolContext, required
+from recoil.sessions.services import Services
 
 # Kept free for notices, beside the path that they repeat, under the cap on a reply.
 _NOTICE_CHARS = 320
@@ -22,31 +24,40 @@ class FilesArguments(Arguments):
     path: str | None = Field(None, description="Relative to the project, or absolute")
     content: str | None = None
     offset: int = Field(0, ge=0, description="Where the last page said to go on")
+    session: str | None = None
 
 
 async def _handle(call: ToolContext, arguments: FilesArguments) -> Result:
+    runtime, name = call.runtime, arguments.session or None
+    is_write = arguments.action in ("write", "append")
+    if is_write:
+        refuse_unused(arguments.action, arguments.given(), ("action", "session", "path", "content"))
+    session = runtime.session_for_step(name) if name or is_write else None
+    services = session.services if session else runtime.services
+    owner = session.step_owner if session else None
     # In a thread, since a disk can be slow and other calls must not wait for it.
-    return with_quoted_output(await asyncio.to_thread(_act, call.runtime, arguments))
+    return with_quoted_output(await asyncio.to_thread(_act, services, owner, arguments))
 
 
-def _act(runtime: Runtime, arguments: FilesArguments) -> Result:
+def _act(services: Services, owner: StepOwner | None, arguments: FilesArguments) -> Result:
+    files = services.workspace.files
     if arguments.action == "list":
-        return _list(runtime, arguments.path or ".", arguments.offset)
+        return _list(services, arguments.path or ".", arguments.offset)
     path = required(arguments.path or None, "path", arguments.action)
     if arguments.action == "read":
-        return _read(runtime, path, arguments.offset)
+        return _read(services, path, arguments.offset)
     content = required(arguments.content, "content", arguments.action)
     if arguments.action == "write":
-        verb, written = "Wrote", runtime.files.write(path, content)
+        verb, written = "Wrote", files.write(path, content, owner)
     else:
-        verb, written = "Appended", runtime.files.append(path, content)
+        verb, written = "Appended", files.append(path, content, owner)
     crlf = [notice("kept_crlf")] if written.kept_crlf else []
     notices = word_all([*crlf, *written.notices])
     return Result(output=f"{verb} {written.size} bytes to {written.path}", notices=notices)
 
 
-def _read(runtime: Runtime, path: str, offset: int) -> Result:
-    page = runtime.files.read(path, offset=offset, limit=_page_chars(runtime, path))
+def _read(services: Services, path: str, offset: int) -> Result:
+    page = services.workspace.files.read(path, offset=offset, limit=_page_chars(services, path))
     if isinstance(page, Image):
         return Result(output=f"{page.mime}, {len(page.data)} bytes", images=(page,))
     notices = [] if page.size else ["The file is empty."]
@@ -58,8 +69,8 @@ def _read(runtime: Runtime, path: str, offset: int) -> Result:
     return Result(output=page.text, notices=tuple(notices))
 
 
-def _list(runtime: Runtime, path: str, offset: int) -> Result:
-    listing = runtime.files.list(path, offset=offset, limit=_page_chars(runtime, path))
+def _list(services: Services, path: str, offset: int) -> Result:
+    listing = services.workspace.files.list(path, offset=offset, limit=_page_chars(services, path))
     notices = []
     if listing.next_offset is not None:
         more = call_text("files", action="list", path=path, offset=listing.next_offset)
@@ -71,8 +82,8 @@ def _list(runtime: Runtime, path: str, offset: int) -> Result:
     return Result(output="\n".join(listing.lines), notices=tuple(notices))
 
 
-def _page_chars(runtime: Runtime, path: str) -> int:
-    return max(runtime.settings.max_output_chars - _NOTICE_CHARS - len(path), _MIN_PAGE_CHARS)
+def _page_chars(services: Services, path: str) -> int:
+    return max(services.settings.max_output_chars - _NOTICE_CHARS - len(path), _MIN_PAGE_CHARS)
 
 
 TOOL = Tool(

@@ -7,15 +7,16 @@ from typing import Literal
 
 from pydantic import Field
 
+from recoil.core import RuntimeCore
 from recoil.environments.environment import Environment
 from recoil.environments.installed import distributions
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.commands import DEFAULT_SESSION
 from recoil.model.notices import Notice, notice
 from recoil.model.results import Result
 from recoil.output.transcript import Transcript
-from recoil.runtime import DEFAULT_SESSION, Runtime
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Seconds, Tool, ToolContext, required
-from recoil.sessions.jobs.job import Outcome
+from recoil.sessions.jobs.job import JobSpec, Outcome
 
 # Gigabytes of wheels on a slow line, or a long build, outlast a cell's usual timeout.
 INSTALL_TIMEOUT_SECONDS = 3600
@@ -33,18 +34,14 @@ class PackagesArguments(Arguments):
 async def _handle(call: ToolContext, arguments: PackagesArguments) -> Result:
     if arguments.action in ("install", "uninstall", "check"):
         required(arguments.packages or None, "packages", arguments.action)
-    return await call.runtime.run_job(
-        arguments.action,
-        partial(_work, call.runtime, arguments),
-        wait=arguments.wait,
-        timeout=INSTALL_TIMEOUT_SECONDS,
-        on_progress=call.progress,
-        about=shlex.join([arguments.action, *(arguments.packages or ())]),
-    )
+    title = shlex.join([arguments.action, *(arguments.packages or ())])
+    work = partial(_work, call.runtime, arguments)
+    spec = JobSpec(arguments.action, work, title, arguments.wait, INSTALL_TIMEOUT_SECONDS)
+    return await call.runtime.run_job(spec, call.progress)
 
 
 async def _work(
-    runtime: Runtime, arguments: PackagesArguments, _name: str, transcript: Transcript
+    runtime: RuntimeCore, arguments: PackagesArguments, _name: str, transcript: Transcript
 ) -> Outcome:
     project, names = _folder(runtime, arguments.project), arguments.packages or []
     wanted, on_output = arguments.environment or None, transcript.write_text
@@ -72,14 +69,14 @@ async def _work(
     return Outcome(text=changes.summary, notices=tuple(notices))
 
 
-def _folder(runtime: Runtime, given: str | None) -> Path:
+def _folder(runtime: RuntimeCore, given: str | None) -> Path:
     folder = runtime.access.resolve(given, write=True) if given else runtime.settings.project
     if not folder.is_dir():
         raise RecoilError(ErrorCode.FILE_ERROR, f"{folder} is not a folder.", "Name a project's.")
     return folder
 
 
-def _elsewhere_notice(runtime: Runtime, environment: Environment) -> list[Notice]:
+def _elsewhere_notice(runtime: RuntimeCore, environment: Environment) -> list[Notice]:
     """A session keeps its interpreter when the project gains an environment."""
     if DEFAULT_SESSION not in runtime.registry:
         return []

@@ -7,13 +7,13 @@ from typing import Literal
 
 from pydantic import Field
 
+from recoil.core import RuntimeCore
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS
 from recoil.model.results import Result, Status
 from recoil.output.transcript import Transcript
-from recoil.runtime import Runtime
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Seconds, Tool, ToolContext
-from recoil.sessions.jobs.job import Outcome
+from recoil.sessions.jobs.job import JobSpec, Outcome
 
 
 class ProjectArguments(Arguments):
@@ -26,6 +26,7 @@ class ProjectArguments(Arguments):
     code: str | None = Field(None, description="A snippet, in place of paths")
     project: str | None = Field(None, description="Another project's folder")
     environment: str | None = None
+    session: str | None = None
     wait: Seconds = DEFAULT_WAIT_SECONDS
     timeout: Seconds = DEFAULT_TIMEOUT_SECONDS
 
@@ -37,18 +38,19 @@ async def _handle(call: ToolContext, arguments: ProjectArguments) -> Result:
             "`code` is for lint, format and analyze, and takes the place of `paths`.",
             "Leave it out, or write it to a file with `files` and name that.",
         )
-    return await call.runtime.run_job(
+    spec = JobSpec(
         arguments.action,
         partial(_work, call.runtime, arguments),
-        wait=arguments.wait,
-        timeout=arguments.timeout,
-        on_progress=call.progress,
-        about=shlex.join([arguments.action, *arguments.paths, *arguments.args]),
+        shlex.join([arguments.action, *arguments.paths, *arguments.args]),
+        arguments.wait,
+        arguments.timeout,
+        session=call.runtime.session_for_step(arguments.session or None),
     )
+    return await call.runtime.run_job(spec, call.progress)
 
 
 async def _work(
-    runtime: Runtime, arguments: ProjectArguments, _name: str, transcript: Transcript
+    runtime: RuntimeCore, arguments: ProjectArguments, _name: str, transcript: Transcript
 ) -> Outcome:
     from recoil.projects.tool_runner import ProjectRequest
 

@@ -2,11 +2,9 @@
 
 from pydantic import ConfigDict, Field
 
-from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS, Run
+from recoil.model.commands import DEFAULT_SESSION, DEFAULT_TIMEOUT_SECONDS, Run
 from recoil.model.results import Result
-from recoil.runtime import DEFAULT_SESSION
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Seconds, Tool, ToolContext
-from recoil.sessions.validation import check_sizes
 
 
 class PythonArguments(Arguments):
@@ -27,7 +25,6 @@ class PythonArguments(Arguments):
 async def _handle(call: ToolContext, arguments: PythonArguments) -> Result:
     code, stdin, timeout = arguments.code, arguments.stdin, arguments.timeout
     if not code:  # Some clients fill in every argument, with "" for none.
-        check_sizes(None, stdin)
         return await call.runtime.pollable(arguments.session).poll(
             arguments.cell or None,
             wait=arguments.wait,

@@ -12,6 +12,7 @@ from recoil.server.tool import (
     ToolContext,
     parse_variables,
 )
+from recoil.sessions.jobs.scripts import Program
 
 
 class ScriptArguments(Arguments):
@@ -22,22 +23,27 @@ class ScriptArguments(Arguments):
     stdin: str | None = None
     env: list[str] = Field(default_factory=list, description="KEY=value")
     environment: str | None = Field(None, description="Name or path; default: the project's")
+    session: str | None = None
     wait: Seconds = DEFAULT_WAIT_SECONDS
     timeout: Seconds = DEFAULT_TIMEOUT_SECONDS
 
 
 async def _handle(call: ToolContext, arguments: ScriptArguments) -> Result:
-    return await call.runtime.run_script(
+    program = Program(
         arguments.path or None,
-        module=arguments.module or None,
-        code=arguments.code or (None if arguments.path or arguments.module else arguments.code),
-        args=arguments.args,
-        stdin=arguments.stdin,
-        env=parse_variables(arguments.env),
-        environment=arguments.environment or None,
-        wait=arguments.wait,
-        timeout=arguments.timeout,
-        on_progress=call.progress,
+        arguments.module or None,
+        arguments.code or (None if arguments.path or arguments.module else arguments.code),
+        arguments.args,
+        arguments.stdin,
+        parse_variables(arguments.env),
+    )
+    return await call.runtime.run_script(
+        program,
+        arguments.environment or None,
+        arguments.session or None,
+        arguments.wait,
+        arguments.timeout,
+        call.progress,
     )
 
 

@@ -1,42 +1,29 @@
-"""The `session` tool."""
+"""The `session` tool: each action is a command of the table in `model/commands.py`."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
-from datetime import UTC, datetime
-from typing import Literal
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from recoil.model.commands import ReadHistory
-from recoil.model.notices import notice
-from recoil.model.results import Entry, Result, SessionInfo, Status, call_text
-from recoil.render.notices import counted, word
-from recoil.render.notices.sessions import NOT_ROLLED_BACK
-from recoil.render.replies import first_page, with_quoted_output
-from recoil.runtime import DEFAULT_SESSION
-from recoil.server.tool import (
-    DEFAULT_WAIT_SECONDS,
-    Arguments,
-    Tool,
-    ToolContext,
-    parse_variables,
-    required,
-)
-from recoil.sessions.interface import Session
-from recoil.sessions.variables.saves import SaveInfo
+from recoil.model.actions import command_for
+from recoil.model.commands import ACTIONS, DEFAULT_SESSION
+from recoil.model.results import Result
+from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Tool, ToolContext, parse_variables
+from recoil.server.tools.session_replies import Replies
 
-_NOTICE_ROOM = 200
-_SAVED_NAMES = 8
-_HISTORY_CELL_CHARS = 4000
+# The `python` tool runs and polls cells, and only the library can pass values.
+_ACTIONS = [action for action in ACTIONS if action not in ("run", "poll", "set", "get")]
+# These have no other use for `name`, so it may name their session.
+_TAKE_SESSION_AS_NAME = ("close", "restart", "interrupt")
+
+
+def _known(action: str) -> str:
+    if action not in _ACTIONS:
+        raise ValueError(f"Input should be one of {', '.join(map(repr, _ACTIONS))}")
+    return action
 
 
 class SessionArguments(Arguments):
-    action: Literal[
-        "create", "list", "close", "restart", "interrupt", "set_env", "variables", "output",
-        "history", "undo", "checkpoint", "restore", "fork", "save", "resume", "export", "reload",
-        "changes", "revert",
-    ]  # fmt: skip
+    action: Annotated[str, AfterValidator(_known)] = Field(json_schema_extra={"enum": [*_ACTIONS]})
     session: str | None = Field(None, description="The session to act on; default: 'default'")
     name: str | None = Field(None, description="Of the new session, checkpoint, save or variable")
     project: str | None = Field(None, description="create: working folder")
@@ -49,174 +36,32 @@ class SessionArguments(Arguments):
     path: str | None = Field(None, description="export (.ipynb, .py, .html), changes, revert")
     files: bool = Field(False, description="undo, restore: files too")
 
-    @property
-    def subject(self) -> str:
-        return self.session or DEFAULT_SESSION
 
-    @property
-    def subject_or_name(self) -> str:
-        return self.session or self.name or DEFAULT_SESSION
-
-    @property
-    def needed_name(self) -> str:
-        return required(self.name, "name", self.action)
-
-
-async def _create(call: ToolContext, arguments: SessionArguments) -> Result:
-    session = await call.runtime.create_session(
-        arguments.name or arguments.session or None,
-        project=arguments.project or None,
-        environment=arguments.environment or None,
-        env=parse_variables(arguments.env or ()),
-    )
-    info = await session.info()
-    opening = f"Created session {session.name!r}, with Python {info.version} at {info.python}."
-    return await _introduce(session, opening)
+async def _handle(call: ToolContext, arguments: SessionArguments) -> Result:
+    given = arguments.given()
+    action = given.pop("action")
+    session = _take_session(action, given)
+    if not given.get("cell"):  # Some clients fill in 0 for none.
+        given.pop("cell", None)
+    if "env" in given:
+        given["env"] = parse_variables(given["env"])
+    if "replay" in given:
+        given["replay"] = tuple(given["replay"])
+    command = command_for(action, given, wait=DEFAULT_WAIT_SECONDS)
+    answer = await call.runtime.send(session, command, call.progress)
+    replies = Replies(call.runtime, session or DEFAULT_SESSION, arguments.offset)
+    return await replies.reply(command, answer)
 
 
-async def _fork(call: ToolContext, arguments: SessionArguments) -> Result:
-    parent = call.runtime.session(arguments.subject)
-    fork = await parent.fork(arguments.name or call.runtime.registry.unique_name())
-    opening = f"Session {fork.name!r} is an independent copy of the memory of {parent.name!r}."
-    return await _introduce(fork, f"{opening} They share files. {NOT_ROLLED_BACK}")
+def _take_session(action: str, given: dict[str, Any]) -> str | None:
+    """Remove from `given` the argument that names the session to act on, and return its value."""
+    session: str | None = given.pop("session", None)
+    if action == "create" and session:
+        given.setdefault("name", session)
+    elif action in _TAKE_SESSION_AS_NAME and session in (None, given.get("name")):
+        session = given.pop("name", None)
+    return session
 
-
-async def _introduce(session: Session, opening: str) -> Result:
-    news = await session.news()
-    usage = f"Use it with {word(notice('python_call', session=session.name, code='...'))}."
-    return replace(news, notices=(f"{opening} {usage}", *news.notices))
-
-
-async def _list(call: ToolContext, arguments: SessionArguments) -> Result:
-    lines = [_describe(info) for info in await call.runtime.list_sessions()]
-    saves = await asyncio.to_thread(call.runtime.services.saves.listing)
-    lines += [_describe_save(save) for save in saves]
-    return _page(call, arguments, lines, "There are no sessions yet.", None)
-
-
-def _describe_save(save: SaveInfo) -> str:
-    names = [*save.variables[:_SAVED_NAMES], "..."][: len(save.variables)]
-    when = f"{datetime.fromtimestamp(save.saved_at, UTC):%Y-%m-%d %H:%M} UTC"
-    return f"save {save.name!r}: {'; '.join(filter(None, [when, ', '.join(names)]))}"
-
-
-def _describe(info: SessionInfo) -> str:
-    parts = [info.state, counted(info.cells, "cell")]
-    parts += [f"Python {info.version} at {info.python}"] if info.python else []
-    parts += [f"in {info.project}"] if info.project else []
-    parts += [f"on node {info.node}"] if info.node else []
-    parts += [f"checkpoints: {', '.join(info.checkpoints)}"] if info.checkpoints else []
-    return f"{info.name}: {'; '.join(parts)}"
-
-
-async def _close(call: ToolContext, arguments: SessionArguments) -> Result:
-    host = call.runtime.pollable(arguments.subject_or_name)
-    await host.close()
-    return Result(notices=(f"Closed session {host.name!r}.",), session=host.name)
-
-
-async def _variables(call: ToolContext, arguments: SessionArguments) -> Result:
-    session = call.runtime.session(arguments.subject)
-    found = await session.variables(arguments.name or None)
-    joint = "\n" if arguments.name else " = "
-    lines = [
-        f"{each.name}: {each.type}{each.size and f', {each.size}'}{joint}{each.preview}"
-        for each in found.listed
-    ]
-    if found.total > len(lines):
-        lines.append(f"... and {found.total - len(lines):,} more; ask for one by name")
-    return _page(call, arguments, lines, "There are no variables yet.", session.name)
-
-
-async def _history(call: ToolContext, arguments: SessionArguments) -> Result:
-    session = call.runtime.session(arguments.subject)
-    cells = [_show_cell(entry) for entry in await session.send(ReadHistory(with_output=False))]
-    return _page(call, arguments, cells, "No cell has run yet.", session.name)
-
-
-def _show_cell(entry: Entry) -> str:
-    code = entry.code.strip("\n")
-    cut = f"\n# ... {len(code) - _HISTORY_CELL_CHARS:,} more characters; export has them all"
-    shown = code if len(code) <= _HISTORY_CELL_CHARS else code[:_HISTORY_CELL_CHARS] + cut
-    status = "" if entry.status == "ok" else f" ({entry.status})"
-    return f"# cell {entry.number}{status}\n{shown}"
-
-
-def _page(
-    call: ToolContext,
-    arguments: SessionArguments,
-    items: Sequence[str],
-    empty: str,
-    session: str | None,
-) -> Result:
-    """As many of `items` from `offset` as fit in a reply."""
-    limit = call.runtime.settings.max_output_chars - _NOTICE_ROOM
-    shown = first_page(items[arguments.offset :], limit)
-    end = arguments.offset + len(shown)
-    notices = [] if items else [empty]
-    if end < len(items):
-        where = {"session": session} if session else {}
-        more = call_text("session", action=arguments.action, **where, offset=end)
-        notices.append(f"{len(items) - end:,} more. Go on with {more}.")
-    return with_quoted_output(Result(Status.OK, "\n".join(shown), tuple(notices), session=session))
-
-
-async def _resume(call: ToolContext, arguments: SessionArguments) -> Result:
-    """After a restart of the server, the session to resume into does not exist yet."""
-    name, runtime = arguments.needed_name, call.runtime
-    if arguments.session is None or arguments.session in runtime.registry:
-        return await runtime.session(arguments.subject).resume(name)
-    session = await runtime.create_session(
-        arguments.session, project=arguments.project, environment=arguments.environment
-    )
-    try:
-        return await session.resume(name)
-    except Exception:
-        await session.close()
-        raise
-
-
-def _session(call: ToolContext, arguments: SessionArguments) -> Session:
-    return call.runtime.session(arguments.subject)
-
-
-_ACTIONS: dict[str, Callable[[ToolContext, SessionArguments], Awaitable[Result]]] = {
-    "create": _create,
-    "list": _list,
-    "close": _close,
-    "restart": lambda call, given: call.runtime.session(given.subject_or_name).restart(
-        given.replay, wait=DEFAULT_WAIT_SECONDS
-    ),
-    "interrupt": lambda call, given: call.runtime.pollable(given.subject_or_name).interrupt(
-        given.cell
-    ),
-    "set_env": lambda call, given: _session(call, given).set_env(
-        parse_variables(required(given.env or None, "env", "set_env"))
-    ),
-    "variables": _variables,
-    "output": lambda call, given: call.runtime.pollable(given.subject).output(
-        given.cell, given.offset
-    ),
-    "history": _history,
-    "undo": lambda call, given: _session(call, given).undo(given.steps, files=given.files),
-    "checkpoint": lambda call, given: _session(call, given).checkpoint(given.needed_name),
-    "restore": lambda call, given: _session(call, given).restore(
-        given.needed_name, files=given.files
-    ),
-    "changes": lambda call, given: call.runtime.changes(
-        given.session or None, given.cell, path=given.path or None, offset=given.offset
-    ),
-    "revert": lambda call, given: call.runtime.revert(
-        given.session or None, given.cell, path=given.path or None
-    ),
-    "fork": _fork,
-    "save": lambda call, given: _session(call, given).save(given.needed_name),
-    "resume": _resume,
-    "reload": lambda call, given: _session(call, given).reload(wait=DEFAULT_WAIT_SECONDS),
-    "export": lambda call, given: _session(call, given).export(
-        required(given.path, "path", "export")
-    ),
-}
 
 TOOL = Tool(
     "session",
@@ -227,5 +72,5 @@ TOOL = Tool(
     "through a cell's long output. history, export: the cells that led to the present state. "
     "reload: bring edited project modules up to date, keeping all state.",
     SessionArguments,
-    lambda call, arguments: _ACTIONS[arguments.action](call, arguments),
+    _handle,
 )

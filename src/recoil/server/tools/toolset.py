@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from recoil.runtime import Runtime
+from recoil.core import RuntimeCore
 from recoil.server.tool import Toolset
 from recoil.server.tools import environments, files, packages, project, python, script, session
 
@@ -13,7 +13,7 @@ _INSTRUCTIONS = (
 )
 
 
-def build(runtime: Runtime) -> Toolset:
+def build(runtime: RuntimeCore) -> Toolset:
     modules = (python, script, session, packages, environments, project, files)
     tools = [
         replace(module.TOOL, annotations=_annotations(module.TOOL.name), fits_replies=True)

@@ -4,10 +4,10 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
-from contextvars import ContextVar
 from dataclasses import replace
 from enum import IntEnum, auto
 
+from recoil.audit.calls import current_correlation_id
 from recoil.base.admission import Admission, Slot
 from recoil.base.tool_calls import tally
 from recoil.errors import ErrorCode, RecoilError
@@ -25,9 +25,6 @@ DETACHED = "detached"
 _PROGRESS_SECONDS = 1.0
 # How often a running cell's output goes to the event log.
 _PUBLISH_SECONDS = 0.25
-
-# Ties what a cell does to the audit entry of the call that started it.
-current_correlation_id: ContextVar[str | None] = ContextVar("correlation_id", default=None)
 
 
 def is_detached(error: BaseException) -> bool:

@@ -35,7 +35,7 @@ class CellRunner:
     def __init__(
         self, services: Services, spec: SessionSpec, queue: CellQueue, log: EventLog
     ) -> None:
-        self.writer = Writer(services.file_watch, spec.name, str(log.path))
+        self.writer = Writer(services.workspace.file_watch, spec.name, spec.step_owner.id)
         streams = Streams(
             self._on_output,
             spec.on_stderr,

@@ -14,7 +14,7 @@ from recoil.model.results import CellError, Progress, SessionInfo, Status
 from recoil.output.transcript import Transcript
 from recoil.sessions.cells.cell import Cell
 from recoil.sessions.cells.queue import CellQueue, QueueCommand
-from recoil.sessions.interface import Pollable
+from recoil.sessions.interface import Pollable, Session
 from recoil.sessions.services import Services
 
 
@@ -37,16 +37,32 @@ class Outcome:
 Work = Callable[[str, Transcript], Awaitable[Outcome]]
 
 
-class Job(Pollable):
-    """`command` has its time limits and, as its code, what the event log should show for it."""
+@dataclass(frozen=True)
+class JobSpec:
+    """What a job is made from."""
 
-    def __init__(
-        self, services: Services, name: str, number: int, work: Work, command: commands.Run
-    ) -> None:
+    # The start of its name, such as "script" or "test".
+    kind: str
+    work: Work
+    # What the event log shows in the place of a cell's code.
+    title: str = ""
+    wait: float | None = None
+    timeout: float = commands.DEFAULT_TIMEOUT_SECONDS
+    # False for a caller that cannot answer a prompt.
+    interactive: bool = True
+    # The session whose step the job is, and whose files the job works on.
+    session: Session | None = None
+
+
+class Job(Pollable):
+    """Work in processes of its own, with one cell that holds its output and its time limit."""
+
+    def __init__(self, services: Services, name: str, number: int, spec: JobSpec) -> None:
         super().__init__(services, name)
         # What `work` returned or raised, once it has.
         self.outcome: Outcome | RecoilError | None = None
-        self._work = work
+        self._spec = spec
+        command = commands.Run(spec.title, spec.wait, spec.timeout, interactive=spec.interactive)
         self._queue = CellQueue(services, name, services.history.jobs, number)
         self.cell = self._queue.drive(self._queue.add(command), self._do)
 
@@ -77,17 +93,19 @@ class Job(Pollable):
         return answer  # type: ignore[no-any-return]
 
     async def _do(self, cell: Cell) -> None:
-        recorded = self._services.file_watch.job(self.name, lambda n: cell.transcript.notice(n))
+        watch, session = self.services.workspace.file_watch, self._spec.session
+        owner = session.step_owner if session else None
+        recorded = watch.job(self.name, owner, lambda said: cell.transcript.notice(said))
         async with cell.slot, recorded:
             cell.begin()
             try:
-                outcome = self.outcome = await self._work(self.name, cell.transcript)
+                outcome = self.outcome = await self._spec.work(self.name, cell.transcript)
             except RecoilError as error:
                 self.outcome = error
-                cell.write_to(self._services.new_transcript())
+                cell.write_to(self.services.new_transcript())
                 raise
             if outcome.text is not None:
-                cell.write_to(self._services.new_transcript())
+                cell.write_to(self.services.new_transcript())
                 cell.transcript.write_text(outcome.text)
         for notice in outcome.notices:
             cell.transcript.notice(notice)

@@ -4,26 +4,25 @@ import os
 import secrets
 import shlex
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
 
+from recoil.audit.calls import current_correlation_id
 from recoil.base.tool_calls import Caller
 from recoil.environments.manifest.inline import has_metadata
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.notices import notice
 from recoil.model.results import Status
+from recoil.model.validation import MAX_CODE_CHARS, check_sizes, check_variables
 from recoil.output.transcript import Transcript
 from recoil.processes.channel import Message
 from recoil.processes.launch import Script
 from recoil.processes.process import Process, Streams, describe_exit
 from recoil.sessions.cells.advice import advise, looks_blocked, read_error
-from recoil.sessions.cells.cell import current_correlation_id
 from recoil.sessions.jobs.job import Outcome
 from recoil.sessions.services import Services
-from recoil.sessions.validation import MAX_CODE_CHARS, check_sizes, check_variables
 
 # Takes a script's text, the project and a progress callback; gives its PEP 723 environment.
 PrepareInline = Callable[[str, Path, Callable[[str], None]], Awaitable[ResolvedEnvironment | None]]
@@ -57,16 +56,10 @@ class Program:
 
 
 class Scripts:
-    """`open_file` opens a file in the allowed folders for reading."""
+    """Runs programs as jobs."""
 
-    def __init__(
-        self,
-        services: Services,
-        open_file: Callable[[Path], AbstractContextManager[IO[bytes]]],
-        prepare_inline: PrepareInline,
-    ) -> None:
+    def __init__(self, services: Services, prepare_inline: PrepareInline) -> None:
         self._services = services
-        self._open_file = open_file
         self._prepare_inline = prepare_inline
 
     async def run(
@@ -167,5 +160,5 @@ class Scripts:
         """Only its imports and its inline metadata matter here; the interpreter reads it again."""
         if path.is_dir():
             return ""
-        with self._open_file(path) as file:
+        with self._services.workspace.files.open(path) as file:
             return file.read(MAX_CODE_CHARS).decode("utf-8-sig", errors="replace")

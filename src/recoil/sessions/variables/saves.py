@@ -11,7 +11,6 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -20,6 +19,7 @@ from recoil.base.paths import Paths, private_folder, project_key
 from recoil.base.safe_files import open_regular
 from recoil.base.scratch import locked_folder
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.results import SaveInfo
 
 FORMAT = 1
 _MAGIC = b"recoil-save\n"
@@ -29,16 +29,6 @@ _CHUNK_BYTES = 1 << 20
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _HEADER_BYTES = 16 << 20
 _LISTED_VARIABLES = 1000
-
-
-@dataclass(frozen=True)
-class SaveInfo:
-    name: str
-    # The first thousand. Empty for a save that does not list them.
-    variables: tuple[str, ...]
-    python: str
-    # In seconds since the epoch.
-    saved_at: float
 
 
 class Saves:

@@ -39,3 +39,9 @@ def check_variables(variables: Mapping[str, str]) -> None:
                 f"{name[:80]!r} cannot be set as an environment variable.",
                 f"Give KEY=value, with no NUL and at most {MAX_VARIABLE_CHARS:,} characters.",
             )
+
+
+def check_positive(number: int | None, name: str) -> None:
+    if number is not None and number < 1:
+        cause = f"`{name}` cannot be {number}."
+        raise RecoilError(ErrorCode.INVALID_ARGUMENT, cause, "Give a number from 1 up.")

@@ -1,7 +1,8 @@
 """Reading, writing and listing files inside the allowed folders.
 
 The server is not confined, so every path that comes from a tool argument is opened here.
-Paths are absolute or relative to the project. Every failure is a RecoilError.
+Paths are absolute or relative to the project. A write is a step of its `owner`.
+Every failure is a RecoilError.
 """
 
 import codecs
@@ -18,15 +19,16 @@ from recoil.base import atomic
 from recoil.base.safe_files import OpenParent, open_parent
 from recoil.errors import ErrorCode, RecoilError
 from recoil.file_undo.calls import Intent
+from recoil.file_undo.steps import StepOwner
 from recoil.masking import MARKER, Masker
 from recoil.masking.dotenv import learn_from_dotenv
 from recoil.model.notices import Notice, notice
 from recoil.model.results import Image
-from recoil.projects.reading import SAMPLE_BYTES, Page, read_image, read_page
 from recoil.sandbox.access import Access
+from recoil.workspace.reading import SAMPLE_BYTES, Page, read_image, read_page
 
 # Records a write, so that it can be reverted, and gives what there is to say of it afterwards.
-Record = Callable[[Path, Intent], AbstractContextManager[Sequence[Notice]]]
+Record = Callable[[Path, Intent, StepOwner | None], AbstractContextManager[Sequence[Notice]]]
 
 _NEXT_STEPS: dict[int | None, Notice | str] = {
     errno.ENOENT: notice("list_project"),
@@ -62,7 +64,7 @@ class Files:
         access: Access,
         masker: Masker,
         learn_secrets: Callable[[], object] = lambda: None,
-        record: Record = lambda path, intent: nullcontext([]),
+        record: Record = lambda path, intent, owner: nullcontext([]),
     ) -> None:
         self._record = record
         self._access = access
@@ -84,10 +86,10 @@ class Files:
             learn_from_dotenv(self._masker, path, file)
             return read_page(file, str(path), offset, limit, self._masker)
 
-    def write(self, path: str | Path, text: str) -> Written:
+    def write(self, path: str | Path, text: str, owner: StepOwner | None = None) -> Written:
         """Replace or create a file, and its folders. A byte order mark and CRLF are kept."""
         data = _encode(text)
-        with self._writing(path, Intent.REMOVE) as (real, place, said):
+        with self._writing(path, Intent.REMOVE, owner) as (real, place, said):
             head = _head_for_writing(place)
             styled = _with_line_ends_of(head, data)
             needs_mark = data and head.startswith(codecs.BOM_UTF8) and not text.startswith("\ufeff")
@@ -96,19 +98,21 @@ class Files:
                 file.write(content)
         return Written(real, len(content), styled != data, said)
 
-    def write_bytes(self, path: str | Path, data: bytes) -> Written:
+    def write_bytes(self, path: str | Path, data: bytes, owner: StepOwner | None = None) -> Written:
         """Replace or create a file, and its folders, with exactly `data`."""
-        with self._writing(path, Intent.REMOVE) as (real, place, said):
+        with self._writing(path, Intent.REMOVE, owner) as (real, place, said):
             _head_for_writing(place)
             with atomic.replacing(place.name, dir_fd=place.folder) as file:
                 file.write(data)
         return Written(real, len(data), notices=said)
 
-    def append(self, path: str | Path, text: str, *, create: bool = True) -> Written:
+    def append(
+        self, path: str | Path, text: str, owner: StepOwner | None = None, *, create: bool = True
+    ) -> Written:
         """Add `text` in place, so that a program that has the file open loses nothing."""
         data = _encode(text)
         flags = os.O_WRONLY | os.O_APPEND | (os.O_CREAT if create else 0)
-        with self._writing(path, Intent.APPEND, create=create) as (real, place, said):
+        with self._writing(path, Intent.APPEND, owner, create=create) as (real, place, said):
             head = _head_for_writing(place)
             if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
                 cause = f"Nothing was written: {real.name!r} is UTF-16, and the content is UTF-8."
@@ -139,14 +143,14 @@ class Files:
 
     @contextmanager
     def _writing(
-        self, path: str | Path, intent: Intent, *, create: bool = True
+        self, path: str | Path, intent: Intent, owner: StepOwner | None, *, create: bool = True
     ) -> Iterator[tuple[Path, OpenParent, Sequence[Notice]]]:
         with _explaining(path, "write"):
             real = self._access.resolve(path, write=True)
             if str(path).endswith("/"):
                 raise OSError(errno.EISDIR, "It is a folder")
             with (
-                self._record(real, intent) as said,
+                self._record(real, intent, owner) as said,
                 atomic.naming_full_disk(real.parent),
                 open_parent(real, create_parents=create) as place,
             ):

@@ -1,0 +1,87 @@
+"""The parts of one local session, which the handlers of its commands work on."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal, TypeVar
+
+from recoil.errors import ErrorCode, RecoilError
+from recoil.model import commands, events
+from recoil.model.command_result import CommandResult
+from recoil.model.commands import Command
+from recoil.model.notices import Notice
+from recoil.model.results import Status
+from recoil.model.validation import check_sizes
+from recoil.sessions.cells.cell import Cell
+from recoil.sessions.cells.queue import CellQueue
+from recoil.sessions.cells.runner import CellRunner
+from recoil.sessions.interface import SessionSpec
+from recoil.sessions.memory.checkpoints import State
+from recoil.sessions.services import Services
+
+MAX_QUEUED_CELLS = 1000
+
+_Value = TypeVar("_Value")
+
+
+class SessionContext:
+    """A session's queue of cells, its timeline of states, and the event log of both."""
+
+    def __init__(
+        self, services: Services, spec: SessionSpec, parent: "SessionContext | None" = None
+    ) -> None:
+        services.masker.learn(spec.env)
+        self.name = spec.name
+        self.services = services
+        self.step_owner = spec.step_owner
+        self.log = services.history.new_log()
+        self.queue = CellQueue(services, spec.name, self.log)
+        self.runner = CellRunner(services, spec, self.queue, self.log)
+        self.timeline = self.runner.timeline
+        self.closed = False
+        if parent:
+            self.queue.archive.inherit(parent.queue.archive)
+            self.runner.writer.inherit(parent.runner.writer)
+        name, origin = services.masker.mask(spec.name), parent.log.path.name if parent else None
+        last_cell = self.queue.archive.last_number
+        self.log.append(events.SessionOpened(name, str(spec.project), origin, last_cell))
+
+    def submit(self, command: commands.Run) -> Cell:
+        """Put a cell in the queue."""
+        check_sizes(command.code, command.stdin)
+        if len(self.queue.active) > MAX_QUEUED_CELLS:
+            raise RecoilError(
+                ErrorCode.LIMIT_ERROR,
+                f"Session {self.name!r} already has {MAX_QUEUED_CELLS:,} cells waiting.",
+                "Wait for them, or interrupt the session.",
+            )
+        return self.queue.drive(self.queue.add(command), self.runner.run)
+
+    async def between_cells(self, action: Callable[[], Awaitable[_Value]]) -> _Value:
+        """Do `action` while no cell runs. It runs to its end even if the caller is cancelled."""
+
+        async def unless_closed() -> _Value:
+            if self.closed:
+                cause = f"Session {self.name!r} is closed."
+                raise RecoilError(ErrorCode.SESSION_ERROR, cause, "Create another.")
+            return await action()
+
+        return await self.runner.in_turn(unless_closed)
+
+    def done(self, command: Command[Any], *notices: Notice) -> CommandResult:
+        """Make an action's result, with the notices that have come up meanwhile, and log them."""
+        result = self.queue.say(*notices, *self.runner.pending.take_notices())
+        for each in result.notices:
+            self.log.append(events.Noticed(None, each), command.actor)
+        return result
+
+    def log_move(
+        self, cause: Literal["undo", "restore", "restart", "fork"], by: Command[Any]
+    ) -> None:
+        self.log.append(events.StateMoved(cause, self.timeline.state.latest_cell), by.actor)
+
+    def add_as_cell(self, state: State, comment: str, command: Command[Any]) -> None:
+        """Record `state`, which an action has led to, as a cell that can be undone."""
+        cell = self.queue.add(commands.Run(comment, actor=command.actor))
+        state.cell, self.timeline.state = cell.number, state
+        self.runner.finish(cell, Status.OK, reported=True)
+        if self.timeline.kernel and self.timeline.automatic:
+            self.timeline.kernel.checkpoint_soon()

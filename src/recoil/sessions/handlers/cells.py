@@ -1,0 +1,71 @@
+"""Running cells, and reading what they ran and showed."""
+
+import asyncio
+from dataclasses import replace
+
+from recoil.model import commands
+from recoil.model.command_result import CommandResult
+from recoil.model.notices import notice
+from recoil.model.results import Entry, Status
+from recoil.sessions.cells.queue import QueueCommand
+from recoil.sessions.context import SessionContext
+from recoil.sessions.handlers.lifecycle import describe
+from recoil.sessions.handlers.table import current_progress, handles
+
+
+@handles(commands.Run)
+async def run(session: SessionContext, command: commands.Run) -> CommandResult:
+    return await session.queue.first_report(session.submit(command), current_progress.get())
+
+
+@handles(commands.Reload)
+async def reload(session: SessionContext, command: commands.Reload) -> CommandResult:
+    return await run(session, commands.Run("%autoreload", command.wait, actor=command.actor))
+
+
+@handles(commands.Poll)
+async def poll(session: SessionContext, command: commands.Poll) -> CommandResult:
+    runner, queue = session.runner, session.queue
+    is_plain = command.cell is None and command.stdin is None and command.actor == "agent"
+    is_idle = not (runner.turn.locked() or queue.has_unreported)
+    if not (is_plain and is_idle) or runner.pending.is_empty:
+        return await queue.carry_out(command, current_progress.get())
+    # Threads and child processes have printed since the last cell. An empty cell reports that.
+    cell = queue.add(commands.Run(""))
+    runner.hand_pending_to(cell)
+    runner.finish(cell, Status.OK)
+    return await queue.first_report(cell, None)
+
+
+@handles(commands.Interrupt)
+@handles(commands.ReadOutput)
+async def ask_queue(session: SessionContext, command: QueueCommand) -> CommandResult:
+    return await session.queue.carry_out(command, None)
+
+
+@handles(commands.ReadHistory)
+async def read_history(session: SessionContext, command: commands.ReadHistory) -> list[Entry]:
+    entries = await session.queue.archive.history(
+        reversed(list(session.timeline.state.cells())),
+        with_output=command.with_output,
+        with_resumed=command.with_resumed,
+    )
+    mask = session.services.masker.mask
+    return [replace(entry, code=mask(entry.code)) for entry in entries]
+
+
+@handles(commands.Export)
+async def export(session: SessionContext, command: commands.Export) -> CommandResult:
+    from recoil.sessions.export import LoggedSession, render
+
+    target = session.services.access.resolve(session.timeline.project / command.path, write=True)
+    entries = await read_history(session, commands.ReadHistory(with_output=True, with_resumed=True))
+    version = session.timeline.origin.version if session.timeline.origin else "3"
+    session.log.flush()
+    python = (await describe(session, commands.Describe())).python or ""
+    logged = LoggedSession(session.log.path, session.name, python, session.services.masker.mask)
+    content = await asyncio.to_thread(render, entries, target, version, logged)
+    files = session.services.workspace.files
+    written = await asyncio.to_thread(files.write_bytes, target, content, session.step_owner)
+    exported = notice("exported", count=len(entries), path=str(target))
+    return session.queue.say(exported, *written.notices)

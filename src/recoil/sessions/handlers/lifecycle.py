@@ -1,0 +1,77 @@
+"""Starting, describing, restarting and closing a session."""
+
+from dataclasses import replace
+
+from recoil.model import commands, events
+from recoil.model.command_result import CommandResult
+from recoil.model.notices import notice
+from recoil.model.results import SessionInfo, Status
+from recoil.sessions.context import SessionContext
+from recoil.sessions.handlers.table import handles
+
+
+@handles(commands.Start, between_cells=True)
+async def start(session: SessionContext, _: commands.Start) -> None:
+    await session.runner.ready()
+
+
+@handles(commands.Describe)
+async def describe(session: SessionContext, _: commands.Describe) -> SessionInfo:
+    timeline, current = session.timeline, session.queue.current
+    origin, kernel = timeline.origin, timeline.kernel
+    return SessionInfo(
+        session.name,
+        current.status.value if current else "idle",
+        session.queue.archive.last_number,
+        str(timeline.project),
+        str(origin.prepared.launch.python) if origin else None,
+        origin.version if origin else None,
+        tuple(timeline.checkpoints.named),
+        log=str(session.log.path),
+        memory=session.services.monitor.last_size(kernel.process) if kernel else None,
+    )
+
+
+@handles(commands.TakeNotices)
+async def take_notices(session: SessionContext, command: commands.TakeNotices) -> CommandResult:
+    return session.queue.say() if session.runner.running else session.done(command)
+
+
+@handles(commands.Restart)
+async def restart(session: SessionContext, command: commands.Restart) -> CommandResult:
+    sources = [session.queue.archive.code(number) for number in command.replay]
+    await session.runner.halt()
+
+    async def start_over() -> CommandResult:
+        async with session.runner.writer.flushing():
+            await session.timeline.start_over()
+        session.log_move("restart", command)
+        origin = (await session.runner.ready()).origin
+        python = str(origin.prepared.launch.python)
+        return session.done(command, notice("restarted", version=origin.version, python=python))
+
+    restarted = await session.between_cells(start_over)
+    if not sources:
+        return restarted
+    cells = [session.submit(commands.Run(source, actor=command.actor)) for source in sources]
+    await cells[-1].wait(command.wait)
+    reports = [cell.report(command.actor, session.queue.limit) for cell in cells]
+    worst = next((report for report in reports if report.status is not Status.OK), reports[-1])
+    outcomes = notice("replayed", cells=[(each.cell, each.status.value) for each in reports])
+    return replace(
+        worst,
+        output=tuple(part for report in reports for part in report.output if part.head),
+        images=reports[-1].images,
+        notices=(*restarted.notices, outcomes, *worst.notices),
+    )
+
+
+@handles(commands.Close)
+async def close(session: SessionContext, command: commands.Close) -> None:
+    session.closed = True
+    await session.runner.halt()
+    async with session.runner.turn, session.runner.writer.flushing():
+        await session.timeline.close()
+    session.runner.writer.close()
+    session.log.append(events.SessionClosed(), command.actor)
+    session.log.flush()
