@@ -79,14 +79,20 @@ class OpenParent:
 
 
 @contextmanager
-def open_parent(real: Path, *, create_parents: bool = False) -> Iterator[OpenParent]:
-    """Hold the parent of `real`, an absolute path without symlinks."""
+def open_parent(
+    real: Path, *, create_parents: bool = False, root: int | None = None
+) -> Iterator[OpenParent]:
+    """Hold the parent of `real`, an absolute path without symlinks.
+
+    With `root`, a descriptor of a folder, the path starts there and not at this process's root.
+    That is how the server reaches the files of a fork.
+    """
     if not _CAN_WALK:
         if create_parents:
             real.parent.mkdir(parents=True, exist_ok=True)
         yield OpenParent(real, None)
         return
-    folder = os.open(real.anchor, _PASS_THROUGH)
+    folder = os.open(real.anchor, _PASS_THROUGH) if root is None else os.dup(root)
     try:
         for name in real.parent.parts[1:]:
             parent, folder = folder, _enter(name, folder, create=create_parents)
