@@ -17,7 +17,7 @@ from recoil.server.dispatch import Dispatcher
 
 
 async def test_the_fronts_listing_is_the_real_one(runtime):
-    real, path = answers.listing(Dispatcher(runtime)), Path(greeter.LISTING)
+    real, path = answers.listing(Dispatcher(runtime._core)), Path(greeter.LISTING)
     if os.environ.get("WRITE_LISTING"):
         path.write_text(json.dumps(real, indent=1) + "\n")
     assert json.loads(path.read_text()) == real, "Run this test once with WRITE_LISTING=1."

@@ -257,7 +257,7 @@ async def test_no_symlink_leads_a_save_or_a_revert_out_of_the_sandbox(confined, 
         f"import os; os.symlink('{home}/outside', 'out'); os.symlink('out/1', 'one')\n"
         "os.system('echo > out/1; echo > one; rm -f out/1')"
     )
-    store = confined.file_watch.store.folder
+    store = confined._core.workspace.file_watch.store.folder
     assert not any(b"secret" in content for _, content in tree(store).values() if content)
     assert store.stat().st_mode & 0o077 == 0
     await ok(

@@ -154,7 +154,8 @@ async def test_a_fault_while_saving_is_reported(runtime, session, project, monke
 
 
 async def test_each_owner_has_only_their_own_changes(runtime):
-    async with runtime._core.open_for_owner("ada") as ada, runtime._core.open_for_owner("bo") as bo:
+    async with runtime._core.open_for_owner("ada") as a, runtime._core.open_for_owner("bo") as b:
+        ada, bo = recoil.Runtime(a), recoil.Runtime(b)
         await ok(await ada.create_session("work"), "open('plan', 'w').close()")
         assert "No change" in (await bo.changes()).text
         assert (await ada.changes()).output == "created plan"

@@ -117,6 +117,7 @@ async def test_owners_share_no_template(runtime):
         runtime._core.open_for_owner("a") as first,
         runtime._core.open_for_owner("b") as second,
     ):
+        first, second = recoil.Runtime(first), recoil.Runtime(second)
         assert len({*await twice(first, code), *await twice(second, code)}) == 2
 
 

@@ -42,7 +42,7 @@ async def dispatcher(request, tmp_path_factory):
     project = tmp_path_factory.mktemp("project")
     (project / "dot.png").write_bytes(DOT)
     async with recoil.open_runtime(project, python=sys.executable, toolset=request.param) as opened:
-        yield Dispatcher(opened)
+        yield Dispatcher(opened._core)
 
 
 def sdk_server(dispatcher):

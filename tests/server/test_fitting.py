@@ -11,6 +11,6 @@ async def test_pictures_that_do_not_fit_are_set_aside_in_files(runtime):
         {"type": "image", "mimeType": "image/png", "data": base64.b64encode(data).decode()}
         for data in pictures
     ]
-    fit(blocks, runtime)
+    fit(blocks, runtime._core)
     assert [block["type"] for block in blocks] == ["image", "image", "text"]
     assert Path(re.search(r'path="(.+?)"', blocks[2]["text"])[1]).read_bytes() == pictures[2]

@@ -262,7 +262,7 @@ async def test_a_copy_that_crashes_on_waking_is_not_woken_again(session):
         "start(lambda: until(lambda: os.getpid() != first) and (time.sleep(0.3), os.abort()))",
     )
     assert "after cell 2" in (await session.run(CRASH)).text
-    await until(lambda: not session._timeline.kernel.alive)
+    await until(lambda: not session._context.timeline.kernel.alive)
     result = await session.run("n")
     assert result.output == "1"
     assert "after cell 2 crashed on waking" in result.text
@@ -272,7 +272,9 @@ async def test_a_throwaway_copy_answers_and_resumes_no_thread(session, project):
     await text(session, PRELUDE + "first = os.getpid()")
     await text(session, "start(lambda: until(lambda: os.getpid() != first) and open('ran', 'w'))")
     await session.checkpoint("settled")
-    reply, state = await session._timeline.ask_checkpoint({"op": "variables", "name": "first"}, 30)
+    reply, state = await session._context.timeline.ask_checkpoint(
+        {"op": "variables", "name": "first"}, 30
+    )
     assert "first" in str(reply)
     assert state.cell == 2
     assert not (project / "ran").exists()

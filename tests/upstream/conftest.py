@@ -53,9 +53,10 @@ class Cells:
         return cell
 
     def audited(self):
-        """The calls in the audit log."""
+        """The upstream calls in the audit log."""
         files = self.runtime._core.configuration.paths.audit.glob("*.log")
-        return [json.loads(line) for file in files for line in file.read_text().splitlines()]
+        lines = [json.loads(line) for file in files for line in file.read_text().splitlines()]
+        return [line for line in lines if line["eventType"] == "upstream_call"]
 
     async def __call__(self, code):
         """What a cell that must succeed shows, without Recoil's own lines."""
@@ -113,13 +114,13 @@ async def use(module_runtime, write_servers):
     """`cell = await use(servers)`: a new session with `mcp_tools`, in which all is allowed."""
 
     async def open_cells(servers):
-        write_servers(servers, module_runtime.settings.mcp_config)
+        write_servers(servers, module_runtime._core.settings.mcp_config)
         return await Cells.open(module_runtime)
 
     yield open_cells
-    for session in module_runtime.registry.sessions():
+    for session in module_runtime._core.registry.sessions():
         await session.close()
-    paths = module_runtime.configuration.paths
+    paths = module_runtime._core.configuration.paths
     for file in (*paths.audit.glob("*.log"), *paths.cache.glob("tools/*")):
         file.write_text("") if file.suffix == ".log" else file.unlink()
 
