@@ -5,8 +5,13 @@ Besides the keys that cases.toml describes, a case may have:
 - `pythons`: the ones to run in, out of "own", "3.9" and "3.14". A case that names a library of the
   tests' environment runs only there.
 - `between`, on a cell: first make the file `go`, and wait until the session has made `done`.
+- `tool` and `arguments`, on a cell: call that tool, in place of `python` with `code`.
 - `flags`: for a server of its own. Names in `files` that start with ../ give it one too: they lie
-  beside the project, and ../home is HOME.
+  beside the project, and ../home is HOME. So does a cell with `tool`.
+- `slow = true`: for a case that takes over three seconds.
+- `issue` and `needs`: remarks for the reader.
+
+A file that starts with #! is made executable. Any other key fails the case.
 """
 
 import asyncio
@@ -29,19 +34,44 @@ LIBRARIES = re.compile(
     r"altair|duckdb|IPython|joblib|matplotlib|numba|numpy|pandas|PIL|plotly|polars|pyarrow|sklearn"
     r"|import (httpx|requests|rich)|from rich"
 )
+CASE_KEYS = {"name", "cell", "files", "flags", "pythons", "slow", "issue", "needs"}
+CALL_KEYS = {"code", "timeout", "stdin", "tool", "arguments", "pause", "between"}
+CHECK_KEYS = {"status", "has", "lacks", "is", "max_chars", "images"}
 numbers = itertools.count()
 
 
 def pythons_of(case):
-    needs_library = any(LIBRARIES.search(cell["code"]) for cell in case["cell"])
+    needs_library = any(LIBRARIES.search(cell.get("code", "")) for cell in case["cell"])
     return case.get("pythons", ["own"] if needs_library else ["own", "3.9", "3.14"])
 
 
 def needs_own_server(case):
-    return "flags" in case or any(name.startswith("../") for name in case.get("files", {}))
+    return (
+        "flags" in case
+        or any(name.startswith("../") for name in case.get("files", {}))
+        or any("tool" in cell for cell in case["cell"])
+    )
 
 
-LONE_CASES = [case for case in CASES if needs_own_server(case)]
+def marks_of(case):
+    return [pytest.mark.slow] if case.get("slow") else []
+
+
+def check_keys(case):
+    unknown = set(case) - CASE_KEYS
+    for cell in case["cell"]:
+        unknown |= set(cell) - CALL_KEYS - CHECK_KEYS
+        assert ("code" in cell) != ("tool" in cell), "a cell needs either `code` or `tool`"
+        unknown |= set(cell) & ({"timeout", "stdin"} if "tool" in cell else {"arguments"})
+        assert all(isinstance(cell.get(key, []), list) for key in ("has", "lacks")), "not a list"
+    assert not unknown, f"unknown keys: {sorted(unknown)}"
+
+
+LONE_CASES = [
+    pytest.param(case, id=case["name"], marks=marks_of(case))
+    for case in CASES
+    if needs_own_server(case)
+]
 
 
 def write_files(project, case):
@@ -49,6 +79,8 @@ def write_files(project, case):
     for name, content in case.get("files", {}).items():
         (project / name).parent.mkdir(parents=True, exist_ok=True)
         (project / name).write_text(content)
+        if content.startswith("#!"):
+            (project / name).chmod(0o755)
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +94,7 @@ async def server(request, tmp_path_factory):
 @pytest.mark.parametrize(
     ("server", "case"),
     [
-        pytest.param(version, case, id=f"{version}-{case['name']}")
+        pytest.param(version, case, id=f"{version}-{case['name']}", marks=marks_of(case))
         for version in ("own", "3.9", "3.14")
         for case in CASES
         if version in pythons_of(case) and not needs_own_server(case)
@@ -79,7 +111,7 @@ async def test_case(server, case):
     await client.do("close", name=name)
 
 
-@pytest.mark.parametrize("case", LONE_CASES, ids=lambda case: case["name"])
+@pytest.mark.parametrize("case", LONE_CASES)
 async def test_case_with_its_own_server(tmp_path, case):
     project, home = tmp_path / "project", tmp_path / "home"
     home.mkdir()
@@ -88,14 +120,34 @@ async def test_case_with_its_own_server(tmp_path, case):
         await run_cells(client, "default", project, case)
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"file": {}, "cell": [{"code": "1"}]},
+        {"cell": [{"code": "1", "hass": ["1"]}]},
+        {"cell": [{"code": "1", "has": "1"}]},
+        {"cell": [{"code": "1", "arguments": {}}]},
+        {"cell": [{"arguments": {}}]},
+    ],
+)
+def test_a_misspelt_case_fails(case):
+    with pytest.raises(AssertionError):
+        check_keys(case)
+
+
 async def run_cells(client, session, project, case):
+    check_keys(case)
     for cell in case["cell"]:
         await asyncio.sleep(cell.get("pause", 0))
         if cell.get("between"):
             (project / "go").touch()
             await until((project / "done").exists)
-        options = {key: cell.get(key) for key in ("timeout", "stdin")}
-        check(await client.python(cell["code"], session=session, wait=100, **options), cell)
+        if "tool" in cell:
+            tool, arguments = cell["tool"], cell.get("arguments", {})
+        else:
+            options = {key: cell.get(key) for key in ("code", "timeout", "stdin")}
+            tool, arguments = "python", {**options, "session": session, "wait": 100}
+        check(await client.call(tool, **arguments), cell)
 
 
 def check(reply, cell):
