@@ -1,25 +1,16 @@
 """Which paths a system call is about to change."""
 
-import errno
 import os
-import re
-import stat
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
 from recoil.file_undo.states import in_folders, status_at
+from recoil.sandbox.linux.call_paths import AT_FDCWD, as_descriptor, resolve
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_AT_FDCWD = -100
-_MAX_SYMLINKS = 40
-_MAX_NAME_BYTES = 255
 _EXCHANGE = 2
 _MAX_REPORTED = 4
-_OWN_DESCRIPTOR = re.compile(r"/(?:dev|proc/(?:self|thread-self|\d+))/fd/(\d+)")
-# The server's own lack, which says nothing about the path.
-EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
-_STREAMS = {"/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
 
 
 class Intent(IntEnum):
@@ -117,13 +108,14 @@ def targets(call: StoppedCall) -> list[Target]:
         elif call.name == "renameat2" and arguments[4] & _EXCHANGE:
             intent = Intent.MOVE
         name = "" if index is None else os.fsdecode(call.read_name(arguments[index]))
-        start = _AT_FDCWD if descriptor is None else (arguments[descriptor] + 2**31) % 2**32 - 2**31
+        start = AT_FDCWD if descriptor is None else as_descriptor(arguments[descriptor])
         if name != os.devnull:
             named.append((start, name, intent, follows))
     found: list[Target] = []
     try:
-        for operand in named:
-            found += filter(None, [_find(call.thread, *operand)])
+        for start, name, intent, follows in named:
+            if resolved := resolve(call.thread, start, name, follows):
+                found.append(Target(*resolved, intent))
     except OSError:
         close(found)
         raise
@@ -146,40 +138,3 @@ def reported(paths: Sequence[tuple[str, int | str]]) -> list[Target]:
 def close(targets: Sequence[Target]) -> None:
     for target in targets:
         os.close(target.folder)
-
-
-def _find(thread: int, start: int, name: str, intent: Intent, follows: bool) -> Target | None:
-    """Resolve a name as the caller would. None if that leads nowhere, so the call will fail."""
-    here = f"/proc/{thread}/cwd" if start == _AT_FDCWD else f"/proc/{thread}/fd/{start}"
-    try:
-        for _ in range(_MAX_SYMLINKS):
-            if not name.startswith("/"):
-                place = f"{here}/{name}"
-            elif own := _OWN_DESCRIPTOR.match(name := _STREAMS.get(name, name)):
-                place = f"/proc/{thread}/fd/{own[1]}{name[own.end() :]}"
-            else:
-                place = f"/proc/{thread}/root{name}"
-            parent, _, last = place.rstrip("/").rpartition("/")
-            if last in (".", ".."):
-                parent, last = f"{parent}/{last}", ""
-            folder = os.open(parent, os.O_PATH | os.O_DIRECTORY)
-            try:
-                real = os.readlink(f"/proc/self/fd/{folder}")
-                status = status_at(last, folder)
-                if not last:
-                    name = real
-                elif follows and status and stat.S_ISLNK(status.st_mode):
-                    name, here = os.readlink(last, dir_fd=folder), parent
-                else:
-                    target, folder = Target(f"{real}/{last}", folder, status, intent), -1
-                    return target
-            finally:
-                if folder >= 0:
-                    os.close(folder)
-    except OSError as error:
-        # The caller can reach a folder, step by step, whose whole path is too long to be told.
-        longest = max(map(len, os.fsencode(name).split(b"/")))
-        is_too_deep = error.errno == errno.ENAMETOOLONG and longest <= _MAX_NAME_BYTES
-        if is_too_deep or error.errno in EXHAUSTED:
-            raise
-    return None

@@ -32,6 +32,7 @@ from recoil.processes.channel import Message
 from recoil.processes.process import Process, process_observer
 from recoil.processes.table import host_pid
 from recoil.sandbox.access import Access
+from recoil.sandbox.linux.call_paths import EXHAUSTED
 from recoil.sandbox.watcher import Trap
 
 if TYPE_CHECKING:
@@ -99,7 +100,7 @@ class FileWatch:
             elif error.errno == errno.ENAMETOOLONG:
                 missed = notice("files_maybe_missed", reason="their paths are too long")
                 self._writer_of(call.thread).missed = missed
-            elif error.errno in calls.EXHAUSTED:  # Finding out whose call it is would fail too.
+            elif error.errno in EXHAUSTED:  # Finding out whose call it is would fail too.
                 for each in self._writers.values():
                     each.missed = notice("files_maybe_missed", reason=error.strerror)
             return None
