@@ -16,7 +16,7 @@ from recoil.cli.terminal import say
 from recoil.config.location import project_folder
 from recoil.daemon import control, link
 from recoil.errors import RecoilError
-from recoil.model.notices import notice
+from recoil.model.notices import kept as kept_notices
 from recoil.processes.table import proportional_bytes
 from recoil.render.notices import counted, word, worded_with
 from recoil.render.notices.kept import SHELL_WORDING
@@ -65,7 +65,7 @@ def _stop(runtime: control.RuntimeInfo) -> bool:
     except RecoilError:  # It has ended by itself, or was killed. Its record tells which.
         record = link.read_record(runtime.socket)
         if record and "ended" not in record:
-            say(f"{runtime.project}: {word(notice('kept_lost', sessions=record['sessions']))}")
+            say(f"{runtime.project}: {word(kept_notices.kept_lost(sessions=record['sessions']))}")
             return False
         saves = record.get("saves", {})
     if saves is None:
@@ -74,7 +74,7 @@ def _stop(runtime: control.RuntimeInfo) -> bool:
     _wait_for_exit(runtime.pid)
     say(f"{runtime.project}: stopped.")
     for session, save in saves.items():
-        say(f"  {word(notice('kept_save', session=session, **save))}")
+        say(f"  {word(kept_notices.kept_save(session=session, **save))}")
     return not any("failure" in save for save in saves.values())
 
 

@@ -19,7 +19,7 @@ from recoil.file_undo.steps import StepOwner
 from recoil.model import commands
 from recoil.model.command_result import CommandResult
 from recoil.model.commands import Answer, Command
-from recoil.model.notices import notice
+from recoil.model.notices import cluster as cluster_notices
 from recoil.model.results import Progress, SessionInfo, Status
 from recoil.render.notices import word
 from recoil.sessions.interface import Session, SessionSpec
@@ -100,7 +100,7 @@ class RemoteSession(Session):
         if isinstance(command, commands.SetEnv):
             self._spec = replace(self._spec, env={**self._spec.env, **command.env})
         if isinstance(answer, CommandResult) and self._lost_node and self._node:
-            news, self._lost_node = notice("node_replaced", node=self._node.name), None
+            news, self._lost_node = cluster_notices.node_replaced(node=self._node.name), None
             answer = replace(answer, notices=(news, *answer.notices))
         return answer  # type: ignore[no-any-return]
 
@@ -124,19 +124,24 @@ class RemoteSession(Session):
             self._note_change()
 
     async def _after_loss(self, command: Command[Any], lost: NodeLost) -> Any:
-        loss = {"node": lost.node.name, "session": self.name}
-        advice = notice("resume_elsewhere", session=self.name)
+        node = lost.node.name
+        advice = cluster_notices.resume_elsewhere(session=self.name)
         match command:
             case commands.Resume() | commands.Restart(replay=()):  # These need no old memory.
                 with suppress(NodeLost):
                     return await self._forward(command)
             case commands.Run() | commands.Reload() | commands.Poll():
                 may_have_run = lost.sent or isinstance(command, commands.Poll)
-                notices = notice("node_lost_cell", **loss, may_have_run=may_have_run), advice
+                notices = (
+                    cluster_notices.node_lost_cell(
+                        node=node, session=self.name, may_have_run=may_have_run
+                    ),
+                    advice,
+                )
                 return CommandResult(
                     Status.CRASHED, notices, self.name, code=ErrorCode.SESSION_ERROR
                 )
-        cause = word(notice("node_lost", **loss))
+        cause = word(cluster_notices.node_lost(node=node, session=self.name))
         raise RecoilError(ErrorCode.SESSION_ERROR, cause, advice) from None
 
     async def _describe(self) -> SessionInfo:

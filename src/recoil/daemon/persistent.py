@@ -14,7 +14,8 @@ from recoil.daemon.link import Message
 from recoil.daemon.matching import ClientOffer, LaunchOptions, Parse
 from recoil.daemon.service import Service
 from recoil.errors import RecoilError
-from recoil.model.notices import notice
+from recoil.model.notices import cells as cell_notices
+from recoil.model.notices import kept as kept_notices
 from recoil.render.notices import word
 from recoil.server.dispatch import Dispatcher
 from recoil.server.serving import DRAIN_SECONDS, LAST_REPLIES_SECONDS, open_server
@@ -74,7 +75,7 @@ class KeptRuntime:
         # Whether the last holder was `recoil run`.
         self._was_shell: bool | None = None
         # Loads all wording now: after an upgrade, its files are another release's.
-        word(notice("nothing_ran"))
+        word(cell_notices.nothing_ran())
         self._endings = dict(records.endings(os.path.dirname(stem), terms.first.folder))
         for said in self._endings.values():
             self.runtime.announce(said)
@@ -174,7 +175,7 @@ class KeptRuntime:
             return
         names = [host.name for host in self.runtime.registry]
         went_on = {name: cell for name, cell in self._went_on.items() if name in names}
-        said = notice("kept_continued", sessions=names, went_on=went_on, shell=newcomer.is_shell)
+        said = kept_notices.kept_continued(sessions=names, went_on=went_on, shell=newcomer.is_shell)
         self.runtime.announce(said)
 
     async def _release(self, holder: ClientOffer) -> None:
@@ -183,10 +184,10 @@ class KeptRuntime:
         if self.holders or self._ending:
             return
         unheard = list(self.runtime.announced)
-        if not any(said.kind in ("kept_ended", "kept_lost") for said in unheard):
+        if not any(said.is_a(kept_notices.kept_ended, kept_notices.kept_lost) for said in unheard):
             for stem in self._endings:  # Else the next runtime is to tell of them.
                 link.remove(stem + link.RECORD)
-        greetings = [said for said in unheard if said.kind == "kept_continued"]
+        greetings = [said for said in unheard if said.is_a(kept_notices.kept_continued)]
         for said in greetings:  # The next holder gets its own.
             self.runtime.announced.remove(said)
         if not self.keep_seconds or not list(self.runtime.registry):

@@ -20,7 +20,8 @@ from recoil.daemon import link
 from recoil.daemon.link import Message
 from recoil.errors import RecoilError
 from recoil.model import commands
-from recoil.model.notices import Notice, notice
+from recoil.model.notices import Notice
+from recoil.model.notices import kept as kept_notices
 from recoil.render.notices import word_all
 from recoil.sessions.interface import Session
 from recoil.sessions.variables.saves import Saves
@@ -83,6 +84,6 @@ def endings(runtimes: str, folder: str) -> Iterator[tuple[str, Notice]]:
         if not is_ours or not record["sessions"]:
             link.remove(stem + link.RECORD)
         elif "ended" in record:
-            yield stem, notice("kept_ended", reason=record["ended"], saves=record["saves"])
+            yield stem, kept_notices.kept_ended(reason=record["ended"], saves=record["saves"])
         else:
-            yield stem, notice("kept_lost", sessions=record["sessions"])
+            yield stem, kept_notices.kept_lost(sessions=record["sessions"])

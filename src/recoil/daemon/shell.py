@@ -10,6 +10,7 @@ from recoil.daemon.link import Message
 from recoil.errors import RecoilError
 from recoil.model import commands
 from recoil.model.commands import DEFAULT_SESSION
+from recoil.model.notices import output as output_notices
 from recoil.model.results import NOTICE_PREFIX, Result, Status
 from recoil.render.notices import Wording, worded_with
 from recoil.render.notices.kept import SHELL_WORDING
@@ -87,7 +88,7 @@ async def _for_terminal(result: Result, runtime: RuntimeCore, *, is_cut: bool = 
             while True:
                 report = await host.send(commands.ReadOutput(result.cell, offset))
                 file.write(quoted(report.output[0].head).encode(errors="backslashreplace"))
-                if not any(each.kind == "more_output" for each in report.notices):
+                if not any(each.is_a(output_notices.more_output) for each in report.notices):
                     break
                 offset = report.output[0].end
                 await asyncio.sleep(0)

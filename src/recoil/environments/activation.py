@@ -11,7 +11,8 @@ from recoil.environments.file_stamps import FileStamps
 from recoil.environments.reading import read_json, read_text, table
 from recoil.environments.services import EnvironmentServices
 from recoil.errors import RecoilError
-from recoil.model.notices import Notice, failure, notice
+from recoil.model.notices import Notice
+from recoil.model.notices import environments as environment_notices
 
 # Linux starts no program with a variable of over 128 KiB, so the whole file stays below that.
 MAX_DOTENV_BYTES = 120 * 1024
@@ -78,7 +79,9 @@ class Activation:
         listings = done.stdout.split("\0\0")
         if len(listings) != 3:
             said = self._services.complaint(done)
-            return variables, (notice("activation_failed", name=environment.name, printed=said),)
+            return variables, (
+                environment_notices.activation_failed(name=environment.name, printed=said),
+            )
         # Only the difference counts: the sandbox adds variables that hold for one process alone.
         before, after = (_parse_listing(listing) for listing in listings[:2])
         kept = {name: value for name, value in variables.items() if name in after}
@@ -94,7 +97,9 @@ def read_dotenv(services: EnvironmentServices, project: Path, base: Mapping[str,
         real = services.access.resolve(path)
         text = read_text(real, inside=real.parent) or ""
     except RecoilError as error:
-        return {}, (failure(error, "dotenv_unread"),)
+        return {}, (
+            environment_notices.dotenv_unread(cause=error.cause, next_step=error.next_step),
+        )
     return _expand(text, base, kept=base.keys() & services.settings.pass_env)
 
 
@@ -114,9 +119,11 @@ def _expand(text: str, base: Mapping[str, str], kept: set[str]) -> Additions:
                 pieces.append(atom.resolve(known))
                 room -= len(os.fsencode(pieces[-1]))
                 if room < 0:
-                    return {}, (notice("dotenv_too_long", kibibytes=MAX_DOTENV_BYTES // 1024),)
+                    return {}, (
+                        environment_notices.dotenv_too_long(kibibytes=MAX_DOTENV_BYTES // 1024),
+                    )
             found[name] = known[name] = "".join(pieces)
-    return found, (notice("dotenv_skipped", lines=skipped[:10]),) if skipped else ()
+    return found, (environment_notices.dotenv_skipped(lines=skipped[:10]),) if skipped else ()
 
 
 def _fits(name: str, value: str) -> bool:

@@ -20,7 +20,8 @@ from recoil.environments.manifest.declared import read_declared
 from recoil.environments.services import EnvironmentServices
 from recoil.errors import RecoilError
 from recoil.masking import Masker
-from recoil.model.notices import Notice, failure, notice
+from recoil.model.notices import Notice
+from recoil.model.notices import environments as environment_notices
 from recoil.processes.launch import InterpreterSpec
 from recoil.processes.launcher import Launcher
 from recoil.sandbox.access import Access
@@ -44,7 +45,7 @@ class ResolvedEnvironment:
 
     @property
     def needs_sync(self) -> bool:
-        return any(said.kind == "needs_sync" for said in self.notices)
+        return any(said.is_a(environment_notices.needs_sync) for said in self.notices)
 
     def without_dotenv(self, names: Collection[str]) -> Self:
         variables = dict(self.launch.variables) | {name: self.dotenv_names[name] for name in names}
@@ -111,7 +112,7 @@ class EnvironmentResolver:
             dotenv, ignored = {}, ()
         opened, closed = self._editables.folders(environment)
         notices += [*failures, *ignored]
-        notices += [notice("editable_hidden", folder=str(folder)) for folder in closed]
+        notices += [environment_notices.editable_hidden(folder=str(folder)) for folder in closed]
         source = watch.add(project / "src")
         launch = InterpreterSpec(
             python=environment.python,
@@ -134,10 +135,12 @@ class EnvironmentResolver:
         try:
             declared = read_declared(project)
         except RecoilError as error:
-            return [failure(error, "manifest_unread")]
+            return [
+                environment_notices.manifest_unread(cause=error.cause, next_step=error.next_step)
+            ]
         root = workspace_root(project, watch)
         is_shared = root != project or watch.add(root / "uv.lock").exists()
         if declared is None or not (declared.names or declared.file.suffix != ".toml" or is_shared):
             return []
         other = {} if project == self.services.settings.project else {"project": str(project)}
-        return [notice("needs_sync", file=declared.file.name, **other)]
+        return [environment_notices.needs_sync(file=declared.file.name, **other)]

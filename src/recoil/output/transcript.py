@@ -11,7 +11,8 @@ from recoil.base.tool_calls import ToolCall
 from recoil.kernel.protocol.limits import MAX_IMAGE_BYTES, MAX_IMAGES
 from recoil.masking import Masker
 from recoil.model.events import Event, Noticed, Output
-from recoil.model.notices import Notice, notice
+from recoil.model.notices import Notice
+from recoil.model.notices import output as output_notices
 from recoil.model.results import Display, Image
 from recoil.output.cleaning import Cleaner
 from recoil.output.log import MEMORY_CHARS, OutputLog
@@ -89,10 +90,10 @@ class Transcript:
         if "image/png" in bundle or "image/jpeg" in bundle:
             image = Image.of(bundle)
             if image is None or len(image.data) > MAX_IMAGE_BYTES:
-                self._notice_from_code(notice("bad_image"))
+                self._notice_from_code(output_notices.bad_image())
             elif len(self.images) < MAX_IMAGES:
                 self.images.append(image)
-            elif (said := notice("too_many_images", limit=MAX_IMAGES)) not in self.notices:
+            elif (said := output_notices.too_many_images(limit=MAX_IMAGES)) not in self.notices:
                 self.notice(said)
         self._display_chars += sum(len(str(data)) for data in bundle.values())
         if self._display_chars <= _MAX_DISPLAY_CHARS:
@@ -184,7 +185,7 @@ class Transcript:
         if self._notices_from_code <= _MAX_NOTICES_FROM_CODE:
             self.notice(said)
         elif self._notices_from_code == _MAX_NOTICES_FROM_CODE + 1:
-            self.notice(notice("too_many_notices", limit=_MAX_NOTICES_FROM_CODE))
+            self.notice(output_notices.too_many_notices(limit=_MAX_NOTICES_FROM_CODE))
 
     def _add(self, event: Display | Noticed) -> None:
         if self._emit:

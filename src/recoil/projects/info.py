@@ -1,15 +1,15 @@
 """What Recoil found in a project, and why it chose as it did."""
 
+from recoil.base.text import shorten_list
 from recoil.environments.manifest.declared import read_declared
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import RecoilError
-from recoil.model.notices import notice
+from recoil.model.notices import environments as environment_notices
 from recoil.projects.linting import LintTools
 from recoil.projects.testing import Runner
 from recoil.projects.tool_runner import ToolRunner, relative
 from recoil.projects.typechecking import choose_checker
 from recoil.render.notices import word
-from recoil.render.notices.environments import listed
 
 
 def describe(prepared: ResolvedEnvironment, tools: ToolRunner) -> str:
@@ -24,15 +24,17 @@ def describe(prepared: ResolvedEnvironment, tools: ToolRunner) -> str:
         "Interpreter": f"{launch.python} (Python {environment.version})",
         "Installed packages": str(len(installed)),
         "Dependencies": _dependencies(tools),
-        "Imports from": listed(relative(p, project) for p in (project, *launch.import_paths)),
-        "Variables from .env": listed(prepared.dotenv_names) or "none",
+        "Imports from": shorten_list(relative(p, project) for p in (project, *launch.import_paths)),
+        "Variables from .env": shorten_list(prepared.dotenv_names) or "none",
         "Tests": f"{runner.label} {installed.get(runner.label, '')}".strip(),
         "Lint": lint_tools.linter.label,
         "Format": lint_tools.formatter.label,
         "Types": choose_checker(tools),
         "Sandbox": sandbox if sandbox == "off" else f"{sandbox}, network {launch.policy.network}",
-        "Writable folders": listed(writable),
-        "Read-only folders": listed(f for f in access.folders(write=False) if f not in writable),
+        "Writable folders": shorten_list(writable),
+        "Read-only folders": shorten_list(
+            f for f in access.folders(write=False) if f not in writable
+        ),
     }
     return "\n".join(f"{label}: {value}" for label, value in facts.items() if value)
 
@@ -44,9 +46,9 @@ def _dependencies(tools: ToolRunner) -> str:
         return str(error)
     if declared is None:
         return "none declared"
-    parts = [f"{listed(declared.names) or 'none'} (in {declared.file.name})"]
+    parts = [f"{shorten_list(declared.names) or 'none'} (in {declared.file.name})"]
     if declared.python:
         parts.append(f"requires Python {declared.python}")
     if missing := [name for name in declared.names if name not in tools.installed]:
-        parts.append(word(notice("not_installed", names=missing)))
+        parts.append(word(environment_notices.not_installed(names=missing)))
     return "; ".join(parts)

@@ -8,7 +8,7 @@ from ruff import find_ruff_bin  # type: ignore[import-untyped]
 
 from recoil.environments.reading import Table, read_toml, table
 from recoil.errors import RecoilError
-from recoil.model.notices import notice
+from recoil.model.notices import projects as project_notices
 from recoil.projects.settings_files import SettingsFiles
 from recoil.projects.tool_runner import ToolOutcome, ToolProgram, ToolRunner, printed
 
@@ -42,18 +42,18 @@ class LintTools:
         fix = bool(self._tools.request.fix)
         options = ["check", "--no-cache", "--output-format=concise", "--fix" if fix else "--no-fix"]
         ok, text = await self._run(self.linter, options, write=fix)
-        hint = [notice("fixes_available")] if not fix and "[*]" in text else []
+        hint = [project_notices.fixes_available()] if not fix and "[*]" in text else []
         return ToolOutcome(ok, text, (*self._tools.settings.notices("ruff"), *hint))
 
     async def format(self) -> ToolOutcome:
         write, uses_black = self._tools.request.fix is not False, self.formatter is not self.linter
         options = [] if write else ["--check", "--diff"] if uses_black else ["--diff"]
-        notices = [] if write else [notice("nothing_formatted")]
+        notices = [] if write else [project_notices.nothing_formatted()]
         notices += self._tools.settings.notices("black" if uses_black else "ruff")
         if not uses_black:
             options = ["format", "--no-cache", *self._borrowed_from_black(), *options]
             if self._black:
-                notices.append(notice("black_missing"))
+                notices.append(project_notices.black_missing())
         return ToolOutcome(*await self._run(self.formatter, options, write=write), tuple(notices))
 
     async def _run(self, program: ToolProgram, options: list[str], write: bool) -> tuple[bool, str]:

@@ -10,7 +10,7 @@ from recoil.environments.find.interpreters import server_python
 from recoil.environments.installed.distributions import versions
 from recoil.environments.resolver import EnvironmentResolver, ResolvedEnvironment
 from recoil.masking import Masker
-from recoil.model.notices import notice
+from recoil.model.notices import projects as project_notices
 from recoil.output.transcript import Transcript
 from recoil.processes.launch import InterpreterSpec
 from recoil.processes.launcher import Launcher
@@ -74,12 +74,12 @@ class Projects:
             settings = tools.settings.find("pytest")
             withheld = await asyncio.to_thread(with_own_default, tools.project, names, settings)
             given = [name for name in names if name not in withheld]
-            said.append(notice("tests_dotenv", given=given, withheld=sorted(withheld)))
+            said.append(project_notices.tests_dotenv(given=given, withheld=sorted(withheld)))
         launch = _with_python_path(prepared.without_dotenv(withheld).launch)
         run = TestRun(replace(tools, launch=launch), self._test_processes, log)
         outcome = await run.run()
         if run.runner.kind == "unittest" and not prepared.needs_sync:
-            said.append(notice("pytest_missing"))
+            said.append(project_notices.pytest_missing())
         # What there is to say of the environment can be why an import failed.
         about = prepared.notices if prepared.needs_sync or not outcome.ok else prepared.ignored
         return replace(outcome, notices=(*outcome.notices, *said, *about))

@@ -8,7 +8,8 @@ from pathlib import Path
 from recoil.environments.find.workspaces import workspace_root
 from recoil.environments.reading import read_text
 from recoil.errors import RecoilError
-from recoil.model.notices import Notice, notice
+from recoil.model.notices import Notice
+from recoil.model.notices import projects as project_notices
 from recoil.sandbox.access import Access
 from recoil.sandbox.layout import is_within
 
@@ -52,7 +53,7 @@ class SettingsFiles:
             file = file.with_name("conftest.py") if tool == "pytest" else None
         if file is None or self.can_read(file) or not os.path.exists(file):
             return []
-        return [notice("settings_hidden", file=str(file), folder=str(file.parent))]
+        return [project_notices.settings_hidden(file=str(file), folder=str(file.parent))]
 
     def can_read(self, path: Path) -> bool:
         return is_within(path, self.access.folders(write=False))

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Self
 
 from recoil.errors import ErrorCode, RecoilError
-from recoil.model.notices import notice
+from recoil.model.notices import projects as project_notices
 from recoil.output.transcript import Transcript
 from recoil.processes.launch import Completed, Script
 from recoil.processes.process import describe_exit
@@ -118,7 +118,9 @@ class TestRun:
             # --help and --version may succeed without results; a test's os._exit(0) may not.
             if code == 0 and not {"-h", "--help", "--version"}.isdisjoint(self._args):
                 return ToolOutcome(True, output)
-            return ToolOutcome(False, output, (*notices, notice("no_test_results", code=code)))
+            return ToolOutcome(
+                False, output, (*notices, project_notices.no_test_results(code=code))
+            )
         seconds = time.monotonic() - started
         summary = f"{_counts(results)} in {seconds:.1f} s ({runner.label})"
         if results.ran < self._collected and (code or results.ran):
@@ -129,7 +131,7 @@ class TestRun:
             output = ""
         text = await asyncio.to_thread(_text, summary, results, output, tools.services.masker.mask)
         if code == _NO_TESTS or not (runner.kind == "pytest" or results.counts):
-            return ToolOutcome(False, text, (*notices, notice("no_tests")))
+            return ToolOutcome(False, text, (*notices, project_notices.no_tests()))
         return ToolOutcome(code == 0, text, tuple(notices))
 
     async def _run_command(self) -> ToolOutcome:
@@ -142,7 +144,7 @@ class TestRun:
         program = ToolProgram(self.runner.label, self.runner.words)
         completed = await self._tools.run(program, [*self._args, *self._tools.targets()])
         how = describe_exit(completed.exit_code)
-        ending = notice("command_ended", label=program.label, how=how)
+        ending = project_notices.command_ended(label=program.label, how=how)
         return ToolOutcome(completed.exit_code == 0, printed(completed), (ending,))
 
     async def _pytest(self, report: Path) -> Completed:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from recoil.model.command_result import CommandResult, Excerpt
-from recoil.model.notices import notice
+from recoil.model.notices import output as output_notices
 from recoil.model.results import NOTICE_PREFIX, Result
 from recoil.render.notices import word, word_all
 
@@ -86,14 +86,14 @@ def with_quoted_output(result: Result) -> Result:
     """For output that is not a cell's or a job's, such as a file's text."""
     if (output := quoted(result.output)) == result.output:
         return result
-    return replace(result, output=output, notices=(word(notice("quoted")), *result.notices))
+    return replace(result, output=output, notices=(word(output_notices.quoted()), *result.notices))
 
 
 def _notices_and_room(report: CommandResult, limit: int) -> tuple[tuple[str, ...], int]:
     notices = word_all(report.notices) if report.notices else ()
     for part in report.output:
         if quoted(text := f"{part.head}\n{part.tail}") != text:
-            notices = (word(notice("quoted")), *notices)
+            notices = (word(output_notices.quoted()), *notices)
             break
     if notices and report.cell is not None:
         share = limit // 2 // len(notices) if sum(map(len, notices)) > limit // 2 else limit
@@ -110,5 +110,5 @@ def _cut(text: str, limit: int) -> str:
 
 def _gap(session: str | None, cell: int | None, offset: int, count: int) -> str:
     return NOTICE_PREFIX + word(
-        notice("output_cut", session=session, cell=cell, offset=offset, count=count)
+        output_notices.output_cut(session=session, cell=cell, offset=offset, count=count)
     )

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from recoil.core import RuntimeCore
 from recoil.errors import RecoilError
-from recoil.model.notices import Notice, failure, notice
+from recoil.model.notices import Notice, failure
+from recoil.model.notices import sandbox as sandbox_notices
 from recoil.model.results import Result
 from recoil.render.notices import word
 from recoil.sandbox import consent
@@ -25,7 +26,9 @@ async def follow_up(runtime: RuntimeCore, result: Result, code: object) -> Resul
         and runtime.settings.ask
         and not runtime.settings.http
     ):
-        blocked = next((fact for fact in reversed(result.facts) if fact.kind == "blocked"), None)
+        blocked = next(
+            (fact for fact in reversed(result.facts) if fact.is_a(sandbox_notices.blocked)), None
+        )
         if blocked and (answer := await _settle(runtime, blocked, ask)):
             kept = (said for said in result.notices if said != word(blocked))
             result = replace(result, notices=(*kept, word(answer)))
@@ -59,7 +62,7 @@ async def _settle(runtime: RuntimeCore, blocked: Notice, ask: Ask) -> Notice | N
             answer=choice or "none",
         )
     if choice == "no":
-        return notice("user_refused", action=action)
+        return sandbox_notices.user_refused(action=action)
     if choice is None or not consent.may_offer(configuration.paths, kind, value):
         return None
     try:
@@ -70,4 +73,4 @@ async def _settle(runtime: RuntimeCore, blocked: Notice, ask: Ask) -> Notice | N
     except RecoilError as error:
         return failure(error)
     configuration.refresh()
-    return notice("user_allowed", action=action)
+    return sandbox_notices.user_allowed(action=action)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.command_result import CommandResult
-from recoil.model.notices import notice
+from recoil.model.notices import sessions as session_notices
 from recoil.model.results import Progress
 from recoil.render.replies import is_cut
 from recoil.sessions.cells.cell import is_detached
@@ -80,7 +80,7 @@ class Registry:
         raise RecoilError(
             ErrorCode.SESSION_ERROR,
             f"Session {name[:80]!r} {gone}. Sessions: {listed or 'none'}.",
-            notice("create_session"),
+            session_notices.create_session(),
         )
 
     def session(self, name: str) -> Session:

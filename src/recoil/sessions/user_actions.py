@@ -4,7 +4,8 @@ from typing import Any
 
 from recoil.model import commands
 from recoil.model.command_result import CommandResult
-from recoil.model.notices import Notice, notice
+from recoil.model.notices import Notice
+from recoil.model.notices import sessions as session_notices
 from recoil.render.notices import word_all
 
 _CODE_CHARS = 200
@@ -19,7 +20,7 @@ def describe_user_action(
     match command:
         case commands.Run(code=code):
             shown = code if len(code) <= _CODE_CHARS else code[:_CODE_CHARS] + "..."
-            return notice("user_ran", session=session, cell=report.cell, code=shown)
+            return session_notices.user_ran(session=session, cell=report.cell, code=shown)
         case commands.Poll(stdin=str()):
             action = f"answered the prompt of cell {report.cell} in"
         case commands.Interrupt() if report.cell:
@@ -34,4 +35,4 @@ def describe_user_action(
             action, said = "acted on", word_all(report.notices)
         case _:
             return None
-    return notice("user_acted", session=session, action=action, said=said)
+    return session_notices.user_acted(session=session, action=action, said=said)

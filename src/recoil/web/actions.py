@@ -8,7 +8,7 @@ from starlette.responses import JSONResponse, Response
 from recoil.errors import ErrorCode, RecoilError
 from recoil.html.entries import CellView, cells_in_memory
 from recoil.model.commands import Describe, Fork, Interrupt, Poll, Run, Undo
-from recoil.model.notices import notice
+from recoil.model.notices import sessions as session_notices
 from recoil.render.notices import word, word_all
 from recoil.sandbox import consent
 from recoil.web.page_request import PageRequest
@@ -87,7 +87,7 @@ async def confirm_revert(page: PageRequest) -> Response:
 async def revert(page: PageRequest) -> Response:
     ids = await asyncio.to_thread(page.files.with_repeats, page.ids)
     said = word(await asyncio.to_thread(page.files.revert, ids, page.text("path") or None))
-    await page.announce(notice("user_reverted", said=said))
+    await page.announce(session_notices.user_reverted(said=said))
     return JSONResponse({"message": said})
 
 
@@ -101,7 +101,7 @@ async def allow(page: PageRequest) -> Response:
     said = await asyncio.to_thread(
         consent.allow, session.paths, session.history.project, *grant, via="page"
     )
-    await page.announce(notice("user_widened", said=said))
+    await page.announce(session_notices.user_widened(said=said))
     return JSONResponse({"message": said, "allowed": True})
 
 

@@ -11,6 +11,7 @@ from recoil.file_undo.records import read_header
 from recoil.file_undo.store import time_of
 from recoil.html.entries import CellView, Mark, read_entries
 from recoil.model import events
+from recoil.model.notices import sandbox as sandbox_notices
 from recoil.render.notices import word
 from recoil.web.listing import SessionRow
 
@@ -48,7 +49,7 @@ class Search:
         kinds = {
             "files": entry.changes,
             "failed": entry.end and entry.status != "ok",
-            "blocked": any(notice.kind == "blocked" for notice in entry.notices),
+            "blocked": any(notice.is_a(sandbox_notices.blocked) for notice in entry.notices),
             "user": entry.actor == "user",
         }
         if not (self.text and kinds.get(self.only, True)):

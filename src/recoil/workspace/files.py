@@ -22,7 +22,8 @@ from recoil.file_undo.calls import Intent
 from recoil.file_undo.steps import StepOwner
 from recoil.masking import MARKER, Masker
 from recoil.masking.dotenv import learn_from_dotenv
-from recoil.model.notices import Notice, notice
+from recoil.model.notices import Notice
+from recoil.model.notices import workspace as workspace_notices
 from recoil.model.results import Image
 from recoil.sandbox.access import Access
 from recoil.workspace.reading import SAMPLE_BYTES, Page, read_image, read_page
@@ -31,9 +32,9 @@ from recoil.workspace.reading import SAMPLE_BYTES, Page, read_image, read_page
 Record = Callable[[Path, Intent, StepOwner | None], AbstractContextManager[Sequence[Notice]]]
 
 _NEXT_STEPS: dict[int | None, Notice | str] = {
-    errno.ENOENT: notice("list_project"),
-    errno.EISDIR: notice("list_folder"),
-    errno.ENOTDIR: notice("read_parent"),
+    errno.ENOENT: workspace_notices.list_project(),
+    errno.EISDIR: workspace_notices.list_folder(),
+    errno.ENOTDIR: workspace_notices.read_parent(),
     errno.EACCES: "Check its permissions.",
 }
 
@@ -116,7 +117,7 @@ class Files:
             head = _head_for_writing(place)
             if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
                 cause = f"Nothing was written: {real.name!r} is UTF-16, and the content is UTF-8."
-                raise RecoilError(ErrorCode.FILE_ERROR, cause, notice("open_in_python"))
+                raise RecoilError(ErrorCode.FILE_ERROR, cause, workspace_notices.open_in_python())
             styled = _with_line_ends_of(head, data)
             with open(place.open(flags), "ab", buffering=0) as file:
                 _append_whole(file, styled)
@@ -187,13 +188,15 @@ def _encode(text: str) -> bytes:
             ErrorCode.FILE_ERROR,
             f"Nothing was written: the content holds {marker[0]}, which stands for a secret that "
             "Recoil hid, and would take its place.",
-            notice("keep_secret"),
+            workspace_notices.keep_secret(),
         )
     try:
         return text.encode()
     except UnicodeEncodeError as error:
         cause = f"Nothing was written: character {error.start} of the content is a lone surrogate."
-        raise RecoilError(ErrorCode.INVALID_ARGUMENT, cause, notice("write_bytes")) from error
+        raise RecoilError(
+            ErrorCode.INVALID_ARGUMENT, cause, workspace_notices.write_bytes()
+        ) from error
 
 
 def _head_for_writing(place: OpenParent) -> bytes:

@@ -9,7 +9,7 @@ from typing import BinaryIO
 from recoil.errors import ErrorCode, RecoilError
 from recoil.kernel.protocol.limits import MAX_IMAGE_BYTES
 from recoil.masking import Masker
-from recoil.model.notices import notice
+from recoil.model.notices import workspace as workspace_notices
 from recoil.model.results import Image
 
 # How much of a file's start tells its kind and its line ends.
@@ -49,7 +49,7 @@ def read_image(file: BinaryIO, name: str) -> Image | None:
             ErrorCode.LIMIT_ERROR,
             f"The image {name!r} is too large for a model: the limits are {MAX_IMAGE_BYTES:,} "
             f"bytes and {MAX_IMAGE_PIXELS} pixels a side.",
-            notice("scale_image"),
+            workspace_notices.scale_image(),
         )
     return Image(data, mime)
 
@@ -97,4 +97,4 @@ def _check_readable(file: BinaryIO, name: str, offset: int, size: int) -> None:
     file.seek(0)
     if b"\0" in file.read(SAMPLE_BYTES):
         cause = f"{name!r} ({size} bytes) is not UTF-8 text or an image: it is binary, or UTF-16."
-        raise RecoilError(ErrorCode.FILE_ERROR, cause, notice("open_in_python"))
+        raise RecoilError(ErrorCode.FILE_ERROR, cause, workspace_notices.open_in_python())

@@ -20,7 +20,7 @@ from recoil.environments.managed.store import EnvironmentStore, is_valid_name
 from recoil.environments.manifest.declared import ENVIRONMENT_FILES, Declared, environment_files
 from recoil.environments.services import EnvironmentServices
 from recoil.errors import ErrorCode, RecoilError
-from recoil.model.notices import notice
+from recoil.model.notices import environments as environment_notices
 
 LOCAL_FOLDERS = (".venv", "venv", ".conda", "env")
 
@@ -146,7 +146,9 @@ class Discovery:
     def _not_found(self, wanted: str, advice: str | None = None) -> RecoilError:
         names = [*self.store.list(), *(name for name, _ in conda_folders.environments(self.watch))]
         cause = f"No environment or interpreter {wanted[:200]!r} was found."
-        next_step = notice("choose_environment", advice=advice, known=list(dict.fromkeys(names)))
+        next_step = environment_notices.choose_environment(
+            advice=advice, known=list(dict.fromkeys(names))
+        )
         return RecoilError(ErrorCode.ENV_ERROR, cause, next_step)
 
 

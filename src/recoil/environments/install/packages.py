@@ -24,7 +24,8 @@ from recoil.environments.reading import Table
 from recoil.environments.resolver import EnvironmentResolver, ResolvedEnvironment
 from recoil.environments.services import EnvironmentServices, Progress
 from recoil.errors import ErrorCode, RecoilError
-from recoil.model.notices import Notice, failure, notice
+from recoil.model.notices import Notice
+from recoil.model.notices import environments as environment_notices
 
 _CONDA_PIN = re.compile(r"^([\w.-]+)=(\d[\d.]*?)(\.\*)?$")
 
@@ -91,7 +92,7 @@ class Packages:
             cause = (
                 "The project has no pyproject.toml, requirements.txt or environment.yml to sync."
             )
-            raise RecoilError(ErrorCode.PACKAGE_ERROR, cause, notice("start_manifest"))
+            raise RecoilError(ErrorCode.PACKAGE_ERROR, cause, environment_notices.start_manifest())
         require_trusted(services.configuration, project)
         discovery = self._resolver.discovery(project)
         chosen = discovery.choose(environment)
@@ -146,20 +147,24 @@ async def _save(
     text, declared = editing.save(file, added, removed), read_declared(file.parent)
     warnings = []
     if declared and declared.conda:
-        warnings.append(notice("environment_file_unchanged", file=declared.file.name))
+        warnings.append(environment_notices.environment_file_unchanged(file=declared.file.name))
     if text is None:
-        return notice("manifest_unchanged", file=file.name), *warnings
+        return environment_notices.manifest_unchanged(file=file.name), *warnings
     root, saved = workspace_root(file.parent), [file.name]
     if added and "--hash" in text:
-        warnings.append(notice("saved_without_hashes"))
+        warnings.append(environment_notices.saved_without_hashes())
     for tool in ("uv", "poetry", "pdm"):
         if file.suffix == ".toml" and (root / f"{tool}.lock").exists():
             try:
                 await change.lock_with(tool)
                 saved.append(f"{tool}.lock")
             except RecoilError as error:
-                warnings.append(failure(error, "lock_outdated", file=f"{tool}.lock"))
-    return notice("manifest_saved", files=saved), *warnings
+                warnings.append(
+                    environment_notices.lock_outdated(
+                        file=f"{tool}.lock", cause=error.cause, next_step=error.next_step
+                    )
+                )
+    return environment_notices.manifest_saved(files=saved), *warnings
 
 
 async def _sync_into_new(

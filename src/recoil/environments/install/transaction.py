@@ -23,7 +23,8 @@ from recoil.environments.installed.editables import Editables
 from recoil.environments.manifest.requirements import RequestedPackage
 from recoil.environments.services import EnvironmentServices
 from recoil.errors import ErrorCode, RecoilError
-from recoil.model.notices import Notice, notice
+from recoil.model.notices import Notice
+from recoil.model.notices import environments as environment_notices
 from recoil.processes.launch import Completed
 from recoil.sandbox.layout import is_within
 
@@ -91,7 +92,7 @@ class InstallTransaction:
         if by_uv := [name for name in names if name in self._before and name not in of_conda]:
             self._runs.append(await self._uv.uninstall(by_uv))
         if absent := [name for name in names if name not in self._before]:
-            self._notices.append(notice("not_removed", names=absent))
+            self._notices.append(environment_notices.not_removed(names=absent))
 
     async def run_uv(self, command: UvCommand, *read: Path) -> None:
         try:
@@ -163,7 +164,7 @@ class InstallTransaction:
         except InstallerFailed as failure:
             if not (missing := missing_names(failure) & specs.keys()):
                 raise
-            self._notices.append(notice("not_in_conda", names=sorted(missing)))
+            self._notices.append(environment_notices.not_in_conda(names=sorted(missing)))
             specs = {name: spelled for name, spelled in specs.items() if name not in missing}
             await self.run_conda(list(specs.values()), channels)
         return [one for one in wanted if one.name not in specs]
@@ -203,14 +204,14 @@ def _around(project: Path) -> tuple[tuple[Path, ...], tuple[Path, ...]]:
 def _require_modifiable(services: EnvironmentServices, environment: Environment) -> None:
     if environment.kind == "system":
         cause = f"{environment.python} is a bare interpreter, which Recoil does not change."
-        raise RecoilError(ErrorCode.ENV_ERROR, cause, notice("create_to_install"))
+        raise RecoilError(ErrorCode.ENV_ERROR, cause, environment_notices.create_to_install())
     prefix, own = environment.prefix, (services.paths.data, services.paths.cache)
     is_own = is_within(prefix, own) or services.code_can_write(prefix)
     if services.configuration.owner and not is_own:
         cause = (
             f"The environment {prefix} is shared by everyone on this server, so it is read-only."
         )
-        raise RecoilError(ErrorCode.ENV_ERROR, cause, notice("create_own_environment"))
+        raise RecoilError(ErrorCode.ENV_ERROR, cause, environment_notices.create_own_environment())
     if not environment.modifiable:
         raise RecoilError(
             ErrorCode.ENV_ERROR,

@@ -4,7 +4,8 @@ import sys
 
 from recoil.environments.environment import Environment
 from recoil.environments.installed import distributions
-from recoil.model.notices import Notice, notice
+from recoil.model.notices import Notice
+from recoil.model.notices import environments as environment_notices
 
 # The distributions whose import names differ from the names that install them.
 _DISTRIBUTIONS = {
@@ -125,5 +126,6 @@ def missing_import_advice(module: str, environment: Environment) -> Notice | Non
     name = known or distributions.canonical(module)
     if distributions.canonical(name) in distributions.versions(environment):
         return None
-    fields = {"module": module, "environment": environment.name, "package": name}
-    return notice("missing_import", **fields, known=known is not None)
+    return environment_notices.missing_import(
+        module=module, environment=environment.name, package=name, known=known is not None
+    )

@@ -1,43 +1,58 @@
-"""The words for what a kernel reports of magics, displays and the files that cells leave open."""
+"""The words for running cells and jobs."""
 
-from recoil.render.notices import Wording
+import time
+from datetime import UTC, datetime
 
-_MAGIC_ALTERNATIVES = {
-    "hist history": "The session tool lists the cells, with action history.",
-    "notebook save": "The session tool writes them to a file, with action export.",
-    "reset reset_selective xdel": "Use del, or the session tool's restart.",
-    "store": "The session tool has save and resume.",
-    "load loadpy pycat less more": "Read the file with !cat, or run it with %run.",
-    "pushd popd": "Use %cd.",
-    "pdb": "Use %debug after the error, or breakpoint().",
-    "lprun memit mprun": "Use %prun, or call the profiler from Python.",
-    "pylab": "Import numpy and matplotlib.pyplot.",
-    "sql": "Call the database's Python package.",
-}
+from recoil.model.notices import calls as call_notices
+from recoil.model.notices import cells as kinds
+from recoil.model.results import call_text
+from recoil.render.notices import Wording, word
 
 
-def _magic_alternative(name: str) -> str:
-    found = (words for names, words in _MAGIC_ALTERNATIVES.items() if name in names.split())
-    return next(found, "Use plain Python, or ! for a command; %lsmagic lists the magics.")
+def _waits_for_input(session: str, cell: int) -> str:
+    answer = word(call_notices.python_call(session=session, stdin="..."))
+    interrupt = call_text("session", action="interrupt", session=session)
+    return f"Cell {cell} waits for input. Answer with {answer}, or {interrupt}."
+
+
+def _unfinished(session: str, cell: int, started: bool, deadline: float | None) -> str:
+    if not started:
+        state = "waits for its turn"
+    elif deadline is None:
+        state = "is still running, with no deadline"
+    else:
+        left, moment = max(0, deadline - time.time()), datetime.fromtimestamp(deadline, UTC)
+        state = f"is still running, with a deadline in {left:.0f} s ({moment:%H:%M:%S} UTC)"
+    poll = word(call_notices.python_call(session=session, cell=cell))
+    interrupt = call_text("session", action="interrupt", session=session)
+    return f"Cell {cell} {state}. Wait with {poll}, or stop it with {interrupt}."
+
+
+def _wait_or_interrupt(session: str) -> str:
+    return f"Wait for it with {word(call_notices.python_call(session=session))}, or interrupt it."
 
 
 WORDING: Wording = {
-    "no_file_variable": "A cell has no __file__. "
-    "Use pathlib.Path.cwd(), or run the code from a file with %run.",
-    # Magics
-    "shell_failed": "A shell line ended with status {status}.",
-    "extension_ignored": "{name} was not loaded: IPython's extensions do not run here.",
-    "magic_alternative": _magic_alternative,
-    "other_way_to_install": "Change it, or use the packages tool.",
-    "upgrade_needs_version": "To upgrade a package, name a version, as in pandas>=3.",
-    # Displays
-    "display_failed": "{method} raised {error}",
-    "not_an_image": "An image was left out: it is not a PNG or a JPEG.",
-    "image_needs_pillow": "An image was too large to show. Install pillow to have it scaled down.",
-    # Open files
-    "flush_failed": "What was written to {name} is not all on disk: {reason}.",
-    "files_unfinished": lambda paths: (
-        f"The undone cells never closed {', '.join(paths)}, which may be unreadable: "
-        "that format is complete only once closed."
+    kinds.error: "{cause} {next_step}",
+    kinds.wait_or_interrupt: _wait_or_interrupt,
+    kinds.waits_for_input: _waits_for_input,
+    kinds.unfinished: _unfinished,
+    kinds.behind: lambda cell, at_prompt: (
+        f"Ahead of it, cell {cell} {'waits for input' if at_prompt else 'is running'}."
     ),
+    kinds.timeout: "Stopped at its timeout of {seconds:g} s. Pass a larger timeout, or 0 for none.",
+    kinds.tool_calls: "Tool calls: {tally}.",
+    kinds.interrupted: "The cell was interrupted; variables keep the values it gave them.",
+    kinds.never_started: "Cell {cell} was stopped before it started.",
+    kinds.dequeued: lambda cells: f"Taken out of the queue: cell {', '.join(map(str, cells))}.",
+    kinds.nothing_running: lambda cell: (
+        "Nothing is running." if cell is None else f"Cell {cell} has already finished."
+    ),
+    kinds.nothing_ran: "Nothing has run in this session. Send code.",
+    kinds.closed_meanwhile: "The session was closed or restarted while this cell ran.",
+    kinds.script_ended: "The script {how}.",
+    kinds.no_file_variable: (
+        "A cell has no __file__. Use pathlib.Path.cwd(), or run the code from a file with %run."
+    ),
+    kinds.flush_failed: "What was written to {name} is not all on disk: {reason}.",
 }

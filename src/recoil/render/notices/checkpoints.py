@@ -1,12 +1,18 @@
-"""The words for checkpoints that are missing, or that hold less than everything."""
+"""The words for crashes, and checkpoints that are missing or hold less than everything."""
 
 from collections.abc import Sequence
 from functools import partial
 
+from recoil.model.notices import checkpoints as kinds
 from recoil.render.notices import Wording
 
 _NAMED_THREADS = 5
 _LOSSES_WITH_REASONS = 10
+
+
+def _recovered_empty(has_checkpoints: bool) -> str:
+    reason = "no checkpoint could be woken" if has_checkpoints else "checkpoints are off"
+    return f"The session starts empty, since {reason}. Run what you need again."
 
 
 def _losses(opening: str, lost: Sequence[Sequence[str] | str]) -> str:
@@ -25,18 +31,43 @@ def _threads_run_twice(names: Sequence[str]) -> str:
 
 
 WORDING: Wording = {
-    "no_checkpoint": "A checkpoint was skipped: {why}. "
-    "While that lasts, a crash loses the cells since the last one.",
-    "checkpoints_pickle": "A library has threads, and {why}. "
-    "So an undo, a fork or a crash keeps only the variables that can be pickled.",
-    "checkpoints_lose_threads": "An undo, a fork or a crash will lose the threads, since {why}.",
-    "transplanted": "A library's native threads could not be copied, so the variables moved into a "
-    "fresh interpreter. Settings made inside modules are back to their defaults.",
-    "crashed_on_waking": "The checkpoint {state} crashed on waking, and was dropped.",
-    "shares_memory": "Shared memory, such as multiprocessing's arrays or an anonymous mmap, "
-    "is not copied and does not go back.",
-    "threads_run_twice": _threads_run_twice,
-    "did_not_survive": partial(_losses, "Did not survive, so make again if needed"),
-    "not_saved": partial(_losses, "Not saved"),
-    "not_loaded": partial(_losses, "Not loaded"),
+    kinds.crashed: "During cell {cell}, the interpreter {cause}.",
+    kinds.ended_between_cells: "Since the last call, the interpreter {cause}.",
+    kinds.recovered: "The session is restored: its memory is as it was {state}.",
+    kinds.recovered_empty: _recovered_empty,
+    kinds.cells_lost: lambda cells: (
+        f"No checkpoint could be taken after cell {', '.join(map(str, cells))}: run that again."
+    ),
+    kinds.checkpoint_dropped: "Checkpoint {name!r} was dropped to stay within the memory limit.",
+    kinds.sandbox_changed: (
+        "The settings changed, so the session moved to a new sandbox with its variables."
+    ),
+    kinds.no_checkpoint: (
+        "A checkpoint was skipped: {why}. While that lasts, a crash loses the cells since the last "
+        "one."
+    ),
+    kinds.checkpoints_pickle: (
+        "A library has threads, and {why}. So an undo, a fork or a crash keeps only the variables "
+        "that can be pickled."
+    ),
+    kinds.checkpoints_lose_threads: (
+        "An undo, a fork or a crash will lose the threads, since {why}."
+    ),
+    kinds.transplanted: (
+        "A library's native threads could not be copied, so the variables moved into a fresh "
+        "interpreter. Settings made inside modules are back to their defaults."
+    ),
+    kinds.crashed_on_waking: "The checkpoint {state} crashed on waking, and was dropped.",
+    kinds.shares_memory: (
+        "Shared memory, such as multiprocessing's arrays or an anonymous mmap, is not copied and "
+        "does not go back."
+    ),
+    kinds.threads_run_twice: _threads_run_twice,
+    kinds.did_not_survive: partial(_losses, "Did not survive, so make again if needed"),
+    kinds.not_saved: partial(_losses, "Not saved"),
+    kinds.not_loaded: partial(_losses, "Not loaded"),
+    kinds.files_unfinished: lambda paths: (
+        f"The undone cells never closed {', '.join(paths)}, which may be unreadable: "
+        "that format is complete only once closed."
+    ),
 }

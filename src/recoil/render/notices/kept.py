@@ -4,7 +4,10 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from recoil.model.notices import notice
+from recoil.model.notices import calls as call_notices
+from recoil.model.notices import cells as cell_notices
+from recoil.model.notices import kept as kinds
+from recoil.model.notices import saves as save_notices
 from recoil.model.results import call_text
 from recoil.render.notices import Wording, counted, word
 
@@ -34,7 +37,7 @@ def _save(
 ) -> str:
     if failure:
         return f"The variables of {session!r} could not be saved: {failure}"
-    resume = word(notice("resume_call", name=name))
+    resume = word(call_notices.resume_call(name=name))
     saved = f"The variables of {session!r} are saved for {counted(days, 'day')}: {resume}."
     return " ".join([saved, *remarks])
 
@@ -48,19 +51,19 @@ def _ended(reason: str, saves: Mapping[str, Mapping[str, Any]]) -> str:
 
 # For those who have `recoil run`, and no tools.
 SHELL_WORDING: Wording = {
-    "resume_call": "`recoil run --resume {name}`",
-    "name_in_save": lambda name, save, session: (
+    call_notices.resume_call: "`recoil run --resume {name}`",
+    save_notices.name_in_save: lambda name, save, session: (
         f"A save has `{name}`: `recoil run --resume {shlex.quote(save)}`."
     ),
-    "waits_for_input": "",
+    cell_notices.waits_for_input: "",
 }
 
+
 WORDING: Wording = {
-    "resume_call": lambda name: call_text("session", action="resume", name=name),
-    "kept_continued": _continued,
-    "kept_save": _save,
-    "kept_ended": _ended,
-    "kept_lost": lambda sessions: (
+    kinds.kept_continued: _continued,
+    kinds.kept_save: _save,
+    kinds.kept_ended: _ended,
+    kinds.kept_lost: lambda sessions: (
         f"The process that kept {_names(sessions)} was killed, and the variables are gone."
     ),
 }

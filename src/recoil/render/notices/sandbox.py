@@ -1,7 +1,8 @@
-"""What the sandbox blocked, and what to do about it."""
+"""The words for what the sandbox blocked, and what to do about it."""
 
 from collections.abc import Callable
 
+from recoil.model.notices import sandbox as kinds
 from recoil.render.notices import Wording
 
 _WHAT = {
@@ -31,25 +32,33 @@ def _blocked(remedy: str) -> Callable[..., str]:
 
 
 WORDING: Wording = {
-    "blocked": _blocked("To allow it, ask the user to run: {command}"),
-    "blocked_temporary": _blocked("Use $TMPDIR (tempfile.gettempdir()) or the project."),
-    "blocked_for_good": _blocked("Ask the user to do it."),
-    "blocked_new": _blocked(
+    kinds.blocked: _blocked("To allow it, ask the user to run: {command}"),
+    kinds.blocked_temporary: _blocked("Use $TMPDIR (tempfile.gettempdir()) or the project."),
+    kinds.blocked_for_good: _blocked("Ask the user to do it."),
+    kinds.blocked_new: _blocked(
         "Use $TMPDIR, $XDG_CACHE_HOME or the project, or ask the user to create {value} and run:"
         " {command}"
     ),
-    "hidden_folder": "The sandbox hides {path}. The user can allow a file or folder in it.",
-    "allowed_but_missing": "{path} is allowed but does not exist. Ask the user to create it, then"
-    " restart.",
-    "git_controls_closed": "The sandbox keeps .git/hooks and .git/config read-only. Ask the user to"
-    " edit them.",
-    "no_new_files": "Landlock allows no new files directly in {folder}, which holds Recoil's own"
-    " files. Use a folder below it, or ask the user to set RECOIL_HOME elsewhere.",
-    "user_allowed": "The user has let code {action}. Variables are kept; run it again.",
-    "user_refused": "The sandbox blocked it, and the user refused to let code {action}.",
-    "private_file": "{path} is in a private folder of the sandbox; for the user it is {real}."
-    " Save results in the project.",
-    "private_port": "Port {port} is on the sandbox's private network: sessions and scripts reach"
-    " it, and the user's browser cannot. For that, the user can start the server in a terminal, or"
-    " run this before you start it again: {command}",
+    kinds.hidden_folder: "The sandbox hides {path}. The user can allow a file or folder in it.",
+    kinds.allowed_but_missing: (
+        "{path} is allowed but does not exist. Ask the user to create it, then restart."
+    ),
+    kinds.git_controls_closed: (
+        "The sandbox keeps .git/hooks and .git/config read-only. Ask the user to edit them."
+    ),
+    kinds.no_new_files: (
+        "Landlock allows no new files directly in {folder}, which holds Recoil's own files. Use a "
+        "folder below it, or ask the user to set RECOIL_HOME elsewhere."
+    ),
+    kinds.user_allowed: "The user has let code {action}. Variables are kept; run it again.",
+    kinds.user_refused: "The sandbox blocked it, and the user refused to let code {action}.",
+    kinds.private_file: (
+        "{path} is in a private folder of the sandbox; for the user it is {real}. Save results in "
+        "the project."
+    ),
+    kinds.private_port: (
+        "Port {port} is on the sandbox's private network: sessions and scripts reach it, and the "
+        "user's browser cannot. For that, the user can start the server in a terminal, or run this "
+        "before you start it again: {command}"
+    ),
 }

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from recoil.model.notices import Notice, notice
+from recoil.model.notices import Notice
+from recoil.model.notices import sandbox as sandbox_notices
 from recoil.sandbox.consent import may_offer
 from recoil.sandbox.resolved_access import ResolvedAccess
 
@@ -90,8 +91,7 @@ def blocked(
     `offer` says whether a click may allow it.
     """
     value = str(value or target)
-    return notice(
-        "blocked",
+    return sandbox_notices.blocked(
         what=what,
         target=str(target),
         kind=kind,

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from recoil.model.notices import notice
+from recoil.model.notices import sandbox as sandbox_notices
 from recoil.sandbox import git
 from recoil.sandbox.advice.failure import Advice, Error, Failure, blocked
 from recoil.sandbox.consent import is_too_wide
@@ -92,7 +92,7 @@ def _about_path(path: Path, error: Error, source: str, resolved: ResolvedAccess)
     writing = removing or error.errno == errno.EROFS or _WRITING.search(f"{source}\n{message}")
     if path.exists() and level == Level.HIDDEN and not writing:
         if is_too_wide(path):
-            return notice("hidden_folder", path=str(path))
+            return sandbox_notices.hidden_folder(path=str(path))
         return blocked("reading", path, resolved, "read") if os.access(path, os.R_OK) else None
     place = nearest_existing(path.parent if removing else path)
     # Under bubblewrap a folder outside looks missing; one that really is missing is no matter.
@@ -100,7 +100,7 @@ def _about_path(path: Path, error: Error, source: str, resolved: ResolvedAccess)
     if (denied or looks_missing) and os.access(place, os.W_OK):
         if is_too_wide(place) or any(is_within(own, [place]) for own in resolved.policy.hidden):
             if removing and os.path.lexists(path):
-                return notice("blocked_for_good", what="removing", target=str(path))
+                return sandbox_notices.blocked_for_good(what="removing", target=str(path))
             return _about_new_path(path, place, resolved)
         return blocked("writing_outside", path, resolved, "write", place)
     return None
@@ -108,24 +108,25 @@ def _about_path(path: Path, error: Error, source: str, resolved: ResolvedAccess)
 
 def _about_new_path(path: Path, place: Path, resolved: ResolvedAccess) -> Advice:
     """`place`, the nearest folder that exists, is too much to ask for."""
-    fields = {"what": "writing", "target": str(path)}
     if path == place or not is_within(place, [real_home()]):
-        return notice("blocked_temporary", **fields)
+        return sandbox_notices.blocked_temporary(what="writing", target=str(path))
     new = place / path.parts[len(place.parts)]
     command = resolved.allow_command("write", new)
-    return notice("blocked_new", **fields, value=str(new), command=command)
+    return sandbox_notices.blocked_new(
+        what="writing", target=str(path), value=str(new), command=command
+    )
 
 
 def _about_allowed_path(path: Path, resolved: ResolvedAccess, *, denied: bool) -> Advice:
     allowed = nearest_entry(path, resolved.for_code)
     if allowed and not allowed.exists():
-        return notice("allowed_but_missing", path=str(allowed))
+        return sandbox_notices.allowed_but_missing(path=str(allowed))
     if not denied:
         return None
     if any(f"/.git/{name}" in str(path) for name in git.CONTROLS):
-        return notice("git_controls_closed")
+        return sandbox_notices.git_controls_closed()
     if any(hidden.is_relative_to(path.parent) for hidden in resolved.policy.hidden):
-        return notice("no_new_files", folder=str(path.parent))
+        return sandbox_notices.no_new_files(folder=str(path.parent))
     return None
 
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from recoil.model.notices import Notice, notice
+from recoil.model.notices import Notice
+from recoil.model.notices import sandbox as sandbox_notices
 from recoil.sandbox.network.loopback import Loopback
 from recoil.sandbox.resolved_access import ResolvedAccess
 
@@ -31,12 +32,14 @@ class Remarks:
         for port in map(int, _LOCAL_URL.findall(output)):
             if port < 65536 and port not in self._made and self._is_private(port):
                 self._made.add(port)
-                yield notice("private_port", port=port, command=resolved.allow_command("net", "on"))
+                yield sandbox_notices.private_port(
+                    port=port, command=resolved.allow_command("net", "on")
+                )
         yield from self._new_in_home(resolved.private_home)
         for name in _TEMPORARY_FILE.findall(code) if "/tmp" not in self._made else ():
             if os.path.isfile(real := resolved.temporary / name):
                 self._made.add("/tmp")
-                yield notice("private_file", path=f"/tmp/{name}", real=str(real))
+                yield sandbox_notices.private_file(path=f"/tmp/{name}", real=str(real))
                 break
 
     def _new_in_home(self, home: Path) -> list[Notice]:
@@ -46,7 +49,7 @@ class Remarks:
             for entry in entries:
                 if entry.name[0] != "." and entry.path not in self._made and self._is_new(entry):
                     self._made.add(entry.path)
-                    return [notice("private_file", path=f"~/{entry.name}", real=entry.path)]
+                    return [sandbox_notices.private_file(path=f"~/{entry.name}", real=entry.path)]
         self.seen_until = now - _WRITE_SECONDS
         return []
 

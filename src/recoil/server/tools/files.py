@@ -7,7 +7,7 @@ from pydantic import Field
 
 from recoil.file_undo.steps import StepOwner
 from recoil.model.actions import refuse_unused
-from recoil.model.notices import notice
+from recoil.model.notices import workspace as workspace_notices
 from recoil.model.results import Image, Result, call_text
 from recoil.render.notices import word, word_all
 from recoil.render.replies import with_quoted_output
@@ -51,7 +51,7 @@ def _act(services: Services, owner: StepOwner | None, arguments: FilesArguments)
         verb, written = "Wrote", files.write(path, content, owner)
     else:
         verb, written = "Appended", files.append(path, content, owner)
-    crlf = [notice("kept_crlf")] if written.kept_crlf else []
+    crlf = [workspace_notices.kept_crlf()] if written.kept_crlf else []
     notices = word_all([*crlf, *written.notices])
     return Result(output=f"{verb} {written.size} bytes to {written.path}", notices=notices)
 
@@ -62,7 +62,7 @@ def _read(services: Services, path: str, offset: int) -> Result:
         return Result(output=f"{page.mime}, {len(page.data)} bytes", images=(page,))
     notices = [] if page.size else ["The file is empty."]
     if "\ufffd" in page.text:
-        notices.append(word(notice("not_utf8")))
+        notices.append(word(workspace_notices.not_utf8()))
     if page.next_offset is not None:
         more = call_text("files", action="read", path=path, offset=page.next_offset)
         notices.append(f"{page.size - page.next_offset} of {page.size} bytes remain: {more}")

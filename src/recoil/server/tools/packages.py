@@ -12,7 +12,8 @@ from recoil.environments.environment import Environment
 from recoil.environments.installed import distributions
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.commands import DEFAULT_SESSION
-from recoil.model.notices import Notice, notice
+from recoil.model.notices import Notice
+from recoil.model.notices import environments as environment_notices
 from recoil.model.results import Result
 from recoil.output.transcript import Transcript
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Seconds, Tool, ToolContext, required
@@ -48,7 +49,9 @@ async def _work(
     if arguments.action == "sync":
         changes = await runtime.packages.sync(project, wanted, on_output=on_output)
         prefix = str(changes.environment.prefix)
-        created = [notice("environment_created", prefix=prefix)] if changes.created else []
+        created = (
+            [environment_notices.environment_created(prefix=prefix)] if changes.created else []
+        )
         return Outcome(text=changes.summary, notices=(*changes.notices, *created))
     prepared = await runtime.resolver.prepare(project, wanted)
     environment = prepared.environment
@@ -83,7 +86,7 @@ def _elsewhere_notice(runtime: RuntimeCore, environment: Environment) -> list[No
     prefix = runtime.session().environment_prefix
     if prefix in (None, environment.prefix):
         return []
-    return [notice("session_elsewhere", prefix=str(prefix))]
+    return [environment_notices.session_elsewhere(prefix=str(prefix))]
 
 
 def _listing(environment: Environment) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from recoil.core import RuntimeCore
 from recoil.model import commands
 from recoil.model.commands import Command
-from recoil.model.notices import notice
+from recoil.model.notices import calls as call_notices
 from recoil.model.results import (
     Entry,
     Inventory,
@@ -20,7 +20,7 @@ from recoil.model.results import (
     call_text,
 )
 from recoil.render.notices import counted, word
-from recoil.render.notices.sessions import NOT_ROLLED_BACK
+from recoil.render.notices.undo import NOT_ROLLED_BACK
 from recoil.render.replies import first_page, to_result, with_quoted_output
 
 _NOTICE_ROOM = 200
@@ -61,7 +61,7 @@ class Replies:
 
     async def _introduce(self, name: str, opening: str) -> Result:
         news = await self.runtime.session(name).news()
-        usage = f"Use it with {word(notice('python_call', session=name, code='...'))}."
+        usage = f"Use it with {word(call_notices.python_call(session=name, code='...'))}."
         return replace(news, notices=(f"{opening} {usage}", *news.notices))
 
     def _page(self, action: str, items: Sequence[str], empty: str, session: str | None) -> Result:

@@ -7,7 +7,9 @@ from itertools import islice
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import RecoilError
 from recoil.masking import Masker
-from recoil.model.notices import Notice, notice
+from recoil.model.notices import Notice
+from recoil.model.notices import environments as environment_notices
+from recoil.model.notices import saves as save_notices
 from recoil.model.results import CellError
 from recoil.output.transcript import Transcript
 from recoil.sessions.cells.cell import Cell
@@ -48,11 +50,11 @@ async def advise_cell(
     if missing and (save := await _save_with(missing, services, timeline, cell.session)):
         return save
     advice = advise(services, prepared, cell.transcript, cell.command.code, error, sent)
-    if advice and advice.kind == "missing_import":
+    if advice and advice.is_a(environment_notices.missing_import):
         with suppress(RecoilError):
             old, new = prepared.environment, (await timeline.find_environment()).environment
             if new.prefix != old.prefix:
-                return notice("environment_moved", old=old.name, new=new.name)
+                return environment_notices.environment_moved(old=old.name, new=new.name)
     return advice
 
 
@@ -93,4 +95,4 @@ async def _save_with(
     saves = await asyncio.to_thread(services.saves.listing)
     found = [save.name for save in saves if name in save.variables]
     found.sort(key=lambda save: f"-{session}-" not in save)  # Its own kept save comes first.
-    return notice("name_in_save", name=name, save=found[0], session=session) if found else None
+    return save_notices.name_in_save(name=name, save=found[0], session=session) if found else None

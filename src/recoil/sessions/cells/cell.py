@@ -16,7 +16,8 @@ from recoil.model import events
 from recoil.model.command_result import CommandResult
 from recoil.model.commands import Run
 from recoil.model.events import Actor
-from recoil.model.notices import Notice, failure, notice
+from recoil.model.notices import Notice, failure
+from recoil.model.notices import cells as cell_notices
 from recoil.model.results import CellError, Progress, Status
 from recoil.model.values import PackedValue
 from recoil.output.transcript import Answer, Transcript
@@ -161,9 +162,9 @@ class Cell:
         transcript.finish()
         transcript.publish(final=True)
         if status is Status.TIMEOUT:
-            transcript.notice(notice("timeout", seconds=self._timeout))
+            transcript.notice(cell_notices.timeout(seconds=self._timeout))
         if transcript.calls:
-            transcript.notice(notice("tool_calls", tally=tally(transcript.calls)))
+            transcript.notice(cell_notices.tool_calls(tally=tally(transcript.calls)))
         self._outcome = status
         self.error_code = code or (ErrorCode.EXECUTION_ERROR if status.is_failure else None)
         self._prompt, self.on_stop = None, lambda: None
@@ -236,12 +237,15 @@ class Cell:
     def _next_step(self) -> tuple[Notice, ...]:
         if self.finished:
             return ()
-        where = {"session": self.session, "cell": self.number}
         if self.phase is Phase.AT_PROMPT:
-            return (notice("waits_for_input", **where),)
+            return (cell_notices.waits_for_input(session=self.session, cell=self.number),)
         left = self._seconds_left()
         deadline = time.time() + left if left < float("inf") else None
-        return (notice("unfinished", **where, started=self.started, deadline=deadline),)
+        return (
+            cell_notices.unfinished(
+                session=self.session, cell=self.number, started=self.started, deadline=deadline
+            ),
+        )
 
     def _seconds_left(self) -> float:
         if not self._timeout or self._running_since is None or self.stop_reason:

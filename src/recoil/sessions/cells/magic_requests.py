@@ -9,7 +9,7 @@ from pathlib import Path
 from recoil.environments.reading import read_text
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
-from recoil.model.notices import notice
+from recoil.model.notices import magics as magic_notices
 from recoil.output.transcript import Transcript
 from recoil.processes.channel import Message
 from recoil.render import notices
@@ -37,7 +37,7 @@ async def answer(
         if "missing_magic" in question:
             return {
                 "text": notices.word(
-                    notice("magic_alternative", name=str(question["missing_magic"]))
+                    magic_notices.magic_alternative(name=str(question["missing_magic"]))
                 )
             }
         return {"text": await _install(services, prepared, code, transcript, question)}
@@ -78,7 +78,7 @@ async def _install(
     for said in report.notices:
         transcript.notice(said)
     if upgrades and not report.installed:
-        transcript.notice(notice("upgrade_needs_version"))
+        transcript.notice(magic_notices.upgrade_needs_version())
     return report.summary
 
 
@@ -105,4 +105,4 @@ def _requirements(services: Services, line: str, folder: Path) -> tuple[list[str
 
 
 def _refusal(cause: str) -> RecoilError:
-    return RecoilError(ErrorCode.INVALID_ARGUMENT, cause, notice("other_way_to_install"))
+    return RecoilError(ErrorCode.INVALID_ARGUMENT, cause, magic_notices.other_way_to_install())

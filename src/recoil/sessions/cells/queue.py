@@ -12,7 +12,9 @@ from recoil.event_log.log import EventLog
 from recoil.model.command_result import CommandResult, Excerpt
 from recoil.model.commands import Interrupt, Poll, ReadOutput, Run
 from recoil.model.events import CellQueued
-from recoil.model.notices import Notice, notice
+from recoil.model.notices import Notice
+from recoil.model.notices import cells as cell_notices
+from recoil.model.notices import output as output_notices
 from recoil.model.results import Progress, Status
 from recoil.output.log import OutputLog
 from recoil.output.transcript import masked_notice
@@ -147,13 +149,13 @@ class CellQueue:
             self.archive.status(command.cell)
         targets = [each for each in self.active.values() if command.cell in (None, each.number)]
         if not targets:
-            return self.say(notice("nothing_running", cell=command.cell))
+            return self.say(cell_notices.nothing_running(cell=command.cell))
         for target in reversed(targets):
             target.stop(Status.INTERRUPTED)
         for target in targets:
             await target.wait(_STOP_SECONDS)
         dropped = [target.number for target in targets[1:]]
-        extra = [notice("dequeued", cells=dropped)] if dropped else []
+        extra = [cell_notices.dequeued(cells=dropped)] if dropped else []
         report = targets[0].report(command.actor, self.limit, *extra, peek=True)
         # The interrupt itself worked, even if the cell had just failed.
         return replace(report, status=Status.INTERRUPTED, code=None) if report.code else report
@@ -168,13 +170,19 @@ class CellQueue:
                 "Pass an offset up to that.",
             )
         if offset in log.dropped:
-            notices.append(notice("output_dropped", start=log.dropped.start, end=log.dropped.stop))
+            notices.append(
+                output_notices.output_dropped(start=log.dropped.start, end=log.dropped.stop)
+            )
             offset = log.dropped.stop
         page = log.excerpt(offset, self.limit - _NOTICE_ROOM * (1 + len(notices))).head
         if offset + len(page) < log.length:
             page = page[: page.rfind("\n", len(page) // 2) + 1 or None]
-            where = {"session": self._name, "cell": number, "offset": offset + len(page)}
-            notices.append(notice("more_output", **where, count=log.length - offset - len(page)))
+            end = offset + len(page)
+            notices.append(
+                output_notices.more_output(
+                    session=self._name, cell=number, offset=end, count=log.length - end
+                )
+            )
         output = (Excerpt(offset, offset + len(page), page, cell=number),)
         return CommandResult(Status.OK, tuple(notices), self._name, number, output, paged=True)
 
@@ -193,7 +201,7 @@ class CellQueue:
             self._unreported.pop(cell.number, None)
         elif not cell.finished and first and first is not cell:
             at_prompt = first.phase is Phase.AT_PROMPT
-            behind.append(notice("behind", cell=first.number, at_prompt=at_prompt))
+            behind.append(cell_notices.behind(cell=first.number, at_prompt=at_prompt))
         return cell.report(command.actor, cell.command.output_chars or self.limit, *behind)
 
     def _number(self, given: int | None) -> int:
@@ -216,15 +224,15 @@ class CellQueue:
             cell.fail(RecoilError.wrapping(error))
         elif not cell.finished:
             if not cell.started:
-                cell.transcript.notice(notice("never_started", cell=cell.number))
+                cell.transcript.notice(cell_notices.never_started(cell=cell.number))
             cell.finish(cell.stop_reason or Status.INTERRUPTED)
         self.retire(cell)
 
     def _report_again(self, number: int, *, asked_for: bool) -> CommandResult:
         if not number and not asked_for:
-            return self.say(notice("nothing_ran"))
+            return self.say(cell_notices.nothing_ran())
         status = self.archive.status(number)
-        said = notice("already_reported", session=self._name, cell=number, status=status.value)
+        said = output_notices.already_reported(session=self._name, cell=number, status=status.value)
         code = ErrorCode.EXECUTION_ERROR if status.is_failure else None
         return CommandResult(status, (said,), self._name, number, code=code)
 

@@ -9,7 +9,10 @@ from recoil.errors import ErrorCode, RecoilError
 from recoil.event_log.log import EventLog
 from recoil.file_undo.watch import Writer
 from recoil.model.events import KernelStarted, StateMoved
-from recoil.model.notices import Notice, failure, notice
+from recoil.model.notices import Notice, failure
+from recoil.model.notices import cells as cell_notices
+from recoil.model.notices import checkpoints as checkpoint_notices
+from recoil.model.notices import undo as undo_notices
 from recoil.model.results import Status
 from recoil.model.values import PackedValue
 from recoil.processes.channel import ChannelClosed, Message
@@ -147,7 +150,7 @@ class CellRunner:
             timeline.state = after
             return await self._conclude(cell, kernel, reply), None
         if timeline.kernel is not kernel:
-            cell.transcript.notice(notice("closed_meanwhile"))
+            cell.transcript.notice(cell_notices.closed_meanwhile())
             return Status.INTERRUPTED, None
         never_started = channel.last_unread and channel.sent == sent + 1
         if never_started and may_retry and not cell.stop_reason:
@@ -164,7 +167,7 @@ class CellRunner:
         if not reply["ok"]:
             cell.error = read_error(reply.get("error"), self._services.masker)
         if cell.stop_reason is Status.TIMEOUT or (cell.stop_reason and not reply["ok"]):
-            transcript.notice(notice("interrupted"))
+            transcript.notice(cell_notices.interrupted())
             return cell.stop_reason
         if advice := await advise_cell(self._services, self.timeline, cell, reply.get("error")):
             transcript.notice(advice)
@@ -174,10 +177,10 @@ class CellRunner:
         status, before = cell.stop_reason or Status.CRASHED, self.timeline.state
         before.calls = [*before.calls, *cell.transcript.calls]  # for an undo that passes here
         cause = "ignored the interrupt and was killed" if killed else await kernel.cause_of_end()
-        cell.transcript.notice(notice("crashed", cell=cell.number, cause=cause))
+        cell.transcript.notice(checkpoint_notices.crashed(cell=cell.number, cause=cause))
         try:
             await self.timeline.recover()
-            cell.transcript.notice(notice("not_rolled_back"))
+            cell.transcript.notice(undo_notices.not_rolled_back())
         except RecoilError as error:
             cell.transcript.notice(failure(error))
         self._log.append(StateMoved("crash", self.timeline.state.latest_cell))
@@ -193,7 +196,7 @@ class CellRunner:
                 raise RecoilError(
                     ErrorCode.SESSION_ERROR,
                     f"Session {self._name!r} is busy with cell {self.running.number}.",
-                    notice("wait_or_interrupt", session=self._name),
+                    cell_notices.wait_or_interrupt(session=self._name),
                 )
         try:
             return await action()

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from recoil.model import commands
 from recoil.model.command_result import CommandResult
-from recoil.model.notices import notice
+from recoil.model.notices import sessions as session_notices
 from recoil.model.results import Entry, Status
 from recoil.sessions.cells.queue import QueueCommand
 from recoil.sessions.context import SessionContext
@@ -67,5 +67,5 @@ async def export(session: SessionContext, command: commands.Export) -> CommandRe
     content = await asyncio.to_thread(render, entries, target, version, logged)
     files = session.services.workspace.files
     written = await asyncio.to_thread(files.write_bytes, target, content, session.step_owner)
-    exported = notice("exported", count=len(entries), path=str(target))
+    exported = session_notices.exported(count=len(entries), path=str(target))
     return session.queue.say(exported, *written.notices)

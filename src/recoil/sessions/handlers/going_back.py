@@ -5,7 +5,8 @@ from typing import Literal
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model import commands
 from recoil.model.command_result import CommandResult
-from recoil.model.notices import Notice, notice
+from recoil.model.notices import Notice
+from recoil.model.notices import undo as undo_notices
 from recoil.sessions.context import SessionContext
 from recoil.sessions.file_actions import go_back, require_history
 from recoil.sessions.handlers.table import handles
@@ -26,7 +27,9 @@ async def undo(session: SessionContext, command: commands.Undo) -> CommandResult
     checkpoint = checkpoint_before(session.timeline, command.steps, kept)
     if command.dry_run:
         return CommandResult()
-    return await _go_to(session, checkpoint, command, "undo", notice("undone", steps=command.steps))
+    state = checkpoint.state.describe()
+    said = undo_notices.undone(steps=command.steps, state=state, files=command.files)
+    return await _go_to(session, checkpoint, command, "undo", said)
 
 
 @handles(commands.NameCheckpoint, between_cells=True)
@@ -39,13 +42,14 @@ async def name_checkpoint(
     checkpoints.name(name, checkpoint)
     session.runner.writer.mark(name)
     state = checkpoint.state.describe()
-    return session.done(command, notice("checkpoint_kept", name=name, state=state))
+    return session.done(command, undo_notices.checkpoint_kept(name=name, state=state))
 
 
 @handles(commands.Restore, between_cells=True)
 async def restore(session: SessionContext, command: commands.Restore) -> CommandResult:
     checkpoint = named_checkpoint(session.timeline, session.name, command.name)
-    said = notice("restored", name=command.name)
+    state = checkpoint.state.describe()
+    said = undo_notices.restored(name=command.name, state=state, files=command.files)
     return await _go_to(session, checkpoint, command, "restore", said)
 
 
@@ -67,6 +71,4 @@ async def _go_to(
     async with writer.flushing():
         await session.timeline.go_to(checkpoint)
     session.log_move(cause, command)
-    state = checkpoint.state.describe()
-    said = notice(said.kind, **said.fields, state=state, files=command.files)
     return session.done(command, said, *lasting)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from recoil.model import commands, events
 from recoil.model.command_result import CommandResult
-from recoil.model.notices import notice
+from recoil.model.notices import sessions as session_notices
 from recoil.model.results import SessionInfo, Status
 from recoil.sessions.context import SessionContext
 from recoil.sessions.handlers.table import handles
@@ -48,7 +48,9 @@ async def restart(session: SessionContext, command: commands.Restart) -> Command
         session.log_move("restart", command)
         origin = (await session.runner.ready()).origin
         python = str(origin.prepared.launch.python)
-        return session.done(command, notice("restarted", version=origin.version, python=python))
+        return session.done(
+            command, session_notices.restarted(version=origin.version, python=python)
+        )
 
     restarted = await session.between_cells(start_over)
     if not sources:
@@ -57,7 +59,7 @@ async def restart(session: SessionContext, command: commands.Restart) -> Command
     await cells[-1].wait(command.wait)
     reports = [cell.report(command.actor, session.queue.limit) for cell in cells]
     worst = next((report for report in reports if report.status is not Status.OK), reports[-1])
-    outcomes = notice("replayed", cells=[(each.cell, each.status.value) for each in reports])
+    outcomes = session_notices.replayed(cells=[(each.cell, each.status.value) for each in reports])
     return replace(
         worst,
         output=tuple(part for report in reports for part in report.output if part.head),

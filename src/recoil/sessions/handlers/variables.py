@@ -8,7 +8,9 @@ from typing import Any
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model import codec, commands
 from recoil.model.command_result import CommandResult
-from recoil.model.notices import notice
+from recoil.model.notices import checkpoints as checkpoint_notices
+from recoil.model.notices import saves as save_notices
+from recoil.model.notices import sessions as session_notices
 from recoil.model.results import Variable, Variables
 from recoil.model.values import PackedValue
 from recoil.sessions.context import SessionContext
@@ -63,7 +65,7 @@ async def get_value(session: SessionContext, command: commands.GetValue) -> Pack
 @handles(commands.SetEnv, between_cells=True)
 async def set_env(session: SessionContext, command: commands.SetEnv) -> CommandResult:
     await _update_env(session, command.env, checkpoint=True)
-    return session.done(command, notice("env_set", names=list(command.env)))
+    return session.done(command, session_notices.env_set(names=list(command.env)))
 
 
 @handles(commands.Save, between_cells=True)
@@ -78,8 +80,8 @@ async def save(session: SessionContext, command: commands.Save) -> CommandResult
         dumped = await transfers.dump(kernel, path, label=name)
         details = path, kernel.origin.version, session.timeline.state.env, dumped.names, cells
         size = await asyncio.to_thread(saves.store, name, *details)
-    saved = notice("saved", name=name, count=len(dumped.names), size=size)
-    return session.done(command, saved, *name_losses("not_saved", dumped.lost))
+    saved = save_notices.saved(name=name, count=len(dumped.names), size=size)
+    return session.done(command, saved, *name_losses(checkpoint_notices.not_saved, dumped.lost))
 
 
 @handles(commands.Resume, between_cells=True)
@@ -96,8 +98,8 @@ async def resume(session: SessionContext, command: commands.Resume) -> CommandRe
     session.services.masker.learn(loaded.variables)
     session.add_as_cell(state, f"# The variables saved as {name!r} were loaded here.", command)
     session.queue.archive.resumed[session.queue.archive.last_number] = cells
-    resumed = notice("resumed", name=name, names=loaded.names)
-    return session.done(command, resumed, *name_losses("not_loaded", loaded.lost))
+    resumed = save_notices.resumed(name=name, names=loaded.names)
+    return session.done(command, resumed, *name_losses(checkpoint_notices.not_loaded, loaded.lost))
 
 
 async def _update_env(

@@ -13,7 +13,7 @@ from recoil.base.tool_calls import Caller
 from recoil.environments.manifest.inline import has_metadata
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
-from recoil.model.notices import notice
+from recoil.model.notices import cells as cell_notices
 from recoil.model.results import Status
 from recoil.model.validation import MAX_CODE_CHARS, check_sizes, check_variables
 from recoil.output.transcript import Transcript
@@ -76,7 +76,7 @@ class Scripts:
             process, raised = await self._execute(program, script, prepared, name, stdout, stderr)
         code = process.ended.result()
         if process.exceeded:
-            ending = notice("script_ended", how=f"was ended because {process.exceeded}")
+            ending = cell_notices.script_ended(how=f"was ended because {process.exceeded}")
             return Outcome(Status.CRASHED, None, [ending], ErrorCode.LIMIT_ERROR, code)
         error = read_error(raised, self._services.masker) if raised else None
         output, advice = stderr or stdout, None
@@ -84,7 +84,7 @@ class Scripts:
             advice = advise(self._services, prepared, output, script.source, error, raised)
         if code == 0:
             return Outcome(notices=[*prepared.ignored, *filter(None, [advice])], value=code)
-        ending = notice("script_ended", how=describe_exit(code))
+        ending = cell_notices.script_ended(how=describe_exit(code))
         status = Status.ERROR if code and code > 0 else Status.CRASHED
         notices = [*prepared.notices, *filter(None, [advice]), ending]
         return Outcome(status, None, notices, ErrorCode.EXECUTION_ERROR, code, error)

@@ -14,6 +14,7 @@ from pathlib import Path
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.notices import Notice, notice
+from recoil.model.notices import checkpoints as checkpoint_notices
 from recoil.processes.channel import ChannelClosed, Message
 from recoil.processes.leading_imports import leading_imports
 from recoil.processes.process import Streams
@@ -64,7 +65,9 @@ class Timeline:
         """A live kernel with the present state, in the sandbox that the settings now ask for."""
         self._services.configuration.refresh()
         if self.kernel and not self.kernel.alive:
-            self._say(notice("ended_between_cells", cause=await self.kernel.cause_of_end()))
+            self._say(
+                checkpoint_notices.ended_between_cells(cause=await self.kernel.cause_of_end())
+            )
         if not (self.kernel and self.kernel.alive):
             await self.recover()
         assert self.kernel
@@ -92,11 +95,11 @@ class Timeline:
         if is_first:
             return
         if self.state not in set(before.lineage()):
-            self._say(notice("recovered_empty", has_checkpoints=self.automatic))
+            self._say(checkpoint_notices.recovered_empty(has_checkpoints=self.automatic))
             return
-        self._say(notice("recovered", state=self.state.describe()))
+        self._say(checkpoint_notices.recovered(state=self.state.describe()))
         if lost:
-            self._say(notice("cells_lost", cells=lost[:_NAMED_CELLS][::-1]))
+            self._say(checkpoint_notices.cells_lost(cells=lost[:_NAMED_CELLS][::-1]))
         self._say(*losses or ())
 
     async def go_to(self, checkpoint: Checkpoint) -> None:
@@ -215,7 +218,9 @@ class Timeline:
         self.kernel, self.state, self.origin = kernel, kernel.state, kernel.origin
         self.checkpoints.keep_only_before(self.state)
         kernel.on_checkpoint = self._on_checkpoint
-        kernel.on_skipped = lambda obstacle: self._warn(notice("no_checkpoint", why=obstacle))
+        kernel.on_skipped = lambda obstacle: self._warn(
+            checkpoint_notices.no_checkpoint(why=obstacle)
+        )
         kernel.process.copies = lambda: list(self.checkpoints)
         kernel.process.shed_copy = self._shed
         if freeze and self.automatic:
@@ -226,9 +231,9 @@ class Timeline:
             self._wanted.append(checkpoint.share())
         self.checkpoints.add(checkpoint, self._services.settings.checkpoints)
         if checkpoint.needs_transplant:
-            self._warn(notice("checkpoints_pickle", why=checkpoint.why_not_traced))
+            self._warn(checkpoint_notices.checkpoints_pickle(why=checkpoint.why_not_traced))
         elif checkpoint.lost_threads:
-            self._warn(notice("checkpoints_lose_threads", why=checkpoint.why_not_traced))
+            self._warn(checkpoint_notices.checkpoints_lose_threads(why=checkpoint.why_not_traced))
 
     def _warn(self, warning: Notice) -> None:
         if warning not in self._warned:
@@ -239,7 +244,7 @@ class Timeline:
         """Do not wake `source` the same way again, if it may be why its kernel died."""
         if dead.crashed_on_waking:
             self.checkpoints.forget(source)
-            self._say(notice("crashed_on_waking", state=source.state.describe()))
+            self._say(checkpoint_notices.crashed_on_waking(state=source.state.describe()))
         elif dead.faulted and source.why_not_traced:
             # A library may have missed its threads, and later copies of that kernel lack them too.
             for checkpoint in self.checkpoints.along(self.state):
@@ -248,7 +253,7 @@ class Timeline:
     def _shed(self) -> bool:
         name = self.checkpoints.shed(self.state)
         if name:
-            self._say(notice("checkpoint_dropped", name=name))
+            self._say(checkpoint_notices.checkpoint_dropped(name=name))
         return name is not None
 
     async def _become(self, checkpoint: Checkpoint) -> list[Notice] | None:
@@ -261,11 +266,13 @@ class Timeline:
             )
             lost = list(reply.get("lost", ()))
             if checkpoint in self._inherited and (names := reply.get("threads")):
-                self._warn(notice("threads_run_twice", names=[str(name) for name in names]))
+                self._warn(
+                    checkpoint_notices.threads_run_twice(names=[str(name) for name in names])
+                )
             if reply.get("shares_memory"):
-                said.append(notice("shares_memory"))
+                said.append(checkpoint_notices.shares_memory())
             if checkpoint.needs_transplant:
-                said.append(notice("transplanted"))
+                said.append(checkpoint_notices.transplanted())
                 donor = kernel
                 try:
                     kernel, more = await self._transplant(donor, await self._prepare_again(donor))
@@ -281,7 +288,7 @@ class Timeline:
             return None
         finally:
             checkpoint.drop()
-        return [*said, *name_losses("did_not_survive", lost)]
+        return [*said, *name_losses(checkpoint_notices.did_not_survive, lost)]
 
     async def _prepare_again(self, kernel: Kernel) -> ResolvedEnvironment:
         environment = kernel.origin.prepared.environment
@@ -317,7 +324,10 @@ class Timeline:
             ) from None
         self._adopt(kernel, freeze=True)
         await old.exit(finalize=False)
-        self._say(notice("sandbox_changed"), *name_losses("did_not_survive", lost))
+        self._say(
+            checkpoint_notices.sandbox_changed(),
+            *name_losses(checkpoint_notices.did_not_survive, lost),
+        )
 
     async def _use_template(self, empty: Kernel, first_cell: str) -> None:
         """Swap a kernel that has run nothing for one that has made the cell's leading imports."""

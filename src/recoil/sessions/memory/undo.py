@@ -2,7 +2,8 @@
 
 from recoil.base.tool_calls import tally
 from recoil.errors import ErrorCode, RecoilError
-from recoil.model.notices import Notice, notice
+from recoil.model.notices import Notice
+from recoil.model.notices import undo as undo_notices
 from recoil.sessions.memory.checkpoints import Checkpoint, State
 from recoil.sessions.memory.timeline import Timeline
 
@@ -52,4 +53,4 @@ def name_lasting_calls(present: State, target: State) -> list[Notice]:
     kept = set(target.lineage())
     left = [state for state in present.lineage() if state not in kept]
     calls = [call for state in reversed(left) for call in state.calls if call.sent]
-    return [notice("lasting_calls", tally=tally(calls, _NAMED_TOOLS))] if calls else []
+    return [undo_notices.lasting_calls(tally=tally(calls, _NAMED_TOOLS))] if calls else []

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from recoil.base import atomic
-from recoil.model.notices import Notice, notice
+from recoil.model.notices import Kind, Notice
 from recoil.processes.channel import Message
 from recoil.processes.interpreter import CLOUDPICKLE
 from recoil.sessions.memory.checkpoints import State
@@ -64,6 +64,6 @@ async def _transfer(
     )
 
 
-def name_losses(kind: str, lost: Sequence[Loss]) -> list[Notice]:
+def name_losses(kind: Kind[...], lost: Sequence[Loss]) -> list[Notice]:
     """A notice of what was lost, if anything was."""
-    return [notice(kind, lost=list(lost))] if lost else []
+    return [kind(lost=list(lost))] if lost else []

@@ -1,0 +1,30 @@
+"""The words for reading, writing and listing the project's files."""
+
+from collections.abc import Callable
+
+from recoil.model.notices import calls as call_notices
+from recoil.model.notices import workspace as kinds
+from recoil.render.notices import Wording, word
+
+
+def _naming_python(sentence: str) -> Callable[[], str]:
+    return lambda: sentence.format(word(call_notices.python_tool()))
+
+
+WORDING: Wording = {
+    kinds.kept_crlf: "The file has CRLF line ends, so the new text got them too.",
+    kinds.list_project: "Paths are relative to the project; `files list` shows what is there.",
+    kinds.list_folder: "Name a file in it; `files list` shows them.",
+    kinds.read_parent: "Check which part of the path is a file; `files read` reads one.",
+    kinds.keep_secret: _naming_python(
+        "Append the new lines only, or edit the file with {}, which sees the real value."
+    ),
+    kinds.write_bytes: _naming_python("Remove it, or write the bytes with {}."),
+    kinds.open_in_python: _naming_python("Open it with {}."),
+    kinds.not_utf8: _naming_python(
+        "\ufffd stands for bytes that are not UTF-8. Edit such a file with {}."
+    ),
+    kinds.scale_image: _naming_python(
+        "In {}, end a cell with PIL.Image.open(path), which shows it scaled down."
+    ),
+}
