@@ -1,10 +1,9 @@
 """The private core of a runtime: it assembles the parts, and routes commands to sessions."""
 
 import asyncio
-import logging
 import os
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -17,6 +16,7 @@ from recoil.audit import AuditLog
 from recoil.base import scratch
 from recoil.base.admission import Admission
 from recoil.base.paths import private_folder
+from recoil.base.tasks import TaskScope
 from recoil.config import Configuration, Settings
 from recoil.environments.resolver import EnvironmentResolver, ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
@@ -56,6 +56,8 @@ if TYPE_CHECKING:
     from recoil.upstream.service import Upstreams
 
 _EXPIRY_CHECK_SECONDS = 1.0
+# Limits must go on being enforced after a fault in the monitor.
+_MONITOR_RESTART_SECONDS = 1.0
 _MAX_ANNOUNCED = 50
 _RUNTIME_COMMANDS = (
     commands.CreateSession,
@@ -342,11 +344,9 @@ class RuntimeCore:
     ) -> ResolvedEnvironment | None:
         return await self.packages.prepare_script(source, project, on_output=on_output)
 
-    async def _expire_idle_sessions(self) -> None:
-        while True:
-            await asyncio.sleep(_EXPIRY_CHECK_SECONDS)
-            if seconds := self.settings.idle_seconds:
-                self.registry.expire_idle(seconds)
+    def _expire_idle_sessions(self) -> None:
+        if seconds := self.settings.idle_seconds:
+            self.registry.expire_idle(seconds)
 
 
 @asynccontextmanager
@@ -363,9 +363,11 @@ async def open_configured(
     _allow_many_descriptors()
     async with AsyncExitStack() as stack:
         access = Access(configuration, stack.enter_context(scratch.temporary_folder()))
+        tasks = TaskScope()
+        stack.callback(tasks.cancel)
         if shared is None:
             shared = await _share(configuration, access, masker, placement, delegation)
-            stack.callback(asyncio.create_task(_keep_running(shared.monitor.watch)).cancel)
+            tasks.repeat(_MONITOR_RESTART_SECONDS, shared.monitor.watch)
             asyncio.get_running_loop().run_in_executor(None, scratch.remove_abandoned)
         settings = configuration.settings
         retention = configuration.paths, settings.project, settings.history_days
@@ -378,22 +380,12 @@ async def open_configured(
         shared.monitor.sources.append(runtime.launcher.processes)
         stack.callback(shared.monitor.forget, runtime.launcher.processes)
         if delegation is None:  # Else the server does it.
-            stack.callback(asyncio.create_task(_keep_running(runtime._expire_idle_sessions)).cancel)
+            tasks.repeat(_EXPIRY_CHECK_SECONDS, runtime._expire_idle_sessions)
         try:
             yield runtime
         finally:
             with anyio.CancelScope(shield=True):
                 await runtime.close()
-
-
-async def _keep_running(watch: Callable[[], Awaitable[None]]) -> None:
-    """Limits must go on being enforced after a fault in one check."""
-    while True:
-        try:
-            return await watch()
-        except Exception:
-            logging.getLogger("recoil").exception("A periodic check failed")
-            await asyncio.sleep(_EXPIRY_CHECK_SECONDS)
 
 
 async def _share(

@@ -12,6 +12,8 @@ from typing import Any
 
 from recoil.audit import AuditLog
 from recoil.audit.calls import current_correlation_id
+from recoil.base.callers import Caller, current_caller
+from recoil.base.tasks import TaskScope
 from recoil.cluster import folders, messages
 from recoil.cluster.slots import AdmissionResult, RelayedAdmission, awaited_verdict
 from recoil.cluster.wire import Endpoint, invite, unpack
@@ -27,7 +29,8 @@ _MAX_BACKLOG_BYTES = 32 << 20
 class RecoilNode:
     def __init__(self) -> None:
         self._stack = AsyncExitStack()
-        self._answering: dict[int, asyncio.Task[None]] = {}
+        self._tasks = TaskScope()
+        self._answering: dict[int, tuple[asyncio.Task[None], Caller]] = {}
         self._verdicts: dict[int, AdmissionResult] = {}
         self._statuses: dict[str, messages.SessionStatus] = {}
 
@@ -53,17 +56,21 @@ class RecoilNode:
         """Requests begin in the order in which they were sent, and then run side by side."""
         async with self._stack:
             self._wire = await self._accepted
-            self._stack.callback(asyncio.create_task(self._watch_working()).cancel)
+            checks = await self._stack.enter_async_context(TaskScope())
+            checks.repeat(_WATCH_SECONDS, self._report_busy_sessions)
             async for message in self._wire:
                 if isinstance(message, messages.Learned):
                     self._secrets.learn(message)
                 else:
-                    self._answering[message.number] = asyncio.create_task(self._answer(message))
+                    caller = Caller()
+                    task = self._tasks.start(self._answer(message, caller))
+                    self._answering[message.number] = task, caller
 
     def _send(self, message: messages.FromNode) -> None:
         self._wire.send(message)
 
-    async def _answer(self, request: messages.NodeRequest) -> None:
+    async def _answer(self, request: messages.NodeRequest, caller: Caller) -> None:
+        current_caller.set(caller)
         current_correlation_id.set(request.correlation_id)
         value, error = None, None
         try:
@@ -90,9 +97,11 @@ class RecoilNode:
                 registry.session(name).allowed_tools = partial(_allows, rule) if rule else None
             case messages.Admit(number, refusal):
                 self._verdicts.pop(number).set_result(refusal)
-            case messages.Cancel(number, reason):
-                if task := self._answering.get(number):
-                    task.cancel(reason)
+            case messages.Cancel(number, has_left):
+                if number in self._answering:
+                    task, caller = self._answering[number]
+                    caller.has_left = has_left
+                    task.cancel()
             case Fork() as command:
                 fork = await registry.session(name).send(command)
                 self._statuses.pop(fork, None)
@@ -127,11 +136,9 @@ class RecoilNode:
             self._statuses[name] = status
             self._send(status)
 
-    async def _watch_working(self) -> None:
-        while True:
-            await asyncio.sleep(_WATCH_SECONDS)
-            for name in [name for name, status in self._statuses.items() if status.state != "idle"]:
-                await self._tell_changes(name)
+    async def _report_busy_sessions(self) -> None:
+        for name in [name for name, status in self._statuses.items() if status.state != "idle"]:
+            await self._tell_changes(name)
 
 
 class _RelayedAudit(AuditLog):

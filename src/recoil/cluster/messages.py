@@ -44,7 +44,8 @@ class Admit(NamedTuple):
 
 class Cancel(NamedTuple):
     request: int
-    reason: str | None
+    # If so, the request's cell goes on.
+    caller_has_left: bool
 
 
 NodeCommand = Command[Any] | AddSession | AllowTools | Admit | Cancel

@@ -14,6 +14,8 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from recoil.audit.calls import current_correlation_id
+from recoil.base.callers import caller_has_left
+from recoil.base.tasks import TaskScope
 from recoil.cluster import folders, messages
 from recoil.cluster.actor import RecoilNode
 from recoil.cluster.connection import RAY_THREAD
@@ -25,7 +27,6 @@ from recoil.config import Settings
 from recoil.core import RuntimeCore
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.results import Progress
-from recoil.sessions.cells.cell import DETACHED, is_detached
 
 # Ray has to start a Python process, which then imports Recoil, perhaps over the network.
 _OPEN_SECONDS = 60
@@ -64,11 +65,12 @@ class NodeConnection:
         self._secrets = messages.Secrets(runtime.masker)
         self._numbers = itertools.count()
         self._inboxes: dict[int, asyncio.Queue[NodeReply | Progressed | None]] = {}
+        self._tasks = TaskScope()
         self._watching: asyncio.Task[None] | None = None
         on_node = NodeAffinitySchedulingStrategy(place.node_id, soft=False)
         self._actor = _ACTOR.options(scheduling_strategy=on_node).remote()
         # Its result is why the node cannot be used, or None.
-        self.opening = asyncio.create_task(self._open())
+        self.opening = self._tasks.start(self._open())
 
     def send(
         self,
@@ -105,8 +107,8 @@ class NodeConnection:
             while isinstance(item := await inbox.get(), Progressed):
                 assert on_progress
                 await on_progress(item.seconds, item.line)
-        except asyncio.CancelledError as error:
-            self.post("", messages.Cancel(number, DETACHED if is_detached(error) else None))
+        except asyncio.CancelledError:
+            self.post("", messages.Cancel(number, caller_has_left()))
             raise
         finally:
             del self._inboxes[number]
@@ -155,8 +157,8 @@ class NodeConnection:
                 "Nothing ran. Try again, or ask the user to check that the node has the same "
                 "Recoil and accepts connections from the server, whose log has the details.",
             )
-        self._reading = asyncio.create_task(self._read())
-        self._watching = asyncio.create_task(self._watch())
+        self._reading = self._tasks.start(self._read())
+        self._watching = self._tasks.start(self._watch())
         return None
 
     async def _set_up(self) -> Endpoint:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from recoil.base.tasks import TaskScope
 from recoil.cluster.node_connection import NodeConnection
 from recoil.cluster.reservations import Reservation, ReservedNode, reserve
 from recoil.cluster.session import RemoteSession
@@ -21,7 +22,7 @@ class Nodes:
         self._runtime = runtime
         self._connections: dict[ReservedNode, NodeConnection] = {}
         self._failed_at: dict[str, float] = {}
-        self._closing: set[asyncio.Task[None]] = set()
+        self._closing = TaskScope()
         self._closed = False
 
     def add_session(self, spec: SessionSpec) -> Session:
@@ -31,7 +32,7 @@ class Nodes:
         self._closed = True
         for connection in list(self._connections.values()):
             self._retire(connection)
-        await asyncio.gather(*self._closing)
+        await self._closing.wait()
 
     async def _reserve_node(self) -> tuple[Reservation, NodeConnection]:
         recent = time.monotonic() - _AVOID_SECONDS
@@ -67,9 +68,7 @@ class Nodes:
 
     def _retire(self, connection: NodeConnection) -> None:
         del self._connections[connection.place]
-        task = asyncio.create_task(connection.close())
-        self._closing.add(task)
-        task.add_done_callback(self._closing.discard)
+        self._closing.start(connection.close())
 
     def _on_end(self, connection: NodeConnection) -> None:
         if self._connections.get(connection.place) is connection:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from recoil.base.tasks import TaskScope
 from recoil.cluster.messages import AddSession, AllowTools, SessionEvent, SessionStatus
 from recoil.cluster.node_connection import NodeConnection, NodeLost
 from recoil.cluster.reservations import Reservation, reserve_beside
@@ -41,6 +42,7 @@ class RemoteSession(Session):
         self._lost_node: str | None = None
         self._tool_rule = AllowTools(None)
         self._open_calls = 0
+        self._tasks = TaskScope()
         self._slot: SessionSlot | None = None
         self._last_change = time.monotonic()
         # Held while a node is found, so that the commands which wait for it keep their order.
@@ -90,7 +92,7 @@ class RemoteSession(Session):
             elif isinstance(command, commands.Fork):
                 # As on one machine, a fork is completed even if its caller is cancelled.
                 answer = command.name or self._registry.unique_name()
-                await asyncio.shield(self._fork(answer, command))
+                await self._tasks.finish(self._fork(answer, command))
             else:
                 answer = await self._forward(command, on_progress)
         except NodeLost as lost:

@@ -4,6 +4,7 @@ import asyncio
 from contextvars import ContextVar
 
 from recoil.base.admission import Admission
+from recoil.base.tasks import TaskScope
 from recoil.errors import RecoilError
 
 # Its result is the refusal, or None to go ahead.
@@ -18,7 +19,8 @@ class SessionSlot:
 
     def __init__(self, admission: Admission) -> None:
         self.verdict: AdmissionResult = asyncio.get_running_loop().create_future()
-        self._holding = asyncio.create_task(self._hold(admission))
+        self._holding = TaskScope()
+        self._holding.start(self._hold(admission))
 
     @property
     def refused(self) -> bool:

@@ -6,8 +6,8 @@ import os
 import socket
 import time
 from contextlib import suppress
-from typing import Any
 
+from recoil.base.tasks import TaskScope, wait_for_any
 from recoil.daemon import link, records, shell
 from recoil.daemon.async_link import AsyncLink
 from recoil.daemon.link import Message
@@ -17,10 +17,9 @@ from recoil.errors import RecoilError
 from recoil.model.notices import cells as cell_notices
 from recoil.model.notices import kept as kept_notices
 from recoil.render.notices import word
-from recoil.server.dispatch import Dispatcher
-from recoil.server.serving import DRAIN_SECONDS, LAST_REPLIES_SECONDS, open_server
+from recoil.server.dispatch import DRAIN_SECONDS, Dispatcher
+from recoil.server.serving import open_server
 from recoil.server.stdio import StdioClient
-from recoil.sessions.cells.cell import DETACHED
 
 _WATCH_SECONDS = 1
 # A client that restarts, or a shell's next command, is back by then.
@@ -40,11 +39,9 @@ async def serve_kept(fd: int, parse: Parse) -> None:
             runtime = server.runtime
             service = Service(runtime.configuration.paths, lambda: [runtime])
             kept = service.kept = KeptRuntime(Dispatcher(runtime), terms, parse, service.stem)
-            async with service.listening():
+            async with service.listening(), TaskScope() as tasks:
                 service.attend(front, kept.serve(front, terms.first))
-                watching = asyncio.create_task(kept.watch())
-                any_of: list[asyncio.Future[Any]] = [kept.ended, server.stop, watching]
-                await asyncio.wait(any_of, return_when=asyncio.FIRST_COMPLETED)
+                await wait_for_any(kept.ended, server.stop, tasks.start(kept.watch()))
                 await kept.end("Recoil was told to quit")
                 if not server.stop.done():
                     server.stop.set_result(kept.ended.result())
@@ -69,6 +66,7 @@ class KeptRuntime:
         self._project_inode = self.runtime.settings.project.stat().st_ino
         self._released_at = time.time()
         self._ending: asyncio.Task[dict[str, Message]] | None = None
+        self._tasks = TaskScope()
         self._recorded: list[str] | None = None
         # The cells that outlived their client, by session.
         self._went_on: dict[str, int] = {}
@@ -141,18 +139,21 @@ class KeptRuntime:
 
     async def end(self, reason: str) -> dict[str, Message]:
         """Save the variables, and end every process. Gives the saves, by session."""
-        self._ending = self._ending or asyncio.create_task(self._end(reason))
+        self._ending = self._ending or self._tasks.start_for_result(self._end(reason))
         return await asyncio.shield(self._ending)
 
     async def _end(self, reason: str) -> dict[str, Message]:
-        try:
-            await self._dispatcher.drain(DRAIN_SECONDS if self.has_client else 0)
-            if saves := await records.save_all(self.runtime):
+        saves: dict[str, Message] = {}
+
+        async def save() -> None:
+            saves.update(await records.save_all(self.runtime))
+            if saves:
                 self._write_record(ended=reason, saves=saves)
             else:
                 link.remove(self._stem + link.RECORD)
-            await self.runtime.close()
-            await self._dispatcher.drain(LAST_REPLIES_SECONDS)
+
+        try:
+            await self._dispatcher.shut_down(DRAIN_SECONDS if self.has_client else 0, save)
             link.remove(self._stem + link.SOCKET)
             return saves
         finally:
@@ -161,13 +162,11 @@ class KeptRuntime:
     async def _serve_client(self, front: AsyncLink, begun: Message) -> None:
         source, sink = front.fds
         client = StdioClient(self._dispatcher, source, sink, begun)
-        gone = asyncio.create_task(front.receive())
         try:
-            any_of: list[asyncio.Future[Any]] = [client.ended, gone, self.ended]
-            await asyncio.wait(any_of, return_when=asyncio.FIRST_COMPLETED)
+            async with TaskScope() as tasks:
+                await wait_for_any(client.ended, tasks.start(front.receive()), self.ended)
         finally:
-            gone.cancel()
-            await client.close(DETACHED)
+            await client.close(keep_cells=True)
 
     def _greet(self, newcomer: ClientOffer) -> None:
         """Say that the sessions are not new. From one `recoil run` to the next that is no news."""

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from recoil.base.paths import Paths, private_folder
+from recoil.base.tasks import TaskScope
 from recoil.config import Configuration
 from recoil.core import RuntimeCore
 from recoil.daemon import link
@@ -51,7 +52,7 @@ class Service:
         self.stem = os.path.join(link.runtimes_folder(paths.data), secrets.token_hex(5))
         self.kept: KeptRuntime | None = None
         self._runtimes = runtimes
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = TaskScope()
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
@@ -64,13 +65,13 @@ class Service:
             listener.listen(socket.SOMAXCONN)
             listener.setblocking(False)
             os.rename(draft, self.stem + link.SOCKET)
-            accepting = asyncio.create_task(self._accept(listener))
+            accepting = self._tasks.start(self._accept(listener))
             try:
                 yield
             finally:
                 link.remove(self.stem + link.SOCKET)
                 accepting.cancel()
-                await asyncio.wait([accepting, *self._tasks], timeout=_LAST_REPLIES_SECONDS)
+                await self._tasks.wait(_LAST_REPLIES_SECONDS)
 
     def attend(self, peer: AsyncLink, work: Coroutine[Any, Any, None]) -> None:
         async def then_close() -> None:
@@ -83,9 +84,7 @@ class Service:
             finally:
                 peer.close()
 
-        task = asyncio.create_task(then_close())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks.start(then_close())
 
     async def _accept(self, listener: socket.socket) -> None:
         while True:

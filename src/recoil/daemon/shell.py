@@ -2,8 +2,10 @@
 
 import asyncio
 import tempfile
-from typing import IO, Any
+from typing import IO
 
+from recoil.base.callers import Caller, current_caller
+from recoil.base.tasks import TaskScope, wait_for_any
 from recoil.core import RuntimeCore
 from recoil.daemon.async_link import AsyncLink
 from recoil.daemon.link import Message
@@ -16,7 +18,6 @@ from recoil.render.notices import Wording, worded_with
 from recoil.render.notices.kept import SHELL_WORDING
 from recoil.render.replies import quoted
 from recoil.server.dispatch import Dispatcher
-from recoil.sessions.cells.cell import DETACHED
 
 _FOREVER_SECONDS = 1e9
 
@@ -60,20 +61,21 @@ async def run_cell(
 
 
 async def _call(dispatcher: Dispatcher, front: AsyncLink, arguments: Message) -> Result | None:
-    """None if the front has gone."""
-    call = asyncio.create_task(dispatcher.call("python", arguments, None))
-    heard = asyncio.create_task(front.receive())
-    try:
-        either: list[asyncio.Task[Any]] = [call, heard]
-        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if not call.done():
-            if not heard.result():
-                return None
-            await dispatcher.runtime.pollable(arguments["session"]).send(commands.Interrupt())
-        return (await call).result
-    finally:
-        heard.cancel()
-        call.cancel(DETACHED)
+    """Call the `python` tool, and pass Ctrl-C on. Returns None if the front has gone."""
+    caller = Caller()
+    current_caller.set(caller)
+    async with TaskScope() as tasks:
+        call = tasks.start_for_result(dispatcher.call("python", arguments, None))
+        heard = tasks.start_for_result(front.receive())
+        try:
+            await wait_for_any(call, heard)
+            if not call.done():
+                if not heard.result():
+                    return None
+                await dispatcher.runtime.pollable(arguments["session"]).send(commands.Interrupt())
+            return (await call).result
+        finally:
+            caller.has_left = True
 
 
 async def _for_terminal(result: Result, runtime: RuntimeCore, *, is_cut: bool = False) -> Message:

@@ -4,6 +4,8 @@ import asyncio
 import sys
 from collections.abc import Callable
 
+from recoil.base.tasks import TaskScope
+
 # Windows cannot wait on an anonymous pipe, so there it is tried this often.
 _POLL_SECONDS = 0.005
 
@@ -27,9 +29,6 @@ def when_writable(fd: int, callback: Callable[[], object]) -> Stop:
 
 
 def _poll(callback: Callable[[], object]) -> Stop:
-    async def repeat() -> None:
-        while True:
-            await asyncio.sleep(_POLL_SECONDS)
-            callback()
-
-    return asyncio.create_task(repeat()).cancel
+    tasks = TaskScope()
+    tasks.repeat(_POLL_SECONDS, callback)
+    return tasks.cancel

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
+from recoil.base.callers import Caller, current_caller
 from recoil.server import answers, protocol
 from recoil.server.dispatch import Dispatcher
 from recoil.server.protocol import Conversation, Message, ProtocolError
@@ -31,6 +32,7 @@ class Connection:
         self._send = send
         self._listing = answers.listing(dispatcher)
         self._conversation = Conversation(self._listing, state)
+        self._caller = Caller()
         self._calls: set[_OpenCall] = set()
         self._questions: dict[str, tuple[_OpenCall, asyncio.Future[object]]] = {}
 
@@ -54,16 +56,18 @@ class Connection:
                 self._calls.discard(call)
                 call.task.cancel()
 
-    def close(self, reason: str | None = None) -> None:
-        """Cancel the open calls, with `reason` as the message of the cancellation."""
+    def close(self, *, keep_cells: bool = False) -> None:
+        """Cancel the open calls. With `keep_cells`, the cells that they wait for go on."""
+        self._caller.has_left = keep_cells
         for call in self._calls:
-            call.task.cancel(reason)
+            call.task.cancel()
             if call.id is not None:
                 closed = ProtocolError(protocol.CONNECTION_CLOSED, "Connection closed")
                 self._send(closed.reply(call.id))
         self._calls.clear()
 
     async def _carry_out(self, call: _OpenCall, request: Message) -> None:
+        current_caller.set(self._caller)
         if self._conversation.can_ask(request["params"]):
             current_ask.set(partial(self._ask, call))
         try:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,11 @@ from recoil.model.results import Progress, Result
 from recoil.server import toolsets
 from recoil.server.asking import follow_up
 from recoil.server.tool import Reply, Tool, ToolContext, refusal
+
+# On a signal, open calls get this long to finish by themselves.
+DRAIN_SECONDS = 3.0
+# Calls whose cells have been ended get this long to be answered.
+_LAST_REPLIES_SECONDS = 0.5
 
 
 class Dispatcher:
@@ -60,9 +65,18 @@ class Dispatcher:
         finally:
             self.open_calls -= 1
 
-    async def drain(self, seconds: float) -> None:
-        """Refuse new calls, and give the open ones `seconds` to finish."""
+    async def shut_down(
+        self, grace: float, before_closing: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        """Refuse new calls, give open ones `grace` seconds, close the runtime, answer the rest."""
         self.draining = True
+        await self._wait_for_calls(grace)
+        if before_closing:
+            await before_closing()
+        await self.runtime.close()
+        await self._wait_for_calls(_LAST_REPLIES_SECONDS)
+
+    async def _wait_for_calls(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while self.open_calls and time.monotonic() < deadline:
             await asyncio.sleep(0.01)

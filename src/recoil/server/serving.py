@@ -6,19 +6,17 @@ import logging
 import signal
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any
 
+from recoil.base.tasks import TaskScope, wait_for_any
 from recoil.config import Configuration
 from recoil.core import RuntimeCore
 from recoil.masking.logs import MaskingFormatter
 from recoil.placement import open_placed
-from recoil.server.dispatch import Dispatcher
+from recoil.server.dispatch import DRAIN_SECONDS, Dispatcher
 from recoil.server.protocol import Message
 from recoil.server.stdio import StdioClient, take_standard_streams
 
-# On a signal, open calls get this long; then their cells are ended and they are answered.
-DRAIN_SECONDS = 3.0
-LAST_REPLIES_SECONDS = 0.5
+_WARM_UP_END_SECONDS = 0.5
 
 
 class RunningServer:
@@ -44,13 +42,10 @@ class RunningServer:
         dispatcher, begun = Dispatcher(self.runtime), hand_over()
         source, sink = take_standard_streams()
         client = StdioClient(dispatcher, source, sink, begun)
-        either: list[asyncio.Future[Any]] = [client.ended, self.stop]
         try:
-            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            await wait_for_any(client.ended, self.stop)
             if self.stop.done():
-                await dispatcher.drain(DRAIN_SECONDS)
-                await self.runtime.close()
-                await dispatcher.drain(LAST_REPLIES_SECONDS)
+                await dispatcher.shut_down(DRAIN_SECONDS)
         finally:
             await client.close()
 
@@ -65,7 +60,9 @@ async def open_server(configuration: Configuration) -> AsyncIterator[RunningServ
         logging.basicConfig(handlers=[handler])
         audit = runtime.shared.audit
         audit.record("startup", "success", sandbox=runtime.shared.sandbox.name)
-        warming = None if runtime.settings.http else asyncio.create_task(runtime.warm_up())
+        tasks = TaskScope()
+        if not runtime.settings.http:
+            tasks.start(runtime.warm_up())
         gc.freeze()
         gc.enable()
         try:
@@ -74,9 +71,7 @@ async def open_server(configuration: Configuration) -> AsyncIterator[RunningServ
             audit.record("shutdown", "failure", reason=str(error))
             raise
         finally:
-            if warming:
-                warming.cancel()
-                await asyncio.wait([warming], timeout=LAST_REPLIES_SECONDS)
+            await tasks.close(_WARM_UP_END_SECONDS)
         audit.record("shutdown", "success", reason=stop.result() if stop.done() else "stdin closed")
 
 

@@ -49,10 +49,10 @@ class StdioClient:
             self._feed(unread.encode("latin-1"))
         self._stop_reading = _read(source, self._feed)
 
-    async def close(self, reason: str | None = None) -> None:
-        """Cancel the open calls with `reason`. The descriptors are the caller's to close."""
+    async def close(self, *, keep_cells: bool = False) -> None:
+        """Cancel the open calls. The descriptors are the caller's to close."""
         self._stop_reading()
-        self._connection.close(reason)
+        self._connection.close(keep_cells=keep_cells)
         await self._writer.close()
 
     def _feed(self, data: bytes) -> None:

@@ -6,12 +6,13 @@ import secrets
 import time
 from collections.abc import Iterator
 
+from recoil.base.callers import caller_has_left
+from recoil.base.tasks import TaskScope
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.command_result import CommandResult
 from recoil.model.notices import sessions as session_notices
 from recoil.model.results import Progress
 from recoil.render.replies import is_cut
-from recoil.sessions.cells.cell import is_detached
 from recoil.sessions.interface import Pollable, Session
 from recoil.sessions.jobs.job import Job, JobSpec, not_a_session
 from recoil.sessions.services import Services
@@ -27,7 +28,7 @@ class Registry:
         self._by_name: dict[str, Session | Job] = {}
         self._expired: dict[str, None] = {}
         self._job_numbers = itertools.count(1)
-        self._closing: set[asyncio.Task[None]] = set()
+        self._closing = TaskScope()
 
     def __iter__(self) -> Iterator[Session | Job]:
         self._by_name = {
@@ -101,8 +102,8 @@ class Registry:
             limit = self._services.settings.max_output_chars
             has_more = not job.cell.finished or is_cut(report, limit)
             return job, report
-        except asyncio.CancelledError as error:
-            has_more = is_detached(error)
+        except asyncio.CancelledError:
+            has_more = caller_has_left()
             raise
         finally:
             for old in self._finished_jobs()[:-MAX_FINISHED_JOBS] if has_more else [job]:
@@ -117,7 +118,7 @@ class Registry:
             del self._expired[next(iter(self._expired))]
 
     async def close(self) -> None:
-        await asyncio.gather(*(pollable.close() for pollable in self), *self._closing)
+        await asyncio.gather(*(pollable.close() for pollable in self), self._closing.wait())
 
     def _finished_jobs(self) -> list[Job]:
         return [
@@ -126,6 +127,4 @@ class Registry:
 
     def _discard(self, pollable: Pollable) -> None:
         self._by_name.pop(pollable.name, None)
-        task = asyncio.create_task(pollable.close())
-        self._closing.add(task)
-        task.add_done_callback(self._closing.discard)
+        self._closing.start(pollable.close())

@@ -14,6 +14,7 @@ from mcp.client.subscriptions import SubscriptionLost, listen
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from pydantic import ValidationError
 
+from recoil.base.tasks import TaskScope
 from recoil.upstream.definitions import ServerDefinition
 from recoil.upstream.failures import MAY_HAVE_RUN, CallError, NotDelivered, Reason
 from recoil.upstream.http import never_connected, open_http
@@ -39,6 +40,7 @@ class UpstreamConnection:
         project: Path,
         on_tools: Callable[[list[Json]], None],
         mask: Callable[[str], str],
+        tasks: TaskScope,
     ) -> None:
         self.began = time.monotonic()
         self.ended = 0.0
@@ -56,7 +58,7 @@ class UpstreamConnection:
         self._wanted = asyncio.Event()
         self._settled = asyncio.Event()
         self._scope = anyio.CancelScope()
-        self.task = asyncio.create_task(self._live(project))
+        tasks.start(self._live(project))
 
     async def settle(self) -> None:
         """Wait until the list of tools is up to date, or the connection has ended."""

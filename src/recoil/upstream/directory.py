@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
+from recoil.base.tasks import TaskScope
 from recoil.base.tool_calls import Caller
 from recoil.config import Configuration
 from recoil.masking import Masker
@@ -69,7 +70,7 @@ class Directory:
         self._configuration = configuration
         self._masker = masker
         self._source = Source(configuration, pinned)
-        self._closing: set[asyncio.Task[None]] = set()
+        self._closing = TaskScope()
         self.refresh()
 
     @property
@@ -92,8 +93,7 @@ class Directory:
     async def close(self) -> None:
         for name in list(self.servers):
             self._retire(name)
-        if self._closing:
-            await asyncio.wait(self._closing)
+        await self._closing.wait()
 
     def server(self, name: str) -> Upstream:
         if (found := names.find(name, self.servers)) is not None:
@@ -210,6 +210,4 @@ class Directory:
             self.credentials.has_any |= self.credentials.mask(value) != value
 
     def _retire(self, name: str) -> None:
-        closing = asyncio.create_task(self.servers.pop(name).close())
-        self._closing.add(closing)
-        closing.add_done_callback(self._closing.discard)
+        self._closing.start(self.servers.pop(name).close())

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from recoil.base.admission import Admission
+from recoil.base.tasks import TaskScope
 from recoil.base.tool_calls import ToolCall
 from recoil.config import Configuration
 from recoil.errors import RecoilError
@@ -53,7 +54,7 @@ class Upstream:
         self._listed: list[Json] | None = None
         self._listed_at = self._rechecked_at = float("-inf")
         self._connection: UpstreamConnection | None = None
-        self._lives: set[asyncio.Task[None]] = set()
+        self._tasks = TaskScope()
         self._failures = 0
         self._closed = False
 
@@ -134,8 +135,7 @@ class Upstream:
         self._closed = True
         if self._connection:
             self._connection.end("Recoil stopped it")
-        if self._lives:
-            await asyncio.wait(self._lives)
+        await self._tasks.wait()
 
     @property
     def _timeout(self) -> float:
@@ -198,10 +198,8 @@ class Upstream:
             project = self._configuration.settings.project
             self._failures = failures
             self._connection = UpstreamConnection(
-                self.definition, project, self._adopt, self._masker.mask
+                self.definition, project, self._adopt, self._masker.mask, self._tasks
             )
-            self._lives.add(self._connection.task)
-            self._connection.task.add_done_callback(self._lives.discard)
         return self._connection
 
     def _adopt(self, listed: list[Json]) -> None:

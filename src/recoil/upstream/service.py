@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from recoil.audit import AuditLog
+from recoil.base.tasks import TaskScope
 from recoil.base.tool_calls import Caller, ToolCall
 from recoil.config import Configuration
 from recoil.errors import RecoilError
@@ -49,7 +50,7 @@ class Upstreams:
         self._directory = Directory(configuration, masker, pinned)
         self._channels: set[Channel] = set()
         self._open_by_session: Counter[str] = Counter()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = TaskScope()
 
     def hint(self) -> str:
         """A sentence for the server's instructions, whose length no number of tools changes."""
@@ -106,9 +107,7 @@ class Upstreams:
         def on_message(message: Message) -> None:
             nonlocal task
             channel.on_message = lambda _: channel.close()
-            task = asyncio.create_task(self._reply(channel, message, caller, refusal))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            task = self._tasks.start(self._reply(channel, message, caller, refusal))
 
         def on_close() -> None:
             self._channels.remove(channel)
@@ -130,8 +129,7 @@ class Upstreams:
         for channel in list(self._channels):
             channel.close()
         await self._directory.close()
-        if self._tasks:
-            await asyncio.wait(self._tasks)
+        await self._tasks.wait()
 
     async def _reply(
         self, channel: Channel, message: Message, caller: Caller, refusal: CallError | None

@@ -21,6 +21,7 @@ from mcp.client.stdio import get_default_environment
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.shared.message import SessionMessage
 
+from recoil.base.tasks import TaskScope
 from recoil.sandbox.base_env import CERTIFICATES
 from recoil.upstream import guard
 from recoil.upstream.definitions import UPSTREAM_MARK, ServerDefinition
@@ -102,8 +103,9 @@ class Pipes:
         # By id: the future of a direct request, or None for one of the session's.
         self._awaited: dict[str, asyncio.Future[Json | None] | None] = {}
         self._direct_ids = itertools.count(_FIRST_DIRECT_ID)
-        self._stderr_tail = asyncio.create_task(_tail(process.stderr))
-        self._reading = asyncio.create_task(self._read(on_end))
+        self._tasks = TaskScope()
+        self._stderr_tail = self._tasks.start(_tail(process.stderr))
+        self._reading = self._tasks.start(self._read(on_end))
 
     async def request(self, method: str, params: Json) -> Any:
         """The result, unchecked. Going round the session halves what a call costs Recoil."""
@@ -156,7 +158,7 @@ class Pipes:
             async with asyncio.timeout(seconds):
                 await _tail(self._stdout)
                 await self._process.wait()
-        self._stderr_tail.cancel()
+        self._tasks.cancel()
 
     def _write(self, fields: Json) -> None:
         if not self._stdin.is_closing():  # If it is, the reader is about to find out why.

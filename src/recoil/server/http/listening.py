@@ -5,11 +5,11 @@ import logging
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from recoil.base.tasks import TaskScope, wait_for_any
 from recoil.config.network import Host
 from recoil.core import RuntimeCore
 from recoil.errors import ErrorCode, RecoilError
@@ -69,16 +69,15 @@ async def serve_http(
     server = _Server(config)
     with _listen(wanted) as listener:
         _announce(runtime, Host(wanted.name, listener.getsockname()[1]), len(app.team.owners))
-        serving = asyncio.create_task(server.serve([listener]))
-        watching = asyncio.create_task(app.team.watch())
-        either: list[asyncio.Future[Any]] = [serving, stop]
-        try:
-            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            watching.cancel()
-            await app.team.close(drain_seconds)
-            server.should_exit = True
-            await serving
+        async with TaskScope() as tasks:
+            serving = tasks.start_for_result(server.serve([listener]))
+            app.team.watch(tasks)
+            try:
+                await wait_for_any(serving, stop)
+            finally:
+                await app.team.close(drain_seconds)
+                server.should_exit = True
+                await serving
 
 
 def _listen(address: Host) -> socket.socket:

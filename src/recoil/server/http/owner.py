@@ -3,11 +3,11 @@
 import asyncio
 import logging
 from http import HTTPStatus
-from typing import Any
 
 from starlette.requests import Request
 from starlette.types import Send
 
+from recoil.base.tasks import TaskScope, wait_for_any
 from recoil.config.hosting import holds_temporary_folders
 from recoil.config.tokens import Token, TokenStore
 from recoil.core import RuntimeCore
@@ -18,8 +18,7 @@ from recoil.server.http.metrics import Metrics
 from recoil.server.http.refusals import Refusal
 from recoil.server.http.transport import Transport
 
-# Calls whose cells have been ended get this long to be answered, and the answers to leave.
-_LAST_REPLIES_SECONDS = 0.5
+# How long the last replies get to leave.
 _FLUSH_SECONDS = 0.05
 
 _logger = logging.getLogger(__name__)
@@ -35,7 +34,7 @@ class Owner:
         self._server = server
         self._metrics = metrics
         self._transport: Transport | None = None
-        self._living: asyncio.Task[None] | None = None
+        self._tasks = TaskScope()
         self._opening = asyncio.Lock()
         self._closing = asyncio.Event()
         self._grace = 0.0
@@ -51,8 +50,7 @@ class Owner:
         """Give open calls `grace` seconds, then end all the owner's processes and answer them."""
         self._grace = grace
         self._closing.set()
-        if self._living:
-            await asyncio.wait([self._living])
+        await self._tasks.wait()
 
     async def _open(self) -> Transport:
         async with self._opening:
@@ -62,12 +60,11 @@ class Owner:
                 cause = "Recoil is shutting down, or this token has been revoked."
                 raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, cause, "Try again later.")
             ready: asyncio.Future[Transport] = asyncio.get_running_loop().create_future()
-            self._living = asyncio.create_task(self._live(ready))
-            either: list[asyncio.Future[Any]] = [ready, self._living]
-            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            living = self._tasks.start_for_result(self._live(ready))
+            await wait_for_any(ready, living)
             if ready.done():
                 return ready.result()
-            error = RecoilError.wrapping(self._living.exception() or RuntimeError("it ended"))
+            error = RecoilError.wrapping(living.exception() or RuntimeError("it ended"))
             raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, error.cause, error.next_step)
 
     async def _live(self, ready: asyncio.Future[Transport]) -> None:
@@ -80,9 +77,7 @@ class Owner:
             transport = self._transport = Transport(dispatcher)
             ready.set_result(transport)
             await self._closing.wait()
-            await dispatcher.drain(self._grace)
-            await runtime.close()
-            await dispatcher.drain(_LAST_REPLIES_SECONDS)
+            await dispatcher.shut_down(self._grace)
             await asyncio.sleep(_FLUSH_SECONDS)
             transport.close()
             self._transport = None

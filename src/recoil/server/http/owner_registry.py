@@ -4,6 +4,7 @@ import asyncio
 import logging
 from http import HTTPStatus
 
+from recoil.base.tasks import TaskScope
 from recoil.config.files import stamp
 from recoil.config.tokens import TokenStore, digest_of
 from recoil.core import RuntimeCore
@@ -26,7 +27,7 @@ class OwnerRegistry:
         self._metrics = metrics
         self._store = TokenStore(runtime.configuration.paths)
         self._by_digest: dict[str, Owner] = {}
-        self._leaving: set[asyncio.Task[None]] = set()
+        self._leaving = TaskScope()
         self._is_damaged = False
         self.is_closing = False
         self._stamp = stamp(str(self._store.file))
@@ -67,18 +68,20 @@ class OwnerRegistry:
         if owner is not self.owners[0]:
             error = self._needs_bubblewrap()
             raise Refusal(HTTPStatus.FORBIDDEN, error.cause, error.next_step)
-        if self._leaving:
-            await asyncio.wait(self._leaving)
+        await self._leaving.wait()
 
-    async def watch(self) -> None:
-        while True:
-            await asyncio.sleep(_WATCH_SECONDS)
+    def watch(self, tasks: TaskScope) -> None:
+        """Follow changes to the tokens and the settings, for as long as `tasks` lasts."""
+
+        def check() -> None:
             self._refresh()
             self._runtime.configuration.refresh()
 
+        tasks.repeat(_WATCH_SECONDS, check)
+
     async def close(self, grace: float) -> None:
         self.is_closing = True
-        await asyncio.gather(*(owner.close(grace) for owner in self.owners), *self._leaving)
+        await asyncio.gather(*(owner.close(grace) for owner in self.owners), self._leaving.wait())
 
     @property
     def _can_keep_apart(self) -> bool:
@@ -114,9 +117,7 @@ class OwnerRegistry:
             if token.sha256
         }
         for revoked in before.keys() - self._by_digest.keys():
-            task = asyncio.create_task(before[revoked].close())
-            self._leaving.add(task)
-            task.add_done_callback(self._leaving.discard)
+            self._leaving.start(before[revoked].close())
         owners = self.owners
         for owner in owners:
             owner.share.divide_among(len(owners) if self._can_keep_apart else 1)

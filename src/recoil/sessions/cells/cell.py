@@ -22,15 +22,9 @@ from recoil.model.results import CellError, Progress, Status
 from recoil.model.values import PackedValue
 from recoil.output.transcript import Answer, Transcript
 
-DETACHED = "detached"
 _PROGRESS_SECONDS = 1.0
 # How often a running cell's output goes to the event log.
 _PUBLISH_SECONDS = 0.25
-
-
-def is_detached(error: BaseException) -> bool:
-    """Was the call cancelled only because its client has gone? Its work then goes on."""
-    return isinstance(error, asyncio.CancelledError) and DETACHED in error.args
 
 
 class Phase(IntEnum):

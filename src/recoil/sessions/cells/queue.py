@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+from recoil.base.callers import caller_has_left
 from recoil.errors import ErrorCode, RecoilError
 from recoil.event_log.log import EventLog
 from recoil.model.command_result import CommandResult, Excerpt
@@ -19,7 +20,7 @@ from recoil.model.results import Progress, Status
 from recoil.output.log import OutputLog
 from recoil.output.transcript import masked_notice
 from recoil.sessions.cells.archive import Archive
-from recoil.sessions.cells.cell import Cell, Phase, is_detached
+from recoil.sessions.cells.cell import Cell, Phase
 from recoil.sessions.services import Services
 
 _MAX_UNREPORTED_CELLS = 128
@@ -114,8 +115,8 @@ class CellQueue:
         """Wait for a cell that was just sent. Cancelling interrupts it."""
         try:
             return await self._await_report(cell, cell.command, on_progress)
-        except asyncio.CancelledError as error:
-            if not is_detached(error):
+        except asyncio.CancelledError:
+            if not caller_has_left():
                 cell.stop(Status.INTERRUPTED)
             raise
 

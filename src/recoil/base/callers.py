@@ -1,0 +1,22 @@
+"""Telling a call that was cancelled on purpose from one whose client only disconnected.
+
+Both reach the call's task as a cancellation. The first interrupts the call's cell. After the
+second, a kept runtime lets the cell go on for the next client.
+"""
+
+from contextvars import ContextVar
+
+
+class Caller:
+    """The client that a call is for. Set `has_left` before cancelling its calls."""
+
+    has_left = False
+
+
+# Set in the task of each call, and inherited by the tasks that it starts.
+current_caller: ContextVar[Caller | None] = ContextVar("current_caller", default=None)
+
+
+def caller_has_left() -> bool:
+    caller = current_caller.get()
+    return caller is not None and caller.has_left
