@@ -1,12 +1,10 @@
-"""`recoil doctor`: show what is really in force, by trying it."""
+"""`recoil doctor`: show the settings in force, and try the sandbox and the interpreter."""
 
 import asyncio
 import os
 import platform
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,76 +12,24 @@ import click
 
 import recoil
 from recoil.base.paths import Paths
+from recoil.cli.doctor_checks import CHECKS, START_TIMEOUT_SECONDS, Setup
+from recoil.cli.doctor_report import DoctorReport, Limit
 from recoil.cli.options import settings_options
-from recoil.cli.terminal import say
 from recoil.config import Configuration
 from recoil.environments.resolver import EnvironmentResolver
 from recoil.errors import ErrorCode, RecoilError
 from recoil.file_undo.watch import FileWatch
-from recoil.masking import Masker
-from recoil.model.notices import notice
 from recoil.placement import check_platform
-from recoil.processes.channel import ChannelClosed
 from recoil.processes.launch import InterpreterSpec
 from recoil.processes.launcher import Launcher
-from recoil.render.notices import word, word_all
+from recoil.render.notices import word_all
 from recoil.sandbox.access import Access
 from recoil.sandbox.detect import choose_sandbox
 from recoil.sandbox.layout import is_within
 from recoil.sandbox.policy import Sandbox
-from recoil.sandbox.selftest import run_selftest
+from recoil.sandbox.selftest import ProbeResult, run_selftest
 from recoil.sandbox.system import base_interpreter, interpreter_files
 from recoil.server import toolsets
-from recoil.sessions.memory.checkpoint_probe import describe_checkpoints
-
-# Long enough for a cold disk; an interpreter that hangs must not hang the diagnosis.
-START_TIMEOUT_SECONDS = 60
-
-
-class Findings:
-    """Prints as it goes, and keeps the warnings and problems for the end."""
-
-    def __init__(self, *, to_share: bool) -> None:
-        # It will be posted, so it leaves out the settings, and the user's name in paths.
-        self.to_share = to_share
-        self.masker = Masker()
-        self.masker.learn(os.environ)
-        self.warnings: list[str] = []
-        self.problems: list[str] = []
-
-    def heading(self, title: str) -> None:
-        click.secho(f"\n{title}", bold=True)
-
-    def line(self, text: str, colour: str | None = None) -> None:
-        if self.to_share and (home := Path.home()) != home.parent:
-            text = text.replace(f"{home}{os.sep}", f"~{os.sep}")
-        say(f"  {self.masker.mask(text)}", colour)
-
-    def finding(self, promise: str, outcome: str, seconds: float, failure: str) -> None:
-        self.line(f"{outcome:<8} {seconds:4.1f} s  {promise}")
-        if failure:
-            self.problems.append(f"{promise}: {failure}")
-
-    @contextmanager
-    def section(self, title: str) -> Iterator[None]:
-        self.heading(title)
-        try:
-            yield
-        except RecoilError as error:
-            self.line("Not working: see Problems, below.", "red")
-            self.problems.append(str(error))
-
-    def conclude(self) -> None:
-        for title, entries, colour in (
-            ("Warnings", self.warnings, "yellow"),
-            ("Problems", self.problems, "red"),
-        ):
-            if entries:
-                self.heading(title)
-            for line in "\n".join(dict.fromkeys(entries)).splitlines():
-                self.line(line, colour)
-        if not self.problems:
-            click.secho("\nRecoil is ready.", fg="green")
 
 
 @click.command("doctor")
@@ -99,7 +45,7 @@ def command(given: dict[str, object], self_test: bool) -> None:
     Give it the flags that you give `recoil serve`. Exits with 1 if code could not run.
     """
     click.echo(f"Recoil {version('recoil-mcp')}")
-    report = Findings(to_share=self_test)
+    report = DoctorReport(to_share=self_test)
     with report.section("System"):
         report.line(f"{platform.platform()}; the server runs on Python {platform.python_version()}")
         check_platform()
@@ -119,7 +65,7 @@ def command(given: dict[str, object], self_test: bool) -> None:
     sys.exit(1 if report.problems else 0)
 
 
-def _show_settings(report: Findings, configuration: Configuration) -> None:
+def _show_settings(report: DoctorReport, configuration: Configuration) -> None:
     for key, value in configuration.settings:
         # The values of the [env] table may be secrets by any name.
         items = value if isinstance(value, tuple | dict) else [] if value is None else [value]
@@ -133,7 +79,7 @@ def _show_settings(report: Findings, configuration: Configuration) -> None:
 
 
 async def _examine(
-    report: Findings, configuration: Configuration, temporary: Path, self_test: bool
+    report: DoctorReport, configuration: Configuration, temporary: Path, self_test: bool
 ) -> None:
     access = Access(configuration, temporary)
     sandbox = launch = None
@@ -150,37 +96,41 @@ async def _examine(
                 launch = await _try_interpreter(
                     report, resolver, launcher, configuration.settings.project
                 )
-            with report.section("Checkpoints"):
-                await _try_checkpoints(report, launcher, launch or _own_interpreter(access))
+            interpreter = launch or _own_interpreter(access)
+            setup = Setup(configuration, access, sandbox, launcher, interpreter, watch)
+            await _run_checks(report, setup)
         finally:
             await launcher.close()
-        if watch.partial:
-            report.warnings.append(word(notice("files_partial", reason=watch.partial)))
         if self_test:
             from recoil.cli.self_test import try_promises  # The SDK is slow to import.
 
             report.heading("Self-test, in a scratch project")
             python = launch.python if launch else Path(sys.executable)
-            await try_promises(python, configuration.settings.sandbox, report.finding)
+            await try_promises(python, configuration.settings.sandbox, report.self_test_step)
+
+
+async def _run_checks(report: DoctorReport, setup: Setup) -> None:
+    for title, check in CHECKS.items():
+        with report.section(title):
+            result = await check(setup)
+            if isinstance(result, Limit):
+                report.line(result.effect, "yellow")
+                report.limits.append(result)
+            else:
+                report.line(result)
 
 
 async def _try_sandbox(
-    report: Findings, sandbox: Sandbox, access: Access, configuration: Configuration
+    report: DoctorReport, sandbox: Sandbox, access: Access, configuration: Configuration
 ) -> None:
     report.line(f"{sandbox.name}: {sandbox.description}")
     if os.name == "posix":
-        report.line("Tried just now, from inside:")
-        for finding in await run_selftest(sandbox, access, configuration.paths.config):
-            tried = f"  {'allowed' if finding.succeeded else 'blocked'}  {finding.action}"
-            if finding.succeeded == finding.needed:
-                report.line(tried)
-            else:
-                report.line(f"{tried} (gap)", "yellow")
+        _show_probes(
+            report, sandbox, await run_selftest(sandbox, access, configuration.paths.config)
+        )
     writable = access.folders(write=True)
     if sandbox.name == "off":
         report.warnings.append("The sandbox is off. Remove that setting to turn it on.")
-    elif sandbox.name == "landlock":
-        report.warnings.append("To close the gaps, install bubblewrap and use --sandbox auto.")
     if any(is_within(Path(path).resolve(), writable) for path in (recoil.__file__, sys.prefix)):
         report.warnings.append(
             "Code can edit this installation of Recoil, and so escape at its next start."
@@ -193,10 +143,40 @@ async def _try_sandbox(
         )
 
 
+def _show_probes(report: DoctorReport, sandbox: Sandbox, probes: list[ProbeResult]) -> None:
+    report.line("Tried just now, from inside:")
+    for probe in probes:
+        tried = f"  {'allowed' if probe.succeeded else 'blocked'}  {probe.action}"
+        if probe.succeeded == probe.needed:
+            report.line(tried)
+        else:
+            report.line(f"{tried} ({'failed' if probe.needed else 'gap'})", "yellow")
+        if probe.needed and not probe.succeeded:
+            report.limits.append(_limit_of_failed(probe, sandbox))
+    if sandbox.name != "off" and any(probe.succeeded and not probe.needed for probe in probes):
+        remedies = {
+            "landlock": "Install bubblewrap, and use --sandbox auto.",
+            "bwrap": "Use a newer Linux with Landlock on, and turn the network off or limit it.",
+        }
+        report.warnings.append(
+            f"The actions marked as gaps are not stopped by {sandbox.description}. "
+            + remedies.get(sandbox.name, "For code that you distrust, use Linux or a container.")
+        )
+
+
+def _limit_of_failed(probe: ProbeResult, sandbox: Sandbox) -> Limit:
+    if probe.action.startswith("Write"):
+        remedy = "Make the folder writable for your user, or choose one on a local disk."
+    else:
+        remedy = "Install bubblewrap, and use --sandbox auto. In a container, allow loopback."
+    effect = f"Code cannot {probe.action[0].lower()}{probe.action[1:]}."
+    return Limit(effect, f"It was refused under {sandbox.description}.", remedy)
+
+
 async def _try_interpreter(
-    report: Findings, resolver: EnvironmentResolver, launcher: Launcher, project: Path
+    report: DoctorReport, resolver: EnvironmentResolver, launcher: Launcher, project: Path
 ) -> InterpreterSpec | None:
-    """Returns the interpreter, unless it has yet to be made."""
+    """Start the project's interpreter and return it, or None if its environment is not made yet."""
     place = resolver.discovery(project).choose(None)
     name = place.name if place else resolver.store.default_name
     if (place is None or place.managed) and not resolver.store.exists(name):
@@ -229,12 +209,3 @@ async def _try_interpreter(
 def _own_interpreter(access: Access) -> InterpreterSpec:
     variables, policy = tuple(access.variables().items()), access.policy(read=interpreter_files())
     return InterpreterSpec(base_interpreter(), access.temporary, variables, policy)
-
-
-async def _try_checkpoints(report: Findings, launcher: Launcher, launch: InterpreterSpec) -> None:
-    try:
-        async with asyncio.timeout(START_TIMEOUT_SECONDS):
-            exact, words = await describe_checkpoints(launcher, launch)
-    except (TimeoutError, ChannelClosed):
-        exact, words = False, "Unknown: the interpreter hung or ended while it was being copied."
-    report.line(words, None if exact else "yellow")

@@ -1,6 +1,7 @@
 """Finding out, by trying, which kind of checkpoint a session with threads would get."""
 
 import os
+from typing import NamedTuple
 
 from recoil.processes.channel import Message
 from recoil.processes.launch import InterpreterSpec
@@ -10,8 +11,15 @@ from recoil.processes.process import Streams
 _START_THREAD = "import threading; threading.Thread(target=threading.Event().wait).start()"
 
 
-async def describe_checkpoints(launcher: Launcher, launch: InterpreterSpec) -> tuple[bool, str]:
-    """Whether they keep threads, and a sentence that says what that means, or why they do not."""
+class CheckpointTrial(NamedTuple):
+    """Whether a checkpoint was made, and the obstacle to one that keeps threads, if any."""
+
+    made: bool
+    obstacle: str
+
+
+async def try_checkpoint(launcher: Launcher, launch: InterpreterSpec) -> CheckpointTrial:
+    """Start a kernel with a second thread, and have it take a checkpoint."""
     frozen: Message = {}
 
     def on_message(message: Message) -> None:
@@ -24,15 +32,12 @@ async def describe_checkpoints(launcher: Launcher, launch: InterpreterSpec) -> t
     process = await launcher.start_kernel(launch, streams)
     try:
         if not process.keeper.can_fork:
-            return False, "None: this interpreter cannot fork."
+            return CheckpointTrial(False, "this interpreter cannot fork")
         cell = {"op": "run", "cell": 1, "code": _START_THREAD, "preamble": ""}
         await process.channel.request(cell)
         reply = await process.channel.request({"op": "freeze"})
     finally:
         process.close()
     if not frozen:
-        return False, f"None: {reply['obstacle']}."
-    if why := frozen.get("why_not_traced"):
-        lossy = "Threads are lost, and with polars, duckdb and the like, variables are pickled"
-        return False, f"Plain forks. {lossy}, since {why}."
-    return True, "Exact: they keep threads, so nothing is pickled."
+        return CheckpointTrial(False, reply["obstacle"])
+    return CheckpointTrial(True, frozen.get("why_not_traced") or "")
