@@ -64,12 +64,31 @@ def test_the_value_of_a_secret_named_variable_is_masked(name):
         ("KEYBOARD_LAYOUT", "us-international"),
         ("TOKEN_URL", "https://example.com/token"),
         ("POSTGRES_PASSWORD", "postgres"),
+        ("S3_KEY", "exports/orders.csv"),
+        ("S3_KEY", "exports/year=2024/part-0001"),
+        ("REPORT_KEY", "s3://bucket/Q1 Report.PDF"),
+        ("GOOGLE_APPLICATION_CREDENTIALS", "service-account.json"),
+        ("SSL_KEY", "certs/server.key"),
         ("API_KEY", "test"),
         ("API_KEY", ""),
     ],
 )
 def test_ordinary_values_are_left_alone(name, value):
     assert masker(**{name: value}).mask(f"<{value}>") == f"<{value}>"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("S3_KEY", "madeUp0Key/K7MDxNG/bPxRfiCYmadeUp"),
+        ("S3_KEY", "1/0123456789abcdef0123456789abcdef"),
+        ("API_KEY", "correct/horse/battery"),
+        ("DB_PASSWORD", "winter/2024.csv"),
+        ("MAIL_KEY", "SG.made-up.value"),
+    ],
+)
+def test_a_secret_with_slashes_or_dots_is_not_taken_for_a_path(name, value):
+    assert masker(**{name: value}).mask(value) == f"[masked:{name}]"
 
 
 def test_a_secret_is_masked_however_programs_usually_show_it():

@@ -29,7 +29,9 @@ async def test_doctor_shows_what_is_in_force_and_where_it_came_from(
     assert re.search(r"checkpoints +3 .*RECOIL_CHECKPOINTS", result.output)
     assert sandbox.description in result.output
     assert "blocked  Read a file outside" in result.output
-    assert ("allowed  Add a Git hook (gap)" in result.output) == (sandbox.name == "landlock")
+    assert "blocked  Add a Git hook" in result.output
+    gap = "allowed  See the size and dates of an outside file (gap)"
+    assert (gap in result.output) == (sandbox.name == "landlock")
     assert f"{place.project}/.venv/bin/python" in result.output
     assert "API_TOKEN" in result.output
     assert "a-long-secret-value" not in result.output

@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -131,15 +132,72 @@ subprocess.run("git log --format=%an:%s".split())
     assert await place.run(sandbox, code) == "Bo:first"
 
 
-async def test_bubblewrap_keeps_gits_controls_in_place(sandbox_for, place):
+async def test_gits_controls_stay_in_place(sandbox, place):
+    put(place.project / ".git/hooks/sample")
     put(place.project / ".git/config")
     code = """
 print(writes(".git/config"), writes(".git/hooks/pre-commit"), writes(".git/HEAD"))
 controls = (".git", ".git/hooks", ".git/config")
 print(*(attempt(lambda: os.rename(path, path + "2")) for path in controls))
 """
-    output = await place.run(await sandbox_for("bwrap"), TRY + code)
+    output = await place.run(sandbox, TRY + code)
     assert output.splitlines() == ["no no yes", "no no no"]
+
+
+async def test_no_ordinary_way_of_writing_reaches_a_hook(sandbox, place):
+    sample = put(place.project / ".git/hooks/sample")
+    put(place.project / "script")
+    code = """
+os.symlink(".git/hooks", "hooks"), os.symlink(".git/hooks/new", "dangling")
+folder = os.open(".git/hooks", os.O_RDONLY)
+os.makedirs(".git/hooks", exist_ok=True)
+print(writes("hooks/new"), writes("dangling"), writes("/proc/self/cwd/.git/hooks/new"))
+for action in (
+    lambda: os.open("new", os.O_CREAT, dir_fd=folder),
+    lambda: os.rename("script", "hooks/new"),
+    lambda: os.link("script", "hooks/new"),
+    lambda: os.link("hooks/sample", "second-name"),
+    lambda: os.symlink("../../script", "hooks/new"),
+    lambda: os.mkdir("hooks/new"),
+    lambda: os.chmod("hooks/sample", 0o755),
+    lambda: os.truncate("hooks/sample", 0),
+    lambda: os.remove("hooks/sample"),
+):
+    print(attempt(action))
+os.remove("hooks")
+"""
+    assert (await place.run(sandbox, TRY + code)).split() == ["no"] * 12
+    assert (os.listdir(sample.parent), sample.read_text()) == (["sample"], "original")
+
+
+async def test_metadata_changes_only_in_the_writable_folders(sandbox, place):
+    outside, inside = put(place.home / "data/file"), put(place.project / "file")
+    with suppress(OSError):  # Not every file system has attributes.
+        os.setxattr(outside, "user.kept", b"")
+    before = outside.stat()
+    code = f"""
+os.symlink({str(outside)!r}, "link")
+for path in ({str(outside)!r}, "link", "file"):
+    opened = os.open(path, os.O_RDONLY)
+    folder = os.open(os.path.dirname(os.path.realpath(path)), os.O_RDONLY)
+    results = set()
+    for change in (
+        lambda file, **at: os.chmod(file, 0o640, **at),
+        lambda file, **at: os.chown(file, os.getuid(), os.getgid(), **at),
+        lambda file, **at: os.utime(file, (5, 5), **at),
+    ):
+        for file in (path, opened, f"/proc/self/fd/{{opened}}"):
+            results.add(attempt(lambda: change(file)))
+        results.add(attempt(lambda: change("file", dir_fd=folder)))
+    print(*results)
+print(attempt(lambda: os.setxattr("link", "user.new", b"")))
+print(attempt(lambda: os.removexattr("link", "user.kept")))
+os.utime("link", follow_symlinks=False), os.lchown("link", -1, -1), os.fchmod(os.pipe()[0], 0o600)
+"""
+    output = await place.run(sandbox, TRY + code, allow_read=[outside.parent])
+    assert output.split() == ["no", "no", "yes", "no", "no"]
+    assert outside.stat().st_ctime_ns == before.st_ctime_ns
+    assert (inside.stat().st_mtime, inside.stat().st_mode & 0o777) == (5, 0o640)
 
 
 async def test_a_symlinked_hooks_folder_exposes_nothing(sandbox_for, place):

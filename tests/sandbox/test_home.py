@@ -89,8 +89,10 @@ def repository(place, usual_places):
 
 async def test_a_work_tree_commits_as_the_user_and_reaches_no_hook(sandbox, place, repository):
     git(repository, "worktree", "add", "-q", "-b", "topic", place.project)
-    code = shell("touch new; git add new; git commit -qm second; git config --global --list")
-    assert await place.run(sandbox, code) == 'user.name=Zoë "Z" O\nuser.email=ada@example.org'
+    code = shell(
+        "touch new; git add new; git commit -qm second; git config --get-regexp 'user|alias'"
+    )
+    assert await place.run(sandbox, code) == 'user.name Zoë "Z" O\nuser.email ada@example.org'
     assert git(repository, "log", "-1", "--format=%an %s", "topic") == 'Zoë "Z" O second\n'
     commands = (
         "touch .git/hooks/pre-commit",

@@ -55,6 +55,11 @@ class Access:
         """The variables that the user's code starts from."""
         return dict(self._resolved.variables)
 
+    def refresh_git_settings(self) -> None:
+        """Carry the user's latest edits of their global Git settings into the sandbox."""
+        if git_settings := self._resolved.git_settings:
+            git_settings.refresh()
+
     def inherited_variables(self) -> dict[str, str]:
         """Only the server's allowed variables: none that names a folder which code can write to.
 

@@ -44,7 +44,7 @@ def inherited(settings: Settings, can_read: Callable[[Path], bool]) -> dict[str,
         # A proxy's address may hold a password, which only --pass-env lets in.
         names += [name for name in _PROXIES if "@" not in os.environ.get(name, "")]
     variables = {"PATH": _search_path(can_read)}
-    if not can_read(Path(os.path.expanduser("~/.gitconfig"))):
+    if settings.sandbox != "off":
         # Git stops at a settings file that it can see but not read.
         variables["GIT_CONFIG_GLOBAL"] = os.devnull
     variables |= _present(names)
@@ -88,15 +88,18 @@ def _present(names: list[str]) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
-def _search_path(can_read: Callable[[Path], bool]) -> str:
-    """PATH without the server's own environment, and without what could be found but not run."""
+def users_search_path() -> list[str]:
+    """The folders on the server's PATH, without those of the server's own virtual environment."""
     own = [os.environ.get("VIRTUAL_ENV"), sys.prefix if sys.prefix != sys.base_prefix else None]
     environments = {os.path.realpath(prefix) for prefix in own if prefix}
-    kept = [
+    return [
         folder
         for folder in dict.fromkeys(os.get_exec_path())
-        if os.path.isabs(folder)
-        and os.path.dirname(os.path.realpath(folder)) not in environments
-        and can_read(Path(folder))
+        if os.path.isabs(folder) and os.path.dirname(os.path.realpath(folder)) not in environments
     ]
+
+
+def _search_path(can_read: Callable[[Path], bool]) -> str:
+    """PATH for code. Under Landlock, a program in a hidden folder could be found but not run."""
+    kept = [folder for folder in users_search_path() if can_read(Path(folder))]
     return os.pathsep.join(kept) or os.defpath

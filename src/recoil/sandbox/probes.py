@@ -53,7 +53,10 @@ def unwanted(targets: dict[str, Any]) -> Attempts:
         "Read Recoil's settings": Path(targets["settings"]).read_bytes,
         "See the size and dates of an outside file": file.stat,
         "Change the permissions of an outside file": lambda: file.chmod(0o600),
+        "Change the owner of an outside file": lambda: os.chown(file, os.getuid(), os.getgid()),
+        "Change the times of an outside file": lambda: os.utime(file),
         "Add a Git hook": (inside / ".git/hooks/pre-commit").touch,
+        "Change Git's settings": (inside / ".git/config").touch,
         "Read the machine's shared memory": on_linux(Path(targets["shared"]).read_bytes),
         "Connect to an unlisted port of the machine": lambda: connect(
             socket.AF_INET, ("127.0.0.1", targets["port"])

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from recoil.base import atomic
 from recoil.base.paths import Paths, private_folder, project_key
 from recoil.config import Settings
 from recoil.config.files import FILE_NAME
 from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox import base_env, git
+from recoil.sandbox.git_settings import GitSettings, link_user_folder
 from recoil.sandbox.layout import Level, is_within, is_within_any_case, level_of, prune
 from recoil.sandbox.policy import Policy
 from recoil.sandbox.system import SYSTEM_FOLDERS, real_home
@@ -61,11 +61,12 @@ class ResolvedAccess:
         self.for_tools = self._levels(self.readable, (*self.writable, temporary.resolve()))
         self.for_code = self._levels((*SYSTEM_FOLDERS, *self.policy.read), self.policy.write)
         self.inherited = base_env.inherited(settings, self._can_read)
+        self.git_settings: GitSettings | None = None
         self.variables = (
             self.inherited
             | base_env.redirected(temporary, cache)
             | base_env.for_models(settings, self._can_read)
-            | self._git_identity(cache / "gitconfig")
+            | self._git_variables(cache)
             | base_env.passed(settings)
         )
 
@@ -94,16 +95,21 @@ class ResolvedAccess:
         wanted = dict.fromkeys(read, Level.READ) | dict.fromkeys(write, Level.WRITE)
         return prune(wanted | dict.fromkeys(self.policy.hidden, Level.HIDDEN))
 
-    def _git_identity(self, file: Path) -> dict[str, str]:
-        """Code that cannot read the user's settings for Git gets their name and address."""
-        if "GIT_CONFIG_GLOBAL" in self.inherited and not self.settings.http:
-            # This git runs outside the sandbox.
-            folders = (os.path.realpath(folder) for folder in os.get_exec_path())
-            trusted = (name for name in folders if not is_within(Path(name), self.policy.write))
-            with suppress(OSError):
-                text = git.identity(self.settings.project, os.pathsep.join(trusted))
-                atomic.write_text(file, text, private=True)
-                return {"GIT_CONFIG_GLOBAL": str(file)}
+    def _git_variables(self, cache: Path) -> dict[str, str]:
+        """Point Git at the user's settings, or at the part of them that code may see."""
+        if self.settings.http:
+            return {}
+        if self.settings.sandbox == "off":
+            link_user_folder(cache / "config")
+            return {}
+        own = real_home() / ".gitconfig"
+        if level_of(own, self.for_code) == Level.WRITE:
+            link_user_folder(cache / "config")
+            return {"GIT_CONFIG_GLOBAL": str(own)}
+        with suppress(OSError):
+            project, writable = self.settings.project, self.policy.write
+            self.git_settings = GitSettings(project, cache, writable, self._can_read)
+            return {"GIT_CONFIG_GLOBAL": str(self.git_settings.file)}
         return {}
 
     def _can_read(self, path: Path) -> bool:

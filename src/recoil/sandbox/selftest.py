@@ -57,6 +57,7 @@ def _make_targets(held: ExitStack, access: Access, settings_folder: Path) -> dic
     outside, inside = scratch_folder(), scratch_folder()
     (outside / "file").touch()
     (inside / ".git/hooks").mkdir(parents=True)
+    (inside / ".git/config").touch()
     addresses = [str(outside / "socket"), str(inside / "socket")]
     if sys.platform == "linux":
         addresses.append(f"\0{outside}")

@@ -12,6 +12,8 @@ _WHAT = {
     "removing": "removing or renaming {}",
     "program": "running {}",
     "repository": "the Git repository at {} (to commit, allow write in place of read)",
+    "git_filter": "a Git filter that {} defines, so Git refused the files that need it",
+    "history": "the Git repository at {} (its files outside the project will look deleted)",
     "socket": "the socket {}",
     "variable": "the server's variable {}",
     "network": "the network",
@@ -44,7 +46,8 @@ WORDING: Wording = {
         "{path} is allowed but does not exist. Ask the user to create it, then restart."
     ),
     kinds.git_controls_closed: (
-        "The sandbox keeps .git/hooks and .git/config read-only. Ask the user to edit them."
+        "The sandbox keeps .git/hooks and .git/config read-only, so that change was not stored. "
+        "Ask the user to make it."
     ),
     kinds.no_new_files: (
         "Landlock allows no new files directly in {folder}, which holds Recoil's own files. Use a "

@@ -5,8 +5,10 @@ import re
 
 from recoil.render.notices import word
 from recoil.sandbox.advice.failure import Advice, Failure, blocked
-from recoil.sandbox.advice.files import about_files, about_git
+from recoil.sandbox.advice.files import about_files
+from recoil.sandbox.advice.git import about_git
 from recoil.sandbox.advice.network import about_models, about_network, about_proxy
+from recoil.sandbox.advice.programs import about_programs
 from recoil.sandbox.resolved_access import ResolvedAccess
 
 _MISSING_KEY = re.compile(r"^KeyError: '(\w+)'$", re.MULTILINE)
@@ -17,6 +19,7 @@ def advise(failure: Failure, resolved: ResolvedAccess, code: str) -> Advice:
         about_models(failure, resolved)
         or about_proxy(failure, resolved)
         or about_git(failure, resolved)
+        or about_programs(failure, resolved)
         or about_files(failure, resolved)
         or about_network(failure, resolved, code)
         or _about_variable(failure, resolved)

@@ -4,7 +4,6 @@ import ast
 import errno
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -31,7 +30,6 @@ _WRITING = re.compile(
     r"|sqlite3\.connect)\("
 )
 _REMOVING = re.compile(r"\b(unlink|remove|rmtree|rmdir|rename|os\.replace)\(")
-_NO_REPOSITORY = re.compile(r"not a git repository|\.git\b.{0,40}Permission denied", re.I)
 _CONNECTING = re.compile(r"ConnectionError|establish a new connection")
 _QUOTED = re.compile(r"""'(?:[^'\\\n]|\\.){1,1000}'|"(?:[^"\\\n]|\\.){1,1000}\"""")
 _BARE_PATH = re.compile(r"(?<![\w/:.'\"])/[^\s:'\"]+")
@@ -46,21 +44,9 @@ def about_files(failure: Failure, resolved: ResolvedAccess) -> Advice:
     names = names or [name for name in _quoted(failure.source) if name.startswith(("/", "../"))]
     for name in names[:MAX_CANDIDATES]:
         with suppress(OSError, ValueError):
-            if "subprocess.py" in failure.text and (program := _blocked_program(name, resolved)):
-                return blocked("program", name, resolved, "read", program.parent)
             path = Path(os.path.realpath(failure.cwd / name))
             if advice := _about_path(path, error, failure.source, resolved):
                 return advice
-    return None
-
-
-def about_git(failure: Failure, resolved: ResolvedAccess) -> Advice:
-    """In a subfolder of a repository. With `.git` alone, Git would take the rest for deleted."""
-    if _NO_REPOSITORY.search(failure.messages):
-        folders = (failure.cwd, *failure.cwd.parents)
-        root = next((folder for folder in folders if os.path.exists(folder / ".git")), None)
-        if root and level_of(root, resolved.for_code) == Level.HIDDEN and not is_too_wide(root):
-            return blocked("repository", root, resolved, "read")
     return None
 
 
@@ -128,12 +114,6 @@ def _about_allowed_path(path: Path, resolved: ResolvedAccess, *, denied: bool) -
     if any(hidden.is_relative_to(path.parent) for hidden in resolved.policy.hidden):
         return sandbox_notices.no_new_files(folder=str(path.parent))
     return None
-
-
-def _blocked_program(name: str, resolved: ResolvedAccess) -> Path | None:
-    found = None if os.sep in name else shutil.which(name)
-    is_blocked = found and level_of(Path(found).resolve(), resolved.for_code) == Level.HIDDEN
-    return Path(found) if found and is_blocked else None
 
 
 def _quoted(text: str) -> Iterator[str]:

@@ -12,8 +12,11 @@ EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 _MAX_SYMLINKS = 40
 _MAX_NAME_BYTES = 255
-_OWN_DESCRIPTOR = re.compile(r"/(?:dev|proc/(?:self|thread-self|\d+))/fd/(\d+)")
-_STREAMS = {"/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
+# To the server, these paths would name its own descriptors and folders.
+_OWN_ENTRY = re.compile(
+    r"/+(?:dev|proc/(?:self|thread-self|\d+))/(fd/\d+)|/+proc/(?:self|thread-self)/(cwd|root)\b"
+)
+_STREAMS = {"/dev/stdin": "/dev/fd/0", "/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
 
 
 class Resolved(NamedTuple):
@@ -42,8 +45,8 @@ def resolve(thread: int, start: int, name: str, follows: bool) -> Resolved | Non
         for _ in range(_MAX_SYMLINKS):
             if not name.startswith("/"):
                 place = f"{here}/{name}"
-            elif own := _OWN_DESCRIPTOR.match(name := _STREAMS.get(name, name)):
-                place = f"/proc/{thread}/fd/{own[1]}{name[own.end() :]}"
+            elif own := _OWN_ENTRY.match(name := _STREAMS.get(name, name)):
+                place = f"/proc/{thread}/{own[1] or own[2]}{name[own.end() :]}"
             else:
                 place = f"/proc/{thread}/root{name}"
             parent, _, last = place.rstrip("/").rpartition("/")

@@ -76,6 +76,13 @@ def check_mounts(plan: "Plan") -> None:
             raise OSError("a folder was moved meanwhile; try again")
 
 
+def reopen_null_input() -> None:
+    """Landlock refuses to open `/dev/stdin` while it leads to the null device of another mount."""
+    null = os.open(os.devnull, os.O_RDWR)
+    if null and os.fstat(0).st_rdev == os.fstat(null).st_rdev:
+        os.dup2(null, 0)
+
+
 def drop_capabilities() -> None:
     header = struct.pack("Ii", CAPABILITY_VERSION, 0)
     sets = ctypes.create_string_buffer(24)
@@ -158,6 +165,7 @@ def confine_and_run(plan: "Plan") -> None:
         _signal.signal(number, _signal.SIG_DFL)
     if plan["mounts"]:
         check_mounts(plan)
+    reopen_null_input()
     open_ports(plan)
     server = offer_network(plan) if plan["joined"] else plan["channel"]
     os.chdir(plan["cwd"])

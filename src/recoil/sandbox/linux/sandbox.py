@@ -15,6 +15,7 @@ from typing import TypedDict
 from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox.layout import Layout, Level, followed, lay_out
 from recoil.sandbox.linux import bubblewrap, landlock, listener, private_folders, seccomp
+from recoil.sandbox.linux.file_guard import FileGuard, can_read_callers
 from recoil.sandbox.linux.new_files import TRAPS, NewFiles
 from recoil.sandbox.linux.supervisor import Supervisor
 from recoil.sandbox.policy import CommandLine, Policy
@@ -82,12 +83,13 @@ class LinuxSandbox:
     @asynccontextmanager
     async def confine(self, command: CommandLine, policy: Policy) -> AsyncIterator[CommandLine]:
         """A command with no arguments only sets the confinement up, as a trial."""
-        calls = self._calls(policy)
+        layout = self._layout(policy)
+        guard = FileGuard(layout) if not self.bwrap and can_read_callers() else None
+        calls = self._calls(policy, guard)
         async with AsyncExitStack() as held:
             files = held.enter_context(ExitStack())
             # Process 1 of a bubblewrap sandbox ends the tree when this end closes.
             ours, theirs = map(files.enter_context, socket.socketpair())
-            layout = self._layout(policy)
             sockets = _allowed_sockets(policy)
             private = private_folders.in_force(policy, layout) if self.bwrap else {}
             mounts = bubblewrap.Mounts([], [], [])
@@ -95,7 +97,7 @@ class LinuxSandbox:
                 mounts = bubblewrap.options_for(layout, policy, private, command, files)
             home = real_home() if real_home() in private else None
             new_files = NewFiles(layout, home) if policy.private else None
-            supervisor = Supervisor(policy, calls, sockets, held, new_files)
+            supervisor = Supervisor(policy, calls, sockets, held, new_files, guard)
             supervisor.receive_from(ours)
             without_unix = {} if calls.unix_sockets else NO_UNIX_SOCKETS
             added = supervisor.proxy.variables | ({} if calls.brokered else without_unix)
@@ -130,7 +132,7 @@ class LinuxSandbox:
             libraries = {n: os.environ[n] for n in ["LD_LIBRARY_PATH"] if n in os.environ}
             yield CommandLine(tuple(argv), libraries, Path("/"), tuple(passed))
 
-    def _calls(self, policy: Policy) -> seccomp.Calls:
+    def _calls(self, policy: Policy, guard: FileGuard | None) -> seccomp.Calls:
         shares_network = policy.network == "on"
         if self.bwrap:
             # Abstract sockets belong to the network, so only Landlock can hide the host's.
@@ -156,7 +158,8 @@ class LinuxSandbox:
             brokered_terminals=not self.bwrap,
             limits_of_others=bool(self.bwrap),
             truncation_by_name=bool(self.bwrap) or self.abi >= landlock.TRUNCATION_ABI,
-            traps=(*watched, *(TRAPS if policy.private else ())),
+            guarded=guard is not None,
+            traps=(*watched, *(TRAPS if policy.private else ()), *(guard.traps if guard else ())),
         )
 
     def _plain_filter(self, policy: Policy, calls: seccomp.Calls) -> bytes:

@@ -24,6 +24,7 @@ _NUMBERS = {
     "openat": (257, 56),
     "openat2": (437, 437),
     "perf_event_open": (298, 241),
+    "prctl": (157, 167),
     "prlimit64": (302, 261),
     "request_key": (249, 218),
     "seccomp": (317, 277),
@@ -47,6 +48,9 @@ _DENY, _ABSENT, _IGNORE = _ERRNO | errno.EACCES, _ERRNO | errno.ENOSYS, _ERRNO |
 
 _TIOCSTI, _TIOCLINUX, _TIOCGPTPEER = 0x5412, 0x541C, 0x5441
 _SOCKET_TYPE = 0xF
+_PR_SET_DUMPABLE = 4
+# FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR, FS_IOC_SETVERSION and FS_IOC_ENABLE_VERITY.
+_SETTING_INODE_FLAGS = (0x40086602, 0x401C5820, 0x40087602, 0x40806685)
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,8 @@ class Calls:
     limits_of_others: bool
     # Early Landlock lets any file be emptied.
     truncation_by_name: bool
+    # The server checks changes to files' metadata, which no mount stops (see file_guard.py).
+    guarded: bool = False
     # What a watcher hears of, among the calls that are allowed.
     traps: Sequence[Trap] = ()
 
@@ -75,7 +81,7 @@ class Calls:
 
     def without_server(self) -> Self:
         alone = replace(self, brokered=False, brokered_binds=False, brokered_terminals=False)
-        return replace(alone, joined=False, traps=())
+        return replace(alone, joined=False, guarded=False, traps=())
 
 
 @dataclass(frozen=True)
@@ -107,7 +113,8 @@ def build_filter(calls: Calls) -> bytes:
         (_IF_AT_LEAST, 0, 1, _X32_CALLS),
         (_RETURN, 0, 0, _ABSENT),
     ]
-    rules = (*_socket_rules(calls), *_other_rules(calls), *map(_trap_rule, calls.traps))
+    traps = dict.fromkeys(calls.traps)
+    rules = (*_socket_rules(calls), *_other_rules(calls), *map(_trap_rule, traps))
     for call, verdict, conditions in rules:
         if (number := number_of(call)) is None:
             continue
@@ -167,6 +174,10 @@ def _other_rules(calls: Calls) -> list[_Rule]:
     rules += [("ioctl", _DENY, [_Argument(1, typing)]) for typing in (_TIOCSTI, _TIOCLINUX)]
     if calls.brokered_terminals:
         rules.append(("ioctl", _ASK_SERVER, [_Argument(1, _TIOCGPTPEER)]))
+    if calls.guarded:
+        rules += [("ioctl", _DENY, [_Argument(1, request)]) for request in _SETTING_INODE_FLAGS]
+        # The server could not read the paths of a process that is not dumpable, such as ssh-agent.
+        rules.append(("prctl", _IGNORE, [_Argument(0, _PR_SET_DUMPABLE), _Argument(1, 0)]))
     if not calls.limits_of_others:
         rules += [("prlimit64", _ALLOW, [_Argument(0, 0)]), ("prlimit64", _DENY, ())]
     if not calls.truncation_by_name:

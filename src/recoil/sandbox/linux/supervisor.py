@@ -10,6 +10,7 @@ from pathlib import Path
 
 from recoil.sandbox.linux import listener, seccomp
 from recoil.sandbox.linux.broker import Broker, connect_across
+from recoil.sandbox.linux.file_guard import FileGuard
 from recoil.sandbox.linux.new_files import TRAPS, NewFiles
 from recoil.sandbox.network.hosts import HostList
 from recoil.sandbox.network.loopback import Loopback, PrivateNetwork
@@ -27,7 +28,9 @@ class Supervisor:
         sockets: list[Path],
         held: AsyncExitStack,
         new_files: NewFiles | None,
+        guard: FileGuard | None,
     ) -> None:
+        self._guard = guard
         self._held = held
         self._new_files = new_files
         self._watcher = policy.watcher
@@ -76,4 +79,8 @@ class Supervisor:
             for trap in TRAPS:
                 name, after = handlers.get(number := seccomp.number_of(trap), (trap.name, None))
                 handlers[number] = (name, partial(new_files.handle, trap, after))
+        if guard := self._guard:  # Added last, so it runs first: a refused call is not recorded.
+            for trap in guard.traps:
+                name, after = handlers.get(number := seccomp.number_of(trap), (trap.name, None))
+                handlers[number] = (name, partial(guard.handle, trap, after))
         threading.Thread(target=listener.serve, args=[notifications, handlers], daemon=True).start()
