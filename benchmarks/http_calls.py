@@ -16,7 +16,7 @@ from recoil.server import protocol
 
 CLIENTS = 50
 CALLS = 20
-ENVELOPE = {protocol.VERSION_KEY: protocol.MODERN_VERSION, protocol.CAPABILITIES_KEY: {}}
+ENVELOPE = {protocol.VERSION_KEY: protocol.STATELESS_VERSIONS[0], protocol.CAPABILITIES_KEY: {}}
 
 
 class Client:
@@ -29,7 +29,9 @@ class Client:
             "Authorization": f"Bearer {token}",
             "Accept": "application/json, text/event-stream",
             "Content-Type": "application/json",
-            "MCP-Protocol-Version": protocol.MODERN_VERSION if self._is_modern else "2025-11-25",
+            "MCP-Protocol-Version": protocol.STATELESS_VERSIONS[0]
+            if self._is_modern
+            else "2025-11-25",
         }
 
     async def connect(self, port):

@@ -6,6 +6,7 @@ import os
 import socket
 from contextlib import suppress
 
+from recoil.base.lines import LineSplitter
 from recoil.daemon.link import Message, encode
 from recoil.processes.readiness import when_readable
 
@@ -13,12 +14,14 @@ _READ_BYTES = 64 << 10
 
 
 class AsyncLink:
+    """Sends and receives JSON lines on a Unix socket, and collects the descriptors passed on it."""
+
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(False)
-        # Those received so far. They are closed with the link.
+        # The descriptors received so far. They are closed with the link.
         self.fds: list[int] = []
         self._socket = connection
-        self._partial = bytearray()
+        self._splitter = LineSplitter()
         self._lines: asyncio.Queue[bytearray] = asyncio.Queue()
         self._stop = when_readable(connection.fileno(), self._read)
 
@@ -49,11 +52,8 @@ class AsyncLink:
         for fd in fds:
             os.set_inheritable(fd, False)
         self.fds += fds
-        *ends, rest = data.split(b"\n")
-        for end in ends:
-            self._lines.put_nowait(self._partial + end)
-            self._partial = bytearray()
-        self._partial += rest
+        for line in self._splitter.feed(data):
+            self._lines.put_nowait(line.data)
         if not data:
             self._stop()
             self._lines.put_nowait(bytearray())

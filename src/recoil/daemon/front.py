@@ -137,7 +137,7 @@ def _run(runtime: Link, options: Message) -> NoReturn:
                 stream.flush()
             if result["status"] != "input":
                 os._exit(0 if result["status"] == "ok" else 1)
-            line = sys.stdin.readline() if sys.stdin else ""
+            line = _as_text(sys.stdin.readline()) if sys.stdin else ""
             runtime.send({"stdin": line} if line else {"interrupt": True})
         except KeyboardInterrupt:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -149,7 +149,7 @@ def _run(runtime: Link, options: Message) -> NoReturn:
 def _read_code(code: str | None, file: str | None) -> str:
     """Empty, which waits for the running cell, if a terminal gives none."""
     if code is not None or (file is None and os.isatty(0)):
-        return code or ""
+        return _as_text(code or "")
     from importlib.util import decode_source
 
     try:
@@ -159,6 +159,11 @@ def _read_code(code: str | None, file: str | None) -> str:
             return decode_source(source.read())
     except (OSError, SyntaxError, ValueError) as error:
         sys.exit(f"Error: Cannot read {file or 'stdin'}: {error}. Give Python source in UTF-8.")
+
+
+def _as_text(given: str) -> str:
+    """Read as UTF-8 the bytes that the locale's encoding, such as ASCII, could not decode."""
+    return given.encode(errors="surrogateescape").decode(errors="surrogateescape")
 
 
 def _receive(runtime: Link) -> Message:

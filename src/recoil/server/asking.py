@@ -1,5 +1,6 @@
 """Asking the user, through their client, to allow what the sandbox has just blocked."""
 
+import asyncio
 from dataclasses import replace
 
 from recoil.core import RuntimeCore
@@ -20,12 +21,7 @@ _CHOICES = {
 
 async def follow_up(runtime: RuntimeCore, result: Result, code: object) -> Result:
     """`result` with the user's answer in place of the advice, and the sandbox's other remarks."""
-    if (
-        result.facts
-        and (ask := current_ask.get())
-        and runtime.settings.ask
-        and not runtime.settings.http
-    ):
+    if result.facts and (ask := current_ask.get()) and runtime.settings.ask:
         blocked = next(
             (fact for fact in reversed(result.facts) if fact.is_a(sandbox_notices.blocked)), None
         )
@@ -51,6 +47,11 @@ async def _settle(runtime: RuntimeCore, blocked: Notice, ask: Ask) -> Notice | N
     choice = None
     try:
         choice = await ask(f"Recoil's sandbox stopped code in {project}. Let it {action}?", choices)
+    except TimeoutError:
+        asked.discard((kind, value))
+    except asyncio.CancelledError:
+        asked.discard((kind, value))  # The client gave up first, so a later answer is dropped.
+        raise
     finally:
         status = "success" if choice in ("session", "project") else "rejected"
         runtime.shared.audit.record(

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from recoil.base.lines import KEPT_END_BYTES, LineSplitter
 from recoil.processes.readiness import Stop, when_readable, when_writable
 from recoil.server import protocol
 from recoil.server.connection import Connection
@@ -24,7 +25,6 @@ _LAST_REPLY_SECONDS = 1
 # Clients write a request's id ahead of its params, or last.
 _ID = rb'"id"\s*:\s*(-?\d{1,30}|"[\w .:-]{0,200}")\s*'
 _ID_AT_AN_END = re.compile(rb"^\s*\{[^{]*?%b,|,\s*%b\}\s*$" % (_ID, _ID))
-_END_BYTES = 512
 
 
 def take_standard_streams() -> tuple[int, int]:
@@ -37,14 +37,16 @@ def take_standard_streams() -> tuple[int, int]:
 
 
 class StdioClient:
-    """`begun` has the `state` and the `unread` input of a conversation that the front began."""
+    """Serves the client that writes to the descriptor `source` and reads from `sink`.
+
+    `begun` has the `state` and the `unread` input of the conversation that the front began.
+    """
 
     def __init__(self, dispatcher: Dispatcher, source: int, sink: int, begun: Message) -> None:
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._writer = _Writer(sink)
-        self._connection = Connection(dispatcher, self._writer.send, begun.get("state"))
-        self._line = bytearray()
-        self._is_oversized = False
+        self._connection = Connection(dispatcher, begun.get("state"))
+        self._splitter = LineSplitter(MAX_REQUEST_BYTES)
         if unread := begun.get("unread"):
             self._feed(unread.encode("latin-1"))
         self._stop_reading = _read(source, self._feed)
@@ -56,33 +58,22 @@ class StdioClient:
         await self._writer.close()
 
     def _feed(self, data: bytes) -> None:
-        *ends, rest = (data or b"\n").split(b"\n")
-        for end in ends:
-            self._add(end)
-            line, self._line = self._line, bytearray()
+        for line, is_too_long in self._splitter.feed(data or b"\n"):
             try:
-                if self._is_oversized:
-                    self._is_oversized = False
+                if is_too_long:
                     raise ProtocolError(protocol.INVALID_REQUEST, _TOO_LONG)
                 if line and not line.isspace():
-                    self._connection.receive(protocol.decode(line))
+                    self._connection.receive(protocol.decode(line), self._writer.send)
             except ProtocolError as error:
                 self._writer.send(error.reply(_guess_id(line)))
-        self._add(rest)
         if not data:
             self._stop_reading()
             self.ended.set_result(None)
 
-    def _add(self, data: bytes) -> None:
-        self._line += data
-        self._is_oversized |= len(self._line) > MAX_REQUEST_BYTES
-        if self._is_oversized:
-            del self._line[_END_BYTES:-_END_BYTES]
-
 
 def _guess_id(line: bytearray) -> object:
-    """Of a request that cannot be parsed. Without it a client waits on, in spite of the error."""
-    found = _ID_AT_AN_END.search(line[:_END_BYTES] + line[_END_BYTES:][-_END_BYTES:])
+    """Find the id of an unparsable request. A client ignores an error that lacks its id."""
+    found = _ID_AT_AN_END.search(line[:KEPT_END_BYTES] + line[KEPT_END_BYTES:][-KEPT_END_BYTES:])
     if found is None:
         return None
     text = (found[1] or found[2]).decode()
@@ -90,7 +81,7 @@ def _guess_id(line: bytearray) -> object:
 
 
 def _read(fd: int, feed: Callable[[bytes], None]) -> Stop:
-    """Give `feed` what arrives, and nothing at the end."""
+    """Call `feed` with each chunk that arrives on `fd`, and with empty bytes at end of file."""
 
     def read() -> bytes:
         try:
@@ -123,7 +114,7 @@ def _is_pipe(fd: int) -> bool:
 
 
 class _Writer:
-    """What a pipe has no room for goes out as it drains, so a reply is never cut short."""
+    """Writes messages to a descriptor, and buffers what a full pipe does not take yet."""
 
     def __init__(self, fd: int) -> None:
         if _is_pipe(fd):

@@ -21,6 +21,7 @@ from mcp.client.stdio import get_default_environment
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.shared.message import SessionMessage
 
+from recoil.base.lines import LineSplitter
 from recoil.base.tasks import TaskScope
 from recoil.sandbox.base_env import CERTIFICATES
 from recoil.upstream import guard
@@ -175,14 +176,11 @@ class Pipes:
             self._awaited.clear()
 
     async def _read_to_end(self) -> tuple[str, str]:
-        unfinished = bytearray()
+        splitter = LineSplitter(MAX_MESSAGE_BYTES)
         while data := await self._stdout.read(_READ_BYTES):
-            *lines, rest = data.split(b"\n")
-            if lines:
-                lines[0], unfinished = bytes(unfinished) + lines[0], bytearray()
-                await self._deliver(lines)
-            unfinished += rest
-            if len(unfinished) > MAX_MESSAGE_BYTES:
+            lines = splitter.feed(data)
+            await self._deliver([line.data for line in lines if not line.is_too_long])
+            if splitter.is_too_long or any(line.is_too_long for line in lines):
                 return f"it sent a message over {MAX_MESSAGE_BYTES >> 20} MiB", ""
         with suppress(TimeoutError):
             async with asyncio.timeout(1):
@@ -190,7 +188,7 @@ class Pipes:
                 return f"it exited with code {code}", await asyncio.shield(self._stderr_tail)
         return "it closed its output", ""
 
-    async def _deliver(self, lines: list[bytes]) -> None:
+    async def _deliver(self, lines: list[bytearray]) -> None:
         noise = 0.0
         for line in lines:
             began, awaited = time.perf_counter(), len(self._awaited)
@@ -205,7 +203,7 @@ class Pipes:
         if noise:
             await asyncio.sleep(noise * _REST_FACTOR)
 
-    def _route(self, line: bytes) -> types.JSONRPCMessage | None:
+    def _route(self, line: bytearray) -> types.JSONRPCMessage | None:
         """Settle a direct request, or return what the session should get. Most noise is neither."""
         if (start := line.find(b"{")) < 0:  # A stray `print` may precede a message.
             return None

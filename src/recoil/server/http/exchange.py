@@ -1,12 +1,12 @@
 """One request to /mcp and its response: JSON, unless progress or a long wait begins a stream."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
 from http import HTTPStatus
 from typing import Any
 
 from starlette.types import Receive, Send
 
+from recoil.base.tasks import TaskScope
 from recoil.server.protocol import Message, encode
 
 # Proxies close a connection that stays silent.
@@ -18,19 +18,18 @@ _STREAM_HEADERS = (
     (b"x-accel-buffering", b"no"),
 )
 
-# Takes where its notifications go, and gives the reply.
-Work = Callable[[Callable[[Message], None]], Coroutine[Any, Any, Message]]
-
 
 class Exchange:
-    """The request's body has been read already."""
+    """The response to one HTTP request whose body has been read."""
 
     def __init__(self, receive: Receive, send: Send) -> None:
         self.headers: list[tuple[bytes, bytes]] = []
         self.is_stream = False
+        # The JSON-RPC response, once the connection has posted it.
+        self.reply: Message | None = None
         self._receive = receive
         self._send = send
-        # Notifications, then the task that has ended: the work's, or the wait for a disconnect.
+        # Notifications, then what has ended: the call, or the wait for a disconnect.
         self._events: asyncio.Queue[bytes | asyncio.Future[Any]] = asyncio.Queue()
 
     async def respond(self, reply: Message | None, status: int = HTTPStatus.OK) -> None:
@@ -42,32 +41,38 @@ class Exchange:
             await self._start(status, (b"content-type", b"application/json"), length)
         await self._send({"type": "http.response.body", "body": body})
 
-    def begin(self, work: Work) -> asyncio.Task[Message]:
-        task = asyncio.create_task(work(lambda said: self._events.put_nowait(_event(said))))
-        task.add_done_callback(self._events.put_nowait)
-        return task
+    def post(self, message: Message) -> None:
+        """Take a message for the client: the reply, or a notification for `follow` to stream."""
+        if "method" in message:
+            self._events.put_nowait(_event(message))
+        else:
+            self.reply = message
 
-    async def follow(self, task: asyncio.Task[Message]) -> bool:
-        """Pass on the notifications of `task` until it ends. False if the client leaves first."""
-        leaving, put = asyncio.ensure_future(self._receive()), self._events.put_nowait
-        leaving.add_done_callback(put)
+    async def follow(self, work: asyncio.Future[None]) -> bool:
+        """Stream notifications until `work` is done. Returns False if the client leaves first."""
+        tasks, put = TaskScope(), self._events.put_nowait
+        tasks.start(self._wait_for_disconnect()).add_done_callback(put)
+        work.add_done_callback(put)
         try:
             while True:
-                timer = leaving.get_loop().call_later(KEEP_ALIVE_SECONDS, put, _KEEP_ALIVE)
+                timer = work.get_loop().call_later(KEEP_ALIVE_SECONDS, put, _KEEP_ALIVE)
                 event = await self._events.get()
                 timer.cancel()
                 if not isinstance(event, bytes):
-                    return event is task
+                    return event is work
                 await self.stream(event)
         finally:
-            leaving.remove_done_callback(put)
-            leaving.cancel()
+            work.remove_done_callback(put)
+            tasks.cancel()
 
     async def stream(self, data: bytes) -> None:
         if not self.is_stream:
             self.is_stream = True
             await self._start(HTTPStatus.OK, *_STREAM_HEADERS)
         await self._send({"type": "http.response.body", "body": data, "more_body": True})
+
+    async def _wait_for_disconnect(self) -> None:
+        await self._receive()
 
     async def _start(self, status: int, *headers: tuple[bytes, bytes]) -> None:
         start = {"status": status, "headers": [*headers, *self.headers]}

@@ -1,24 +1,23 @@
-"""Streamable HTTP for one owner, in both protocol eras."""
+"""MCP's Streamable HTTP transport: headers, statuses and session ids around a `Connection`."""
 
 import asyncio
 import base64
 import secrets
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from http import HTTPStatus
 
 from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import Send
 
-from recoil.server import answers, protocol
+from recoil.server import protocol
+from recoil.server.connection import Connection
 from recoil.server.fitting import fit
 from recoil.server.http.calls import HostedDispatcher
 from recoil.server.http.exchange import Exchange
-from recoil.server.protocol import Conversation, Message, ProtocolError
+from recoil.server.protocol import Message, ProtocolError
 
 # An Mcp-Session-Id holds no state of value, but few clients cope with losing one.
 _IDLE_SECONDS = 4 * 3600
@@ -27,6 +26,8 @@ _HEADER_MISMATCH = -32020
 
 
 class _Rejected(ProtocolError):
+    """A request that the transport refuses, with an HTTP status."""
+
     def __init__(self, status: HTTPStatus, message: str) -> None:
         super().__init__(protocol.INVALID_REQUEST, message)
         self.status = status
@@ -36,156 +37,144 @@ class _Rejected(ProtocolError):
 class _Handshake:
     """What an Mcp-Session-Id stands for."""
 
-    conversation: Conversation
+    connection: Connection
     used_at: float = field(default_factory=time.monotonic)
-    # With the id of each one's request.
-    calls: dict[asyncio.Task[Message], str | None] = field(default_factory=dict)
+    # The open GET requests. Each ends when its future is done.
+    streams: set[asyncio.Future[None]] = field(default_factory=set)
 
-    def cancel(self, id: str | None = None) -> None:
-        for task, its_id in self.calls.items():
-            if id in (None, its_id):
-                task.cancel()
+    @property
+    def has_expired(self) -> bool:
+        is_in_use = self.streams or self.connection.has_open_calls
+        return not is_in_use and time.monotonic() - self.used_at > _IDLE_SECONDS
+
+    def close(self) -> None:
+        self.connection.close()
+        for stream in self.streams:
+            stream.cancel()
 
 
 class Transport:
+    """Serves the requests to /mcp of one owner."""
+
     def __init__(self, dispatcher: HostedDispatcher) -> None:
         self.dispatcher = dispatcher
-        self._listing = answers.listing(dispatcher)
-        self._modern = Conversation(self._listing, {"modern": True})
+        # Requests that need no handshake share one, whichever client they come from.
+        self._stateless = Connection(dispatcher, may_ask=False)
         self._handshakes: dict[str, _Handshake] = {}
 
     async def serve(self, request: Request, body: bytes, send: Send) -> None:
         exchange, headers, id = Exchange(request.receive, send), request.headers, None
+        # An unknown version goes the stateless way, whose error lists the supported ones.
         version = headers.get("mcp-protocol-version")
-        is_modern = version is not None and version not in protocol.HANDSHAKE_VERSIONS
+        is_stateless = version is not None and version not in protocol.HANDSHAKE_VERSIONS
         try:
             if request.method != "POST":
-                await self._serve_without_body(request, exchange, is_modern=is_modern)
+                await self._serve_without_body(request, exchange, is_stateless=is_stateless)
                 return
             _check_media_types(headers)
             message = protocol.decode(body)
             id = message.get("id")
-            if str(message.get("method")).endswith("/list"):
-                self._listing.update(answers.listing(self.dispatcher))
-            serve = self._serve_modern if is_modern else self._serve_handshake
+            serve = self._serve_stateless if is_stateless else self._serve_handshake
             await serve(message, headers, exchange)
         except ProtocolError as error:
             status = error.status if isinstance(error, _Rejected) else HTTPStatus.BAD_REQUEST
             await exchange.respond(error.reply(id), status)
 
     def close(self) -> None:
+        self._stateless.close()
         while self._handshakes:
-            self._handshakes.popitem()[1].cancel()
+            self._handshakes.popitem()[1].close()
 
-    async def _serve_modern(self, message: Message, headers: Headers, exchange: Exchange) -> None:
+    async def _serve_stateless(
+        self, message: Message, headers: Headers, exchange: Exchange
+    ) -> None:
         if message.get("method") is None:
             raise ProtocolError(protocol.INVALID_REQUEST, "Send a request or a notification.")
-        if "id" not in message:
+        if "id" not in message:  # Not passed on: a cancellation could name another client's id.
             return await exchange.respond(None, HTTPStatus.ACCEPTED)
         _check_routing(message, headers)
         if message["method"] == "initialize":
             missing = ProtocolError(protocol.METHOD_NOT_FOUND, "Method not found", "initialize")
             return await exchange.respond(missing.reply(message["id"]), HTTPStatus.NOT_FOUND)
-        if reply := self._modern.answer(message):
-            code = reply.get("error", {}).get("code")
-            failure = 404 if code == protocol.METHOD_NOT_FOUND else 400
-            return await exchange.respond(reply, failure if code else HTTPStatus.OK)
-        task = exchange.begin(partial(self._carry_out, self._modern, message))
+        if (call := self._stateless.receive(message, exchange.post)) is None:
+            return await exchange.respond(exchange.reply, _status_of(exchange.reply or {}))
         try:
-            return await self._reply(message, task, exchange)
+            return await self._respond_when_done(message, call, exchange)
         finally:
-            task.cancel()  # In this era, closing the connection is how a client cancels.
+            call.cancel()  # Without a handshake, a client cancels by closing the connection.
 
     async def _serve_handshake(
         self, message: Message, headers: Headers, exchange: Exchange
     ) -> None:
         method = message.get("method")
         if method == "initialize" and "id" in message and "mcp-session-id" not in headers:
-            return await exchange.respond(self._open(message, exchange))
-        handshake = self._find(headers, exchange)
-        if method is None or "id" not in message:
-            if method == "notifications/cancelled":
-                handshake.cancel(str(message["params"].get("requestId", "")))
-            return await exchange.respond(None, HTTPStatus.ACCEPTED)
-        if reply := handshake.conversation.answer(message):
-            return await exchange.respond(reply)
-        task = exchange.begin(partial(self._carry_out, handshake.conversation, message))
-        handshake.calls[task] = str(message["id"])
-        task.add_done_callback(handshake.calls.pop)
-        return await self._reply(message, task, exchange)
+            self._open(message, exchange)
+        elif call := self._find(headers, exchange).connection.receive(message, exchange.post):
+            return await self._respond_when_done(message, call, exchange)
+        status = HTTPStatus.OK if exchange.reply else HTTPStatus.ACCEPTED
+        return await exchange.respond(exchange.reply, status)
 
     async def _serve_without_body(
-        self, request: Request, exchange: Exchange, *, is_modern: bool
+        self, request: Request, exchange: Exchange, *, is_stateless: bool
     ) -> None:
-        if is_modern or request.method not in ("GET", "DELETE"):
-            exchange.headers.append((b"allow", b"POST" if is_modern else b"GET, POST, DELETE"))
+        if is_stateless or request.method not in ("GET", "DELETE"):
+            exchange.headers.append((b"allow", b"POST" if is_stateless else b"GET, POST, DELETE"))
             raise _Rejected(HTTPStatus.METHOD_NOT_ALLOWED, "Send requests with POST.")
         handshake = self._find(request.headers, exchange)
         if request.method == "DELETE":
-            self._handshakes.pop(request.headers["mcp-session-id"]).cancel()
-        else:  # The stream for what a server says unasked, which here is nothing.
-            await exchange.stream(b"")
-            task = exchange.begin(_say_nothing)
-            handshake.calls[task] = None
-            await exchange.follow(task)
-            del handshake.calls[task]
-            task.cancel()
+            self._handshakes.pop(request.headers["mcp-session-id"]).close()
+        else:  # The stream for messages that answer no request. Recoil sends none.
+            handshake.streams.add(stream := asyncio.Future[None]())
+            try:
+                await exchange.stream(b"")
+                await exchange.follow(stream)
+            finally:
+                handshake.streams.discard(stream)
         await exchange.respond(None)
 
-    async def _carry_out(
-        self, conversation: Conversation, request: Message, notify: Callable[[Message], None]
-    ) -> Message:
-        try:
-            result = await answers.carry_out(self.dispatcher, request, notify)
-        except ProtocolError as error:
-            return error.reply(request["id"])
-        return conversation.reply(request["id"], result)
-
-    async def _reply(
-        self, request: Message, task: asyncio.Task[Message], exchange: Exchange
+    async def _respond_when_done(
+        self, request: Message, call: asyncio.Task[None], exchange: Exchange
     ) -> None:
-        if not await exchange.follow(task):
+        if not await exchange.follow(call):
             params = request["params"]
             self.dispatcher.note_cut_off(params["name"], params.get("arguments") or {})
-        elif task.cancelled():
+            return
+        if exchange.reply is None:  # A cancelled call ends with an empty stream.
             await exchange.stream(b"")
-            await exchange.respond(None)
-        else:
-            if exchange.is_stream:  # The SDK's client refuses a large event, whatever the toolset.
-                fit(task.result().get("result", {}).get("content", []), self.dispatcher.runtime)
-            await exchange.respond(task.result())
+        elif exchange.is_stream:  # The SDK's client refuses a large event, whatever the toolset.
+            fit(exchange.reply.get("result", {}).get("content", []), self.dispatcher.runtime)
+        await exchange.respond(exchange.reply)
 
-    def _open(self, request: Message, exchange: Exchange) -> Message | None:
+    def _open(self, request: Message, exchange: Exchange) -> None:
         if len(self._handshakes) >= MAX_SESSION_IDS:
             kept = self._handshakes.items()
-            self._handshakes = {id: each for id, each in kept if not _has_expired(each)}
+            self._handshakes = {id: each for id, each in kept if not each.has_expired}
         if len(self._handshakes) >= MAX_SESSION_IDS:
             raise _Rejected(HTTPStatus.SERVICE_UNAVAILABLE, "Too many open sessions")
-        conversation = Conversation(self._listing)
-        reply = conversation.answer(request)
-        if reply and "result" in reply:
+        connection = Connection(self.dispatcher, may_ask=False)
+        connection.receive(request, exchange.post)
+        if connection.is_initialized:
             id = secrets.token_hex(16)
-            self._handshakes[id] = _Handshake(conversation)
+            self._handshakes[id] = _Handshake(connection)
             exchange.headers.append((b"mcp-session-id", id.encode()))
-        return reply
 
     def _find(self, headers: Headers, exchange: Exchange) -> _Handshake:
         if (id := headers.get("mcp-session-id")) is None:
             raise _Rejected(HTTPStatus.BAD_REQUEST, "Missing session ID. Send initialize first.")
         handshake = self._handshakes.get(id)
-        if handshake is None or _has_expired(handshake):
+        if handshake is None or handshake.has_expired:
             raise _Rejected(HTTPStatus.NOT_FOUND, "Session not found. Send initialize again.")
         handshake.used_at = time.monotonic()
         exchange.headers.append((b"mcp-session-id", id.encode()))
         return handshake
 
 
-def _has_expired(handshake: _Handshake) -> bool:
-    return not handshake.calls and time.monotonic() - handshake.used_at > _IDLE_SECONDS
-
-
-async def _say_nothing(_: object) -> Message:
-    return await asyncio.Future[Message]()
+def _status_of(reply: Message) -> HTTPStatus:
+    """The status of a stateless request that was answered without a call."""
+    if "error" not in reply:
+        return HTTPStatus.OK
+    is_unknown = reply["error"]["code"] == protocol.METHOD_NOT_FOUND
+    return HTTPStatus.NOT_FOUND if is_unknown else HTTPStatus.BAD_REQUEST
 
 
 def _check_media_types(headers: Headers) -> None:
