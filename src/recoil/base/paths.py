@@ -51,6 +51,10 @@ class Paths:
     def history(self) -> Path:
         return self.data / "history"
 
+    @property
+    def forks(self) -> Path:
+        return self.data / "forks"
+
 
 def project_key(project: Path) -> str:
     """The name of the folders that hold what Recoil keeps for one project."""

@@ -38,6 +38,10 @@ def main(role: str, numbers: list[int]) -> None:
     os.dup2(stdout, 1)
     os.dup2(stdout, 2)
     to_server.attach(wire, stdout, streams.get("stderr", stdout), streams.get("tool_calls"))
+    if "root" in streams:
+        from . import roots
+
+        roots.enter(streams["root"])
     if start["role"] == "command":
         _become(start)
     _prepare_python(start)

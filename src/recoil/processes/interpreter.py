@@ -18,6 +18,7 @@ from recoil.processes.channel import close_all
 from recoil.processes.launch import InterpreterSpec
 from recoil.processes.pipes import Capture, OutputPipe
 from recoil.sandbox.policy import CommandLine, Sandbox
+from recoil.sandbox.running import RunningSandbox
 
 _KERNEL_FOLDER = Path(recoil.kernel.__file__).parent
 _START_OUTPUT_BYTES = 4000
@@ -35,6 +36,7 @@ class Interpreter:
     ) -> None:
         self.launch = launch
         self.pid = 0
+        self.sandbox = RunningSandbox()
         self._output = Capture(_START_OUTPUT_BYTES)
         self._pipe = OutputPipe(self._output)
         self._failure: Exception | None = None
@@ -76,6 +78,7 @@ class Interpreter:
         descriptors.append(self._pipe.write_fd)
         try:
             async with sandbox.confine(command, replace(launch.policy, read=readable)) as confined:
+                self.sandbox = confined.running
                 self._process = await asyncio.create_subprocess_exec(
                     *confined.argv,
                     env=confined.variables,

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from recoil.processes.channel import Channel, ChannelClosed, Message
+from recoil.sandbox.running import RunningSandbox
 
 # A keeper only scans /proc and signals. One that takes longer has been stopped.
 _ANSWER_SECONDS = 10
@@ -22,6 +23,7 @@ class Keeper(Protocol):
     # The host's id of the process that the launcher started, an ancestor of the whole tree.
     root_pid: int
     pid: int
+    sandbox: RunningSandbox
 
     def watch(self, pid: int) -> asyncio.Future[int | None]:
         """The exit code of `pid`, or None if it cannot be known."""
@@ -56,11 +58,16 @@ class ForkedKeeper:
     can_fork = adopts_orphans = True
 
     def __init__(
-        self, channel: Channel, root_pid: int, reuse: Callable[["ForkedKeeper"], bool]
+        self,
+        channel: Channel,
+        root_pid: int,
+        sandbox: RunningSandbox,
+        reuse: Callable[["ForkedKeeper"], bool],
     ) -> None:
         """`reuse` is offered the keeper when its last holder has gone."""
         self._reuse = reuse
         self.root_pid = root_pid
+        self.sandbox = sandbox
         self.pid = 0
         self.ended = False
         self.holders: set[KeeperUser] = set()

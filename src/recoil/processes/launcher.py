@@ -1,11 +1,12 @@
 """The one way to start a process that can run the user's code. It always takes a sandbox policy."""
 
 import asyncio
+import copy
 import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +22,7 @@ from recoil.processes.process import Process, Streams
 from recoil.processes.templates import Template, Templates
 from recoil.processes.unforked import NoForkKeeper
 from recoil.sandbox.policy import Policy, Sandbox
+from recoil.sandbox.running import RunningSandbox
 from recoil.sandbox.system import base_interpreter
 
 MAX_CAPTURED_BYTES = 32 << 20
@@ -29,6 +31,9 @@ _KILLED = -9
 _CLOSE_SECONDS = 5
 # A template can die, or turn out stale, between being chosen and being used.
 _ATTEMPTS = 3
+
+# Opens the root that gives a process of that sandbox a fork's files. May raise RecoilError.
+OpenRoot = Callable[[RunningSandbox], Awaitable[int]]
 
 
 class Launcher:
@@ -41,6 +46,14 @@ class Launcher:
         self._templates = Templates(self._start_interpreter)
         self._interpreters: set[Interpreter] = set()
         self._closed = False
+        # None where processes work on the real files.
+        self.open_root: OpenRoot | None = None
+
+    def for_fork(self, open_root: OpenRoot) -> "Launcher":
+        """A launcher with the same templates, whose processes work on a fork's files."""
+        launcher = copy.copy(self)
+        launcher.open_root = open_root
+        return launcher
 
     async def run(
         self,
@@ -164,7 +177,8 @@ class Launcher:
             process = template.take_runner()
             if launch.bare and not self._templates.note_request(template.key):
                 self._templates.discard(template)  # Installers have a new policy each time.
-            descriptors = self._descriptors(process, streams)
+            root = await self._root_for(process, launch.policy)
+            descriptors = self._descriptors(process, streams) | root
             reply = await self._begin(process, start, descriptors, template)
             if "pid" in reply:
                 return process
@@ -177,6 +191,16 @@ class Launcher:
             "The system would not start another process.",
             "Close sessions that are no longer needed, then try again.",
         )
+
+    async def _root_for(self, process: Process, policy: Policy) -> dict[str, int]:
+        """Installers have no private folders, and work on the real files for every session."""
+        if not (self.open_root and policy.private):
+            return {}
+        try:
+            return {"root": await self.open_root(process.keeper.sandbox)}
+        except BaseException:
+            process.close()
+            raise
 
     async def _start_unforked(
         self, launch: InterpreterSpec, start: Message, streams: Streams

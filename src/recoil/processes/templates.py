@@ -63,7 +63,9 @@ class Template:
         """Fork the next runner now, while nobody waits for it."""
         if not self._spares:
             keepers, keepers_end = Channel.pair()
-            keeper = ForkedKeeper(keepers, self.interpreter.pid, self._reuse)
+            keeper = ForkedKeeper(
+                keepers, self.interpreter.pid, self.interpreter.sandbox, self._reuse
+            )
             self._channel.send({}, [keepers_end, self._add_spare(keeper)])
 
     def retire(self) -> None:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from recoil.processes.interpreter import Interpreter
 from recoil.processes.keeper import KeeperUser
 from recoil.processes.table import host_pid, process_tree
+from recoil.sandbox.running import RunningSandbox
 
 
 class NoForkKeeper:
@@ -21,6 +22,7 @@ class NoForkKeeper:
     def __init__(self) -> None:
         self.holders: set[KeeperUser] = set()
         self.root_pid = 0
+        self.sandbox = RunningSandbox()
 
     def watch(self, pid: int) -> asyncio.Future[int | None]:
         self.root_pid = self.interpreter.pid

@@ -1,12 +1,15 @@
 """What one owner's code may reach, worked out from the settings in force."""
 
+import copy
 import errno
 import math
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from recoil.base import other_root
 from recoil.config import Configuration
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.notices import Notice
@@ -39,6 +42,33 @@ class Access:
         self.asked: set[tuple[str, str]] = set()
         self._remarks = Remarks(self.loopback)
         self._kept: ResolvedAccess | None = None
+        # In a fork with its own files, the descriptor of the root below which its paths lie.
+        self.root: int | None = None
+
+    def below(self, root: int) -> "Access":
+        """The same rights, for the files below another root."""
+        access = copy.copy(self)
+        access.root = root
+        return access
+
+    def locate(self, path: Path) -> Path:
+        """A name by which the server reaches the file that code knows as `path`.
+
+        Use it only to look at a file's status. To open one, use `open_parent` with `root`.
+        """
+        if self.root is not None:
+            with suppress(OSError):
+                path = Path(other_root.real_path(path, self.root))
+        return other_root.locate(path, self.root)
+
+    @property
+    def private_folders(self) -> tuple[Path, ...]:
+        """The real paths of the temporary folder, the private cache and the private home."""
+        return self._resolved.private_folders
+
+    @property
+    def private_home(self) -> Path:
+        return self._resolved.private_home
 
     def policy(self, *, read: Iterable[Path] = (), write: Iterable[Path] = ()) -> Policy:
         """The policy for the user's code, plus what one process needs (its interpreter, say).
@@ -75,12 +105,12 @@ class Access:
     def resolve(self, path: str | Path, *, write: bool = False) -> Path:
         """`path` without symlinks, taken from the project. FILE_ERROR if it is not allowed."""
         resolved = self._resolved
-        real = _real_path(resolved.settings.project, path)
+        real = _real_path(resolved.settings.project, path, self.root)
         entry = nearest_entry(real, resolved.for_tools)
         if entry is None and is_within(real, [_TMP]) and real != _TMP:
             # Under bubblewrap, this is the file that code knows by that name.
-            private = _real_path(self.temporary, real.relative_to(_TMP))
-            if private.is_file() and is_within(private, [self.temporary]):
+            private = _real_path(self.temporary, real.relative_to(_TMP), self.root)
+            if self.locate(private).is_file() and is_within(private, [self.temporary]):
                 return private
         # Spelled in another case, a hidden folder would pass for part of the one around it.
         if entry is not None and resolved.is_recoils(real) and not resolved.is_recoils(entry):
@@ -144,20 +174,20 @@ class Access:
         return self._kept
 
 
-def _real_path(project: Path, path: str | Path) -> Path:
+def _real_path(project: Path, path: str | Path, root: int | None) -> Path:
     if len(str(path)) > MAX_PATH_CHARS:
         raise _unusable(path, "it is too long")
     try:
-        real = os.path.realpath(project / os.path.expanduser(path))
+        real = other_root.real_path(project / os.path.expanduser(path), root)
         # After a loop, realpath leaves the rest of the path unresolved.
-        if os.path.realpath(real) != real:
+        if other_root.real_path(Path(real), root) != real:
             raise _unusable(path, "it leads through a loop of symlinks, or is being changed")
     except ValueError as error:
         raise _unusable(path, "it holds a character that no path can") from error
     except (OSError, RecursionError) as error:
         raise _unusable(path, "its symlinks are too many, or are being changed") from error
     try:
-        os.stat(real)
+        os.stat(other_root.locate(Path(real), root))
     except OSError as error:
         if error.errno in (errno.ELOOP, errno.ENAMETOOLONG):
             raise _unusable(path, os.strerror(error.errno).lower()) from error

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from recoil.sandbox.network.loopback import Loopback
+from recoil.sandbox.running import RunningSandbox
 from recoil.sandbox.watcher import Watcher
 
 
@@ -39,6 +40,8 @@ class CommandLine:
     variables: Mapping[str, str]
     cwd: Path
     pass_fds: tuple[int, ...] = ()
+    # For a confined command, the sandbox that it starts.
+    running: RunningSandbox = field(default_factory=RunningSandbox)
 
 
 class Sandbox(Protocol):

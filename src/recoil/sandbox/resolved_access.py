@@ -36,6 +36,8 @@ class ResolvedAccess:
             for name in _IN_HOME
         }
         self.private_home = private[home]
+        # The folders that code writes to, and that are none of the user's.
+        self.private_folders = (temporary, cache, *private.values())
         private = {} if home == home.parent else private
         private[Path(os.path.realpath("/tmp"))] = temporary
         writable = (*self.writable, temporary, cache)
@@ -81,7 +83,7 @@ class ResolvedAccess:
         """No setting opens the settings, tokens, logs, saves, history or the runtimes' sockets."""
         own = self.paths
         records = (own.saves, own.history, own.data / "file-history", own.data / "runtimes")
-        sealed = (own.config, own.audit, *records)
+        sealed = (own.config, own.audit, own.forks, *records)
         # On macOS the settings and the data share a folder.
         usable = (own.workspace, own.environments)
         return tuple(

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import stat
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -21,6 +22,7 @@ from recoil.sandbox.layout import (
 )
 from recoil.sandbox.linux import private_folders
 from recoil.sandbox.policy import CommandLine, Policy
+from recoil.sandbox.running import Mount
 from recoil.sandbox.system import gpu_devices
 
 _DEV, _PROC = Path("/dev"), Path("/proc")
@@ -38,11 +40,20 @@ def find_bubblewrap(writable: Iterable[Path]) -> str | None:
     return None
 
 
+def can_grant_capabilities(bwrap: str) -> bool:
+    """A setuid bubblewrap refuses `--cap-add` to every user but root."""
+    return not os.stat(bwrap).st_mode & stat.S_ISUID or os.geteuid() == 0
+
+
 class Mounts(NamedTuple):
+    """bubblewrap's options for a layout, and what they will have mounted."""
+
     options: list[str]
     descriptors: list[int]
     # Where the mounts must end up, as /proc/self/mountinfo spells it.
     places: list[bytes]
+    table: dict[Path, Mount]
+    links: dict[Path, str]
 
 
 def options_for(
@@ -62,20 +73,25 @@ def options_for(
     options = ["--as-pid-1", "--unshare-pid", "--unshare-ipc", "--chdir", "/"]
     options += [] if policy.network == "on" else ["--unshare-net"]
     descriptors: list[int] = []
+    table: dict[Path, Mount] = {}
     sealed = [] if Path("/") in levels else ["/"]
 
     def mount(path: Path, level: Level) -> None:
         if level == Level.HIDDEN and (path in empty or path.is_dir()):
             options.extend(("--tmpfs", str(path)))
             sealed.append(str(path))
+            table[path] = Mount(None)
         elif level == Level.HIDDEN:
             options.extend(("--ro-bind", os.devnull, str(path)))
+            table[path] = Mount(Path(os.devnull))
         elif level == Level.WRITE and is_within(path, [_DEV]):
             options.extend(("--dev-bind", str(path), str(path)))
+            table[path] = Mount(path, writable=True)
         else:
             descriptors.append(_open_exactly(private.get(path, path), held))
             option = "--bind-fd" if level == Level.WRITE else "--ro-bind-fd"
             options.extend((option, str(descriptors[-1]), str(path)))
+            table[path] = Mount(private.get(path, path), level == Level.WRITE)
 
     for path, level in sorted(levels.items()):
         if not is_within(path, [_DEV, _PROC]):
@@ -94,7 +110,7 @@ def options_for(
         options += ["--remount-ro", name]
     places = (os.fsencode(path) for path in levels if is_within(path, private))
     escaped = [re.sub(rb"[ \t\n\\]", lambda odd: b"\\%03o" % ord(odd[0]), path) for path in places]
-    return Mounts(options, descriptors, escaped)
+    return Mounts(options, descriptors, escaped, table, links)
 
 
 def _unmounted_paths(layout: Layout, command: CommandLine) -> tuple[dict[Path, str], list[Path]]:

@@ -23,6 +23,7 @@ SECCOMP_SET_MODE_FILTER, NEW_LISTENER, WAIT_KILLABLE_RECV = 1, 8, 32
 CAPABILITY_VERSION = 0x20080522
 # CHOWN, DAC_OVERRIDE and FOWNER: root in a container needs them in a project that a user owns.
 FILE_CAPABILITIES = 0b1011
+CHROOT_CAPABILITY = 1 << 18
 NETLINK_SOCK_DIAG = 4
 CANNOT_START = 127
 
@@ -83,12 +84,21 @@ def reopen_null_input() -> None:
         os.dup2(null, 0)
 
 
-def drop_capabilities() -> None:
+def offer_mounts(plan: "Plan") -> None:
+    """Let the server copy and extend this sandbox's mounts."""
+    namespace, root = os.open("/proc/self/ns/mnt", os.O_RDONLY), os.open("/", os.O_PATH)
+    hand_over(plan["channel"], b"M", namespace, root)
+
+
+def drop_capabilities(plan: "Plan") -> None:
     header = struct.pack("Ii", CAPABILITY_VERSION, 0)
     sets = ctypes.create_string_buffer(24)
     call("capget", header, sets)
-    kept = struct.unpack_from("I", sets)[0] & FILE_CAPABILITIES if os.geteuid() == 0 else 0
-    call("capset", header, struct.pack("6I", kept, kept, 0, 0, 0, 0))
+    held = struct.unpack_from("I", sets)[0]
+    # An ordinary user's capability outlasts `exec` only while it is inheritable too.
+    for_forks = held & CHROOT_CAPABILITY if plan["changes_root"] else 0
+    kept = for_forks | (held & FILE_CAPABILITIES if os.geteuid() == 0 else 0)
+    call("capset", header, struct.pack("6I", kept, kept, for_forks, 0, 0, 0))
 
 
 def restrict_files(plan: "Plan") -> None:
@@ -165,12 +175,14 @@ def confine_and_run(plan: "Plan") -> None:
         _signal.signal(number, _signal.SIG_DFL)
     if plan["mounts"]:
         check_mounts(plan)
+    if plan["changes_root"]:
+        offer_mounts(plan)
     reopen_null_input()
     open_ports(plan)
     server = offer_network(plan) if plan["joined"] else plan["channel"]
     os.chdir(plan["cwd"])
     call("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    drop_capabilities()
+    drop_capabilities(plan)
     if plan["ruleset"]:
         restrict_files(plan)
     restrict_calls(plan)

@@ -19,6 +19,7 @@ from recoil.sandbox.linux.file_guard import FileGuard, can_read_callers
 from recoil.sandbox.linux.new_files import TRAPS, NewFiles
 from recoil.sandbox.linux.supervisor import Supervisor
 from recoil.sandbox.policy import CommandLine, Policy
+from recoil.sandbox.running import RunningSandbox
 from recoil.sandbox.system import (
     SYSTEM_FOLDERS,
     base_interpreter,
@@ -50,6 +51,8 @@ class Plan(TypedDict):
     channel: int
     init: bool
     joined: bool
+    # Whether its processes may move to the root of a fork.
+    changes_root: bool
     mounts: list[bytes]
     ports: list[tuple[int, str, int]]
     ruleset: bytes
@@ -92,12 +95,17 @@ class LinuxSandbox:
             ours, theirs = map(files.enter_context, socket.socketpair())
             sockets = _allowed_sockets(policy)
             private = private_folders.in_force(policy, layout) if self.bwrap else {}
-            mounts = bubblewrap.Mounts([], [], [])
+            mounts = bubblewrap.Mounts([], [], [], {}, {})
             if self.bwrap:
                 mounts = bubblewrap.options_for(layout, policy, private, command, files)
             home = real_home() if real_home() in private else None
             new_files = NewFiles(layout, home) if policy.private else None
-            supervisor = Supervisor(policy, calls, sockets, held, new_files, guard)
+            running = RunningSandbox(mounts.table, mounts.links)
+            # Installers, whose policy has no private folders, always work on the real files.
+            changes_root = bool(
+                self.bwrap and policy.private and bubblewrap.can_grant_capabilities(self.bwrap)
+            )
+            supervisor = Supervisor(policy, calls, sockets, held, new_files, guard, running)
             supervisor.receive_from(ours)
             without_unix = {} if calls.unix_sockets else NO_UNIX_SOCKETS
             added = supervisor.proxy.variables | ({} if calls.brokered else without_unix)
@@ -109,12 +117,13 @@ class LinuxSandbox:
                 channel=theirs.fileno(),
                 init=bool(self.bwrap),
                 joined=calls.joined,
+                changes_root=changes_root,
                 mounts=mounts.places,
                 ports=supervisor.ports,
                 ruleset=landlock.ruleset(
                     self.abi, bind=not calls.brokered_binds, connect=not calls.brokered
                 ),
-                rules=self._rules(layout, private, sockets, policy.gpu) if self.abi else [],
+                rules=self._rules(layout, private, sockets, policy.gpu, changes_root),
                 seccomp_call=seccomp.number_of("seccomp"),
                 listening_filter=seccomp.build_filter(calls) if calls.ask_server else b"",
                 plain_filter=self._plain_filter(policy, calls),
@@ -126,11 +135,17 @@ class LinuxSandbox:
             argv = [str(base_interpreter()), "-I", "-S", "-c", _LOADER, str(carrier)]
             passed = [*command.pass_fds, theirs.fileno(), carrier]
             if self.bwrap:
-                argv = [self.bwrap, *mounts.options, "--", *argv]
+                more = self._options_for_new_mounts(policy) if changes_root else []
+                argv = [self.bwrap, *mounts.options, *more, "--", *argv]
                 passed += mounts.descriptors
             # Some interpreters cannot find their own library without this.
             libraries = {n: os.environ[n] for n in ["LD_LIBRARY_PATH"] if n in os.environ}
-            yield CommandLine(tuple(argv), libraries, Path("/"), tuple(passed))
+            yield CommandLine(tuple(argv), libraries, Path("/"), tuple(passed), running)
+
+    def _options_for_new_mounts(self, policy: Policy) -> list[str]:
+        """Landlock then grants everything below the root, so a mount must keep /proc read-only."""
+        options = ["--cap-add", "CAP_SYS_CHROOT"] if os.geteuid() else []
+        return options + (["--remount-ro", "/proc"] if self.abi and not policy.gpu else [])
 
     def _calls(self, policy: Policy, guard: FileGuard | None) -> seccomp.Calls:
         shares_network = policy.network == "on"
@@ -180,13 +195,22 @@ class LinuxSandbox:
         return lay_out(policy, (*system, *interpreter_files()))
 
     def _rules(
-        self, layout: Layout, private: Iterable[Path], sockets: list[Path], gpu: bool
+        self,
+        layout: Layout,
+        private: Iterable[Path],
+        sockets: list[Path],
+        gpu: bool,
+        gains_mounts: bool,
     ) -> list[tuple[str, int]]:
+        if not self.abi:
+            return []
         read, write = landlock.RIGHTS[Level.READ], landlock.RIGHTS[Level.WRITE]
         if self.bwrap:
             # Mounts do the hiding, and /dev is the sandbox's own.
             rights = [(path, landlock.RIGHTS[level]) for path, level in layout.levels.items()]
-            rights += [(Path("/"), landlock.READ_DIR), (Path("/dev"), write)]
+            # A rule holds for an inode, so none can be made ahead for an overlay or a later grant.
+            everywhere = write if gains_mounts else landlock.READ_DIR
+            rights += [(Path("/"), everywhere), (Path("/dev"), write)]
             rights += [(place, write) for place in private]
         else:
             devices = [Path("/dev", name).resolve() for name in _SHARED_DEVICES]

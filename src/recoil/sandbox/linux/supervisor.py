@@ -16,6 +16,7 @@ from recoil.sandbox.network.hosts import HostList
 from recoil.sandbox.network.loopback import Loopback, PrivateNetwork
 from recoil.sandbox.network.proxy import Proxy
 from recoil.sandbox.policy import Policy
+from recoil.sandbox.running import RunningSandbox
 
 
 class Supervisor:
@@ -29,7 +30,9 @@ class Supervisor:
         held: AsyncExitStack,
         new_files: NewFiles | None,
         guard: FileGuard | None,
+        running: RunningSandbox,
     ) -> None:
+        self._running = running
         self._guard = guard
         self._held = held
         self._new_files = new_files
@@ -59,6 +62,9 @@ class Supervisor:
             self.proxy.serve(socket.socket(fileno=descriptors[0]))
         elif kind == b"S":
             self._join(PrivateNetwork(descriptors[0], descriptors[1], {p for *_, p in self.ports}))
+        elif kind == b"M":
+            self._running.namespace, self._running.root = descriptors
+            self._held.callback(self._running.close)
         elif kind == b"L":
             self._answer(descriptors[0])
         elif kind == b"N" and self._watcher:

@@ -1,0 +1,198 @@
+"""Overlays: a private, copy-on-write view of every folder that a sandbox can write to.
+
+Each such folder is the lower layer of one overlay, whose upper layer takes all writes. A process
+gets the view by changing its root to a copy of its sandbox's mounts, in which the overlays lie at
+the folders' own paths. The server has a root of its own for the same view.
+"""
+
+import ctypes
+import errno
+import os
+import re
+import stat
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from recoil.sandbox.layout import is_within
+from recoil.sandbox.linux import mount_helper
+from recoil.sandbox.running import Mount, RunningSandbox
+
+_FSCONFIG, _RECONFIGURE = 431, 7
+_DEV = Path("/dev")
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The folder that holds one overlay's changes to the real folder `lower`."""
+
+    lower: Path
+    folder: Path
+
+    @property
+    def upper(self) -> Path:
+        return self.folder / "upper"
+
+    @classmethod
+    def create(cls, lower: Path, parent: Path) -> "Layer":
+        layer = cls(lower, parent / str(len(os.listdir(parent))))
+        for folder in (layer.folder, layer.upper, layer.folder / "work", layer.folder / "view"):
+            os.mkdir(folder, 0o700)
+        # An overlay's top folder has the attributes of its upper layer.
+        status = os.stat(lower)
+        os.chmod(layer.upper, stat.S_IMODE(status.st_mode))
+        if os.geteuid() == 0:
+            os.chown(layer.upper, status.st_uid, status.st_gid)
+        os.symlink(lower, layer.folder / "lower")
+        return layer
+
+
+def layers_in(parent: Path) -> list[Layer]:
+    """The layers that are stored in `parent`, outermost first."""
+    found = []
+    for folder in parent.iterdir():
+        with suppress(FileNotFoundError):  # A kill came while this one was being made.
+            found.append(Layer(Path(os.readlink(folder / "lower")), folder))
+    return sorted(found, key=lambda layer: layer.lower)
+
+
+@dataclass(frozen=True)
+class _SandboxRoot:
+    """A copy of one sandbox's mounts with the overlays in it. `namespace` keeps them mounted."""
+
+    sandbox: RunningSandbox
+    mounts: dict[Path, Mount]
+    namespace: int
+    root: int
+
+
+class Overlays:
+    """The overlays whose layers are stored in `folder`. The methods block, and raise OSError.
+
+    The writable folders directly in one of `grouped` share one overlay, which is quicker to make.
+    """
+
+    def __init__(self, folder: Path, grouped: Collection[Path] = ()) -> None:
+        self.layers = layers_in(folder)
+        # The server's root: the machine's own files, with the overlays in place.
+        self.root = -1
+        self._folder = folder
+        self._grouped = grouped
+        self._lock = threading.RLock()
+        self._holder = self._view = -1
+        # By lower folder, the descriptor through which its overlay is remounted.
+        self._contexts: dict[Path, int] = {}
+        self._roots: list[_SandboxRoot] = []
+        self._closed = False
+
+    def root_in(self, sandbox: RunningSandbox) -> int:
+        """A new descriptor of the root that gives a process of `sandbox` this view."""
+        with self._lock:
+            if self._closed or sandbox.namespace is None:
+                raise OSError(errno.ESRCH, "The fork or its sandbox has ended")
+            for made in self._roots:
+                if made.sandbox is sandbox and made.mounts is sandbox.mounts:
+                    return os.dup(made.root)
+            self._release([made for made in self._roots if made.sandbox.namespace is None])
+            mounts = sandbox.mounts
+            plan = _mounts_to_replace(mounts)
+            self.refresh()  # A sandbox that started later has made its own mount points.
+            self._cover([source for _, source in plan if source], sandbox.namespace)
+            named = [(str(place), source and str(source)) for place, source in plan]
+            received = mount_helper.request("copy_with", [self._view, sandbox.namespace], named)
+            self._roots.append(_SandboxRoot(sandbox, mounts, *received))
+            return os.dup(self._roots[-1].root)
+
+    def refresh(self) -> None:
+        """Make the overlays forget what they have cached about the real folders.
+
+        Without this, a file that was replaced from outside stays old, and a new one cannot be
+        opened. The server may remount, since it owns the user namespace that mounted.
+        """
+        with self._lock:
+            for context in self._contexts.values():
+                _libc.syscall(_FSCONFIG, context, _RECONFIGURE, None, None, 0)
+
+    def close(self) -> None:
+        """Unmount, once the last process has left. The layers stay on disk."""
+        with self._lock:
+            self._closed = True
+            self._release(self._roots)
+            for descriptor in (*self._contexts.values(), self.root, self._view, self._holder):
+                if descriptor >= 0:
+                    os.close(descriptor)
+            self._contexts = {}
+            self.root = self._view = self._holder = -1
+
+    def _release(self, roots: list[_SandboxRoot]) -> None:
+        for made in list(roots):
+            self._roots.remove(made)
+            os.close(made.root)
+            os.close(made.namespace)
+
+    def _cover(self, sources: list[Path], namespace: int) -> None:
+        """Mount an overlay for each of `sources` that has none yet."""
+        for source in sorted(sources):
+            if not is_within(source, (layer.lower for layer in self.layers)):
+                is_top = source.is_dir() and source.parent not in self._grouped
+                for lower in _with_mounts_below(source if is_top else source.parent):
+                    if all(lower != layer.lower for layer in self.layers):
+                        self.layers = [*self.layers, Layer.create(lower, self._folder)]
+        every = {str(layer.lower): str(layer.folder) for layer in self.layers}
+        new = {lower: every[lower] for lower in every if Path(lower) not in self._contexts}
+        if not new:
+            return
+        is_first = self._holder < 0
+        holder, view, root, *contexts = mount_helper.request(
+            "overlay", [namespace if is_first else self._holder], is_first, new, every
+        )
+        self._contexts |= zip(map(Path, new), contexts, strict=True)
+        if is_first:
+            self._holder, self._view, self.root = holder, view, root
+            return
+        # Others have the root's number, so it must stay the same.
+        for fresh, known in ((root, self.root), (view, self._view), (holder, self._holder)):
+            os.dup2(fresh, known, inheritable=False)
+            os.close(fresh)
+
+
+def _mounts_to_replace(mounts: dict[Path, Mount]) -> list[tuple[Path, Path | None]]:
+    """Each writable place with its source, and without one each mount that those would cover."""
+    plan: list[tuple[Path, Path | None]] = []
+    for place, mount in mounts.items():
+        outer = next((folder for folder in place.parents if folder in mounts), None)
+        around = mounts[outer] if outer else Mount(None)
+        if is_within(place, [_DEV]):
+            continue
+        if mount.writable:
+            # Sandboxes mount a folder on itself only so that it cannot be renamed.
+            if not (around.writable and around.source == outer and mount.source == place):
+                plan.append((place, mount.source))
+        elif is_within(place, (covered for covered, source in plan if source)):
+            if mount.source == Path(os.devnull) and around.writable:
+                # In a copy of the mounts, code could rename the file from under its cover.
+                raise OSError(errno.EPERM, "It is hidden, and lies in a writable folder", place)
+            plan.append((place, None))
+    return plan
+
+
+def _with_mounts_below(top: Path) -> Iterator[Path]:
+    """`top`, and the mount points below it, whose contents an overlay of `top` would not show."""
+    if top == top.parent:
+        raise OSError(errno.EINVAL, "An overlay cannot cover the whole machine", top)
+    status = os.stat(top)
+    if os.geteuid() and (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid()):
+        # A user namespace knows one user and one group, and cannot copy the files of others.
+        raise OSError(errno.EPERM, "It belongs to another user or group", top)
+    yield top
+    prefix = os.fsencode(f"{top}/")
+    for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
+        place = re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), line.split(b" ")[4])
+        if place.startswith(prefix):
+            if os.geteuid() or not os.path.isdir(place):
+                raise OSError(errno.EXDEV, "It is a mount in a writable folder", os.fsdecode(place))
+            yield Path(os.fsdecode(place))
