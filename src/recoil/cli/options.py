@@ -43,7 +43,9 @@ _FLAGS = {
     "allow_socket": _list("PATH", "Let code connect to this Unix socket."),
     "pass_env": _list("NAME", "Give code this variable of the server."),
     "gpu": _switch("Let code use the machine's GPUs."),
-    "checkpoints": _whole("Checkpoints kept per session; 0 for none. [default: 8]"),
+    "checkpoints": _whole(
+        "Checkpoints kept per session; 0 for none. [default: up to 200, within a memory budget]"
+    ),
     "memory_mb": _whole("Memory per session. [default: half the machine]"),
     "total_memory_mb": _whole("Memory of all sessions. [default: three quarters of the machine]"),
     "max_processes": _whole("Processes per session. [default: 256]"),

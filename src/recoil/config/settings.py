@@ -123,7 +123,8 @@ class Settings(BaseModel):
         {}, repr=False, description='a table of NAME = "text"'
     )
     gpu: bool = Field(False, description="true or false")
-    checkpoints: _Whole = _whole(8, 0, 100)
+    # None keeps many, within a budget of memory.
+    checkpoints: _Whole | None = _whole(None, 0, 1000)
     memory_mb: _Whole | None = _whole(None, 32, _MOST_MEMORY_MB)
     total_memory_mb: _Whole | None = _whole(None, 32, _MOST_MEMORY_MB)
     max_processes: _Whole = _whole(256, 1, 100_000)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import _thread
 import os
+import sys
 from typing import Any, NoReturn
 
-from . import shutdown, writers
+from . import libc, shutdown, writers
 from .cell import tracebacks
 from .cell.execution import Executor
-from .checkpoint import freezing, threads
+from .checkpoint import freezing, threads, working_folder
+from .checkpoint.background import Background
 from .protocol.server_connection import to_server
 from .protocol.wire import Message, Wire
 from .transfer import workers
@@ -17,13 +20,19 @@ from .transfer import workers
 _SETTLE_SECONDS = 0.02
 _RETRY_SECONDS = 0.25
 _REQUESTED_SETTLE_SECONDS = 2.0
+# How soon an idle kernel first looks whether its other threads have finished some work.
+_QUIET_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 60
 
 
 class Kernel:
+    """The loop that reads requests, and takes a checkpoint after each one that asks for it."""
+
     def __init__(self, start: Message) -> None:
         self._executor = Executor()
         self._cells = self._executor.cells
-        self._checkpoint_due = False
+        self._checkpoint_due = self._has_automatic_checkpoints = False
+        # As of the newest checkpoint. None once a request may have changed memory.
+        self._background: Background | None = None
         workers.share_definitions(start["cloudpickle"])
         writers.adapt_libraries()
 
@@ -42,15 +51,50 @@ class Kernel:
             if obstacle and to_server.wire.ready(_RETRY_SECONDS):
                 to_server.wire.send({"op": "skipped", "obstacle": obstacle})
                 break
-        if self._cells.event_loop:
+        if (loop := self._cells.event_loop) and (loop.has_work() or _thread._count()):
             freezing.settle()
             self._executor.run_background_tasks()
+        elif not self._use_idle_time():
+            return
         request = _receive()
         freezing.settle()
-        self._checkpoint_due |= request.get("checkpoint", False)
+        if request["op"] == "run" and request.get("checkpoint") and not self._refresh_checkpoint():
+            return
+        if request.get("checkpoint"):
+            self._checkpoint_due = self._has_automatic_checkpoints = True
         handle = getattr(self, "_on_" + request["op"], None)
         if handle:  # A late answer or interrupt has none, nor has a bare call for a checkpoint.
+            if request["op"] != "freeze":
+                self._background = None
             self._reply(handle, request)
+
+    def _use_idle_time(self) -> bool:
+        """Until a request comes, take a checkpoint when other threads have finished some work.
+
+        The pauses double, so that a thread that never finishes costs little. False if woken.
+        """
+        seconds = _QUIET_SECONDS
+        while self._has_automatic_checkpoints and _thread._count() and _stays_idle(seconds):
+            seconds = min(2 * seconds, _LONGEST_PAUSE_SECONDS)
+            if not (threads.wait_until_idle(0) or self._refresh_checkpoint()):
+                return False
+        return True
+
+    def _refresh_checkpoint(self) -> bool:
+        """Take the checkpoint again if background work has outdated it. False if woken from it."""
+        pid = os.getpid()
+        if self._has_worked_in_background() and not self._checkpoint_due:
+            self._try_checkpoint(_SETTLE_SECONDS)
+            freezing.settle()
+        return os.getpid() == pid
+
+    def _has_worked_in_background(self) -> bool:
+        """Whether a task, thread or timer may have changed memory since the newest checkpoint."""
+        if self._cells.event_loop and self._cells.event_loop.has_run:
+            return True
+        if self._background:
+            return self._background.may_have_run()
+        return bool(_thread._count() or Background().timers)
 
     def _reply(self, handle: Any, request: Message) -> None:
         try:
@@ -64,7 +108,9 @@ class Kernel:
                 _exit_if_cut_off(error)
 
     def _on_run(self, request: Message) -> Message:
+        working_folder.follow()
         reply = self._executor.run(request)
+        working_folder.follow()
         reply["notices"] += writers.flush(request["cell"])
         return {**reply, "has_writers": writers.any_open()}
 
@@ -76,6 +122,7 @@ class Kernel:
 
     def _try_checkpoint(self, settle_seconds: float) -> str | None:
         """Returns why there is no checkpoint, if there is none."""
+        background = Background()
         try:
             restore_state = freezing.freeze(settle_seconds)
         except threads.Busy as busy:
@@ -83,22 +130,38 @@ class Kernel:
         except Exception as error:
             to_server.wire.send({"op": "unfrozen"})
             return tracebacks.summarize(error)
-        if restore_state:
-            try:
-                self._wake(restore_state)
-            except BaseException as error:
-                self._print(tracebacks.summarize(error) + "\n")
-                os._exit(1)
+        if self._cells.event_loop:
+            self._cells.event_loop.has_run = False
+        if not restore_state:
+            background.count_sleeps()
+            self._background = background
+            return None
+        self._background = None
+        try:
+            arrival = self._wake(restore_state)
+        except BaseException as error:
+            self._print(tracebacks.summarize(error) + "\n")
+            os._exit(1)
+        self._checkpoint_due = False
+        if arrival["timers"]:
+            background.restart_timers()
         return None
 
-    def _wake(self, state: freezing.RestoreState) -> None:
+    def _wake(self, state: freezing.RestoreState) -> Message:
+        """Connect to the server, wait for its `arrive`, and only then touch files or threads."""
         request, namespace = state.request, self._cells.namespace
         channel, stdout, *stderr, tool_call_socket = request["fds"]
         to_server.reattach(Wire(channel), stdout, stderr[0] if stderr else stdout, tool_call_socket)
-        to_server.wire.send({"op": "woken", "pid": os.getpid()})
-        if "ask" in request:  # Its threads stay held, and its files closed.
-            self._reply(getattr(self, "_on_" + request["ask"]["op"]), request["ask"])
+        to_server.announce()
+        libc.wait_holding_lock(to_server.wire.fd)
+        arrival = _receive()
+        if arrival["op"] != "arrive":  # A throwaway copy: its threads stay held, its files closed.
+            self._reply(getattr(self, "_on_" + arrival["op"]), arrival)
             os._exit(0)
+        working_folder.follow()
+        if request["fork"] and (uuid_utils := sys.modules.get("uuid_utils")):
+            # It counts on an at-fork handler, and none runs in a copy that keeps its threads.
+            writers.call_quietly([uuid_utils], "reseed_rng")
         lost, shares_memory = state.restore_descriptors(), False
         if request["repair"]:
             from .checkpoint import recovery
@@ -110,13 +173,23 @@ class Kernel:
             lost += [f"thread {thread.name!r}" for thread in state.threads]
         reply = {"lost": lost, "threads": state.at_work, "has_writers": writers.any_open()}
         to_server.wire.send({"op": "reply", "shares_memory": shares_memory, **reply})
+        return arrival
 
     def _on_freeze(self, request: Message) -> Message | None:
+        if request["reuse"] and self._background and not self._has_worked_in_background():
+            return {"obstacle": None}
         pid = os.getpid()
         writers.flush()
         obstacle = self._try_checkpoint(_REQUESTED_SETTLE_SECONDS)
         self._checkpoint_due &= bool(obstacle)
+        freezing.settle()  # Until then, ending this kernel would end the copy too.
         return {"obstacle": obstacle} if os.getpid() == pid else None
+
+    def _on_release_files(self, request: Message) -> Message:
+        from .checkpoint import live_files
+
+        lost = live_files.release(request["paths"], request["replaced"], self._cells.namespace)
+        return {"lost": lost}
 
     def _on_set_env(self, request: Message) -> Message:
         os.environ.update(request["variables"])
@@ -150,6 +223,13 @@ class Kernel:
     def _on_exit(self, request: Message) -> NoReturn:
         """Finalizers would remove temporary files that a fork of this session still uses."""
         shutdown.end_session(self._cells.namespace, run_finalizers=request["finalize"])
+
+
+def _stays_idle(seconds: float) -> bool:
+    """Wait that long for a request. False as soon as one comes."""
+    with to_server.reading:
+        can_wait = to_server.wire.carries_descriptors
+        return can_wait and not (to_server.put_off or to_server.wire.ready(seconds))
 
 
 def _receive() -> Message:

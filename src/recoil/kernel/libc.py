@@ -11,6 +11,7 @@ from .system import LINUX
 _PR_SET_CHILD_SUBREAPER = 36
 _CLONE_PARENT = 0x8000
 _SIGCHLD = 17
+_POLLIN = 1
 _CLONE_NUMBERS = {"x86_64": 56, "aarch64": 220}
 
 try:
@@ -72,6 +73,12 @@ def adopt_orphans() -> bool:
 def flush_streams() -> None:
     if _fflush:
         _fflush(None)
+
+
+def wait_holding_lock(fd: int) -> None:
+    """Wait until `fd` is readable or a signal comes, while no other thread runs Python code."""
+    if poll := function("poll"):
+        poll(words(1, _POLLIN << 32 | fd), Long(1), Long(-1))
 
 
 def clone_sibling() -> int:

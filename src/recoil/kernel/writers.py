@@ -72,7 +72,7 @@ def database_of(path: str) -> str:
 
 def flush(cell: int = 0) -> list[dict[str, Any]]:
     """Write out the buffers of open files. Returns a notice for each that failed."""
-    if to_server.has_three_more():
+    if to_server.only_standard_streams_open():
         _writers.clear()
     else:
         _find_writers()

@@ -26,7 +26,6 @@ _FIELDS: dict[str, tuple[str, type]] = {
     "result": ("text", str),
     "display": ("bundle", dict),
     "frozen": ("pid", int),
-    "woken": ("pid", int),
     "exit": ("code", int),
 }
 

@@ -36,6 +36,8 @@ class Streams:
     stderr: Sink | None = None
     stdin: bytes = b""
     on_message: Callable[[Message], None] = lambda message: None
+    # Called as each reply arrives, after the output that came before it.
+    on_reply: Callable[[], None] | None = None
     # Gets, and then owns, the socket of each tool call that the code makes.
     on_tool_call: Callable[[int], None] | None = None
     # Hears of the process before it runs anything.
@@ -43,6 +45,9 @@ class Streams:
 
 
 class Process:
+    """A process in the sandbox, with its control channel and the pipes for its output."""
+
+    # True while it is a woken checkpoint that is held, and so has started no process.
     frozen = False
 
     def __init__(self, keeper: Keeper, channel: Channel) -> None:
@@ -80,7 +85,12 @@ class Process:
             elif streams.on_tool_call:
                 streams.on_tool_call(message["fds"].pop())
 
-        self.channel.on_message = on_message
+        def on_reply() -> None:
+            if streams.on_reply:
+                self.drain_output()
+                streams.on_reply()
+
+        self.channel.on_message, self.channel.on_reply = on_message, on_reply
         if streams.on_connect:
             streams.on_connect(self)
         descriptors = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextvars
-from asyncio import AbstractEventLoop, CancelledError, SelectorEventLoop, Task, events
+from asyncio import AbstractEventLoop, CancelledError, SelectorEventLoop, Task, all_tasks, events
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
@@ -24,6 +24,8 @@ class _Outcome:
 class EventLoop:
     def __init__(self) -> None:
         self._loop: AbstractEventLoop | None = None
+        # Whether background tasks may have run since the last checkpoint.
+        self.has_run = False
 
     def current(self) -> AbstractEventLoop:
         if self._loop is None or self._loop.is_closed() or self._loop.is_running():
@@ -65,11 +67,23 @@ class EventLoop:
                 raise
         return stopped_by
 
+    def has_work(self) -> bool:
+        """Whether a task, callback, connection or signal handler is waiting on the loop."""
+        loop: Any = self._loop
+        if loop is None or loop.is_closed():
+            return False
+        try:
+            is_watching = len(loop._selector.get_map()) > 1 or loop._signal_handlers
+            return bool(loop._ready or loop._scheduled or is_watching or all_tasks(loop))
+        except AttributeError:  # Another kind of loop, such as uvloop's, does not tell.
+            return True
+
     def run_until_message(self, wire: Wire) -> None:
         """Let background tasks run while the kernel has nothing else to do."""
         loop = self._loop
         if loop is None or loop.is_closed() or loop.is_running() or not wire.carries_descriptors:
             return
+        self.has_run |= self.has_work()
         try:
             loop.add_reader(wire.fd, loop.stop)
             try:

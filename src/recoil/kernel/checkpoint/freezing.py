@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import _socket
+import _thread
 import gc
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import libc
 from ..hooks.imports import KERNEL_FOLDER, START_VARIABLES
 from ..protocol.server_connection import to_server
 from ..protocol.wire import Message, Wire, frame
-from . import descriptors, threads
+from . import descriptors, forking, threads
 
-_NO_FORK_WARNING = ("ignore", None, DeprecationWarning, None, 0)
 _SETTLE_POLL_SECONDS = 0.00005
 # Another try often finds a thread elsewhere, so tracing gets at least this long.
 _TRACE_SECONDS = 0.2
@@ -107,14 +107,15 @@ def _freeze_by_trace(seconds: float) -> RestoreState | None:
 def _freeze_by_clone(fingerprint: bytes) -> RestoreState | None:
     """Each page that either side writes is copied, so both do as little as they can."""
     global _settling
-    holds_nothing = to_server.has_three_more() and to_server.has_own_streams()
+    holds_nothing = to_server.only_standard_streams_open() and to_server.has_own_streams()
     users = [0, 1, 2] if holds_nothing else descriptors.listed(without=to_server.own_descriptors)
     servers_end, copys_end = _socket.socketpair()
     try:
         pid = libc.clone_sibling()
         if not pid:
             servers_end.close()
-            return _sleep(copys_end, users, None, not holds_nothing)
+            fork = forking.with_c_handlers if fingerprint else forking.with_no_handlers
+            return _sleep(copys_end, users, None, not holds_nothing, fork)
         _settling = pid
         if not fingerprint or threads.fingerprint() == fingerprint:
             to_server.wire.send({"op": "frozen", "pid": pid}, [servers_end.fileno()])
@@ -144,8 +145,9 @@ def _freeze_by_fork(why_not_traced: str) -> RestoreState | None:
     threads.pause_openmp()
     servers_end, copys_end = Wire.pair()
     try:
-        if _fork_orphan():
-            return _sleep(copys_end.socket, users, restore_state, True, servers_end)
+        fork = forking.with_c_handlers
+        if forking.orphan(fork, fork):
+            return _sleep(copys_end.socket, users, restore_state, True, fork, servers_end)
         copys_end.close()
         # The next cell must not start while the copy still holds the user's descriptors.
         ready = servers_end.receive()
@@ -170,9 +172,13 @@ def _sleep(
     users: list[int],
     restore_state: RestoreState | None,
     release_first: bool,
+    fork: Callable[[], int],
     servers_end: Wire | None = None,
 ) -> RestoreState:
-    """Returns only in a woken kernel. Ends without flushing or finalizing anything."""
+    """Be a checkpoint: `fork` a kernel for each request on `connection`, and return in that kernel.
+
+    When the connection closes, the checkpoint ends without flushing or finalizing anything.
+    """
     try:
         released = descriptors.SavedDescriptors(users, to_server.output) if release_first else None
         to_server.wire.close()
@@ -192,11 +198,14 @@ def _sleep(
             )
             wire = Wire(connection.detach())
             while request := wire.receive():
-                if _fork_orphan():
+                # Only a second session is a fork to the user's code, whose handlers then run.
+                if forking.orphan(fork, forking.with_all_handlers if request["fork"] else fork):
                     wire.close()
                     if request["needs_waiter"]:
-                        _leave_a_waiter(request["fds"].pop())
+                        _leave_a_waiter(request["fds"].pop(), fork)
                     os.setsid()
+                    if threading := sys.modules.get("threading"):
+                        threading.main_thread()._native_id = _thread.get_native_id()
                     restore_state.request = request
                     return restore_state
                 for fd in request["fds"]:
@@ -206,22 +215,9 @@ def _sleep(
     os._exit(0)
 
 
-def _fork_orphan() -> bool:
-    """Fork twice, so that the keeper adopts the new process. True in that process."""
-    with HiddenChild() as child:
-        if not child:
-            try:
-                if not quiet_fork():
-                    return True
-            except BaseException:
-                pass
-            os._exit(0)
-    return False
-
-
-def _leave_a_waiter(fd: int) -> None:
+def _leave_a_waiter(fd: int, fork: Callable[[], int]) -> None:
     """Go on in a child, whose exit this process reports on `fd` in place of the keeper."""
-    if pid := quiet_fork():
+    if pid := fork():
         _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
         # A new program lets go of this memory.
         os.dup2(fd, 0)
@@ -229,48 +225,3 @@ def _leave_a_waiter(fd: int) -> None:
             os.close(other)
         os.execve(_PYTHON, [_PYTHON, "-IS", _WAITER, str(pid)], START_VARIABLES)
     os.close(fd)
-
-
-class HiddenChild:
-    """Fork a child and reap it, unseen by `os.wait` and by a SIGCHLD handler."""
-
-    def __enter__(self) -> int:
-        self._pid = 0
-        self._handler = _signal.getsignal(_signal.SIGCHLD)
-        if callable(self._handler):
-            _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
-        try:
-            self._pid = quiet_fork()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self._pid
-
-    def __exit__(self, *_: object) -> None:
-        try:
-            if self._pid:
-                os.waitpid(self._pid, 0)
-        except ChildProcessError:  # The user's code ignores SIGCHLD.
-            pass
-        if callable(self._handler):
-            _signal.signal(_signal.SIGCHLD, self._handler)
-            if _has_ended_child():  # one of the user's, meanwhile
-                _signal.raise_signal(_signal.SIGCHLD)
-
-
-def _has_ended_child() -> bool:
-    try:
-        return bool(os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT))
-    except (ChildProcessError, AttributeError):  # macOS has no waitid before Python 3.13.
-        return False
-
-
-def quiet_fork() -> int:
-    """Fork without the warning that Python gives when there are threads."""
-    filters = getattr(sys.modules.get("warnings"), "filters", [])
-    filters.insert(0, _NO_FORK_WARNING)
-    try:
-        return os.fork()
-    finally:
-        if filters and filters[0] is _NO_FORK_WARNING:
-            del filters[0]

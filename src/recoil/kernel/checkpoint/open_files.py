@@ -12,26 +12,26 @@ import fcntl
 import os
 import sys
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from .. import libc, writers
 from ..hooks.imports import KERNEL_FOLDER
 from ..system import LINUX
-from . import locks
+from . import locks, sqlite_caches
 
 # Why a file is cut off, after its name.
 CHANGED = "has changed since"
 IN_FORK = "stays with the session that opened it"
+_REVERTED = "is being reverted"
 _MOVED = "was moved or deleted since"
 
 _SHM = "/dev/shm/"
-_SQLITE_MAGIC = b"SQLite format 3\0"
-# In SQLite's -shm file every connection locks this byte, and a transaction a lower one.
-_SQLITE_CONNECTED_BYTE = 128
 # gzip, bzip2, xz, Zstandard, LZ4: an appending compressor does hold state.
 _COMPRESSED_MAGIC = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18")
 # A write through a mapping may leave the file's time alone, so this much is compared.
 _HASHED_BYTES = 4 << 20
+_FIRST_PAGE_BYTES = 4096
 _COPIED_BYTES = 1 << 30
 _CLOCK_REALTIME_COARSE = 5
 # The kernel that was replaced, or its newest copy, may still be letting go of a lock.
@@ -43,7 +43,7 @@ _READ, _WRITE, _SHARED, _PRIVATE, _FIXED, _ANONYMOUS = 1, 2, 1, 2, 0x10, 0x20
 class OpenFile:
     """One descriptor, as a checkpoint saw it. Making one changes nothing, and drops no lock."""
 
-    def __init__(self, fd: int, status: os.stat_result) -> None:
+    def __init__(self, fd: int, status: os.stat_result, *, in_copy: bool = True) -> None:
         self.fd = fd
         self.status = status
         self.flags = fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND | os.O_SYNC)
@@ -54,6 +54,8 @@ class OpenFile:
         # Each shared mapping's address, length, protection and offset.
         self.maps: list[tuple[int, int, int, int]] = []
         self.stamp: object = None
+        # The start of the file, if it is an SQLite database.
+        self.first_page = b""
         self.why_cut_off = ""
         self._anchor: int | None = None
         if LINUX:
@@ -64,7 +66,9 @@ class OpenFile:
             self._anchor = os.open(self._path, os.O_PATH)
         else:
             self._path = self.name = "a temporary file" if self.is_nameless else path_of(fd)
-            self.locks = locks.probed(fd, self.name) if _stat.S_ISREG(status.st_mode) else []
+            # Probing would drop the live kernel's locks, and could not see them anyway.
+            can_probe = in_copy and _stat.S_ISREG(status.st_mode)
+            self.locks = locks.probed(fd, self.name) if can_probe else []
         self.is_guarded = bool(self.flags & os.O_ACCMODE or self.locks)
 
     def close_anchor(self) -> None:
@@ -112,10 +116,16 @@ class OpenFile:
         beside = [writers.stamp(self.name + suffix) for suffix in writers.DATABASE_SUFFIXES[1:]]
         return status.st_size, status.st_mtime_ns, content, beside
 
+    def is_written_since(self) -> bool:
+        """True even if the old size and modification time were put back afterwards."""
+        return os.fstat(self.fd).st_ctime_ns != self.status.st_ctime_ns
+
     def first_bytes(self) -> bytes:
         try:
+            if not self.flags & os.O_WRONLY:  # Closing a second descriptor would drop its locks.
+                return os.pread(self.fd, _FIRST_PAGE_BYTES, 0)
             with open(self._path, "rb", 0) as file:
-                return file.read(len(_SQLITE_MAGIC))
+                return file.read(_FIRST_PAGE_BYTES)
         except OSError:
             return b""
 
@@ -176,30 +186,89 @@ def complete(files: list[OpenFile]) -> None:
         _note_maps(mappable)
     for file in guarded:
         # File times advance in ticks, so a second write within one would not show.
-        while LINUX and file.status.st_mtime_ns == time.clock_gettime_ns(_CLOCK_REALTIME_COARSE):
+        while LINUX and file.status.st_ctime_ns == time.clock_gettime_ns(_CLOCK_REALTIME_COARSE):
             time.sleep(_POLL_SECONDS)
         file.stamp = file.take_stamp()
+    for file in files:
+        is_readable = not file.flags & os.O_WRONLY and _stat.S_ISREG(file.status.st_mode)
+        if is_readable and (start := file.first_bytes()).startswith(sqlite_caches.MAGIC):
+            file.first_page = start
 
 
 def restore(files: list[OpenFile], *, is_fork: bool) -> None:
-    """Bring each file back, or cut it off. A database and its logs share their fate."""
-    groups: dict[Any, list[OpenFile]] = {}
+    """In a woken kernel: bring each file back, or cut it off."""
     for file in files:
         try:
             file.reopen()
         except OSError as error:
             file.cut_off(f"cannot be opened again: {error.strerror}")
-        if file.is_guarded:
-            key = file.status.st_ino if file.is_nameless else writers.database_of(file.name)
-            groups.setdefault(key, []).append(file)
-        elif not LINUX and not file.is_in_place():
+        if not (file.is_guarded or LINUX or file.is_in_place()):
             file.cut_off(_MOVED)
     # Closing any descriptor of a file drops its POSIX locks, so all are open before any is locked.
     deadline = time.monotonic() + (0 if is_fork else _LOCK_SECONDS)
-    for group in groups.values():
+    for group in _grouped(file for file in files if file.is_guarded):
         if reason := _obstacle(group, deadline, is_fork=is_fork):
-            for file in group:
-                file.cut_off(reason)
+            _cut_off(group, reason)
+    written = [g for g in _idle_databases(files) if any(f.is_written_since() for f in g)]
+    for group in written:
+        if index := next((file for file in group if file.name.endswith("-shm")), None):
+            logs = (os.fstat(file.fd).st_size for file in group if file.name.endswith("-wal"))
+            sqlite_caches.rebuild_index(index.fd, max(logs, default=0))
+    for group in _with_caches_out_of_reach(written):
+        database = _main_file(group)
+        is_same = database.take_stamp() == database.stamp
+        has_advanced = sqlite_caches.has_only_advanced(database.first_page, database.first_bytes())
+        if not (is_same or has_advanced or _uses_wal(group)):  # A WAL has a random salt to go by.
+            _cut_off(group, CHANGED)
+
+
+def release_in_live_kernel(files: list[OpenFile], replaced: set[str]) -> None:
+    """Cut off those of `files` that a change to their contents would spoil."""
+    for group in _grouped(file for file in files if file.is_guarded):
+        is_idle = LINUX and _is_idle_sqlite(group) and not _uses_wal(group)
+        stays = not any(file.maps or file.name in replaced for file in group)
+        # Reading the start of a log opens it a second time, which drops its locks.
+        if not (stays and (is_idle or _is_log(group)) and _take_locks(group, 0)):
+            _cut_off(group, _REVERTED)
+    for group in _with_caches_out_of_reach(_idle_databases(files)):
+        _cut_off(group, _REVERTED)
+
+
+def _grouped(files: Iterable[OpenFile]) -> list[list[OpenFile]]:
+    """The descriptors by file. A database and its logs are one group, and share their fate."""
+    groups: dict[Any, list[OpenFile]] = {}
+    for file in files:
+        key = file.status.st_ino if file.is_nameless else writers.database_of(file.name)
+        groups.setdefault(key, []).append(file)
+    return list(groups.values())
+
+
+def _cut_off(group: list[OpenFile], reason: str) -> None:
+    for file in group:
+        file.cut_off(reason)
+
+
+def _main_file(group: list[OpenFile]) -> OpenFile:
+    return min(group, key=lambda file: len(file.name))
+
+
+def _uses_wal(group: list[OpenFile]) -> bool:
+    return any(file.name.endswith("-shm") for file in group)
+
+
+def _idle_databases(files: list[OpenFile]) -> list[list[OpenFile]]:
+    return [g for g in _grouped(f for f in files if not f.why_cut_off) if _is_idle_sqlite(g)]
+
+
+def _with_caches_out_of_reach(databases: list[list[OpenFile]]) -> list[list[OpenFile]]:
+    """Empty the caches of these SQLite databases, and return those with a connection left over."""
+    by_path = {_main_file(group).name: group for group in databases}
+    reached = sqlite_caches.empty(by_path)
+    return [
+        group
+        for path, group in by_path.items()
+        if reached[path] < sum(file.name == path and not file.original for file in group)
+    ]
 
 
 def _obstacle(group: list[OpenFile], deadline: float, *, is_fork: bool) -> str | None:
@@ -232,14 +301,15 @@ def _is_log(group: list[OpenFile]) -> bool:
 
 def _is_idle_sqlite(group: list[OpenFile]) -> bool:
     """Its locks tell: without a transaction it has none, or in WAL mode only the standing ones."""
-    database = min(group, key=lambda file: len(file.name))
+    database = _main_file(group)
     # SQLite takes no lock on a temporary file, and never checks its cache against one.
     if database.is_nameless or any(writers.is_stream(file.fd) for file in group):
         return False
     held = [lock for file in group for lock in file.locks]
-    if any(file.name.endswith("-shm") for file in group):
-        held = [lock for lock in held if lock.exclusive or lock.start < _SQLITE_CONNECTED_BYTE]
-    return not held and database.first_bytes() == _SQLITE_MAGIC
+    if _uses_wal(group):
+        standing = sqlite_caches.CONNECTED_BYTE
+        held = [lock for lock in held if lock.exclusive or lock.start < standing]
+    return not held and database.first_bytes().startswith(sqlite_caches.MAGIC)
 
 
 def _take_locks(group: list[OpenFile], deadline: float) -> bool:

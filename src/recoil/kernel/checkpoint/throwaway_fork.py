@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 from ..protocol.wire import Message, Wire
 from ..supervise import process_tree
-from . import threads
-from .freezing import HiddenChild, RestoreState
+from . import forking, threads
+from .freezing import RestoreState
 
 # Takes the names to leave out, and a function to call with each name as it is worked on.
 Work = Callable[[set[str], Callable[[str], None]], Message]
@@ -38,7 +38,7 @@ def _attempt(work: Work, skipped: set[str], stall_seconds: float) -> Message:
     before_fork = RestoreState()
     threads.pause_openmp()
     last: Message = {}
-    with HiddenChild() as child:
+    with forking.HiddenChild(forking.with_c_handlers) as child:
         if not child:
             try:
                 gc.disable()

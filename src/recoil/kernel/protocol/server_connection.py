@@ -56,7 +56,7 @@ class _ServerConnection:
         """Tell the server that this process has started. From then on it may be interrupted."""
         self.wire.send({"op": "reply", "pid": self.pid, "version": sys.version.split()[0]})
 
-    def has_three_more(self) -> bool:
+    def only_standard_streams_open(self) -> bool:
         """Are exactly three descriptors open besides these? False where that takes a listing."""
         try:  # Recent Linux gives their number as the folder's size.
             return os.stat(LISTING).st_size == 3 + len(self.own_descriptors)

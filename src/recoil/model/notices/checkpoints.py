@@ -30,6 +30,10 @@ def checkpoint_dropped(*, name: str) -> None: ...
 
 
 @notice_kind
+def redo_dropped() -> None: ...
+
+
+@notice_kind
 def sandbox_changed() -> None: ...
 
 
@@ -59,6 +63,18 @@ def shares_memory() -> None: ...
 
 @notice_kind
 def threads_run_twice(*, names: Sequence[str]) -> None: ...
+
+
+@notice_kind
+def threads_went_back(*, names: Sequence[str]) -> None: ...
+
+
+@notice_kind
+def timer_cancelled() -> None: ...
+
+
+@notice_kind
+def processes_ended(*, commands: Sequence[str]) -> None: ...
 
 
 @notice_kind

@@ -1,5 +1,6 @@
 """The words for crashes, and checkpoints that are missing or hold less than everything."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
@@ -23,11 +24,19 @@ def _losses(opening: str, lost: Sequence[Sequence[str] | str]) -> str:
     return f"{opening}: {', '.join(listed)}."
 
 
-def _threads_run_twice(names: Sequence[str]) -> str:
+def _threads(sentence: str, names: Sequence[str]) -> str:
     listed = ", ".join(map(repr, names[:_NAMED_THREADS]))
     if len(names) > _NAMED_THREADS:
         listed += f" and {len(names) - _NAMED_THREADS} more"
-    return f"Background threads now run in both sessions, so their effects happen twice: {listed}."
+    return f"{sentence}: {listed}."
+
+
+def _processes_ended(commands: Sequence[str]) -> str:
+    listed = (
+        (f"`{command}`" if command else "a fork of the interpreter") + (f" ({n} times)" * (n > 1))
+        for command, n in Counter(commands).items()
+    )
+    return f"Ended these processes, so start them again if needed: {', '.join(listed)}."
 
 
 WORDING: Wording = {
@@ -39,6 +48,9 @@ WORDING: Wording = {
         f"No checkpoint could be taken after cell {', '.join(map(str, cells))}: run that again."
     ),
     kinds.checkpoint_dropped: "Checkpoint {name!r} was dropped to stay within the memory limit.",
+    kinds.redo_dropped: (
+        "The state that `redo` would return to was dropped to stay within the memory limit."
+    ),
     kinds.sandbox_changed: (
         "The settings changed, so the session moved to a new sandbox with its variables."
     ),
@@ -62,7 +74,14 @@ WORDING: Wording = {
         "Shared memory, such as multiprocessing's arrays or an anonymous mmap, is not copied and "
         "does not go back."
     ),
-    kinds.threads_run_twice: _threads_run_twice,
+    kinds.threads_run_twice: partial(
+        _threads, "Background threads now run in both sessions, so their effects happen twice"
+    ),
+    kinds.threads_went_back: partial(
+        _threads, "Background threads went back too, and repeat any work that they had done since"
+    ),
+    kinds.timer_cancelled: "The timer that sent that signal is cancelled.",
+    kinds.processes_ended: _processes_ended,
     kinds.did_not_survive: partial(_losses, "Did not survive, so make again if needed"),
     kinds.not_saved: partial(_losses, "Not saved"),
     kinds.not_loaded: partial(_losses, "Not loaded"),

@@ -23,7 +23,7 @@ from recoil.sessions.cells.cell import Cell
 from recoil.sessions.cells.queue import CellQueue
 from recoil.sessions.interface import SessionSpec
 from recoil.sessions.memory.checkpoints import State
-from recoil.sessions.memory.kernel import Kernel
+from recoil.sessions.memory.kernel import Kernel, NoReply, Replied
 from recoil.sessions.memory.timeline import Timeline
 from recoil.sessions.services import Services
 
@@ -124,16 +124,13 @@ class CellRunner:
         cell.on_stop = lambda: stopping.append(self._queue.spawn(_stop(cell, kernel)))
         if cell.stop_reason:
             cell.on_stop()
-        sent = channel.sent
-        try:
-            request |= {"op": "run", "checkpoint": timeline.automatic}
-            if not command.interactive:
-                request["plain"] = True
-            if command.wants_value or self.functions:
-                request |= {"wants_value": command.wants_value, "functions": list(self.functions)}
-            reply = await kernel.request(request, after)
-        except ChannelClosed:
-            reply = None
+        request |= {"op": "run", "checkpoint": timeline.automatic}
+        if not command.interactive:
+            request["plain"] = True
+        if command.wants_value or self.functions:
+            request |= {"wants_value": command.wants_value, "functions": list(self.functions)}
+        outcome = await kernel.request(request, after)
+        reply = outcome.message if isinstance(outcome, Replied) else None
         cell.on_stop = lambda: None
         # A cell can pass a limit and end between two of the monitor's looks.
         if reply and reply.get("check_memory"):
@@ -152,8 +149,7 @@ class CellRunner:
         if timeline.kernel is not kernel:
             cell.transcript.notice(cell_notices.closed_meanwhile())
             return Status.INTERRUPTED, None
-        never_started = channel.last_unread and channel.sent == sent + 1
-        if never_started and may_retry and not cell.stop_reason:
+        if outcome is NoReply.NEVER_READ and may_retry and not cell.stop_reason:
             return await self._execute(cell, await self.ready(), may_retry=False)
         return await self._recover_from_crash(cell, kernel, killed=killed)
 

@@ -64,11 +64,15 @@ async def _go_to(
     watch, writer = session.services.workspace.file_watch, session.runner.writer
     if command.files:
         require_history(watch)
-        await session.timeline.abandon()  # It must write nothing more, not even on closing.
     states, name = (session.timeline.state, checkpoint.state), said.fields.get("name")
-    for each in await go_back(watch, writer, *states, name, command.files):
-        session.runner.pending.notice(each)
-    async with writer.flushing():
-        await session.timeline.go_to(checkpoint)
+    async with session.timeline.moving_to(checkpoint) as move:
+        if command.files:  # The kernel must write nothing more, not even on closing.
+            await move.end_present(finish_files=False)
+        for each in await go_back(watch, writer, *states, name, command.files):
+            session.runner.pending.notice(each)
+        async with writer.flushing():
+            if not command.files:
+                await move.end_present(finish_files=True)
+            await move.arrive()
     session.log_move(cause, command)
     return session.done(command, said, *lasting)

@@ -12,15 +12,19 @@ from recoil.config import Settings
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
 from recoil.kernel.protocol import wire
+from recoil.model.notices import Notice
+from recoil.model.notices import checkpoints as checkpoint_notices
 from recoil.processes.channel import Message
 from recoil.processes.keeper import Keeper
 
 MAX_NAMED = 32
+# How many earlier states are kept unless the `checkpoints` setting gives a count.
+DEFAULT_STEPS = 8
 
 
 @dataclass(eq=False, slots=True, repr=False)
 class State:
-    """The session after `cell` or, without one, at its start or after `set_env`."""
+    """One point in a session's past: after `cell` or, without one, its start or a `set_env`."""
 
     parent: Self | None
     cell: int | None
@@ -56,7 +60,7 @@ class KernelOrigin:
 
 
 class Checkpoint:
-    """Lasts until its last user drops it; closing its socket ends the copy."""
+    """A frozen copy of a kernel. Its users are counted, and the last `drop` ends the copy."""
 
     frozen = True
 
@@ -78,6 +82,10 @@ class Checkpoint:
         if self.why_not_traced:  # It keeps this socket open itself until it hears that it arrived.
             self._write(b"\0")
 
+    @property
+    def is_dropped(self) -> bool:
+        return not self._users
+
     def share(self) -> Self:
         self._users += 1
         return self
@@ -98,21 +106,28 @@ class Checkpoint:
 
 
 class Checkpoints:
-    """One session's automatic checkpoints, oldest first, and its named ones."""
+    """The checkpoints that one session keeps. It owns one use of each entry."""
 
     def __init__(self) -> None:
+        # Those of the present state and the states before it, oldest first.
         self.automatic: list[Checkpoint] = []
         self.named: dict[str, Checkpoint] = {}
+        self.redo: Checkpoint | None = None
+        # Automatic ones of states that a move has left, oldest first. A redo needs them again.
+        self._left: list[Checkpoint] = []
+        self._must_prune = False
 
     def __iter__(self) -> Iterator[Checkpoint]:
-        return iter([*self.named.values(), *self.automatic])
+        redo = [self.redo] if self.redo else []
+        return iter([*self.named.values(), *redo, *self._left, *self.automatic])
 
-    def add(self, checkpoint: Checkpoint, steps_kept: int) -> None:
-        """Keeps the present state and `steps_kept` earlier ones."""
+    def add(self, checkpoint: Checkpoint, steps_kept: int | None) -> None:
+        """Keep a checkpoint of the present state, and at most `steps_kept` earlier ones."""
         if self.automatic and self.automatic[-1].state is checkpoint.state:
             self.automatic.pop().drop()
         self.automatic.append(checkpoint)
-        while len(self.automatic) > (steps_kept and steps_kept + 1):
+        steps = DEFAULT_STEPS if steps_kept is None else steps_kept
+        while len(self.automatic) > (steps and steps + 1):
             self.automatic.pop(0).drop()
 
     def check_room_for(self, name: str) -> None:
@@ -124,42 +139,75 @@ class Checkpoints:
             )
 
     def name(self, name: str, checkpoint: Checkpoint) -> None:
+        """Keep `checkpoint` under `name`. This takes over the caller's use of it."""
         if earlier := self.named.pop(name, None):
             earlier.drop()
         self.named[name] = checkpoint
+
+    def keep_for_redo(self, checkpoint: Checkpoint | None) -> None:
+        """Keep `checkpoint` like a named one, and the automatic ones that led to it.
+
+        This takes over the caller's use of it, and drops the one that was kept before. Call it
+        after the move and before the next cell: until then nothing that was left is dropped.
+        """
+        if self.redo:
+            self.redo.drop()
+        self.redo, self._must_prune = checkpoint, True
+
+    def of(self, state: State) -> Checkpoint | None:
+        """The checkpoint that holds `state`, if one is kept. The caller gets no use of it."""
+        return {each.state: each for each in self}.get(state)
 
     def along(self, state: State) -> list[Checkpoint]:
         """The checkpoints of `state` and of the states before it, newest first."""
         by_state = {each.state: each for each in self}
         return [by_state[each] for each in state.lineage() if each in by_state]
 
-    def keep_only_before(self, state: State) -> None:
-        lineage = set(state.lineage())
-        for checkpoint in [each for each in self.automatic if each.state not in lineage]:
-            self.automatic.remove(checkpoint)
-            checkpoint.drop()
+    def follow(self, present: State) -> None:
+        """Note that the session has moved to `present`."""
+        order = {state: index for index, state in enumerate(present.lineage())}
+        known = [*self._left, *self.automatic]
+        self._left = [each for each in known if each.state not in order]
+        self.automatic = [each for each in known if each.state in order]
+        self.automatic.sort(key=lambda each: -order[each.state])
+        self._must_prune = True
+
+    def prune(self) -> None:
+        """Drop the automatic checkpoints that lead neither to the present nor to `redo`."""
+        if self._must_prune:
+            self._must_prune = False
+            wanted = set(self.redo.state.lineage()) if self.redo else set()
+            left, self._left = self._left, [each for each in self._left if each.state in wanted]
+            for checkpoint in left:
+                if checkpoint.state not in wanted:
+                    checkpoint.drop()
 
     def forget(self, checkpoint: Checkpoint) -> None:
-        if checkpoint in self.automatic:
-            self.automatic.remove(checkpoint)
-            checkpoint.drop()
+        """Stop keeping `checkpoint`, in whichever ways it is kept."""
+        self._forget_automatic(checkpoint)
         for name in [name for name, each in self.named.items() if each is checkpoint]:
             self.named.pop(name).drop()
+        if self.redo is checkpoint:
+            self.keep_for_redo(None)
 
-    def shed(self, present: State) -> str | None:
-        """Drop the oldest, named ones last and never the newest. Returns its name, or ""."""
+    def shed(self, present: State) -> list[Notice] | None:
+        """Drop one: the oldest, named ones last, never the newest. None if none can go."""
         newest = next(iter(self.along(present)), None)
-        for checkpoint in self.automatic:
-            if checkpoint is not newest and checkpoint not in self.named.values():
+        for checkpoint in (*self._left, *self.automatic):
+            if checkpoint not in (newest, self.redo, *self.named.values()):
                 self.forget(checkpoint)
-                return ""
+                return []
+        if self.redo and self.redo is not newest:
+            self.keep_for_redo(None)
+            return [checkpoint_notices.redo_dropped()]
         for name, checkpoint in self.named.items():
             if checkpoint is not newest:
                 self.forget(checkpoint)
-                return name
+                return [checkpoint_notices.checkpoint_dropped(name=name)]
         return None
 
     def copy(self) -> "Checkpoints":
+        """The checkpoints that a fork starts with, which has nothing to redo."""
         other = Checkpoints()
         other.automatic = [each.share() for each in self.automatic]
         other.named = {name: each.share() for name, each in self.named.items()}
@@ -168,4 +216,10 @@ class Checkpoints:
     def clear(self) -> None:
         for checkpoint in self:
             checkpoint.drop()
-        self.automatic, self.named = [], {}
+        self.automatic, self._left, self.named, self.redo = [], [], {}, None
+
+    def _forget_automatic(self, checkpoint: Checkpoint) -> None:
+        for kept in (self.automatic, self._left):
+            if checkpoint in kept:
+                kept.remove(checkpoint)
+                checkpoint.drop()

@@ -3,13 +3,17 @@
 import asyncio
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import replace
-from typing import Self
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from pathlib import Path
+from typing import Protocol, Self
 
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.notices import Notice
+from recoil.model.notices import checkpoints as checkpoint_notices
 from recoil.processes.channel import Channel, ChannelClosed, Message, close_all
 from recoil.processes.process import Process, Streams
 from recoil.sessions.memory.checkpoints import Checkpoint, KernelOrigin, State
@@ -17,35 +21,101 @@ from recoil.sessions.services import Services
 
 # A fork of tens of gigabytes takes about a second. One that takes this long is stuck.
 _FORK_SECONDS = 15
+_FREEZE_SECONDS = 30
 _WAKE_SECONDS = 20
-_WAKING_SECONDS = 5
-_FAULTS = {getattr(signal, f"SIG{name}", None) for name in ("ABRT", "BUS", "ILL", "SEGV", "TRAP")}
-# Time for exit handlers, and more once the kernel has said that files are still open.
+# A kernel that dies this soon after waking, before any request, counts against its checkpoint.
+_PROBATION_SECONDS = 5
+# Time for exit handlers, and the longer time for closing files.
 _EXIT_SECONDS = 1.0
-_CLOSE_FILES_SECONDS = 15.0
+CLOSE_FILES_SECONDS = 15.0
+
+
+def _signals(*names: str) -> set[int]:
+    return {getattr(signal, name) for name in names if hasattr(signal, name)}
+
+
+_FAULTS = _signals("SIGABRT", "SIGBUS", "SIGILL", "SIGSEGV", "SIGTRAP")
+_TIMER_SIGNALS = _signals("SIGALRM", "SIGVTALRM", "SIGPROF")
+
+
+class Phase(Enum):
+    """What the server has last asked of a kernel. `Kernel.alive` says whether it still runs."""
+
+    HELD = auto()  # Woken, but it has run no code of the user's and reopened no file.
+    WOKEN = auto()  # Running again, and it has read no request yet.
+    IDLE = auto()
+    BUSY = auto()
+    EXITING = auto()
+    CLOSING_FILES = auto()  # Exiting with files open, which earns it more time.
+    STUCK = auto()  # Killed for missing a deadline.
+    KILLED = auto()
+
+
+_ENDINGS = {Phase.EXITING, Phase.STUCK, Phase.KILLED}
+# The phases that may follow each one. Any other change is ignored, so an ending is final.
+_NEXT_PHASES: dict[Phase, set[Phase]] = {
+    Phase.HELD: {Phase.WOKEN, Phase.BUSY, *_ENDINGS},
+    Phase.WOKEN: {Phase.BUSY, *_ENDINGS},
+    Phase.IDLE: {Phase.BUSY, *_ENDINGS},
+    Phase.BUSY: {Phase.IDLE, Phase.WOKEN, *_ENDINGS},
+    Phase.EXITING: {Phase.CLOSING_FILES, Phase.STUCK, Phase.KILLED},
+    Phase.CLOSING_FILES: {Phase.STUCK, Phase.KILLED},
+    Phase.STUCK: set(),
+    Phase.KILLED: set(),
+}
+
+
+@dataclass(frozen=True)
+class Replied:
+    """The outcome of a request that the kernel answered."""
+
+    message: Message
+
+
+class NoReply(Enum):
+    """The outcome of a request whose kernel ended first."""
+
+    NEVER_READ = auto()  # The request had no effect, so it can be sent to another kernel.
+    DIED = auto()
+
+
+class CheckpointListener(Protocol):
+    """Receives what a kernel says about its checkpoints."""
+
+    def on_checkpoint(self, kernel: "Kernel", checkpoint: Checkpoint) -> None:
+        """Must call `share` on the checkpoint to keep it."""
+
+    def on_checkpoint_skipped(self, kernel: "Kernel", obstacle: str) -> None: ...
 
 
 class Kernel:
+    """One kernel process, which takes one request at a time."""
+
     process: Process
 
-    def __init__(self, streams: Streams, origin: KernelOrigin, state: State) -> None:
+    def __init__(
+        self,
+        streams: Streams,
+        listener: CheckpointListener,
+        origin: KernelOrigin,
+        state: State,
+        woken_from: Checkpoint | None = None,
+    ) -> None:
         self.origin = origin
-        # What its memory holds, which is what a checkpoint taken now is of.
+        # The state that its memory holds, and so the state of a checkpoint taken now.
         self.state = state
-        self.on_checkpoint: Callable[[Checkpoint], None] = Checkpoint.drop
-        self.on_skipped: Callable[[str], None] = lambda obstacle: None
-        self.stuck = False
-        self.woken_from: Checkpoint | None = None
-        # Until when an end without any request counts as a crash on waking.
-        self._waking_until = self._ended_at = 0.0
-        # Had it a file open for writing when its last cell ended?
+        self.phase = Phase.HELD if woken_from else Phase.IDLE
+        self.woken_from = woken_from
+        # The last checkpoint that it took, which may have been dropped since.
+        self.newest_checkpoint: Checkpoint | None = None
+        # Whether it had a file open for writing when its last cell ended.
         self.has_writers = False
-        self._closing_files = False
-        # The seconds that it was given to close its files, if those did not do.
-        self.overran = 0.0
-        self._streams = replace(streams, on_message=self._on_message)
-        self._pass_on = streams.on_message
+        self._streams = streams
+        self._listener = listener
         self._next_state = state
+        self._arrived_at = self._ended_at = 0.0
+        # While `freeze` waits: the checkpoints that have come meanwhile.
+        self._requested: list[Checkpoint] | None = None
         self._idle = asyncio.Event()
         self._fork_deadline: asyncio.TimerHandle | None = None
 
@@ -55,52 +125,72 @@ class Kernel:
         services: Services,
         prepared: ResolvedEnvironment,
         streams: Streams,
+        listener: CheckpointListener,
         state: State,
         imports: tuple[str, ...] = (),
     ) -> Self:
-        kernel = cls(streams, KernelOrigin(prepared, services.settings, ""), state)
+        """Start an empty kernel, which has already imported the modules in `imports`."""
+        kernel = cls(streams, listener, KernelOrigin(prepared, services.settings, ""), state)
         kernel.process = await services.launcher.start_kernel(
             prepared.launch.with_variables(state.env),
-            kernel._streams,
+            replace(streams, on_message=kernel._on_message, on_reply=kernel._on_reply),
             imports=imports,
         )
         kernel.origin = replace(kernel.origin, version=kernel.process.version)
-        kernel.process.channel.on_reply = kernel._on_reply
         kernel.process.active_since = None
         return kernel
 
     @classmethod
     async def wake(
-        cls, services: Services, checkpoint: Checkpoint, streams: Streams, **request: object
-    ) -> tuple[Self, Message]:
-        """The kernel and its first reply. ChannelClosed if the copy cannot be woken.
+        cls,
+        services: Services,
+        checkpoint: Checkpoint,
+        streams: Streams,
+        listener: CheckpointListener,
+        *,
+        fork: bool = False,
+        ask: bool = False,
+    ) -> Self:
+        """Wake a copy of `checkpoint` and hold it. Raises ChannelClosed if it cannot be woken.
 
-        `request` has `fork`, or `ask`: the only request to a kernel that resumes nothing.
+        Call `arrive` or `kill` next. With `ask`, send one request instead, which ends the copy.
+        With `fork`, the checkpoint's open files belong to another session.
         """
         if checkpoint.keeper.ended:
             raise ChannelClosed
-        kernel = cls(streams, checkpoint.origin, checkpoint.state)
+        kernel = cls(streams, listener, checkpoint.origin, checkpoint.state, checkpoint)
         channel, theirs = Channel.pair()
         process = kernel.process = Process(checkpoint.keeper, channel)
-        descriptors = [theirs, *process.connect(kernel._streams).values()]
+        own = replace(
+            streams, on_message=kernel._on_message, on_reply=kernel._on_reply, on_connect=None
+        )
+        descriptors = [theirs, *process.connect(own).values()]
         if needs_waiter := not checkpoint.keeper.adopts_orphans:
             descriptors.append(process.connect_waiter())
-        request.update(repair=not checkpoint.needs_transplant, needs_waiter=needs_waiter)
+        request = {"fork": fork, "repair": not checkpoint.needs_transplant}
+        request |= {"needs_waiter": needs_waiter, **({"ask": True} if ask else {})}
         checkpoint.send(request, descriptors)
         close_all(descriptors)
         services.launcher.processes.add(process)
-        channel.on_reply = kernel._on_reply
-        try:
-            async with asyncio.timeout(_WAKE_SECONDS):
-                reply = await channel.next_reply()
-        except BaseException as error:
-            await asyncio.shield(kernel.kill())
-            raise ChannelClosed if isinstance(error, TimeoutError) else error from None
-        process.active_since = None
-        kernel.has_writers = bool(reply.get("has_writers"))
-        kernel.woken_from, kernel._waking_until = checkpoint, time.monotonic() + _WAKING_SECONDS
+        process.identify(int((await kernel._reply_on_waking())["pid"]))
+        process.active_since, process.frozen = None, not ask
         process.ended.add_done_callback(kernel._on_end)
-        return kernel, reply
+        return kernel
+
+    async def arrive(self, *, timers: bool = True) -> Message:
+        """Let a held kernel reopen its files and run. Returns its account of what was lost.
+
+        Raises ChannelClosed if it dies. Without `timers`, interval timers stay cancelled.
+        """
+        self.process.frozen = False
+        if self._streams.on_connect:
+            self._streams.on_connect(self.process)
+        self.process.channel.send({"op": "arrive", "timers": timers})
+        reply = await self._reply_on_waking()
+        self._enter(Phase.WOKEN)
+        self._arrived_at = time.monotonic()
+        self.has_writers = bool(reply.get("has_writers"))
+        return reply
 
     @property
     def alive(self) -> bool:
@@ -108,26 +198,37 @@ class Kernel:
 
     @property
     def faulted(self) -> bool:
-        return self.process.ended.done() and -(self.process.ended.result() or 0) in _FAULTS
+        """Whether it died of a signal such as SIGSEGV."""
+        return -(self._exit_code or 0) in _FAULTS
+
+    @property
+    def died_of_timer(self) -> bool:
+        return -(self._exit_code or 0) in _TIMER_SIGNALS
 
     @property
     def crashed_on_waking(self) -> bool:
-        """Did it end by itself, soon after it woke and before it took any request?"""
-        code = self.process.ended.result() if self.process.ended.done() else None
-        by_itself = code is not None and (code >= 0 or self.faulted)
-        return by_itself and self._ended_at < self._waking_until
+        """Whether it ended by itself, soon after it woke and before it read any request."""
+        by_itself = self._exit_code is not None and (self._exit_code >= 0 or self.faulted)
+        is_soon = self._ended_at < self._arrived_at + _PROBATION_SECONDS
+        return self.phase is Phase.WOKEN and by_itself and is_soon
 
-    async def request(self, message: Message, leads_to: State | None = None) -> Message:
-        """One at a time. ChannelClosed if the kernel ends first."""
+    async def request(self, message: Message, leads_to: State | None = None) -> Replied | NoReply:
+        """Send a request, and wait with no time limit. A reply makes `leads_to` its state."""
+        channel, before = self.process.channel, self.phase
         self._next_state = leads_to or self.state
+        self._enter(Phase.BUSY)
         self.process.active_since = time.monotonic()
         self._idle.clear()
-        channel, sent = self.process.channel, self.process.channel.sent
+        number, after = channel.sent + 1, Phase.IDLE
         try:
             reply = await channel.request(message)
+        except ChannelClosed:
+            if not (channel.last_unread and channel.sent == number):
+                return NoReply.DIED
+            after = before
+            return NoReply.NEVER_READ
         finally:
-            if not (channel.last_unread and channel.sent == sent + 1):
-                self._waking_until = 0
+            self._enter(after)
             self.process.active_since = None
             self._idle.set()
         self.has_writers = bool(reply.get("has_writers", self.has_writers))
@@ -137,25 +238,50 @@ class Kernel:
                 f"The session could not do that: {reply['failure']}.",
                 "If its code has patched the standard library, undo that or restart the session.",
             )
-        return reply
+        return Replied(reply)
 
     async def request_within(
         self, seconds: float, message: Message, leads_to: State | None = None
     ) -> Message:
-        """A kernel that takes longer is killed, which ends in ChannelClosed."""
+        """The reply. Raises ChannelClosed if the kernel ends, or is killed for taking longer."""
         deadline = asyncio.get_running_loop().call_later(seconds, self._kill_stuck)
         try:
-            return await self.request(message, leads_to)
+            outcome = await self.request(message, leads_to)
         finally:
             deadline.cancel()
+        if isinstance(outcome, NoReply):
+            raise ChannelClosed
+        return outcome.message
 
     async def replies_within(self, seconds: float) -> bool:
-        """True too if it ends within that time."""
+        """Whether the request under way is answered, or the kernel ends, within that time."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self._idle.wait(), seconds)
         return self._idle.is_set()
 
+    async def freeze(self) -> Checkpoint:
+        """A checkpoint of this moment, which the caller must drop. It may be the newest one."""
+        requested = self._requested = []
+        try:
+            for reuse in (True, False):
+                request = {"op": "freeze", "reuse": reuse}
+                if obstacle := (await self.request_within(_FREEZE_SECONDS, request))["obstacle"]:
+                    break
+                newest = self.newest_checkpoint
+                if newest and newest.state is self.state and not newest.is_dropped:
+                    return newest.share()
+            raise RecoilError(
+                ErrorCode.SESSION_ERROR,
+                f"The session cannot be copied now: {obstacle}.",
+                "Let that finish or stop it, then try again; or use save.",
+            )
+        finally:
+            self._requested = None
+            for checkpoint in requested:
+                checkpoint.drop()
+
     def checkpoint_soon(self) -> None:
+        """Ask for an automatic checkpoint, without waiting for it."""
         self.process.channel.send({"op": "nothing", "checkpoint": True})
 
     async def interrupt(self, cell: int) -> None:
@@ -163,71 +289,116 @@ class Kernel:
         await self.process.interrupt()
 
     async def cause_of_end(self) -> str:
+        """How it ended, as in "was killed by SIGSEGV"."""
         if self.process.exceeded:
             return f"was ended because {self.process.exceeded}"
-        return "stopped answering" if self.stuck else await self.process.cause_of_end()
+        if self.phase is Phase.STUCK:
+            return "stopped answering"
+        return await self.process.cause_of_end()
+
+    async def release_files(
+        self, paths: Collection[Path | str], replaced: Collection[Path | str] = ()
+    ) -> list[Notice]:
+        """Close, without writing, the handles that new contents of these files would spoil.
+
+        Paths are absolute and free of links. Appenders and idle SQLite connections stay open, so
+        rewrite their files in place, or list in `replaced` those that will be removed or swapped.
+        """
+        request: Message = {"op": "release_files", "paths": list(map(str, paths))}
+        request["replaced"] = list(map(str, replaced))
+        lost = (await self.request_within(CLOSE_FILES_SECONDS, request))["lost"]
+        return [checkpoint_notices.did_not_survive(lost=lost)] if lost else []
 
     async def finish_files(self, after_cell: int) -> None:
         """Close the archives that later cells wrote to, which a kill would leave unreadable."""
         if self.has_writers:
             with suppress(ChannelClosed, RecoilError):
                 request = {"op": "finish_files", "after_cell": after_cell}
-                await self.request_within(_CLOSE_FILES_SECONDS, request)
-            self.overran = _CLOSE_FILES_SECONDS if self.stuck else 0.0
+                await self.request_within(CLOSE_FILES_SECONDS, request)
 
     async def exit(self, *, finalize: bool) -> bool:
-        """False unless it finishes its files and, with `finalize`, runs its exit handlers."""
-        self.on_checkpoint = Checkpoint.drop
+        """Have it close its files and end; with `finalize`, run its exit handlers too.
+
+        Returns whether it did so in time. Its phase is STUCK if closing files took too long.
+        """
         try:
             if not self.alive:
                 return False
+            self._enter(Phase.EXITING)
             self.process.channel.send({"op": "exit", "finalize": finalize})
             if self.process.active_since:
                 await self.process.interrupt()
             ended = await self.process.ends_within(_EXIT_SECONDS)
-            if not ended and self._closing_files:
-                ended = await self.process.ends_within(_CLOSE_FILES_SECONDS)
-                self.overran = 0.0 if ended else _CLOSE_FILES_SECONDS
+            if not ended and self.phase is Phase.CLOSING_FILES:
+                ended = await self.process.ends_within(CLOSE_FILES_SECONDS)
+                if not ended:
+                    self._enter(Phase.STUCK)
             return ended
         finally:
-            await asyncio.shield(self.kill())
+            await self.kill()
 
     async def kill(self) -> None:
+        """End it with the processes that it started, even if the caller is cancelled."""
+        self._enter(Phase.KILLED)
+        await asyncio.shield(self._kill())
+
+    async def _kill(self) -> None:
         try:
             await self.process.kill()
         finally:
             self._clear_fork_deadline()
             self.process.close()
 
+    @property
+    def _exit_code(self) -> int | None:
+        return self.process.ended.result() if self.process.ended.done() else None
+
+    def _enter(self, phase: Phase) -> None:
+        if phase in _NEXT_PHASES[self.phase]:
+            self.phase = phase
+
+    async def _reply_on_waking(self) -> Message:
+        try:
+            async with asyncio.timeout(_WAKE_SECONDS):
+                return await self.process.channel.next_reply()
+        except BaseException as error:
+            await self.kill()
+            raise ChannelClosed if isinstance(error, TimeoutError) else error from None
+
     def _on_end(self, _: object) -> None:
         self._ended_at = time.monotonic()
 
     def _on_reply(self) -> None:
-        self.process.drain_output()
         self.state = self._next_state
 
     def _on_message(self, message: Message) -> None:
-        operation = message["op"]
-        if operation == "frozen":
-            self._clear_fork_deadline()
-            self.on_checkpoint(Checkpoint(message, self.process.keeper, self.state, self.origin))
-        elif operation == "freezing":
-            self._clear_fork_deadline()
-            self._fork_deadline = asyncio.get_running_loop().call_later(
-                _FORK_SECONDS, self._kill_stuck
-            )
-        elif operation == "trace":
-            self.process.keeper.trace(self.process.pid, message["fds"].pop())
-        elif operation == "skipped":
-            self.on_skipped(str(message["obstacle"]))
-        elif operation == "unfrozen":
-            self._clear_fork_deadline()
-        elif operation == "closing_files":
-            self._closing_files = True
-        elif operation == "woken" and not self.process.pid:
-            self.process.identify(int(message["pid"]))
-        else:
-            self._pass_on(message)
+        match message["op"]:
+            case "frozen":
+                self._clear_fork_deadline()
+                self._on_frozen(Checkpoint(message, self.process.keeper, self.state, self.origin))
+            case "freezing":
+                self._clear_fork_deadline()
+                loop = asyncio.get_running_loop()
+                self._fork_deadline = loop.call_later(_FORK_SECONDS, self._kill_stuck)
+            case "unfrozen":
+                self._clear_fork_deadline()
+            case "trace":
+                self.process.keeper.trace(self.process.pid, message["fds"].pop())
+            case "skipped":
+                self._listener.on_checkpoint_skipped(self, str(message["obstacle"]))
+            case "closing_files":
+                self._enter(Phase.CLOSING_FILES)
+            case _:
+                self._streams.on_message(message)
+
+    def _on_frozen(self, checkpoint: Checkpoint) -> None:
+        self.newest_checkpoint = checkpoint
+        if self._requested is not None:
+            self._requested.append(checkpoint.share())
+        try:
+            self._listener.on_checkpoint(self, checkpoint)
+        finally:
+            checkpoint.drop()
 
     def _clear_fork_deadline(self) -> None:
         if self._fork_deadline:
@@ -235,5 +406,5 @@ class Kernel:
             self._fork_deadline = None
 
     def _kill_stuck(self) -> None:
-        self.stuck = True
+        self._enter(Phase.STUCK)
         self._killing = asyncio.create_task(self.process.kill())

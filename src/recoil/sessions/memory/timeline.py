@@ -1,13 +1,9 @@
-"""Keeping one session's state alive across kernels: recovery, going back, forking, transplants.
+"""Keeping one session's state alive across kernels: recovery, going back, forking, transplants."""
 
-Its methods run one at a time. If one is cancelled, the next `ready` picks up from a checkpoint.
-"""
-
-import asyncio
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,16 +16,20 @@ from recoil.processes.leading_imports import leading_imports
 from recoil.processes.process import Streams
 from recoil.render.notices import word
 from recoil.sessions.memory.checkpoints import Checkpoint, Checkpoints, KernelOrigin, State
-from recoil.sessions.memory.kernel import Kernel
+from recoil.sessions.memory.kernel import CLOSE_FILES_SECONDS, Kernel, Phase
 from recoil.sessions.services import Services
 from recoil.sessions.variables import transfers
 from recoil.sessions.variables.transfers import name_losses
 
-_FREEZE_SECONDS = 30
 _NAMED_CELLS = 50
 
 
 class Timeline:
+    """One session's live kernel, its present state, and the checkpoints of its earlier states.
+
+    Call its methods one at a time. If one is cancelled, the next `ready` wakes a checkpoint.
+    """
+
     def __init__(
         self,
         services: Services,
@@ -48,18 +48,15 @@ class Timeline:
         self._services = services
         self._streams = streams
         self._say = say
-        self._wanted: list[Checkpoint] | None = None
         self._warned: list[Notice] = []
-        # Those that another session took. The handles in them are that session's.
+        # Checkpoints that another session took. Their open files belong to that session.
         self._inherited: set[Checkpoint] = set()
 
     @property
     def automatic(self) -> bool:
-        """Is a checkpoint taken after each change?"""
-        kernel = self.kernel
-        return bool(
-            self._services.settings.checkpoints and kernel and kernel.process.keeper.can_fork
-        )
+        """Whether a checkpoint is taken after each change."""
+        is_on = self._services.settings.checkpoints != 0
+        return bool(is_on and self.kernel and self.kernel.process.keeper.can_fork)
 
     async def ready(self, first_cell: str | None = None) -> Kernel:
         """A live kernel with the present state, in the sandbox that the settings now ask for."""
@@ -77,16 +74,18 @@ class Timeline:
             await self._use_template(self.kernel, first_cell)
         return self.kernel
 
-    async def recover(self) -> None:
-        """Replace a dead kernel with the newest checkpoint that wakes, or else an empty one."""
-        before = self.state
+    async def recover(self, preferred: Checkpoint | None = None) -> None:
+        """Replace a dead kernel with `preferred`, the newest checkpoint that wakes, or nothing."""
+        before, dead = self.state, self.kernel
         is_first = self.origin is None
-        if self.kernel and self.kernel.woken_from:
-            self._distrust(self.kernel.woken_from, self.kernel)
+        if dead and dead.woken_from:
+            self._distrust(dead.woken_from, dead)
         await self.abandon()
+        # A timer whose signal has ended one kernel would end the next.
+        timers = not (dead and dead.died_of_timer)
         losses: list[Notice] | None = None
-        for checkpoint in self.checkpoints.along(before):
-            if (losses := await self._become(checkpoint)) is not None:
+        for checkpoint in filter(None, [preferred, *self.checkpoints.along(before)]):
+            if (losses := await self._become(checkpoint, timers=timers)) is not None:
                 break
         else:
             await self._start_empty()
@@ -100,25 +99,38 @@ class Timeline:
         self._say(checkpoint_notices.recovered(state=self.state.describe()))
         if lost:
             self._say(checkpoint_notices.cells_lost(cells=lost[:_NAMED_CELLS][::-1]))
+        if not timers:
+            self._say(checkpoint_notices.timer_cancelled())
         self._say(*losses or ())
 
-    async def go_to(self, checkpoint: Checkpoint) -> None:
-        if kernel := self.kernel:
-            kept = set(checkpoint.state.cells()).intersection(self.state.cells())
-            await kernel.finish_files(after_cell=max(kept, default=0))
-            if kernel.overran:
-                self._say(notice("files_unclosed", seconds=kernel.overran))
-        await self.abandon()
-        if (losses := await self._become(checkpoint)) is None:
-            await self.recover()
-            raise RecoilError(
-                ErrorCode.SESSION_ERROR,
-                "That checkpoint could not be woken: its process has ended, or hangs.",
-                f"The session is as it was {self.state.describe()}.",
-            )
-        self._say(*losses)
+    @asynccontextmanager
+    async def moving_to(self, checkpoint: Checkpoint) -> AsyncIterator["Move"]:
+        """Wake `checkpoint` and hold it, for a block that calls `end_present` and then `arrive`.
+
+        If it cannot be woken, this raises RecoilError and nothing has changed. Nor has anything if
+        the block ends before `end_present`. If the block ends after that and before `arrive`, the
+        session returns from its newest checkpoint. With automatic checkpoints off there may be
+        none, so hold the result of `freeze` for the length of the block.
+        """
+        if checkpoint.is_dropped:
+            raise self._cannot_wake()
+        present, move = self.kernel, None
+        checkpoint.share()
+        try:
+            if (held := await self._hold(checkpoint)) is None:
+                raise self._cannot_wake()
+            yield (move := Move(self, held))
+        finally:
+            checkpoint.drop()
+            if move and not move.has_arrived:
+                await move.target.kill()
+                if present and self.kernel is None:
+                    newest = present.newest_checkpoint
+                    is_present = newest and newest.state is self.state and not newest.is_dropped
+                    await self.recover(newest if is_present else None)
 
     async def branch_from(self, other: "Timeline", checkpoint: Checkpoint) -> None:
+        """Start this session as a fork of `other`, from one of its checkpoints."""
         self.checkpoints = other.checkpoints.copy()
         self._inherited = {checkpoint, *self.checkpoints}
         if (losses := await self._become(checkpoint)) is None:
@@ -133,33 +145,19 @@ class Timeline:
         """Have a throwaway copy of the newest checkpoint answer `request`. Safe at any time."""
         for checkpoint in self.checkpoints.along(self.state)[:1]:
             streams = Streams(lambda data: None, on_tool_call=os.close)
-            with suppress(ChannelClosed, TimeoutError):
-                async with asyncio.timeout(seconds):
-                    kernel, reply = await Kernel.wake(
-                        self._services, checkpoint, streams, ask=request
-                    )
-                await asyncio.shield(kernel.kill())
-                return None if "failure" in reply else (reply, checkpoint.state)
+            with suppress(ChannelClosed, RecoilError):
+                kernel = await Kernel.wake(self._services, checkpoint, streams, self, ask=True)
+                try:
+                    return await kernel.request_within(seconds, request), checkpoint.state
+                finally:
+                    await kernel.kill()
         return None
 
     async def freeze(self) -> Checkpoint:
-        """A checkpoint of this moment, which the caller must drop."""
+        """A checkpoint of this moment, which the caller must drop. Cheap if there is one."""
         kernel = await self.ready()
         self.require_fork()
-        wanted = self._wanted = []
-        try:
-            reply = await kernel.request_within(_FREEZE_SECONDS, {"op": "freeze"})
-            if reply["obstacle"] or not wanted:
-                raise RecoilError(
-                    ErrorCode.SESSION_ERROR,
-                    f"The session cannot be copied now: {reply['obstacle']}.",
-                    "Let that finish or stop it, then try again; or use save.",
-                )
-            return wanted.pop()
-        finally:
-            self._wanted = None
-            for checkpoint in wanted:
-                checkpoint.drop()
+        return await kernel.freeze()
 
     def require_fork(self) -> None:
         if self.kernel and not self.kernel.process.keeper.can_fork:
@@ -171,21 +169,24 @@ class Timeline:
 
     async def start_over(self) -> None:
         """Forget all but the environment variables and the named checkpoints."""
+        self.checkpoints.prune()
         await self.halt()
         self.state = State(None, None, self.state.env)
-        self.checkpoints.keep_only_before(self.state)
+        self.checkpoints.follow(self.state)
+        self.checkpoints.prune()
         await self._start_empty()
 
     async def find_environment(self) -> ResolvedEnvironment:
         return await self._services.resolver.prepare(self.project, self.environment)
 
     async def abandon(self) -> None:
+        """Kill the kernel and its processes, without closing any file."""
         kernel, self.kernel = self.kernel, None
         if kernel:
-            await asyncio.shield(kernel.kill())
+            await kernel.kill()
 
     async def close(self) -> None:
-        await self.halt(self.checkpoints.named.values())
+        await self.halt(self.checkpoints)
         self.checkpoints.clear()
 
     async def halt(self, dropped_next: Iterable[Checkpoint] = ()) -> None:
@@ -200,36 +201,42 @@ class Timeline:
         unclosed = kernel.has_writers
         if unclosed and (newest := self.checkpoints.along(self.state)):
             with suppress(ChannelClosed):
-                woken, _ = await Kernel.wake(
-                    self._services, newest[0], self._streams, fork=newest[0] in self._inherited
-                )
+                woken = await self._wake(newest[0])
+                await woken.arrive(timers=False)
                 unclosed = not await woken.exit(finalize=False)
-        if unclosed or kernel.overran:  # The session may be gone, and with it any next reply.
-            self._services.announce(said := notice("files_unclosed", seconds=kernel.overran))
+        seconds = CLOSE_FILES_SECONDS if kernel.phase is Phase.STUCK else 0.0
+        if unclosed or seconds:  # The session may be gone, and with it any next reply.
+            self._services.announce(said := notice("files_unclosed", seconds=seconds))
             logging.getLogger("recoil").warning(word(said))
 
     async def _start_empty(self) -> None:
         prepared = await self.find_environment()
         state = self.state if self.state.parent is None else State(None, None, self.state.env)
-        self._adopt(await Kernel.start(self._services, prepared, self._streams, state), freeze=True)
+        self._adopt(await self._start(prepared, state), freeze=True)
         self._say(*prepared.notices)
+
+    async def _start(
+        self, prepared: ResolvedEnvironment, state: State, imports: tuple[str, ...] = ()
+    ) -> Kernel:
+        return await Kernel.start(self._services, prepared, self._streams, self, state, imports)
 
     def _adopt(self, kernel: Kernel, *, freeze: bool) -> None:
         self.kernel, self.state, self.origin = kernel, kernel.state, kernel.origin
-        self.checkpoints.keep_only_before(self.state)
-        kernel.on_checkpoint = self._on_checkpoint
-        kernel.on_skipped = lambda obstacle: self._warn(
-            checkpoint_notices.no_checkpoint(why=obstacle)
-        )
+        self.checkpoints.follow(self.state)
         kernel.process.copies = lambda: list(self.checkpoints)
         kernel.process.shed_copy = self._shed
         if freeze and self.automatic:
             kernel.checkpoint_soon()
 
-    def _on_checkpoint(self, checkpoint: Checkpoint) -> None:
-        if self._wanted is not None:
-            self._wanted.append(checkpoint.share())
-        self.checkpoints.add(checkpoint, self._services.settings.checkpoints)
+    def on_checkpoint_skipped(self, kernel: Kernel, obstacle: str) -> None:
+        if kernel is self.kernel:
+            self._warn(checkpoint_notices.no_checkpoint(why=obstacle))
+
+    def on_checkpoint(self, kernel: Kernel, checkpoint: Checkpoint) -> None:
+        if kernel is not self.kernel:
+            return
+        self.checkpoints.prune()
+        self.checkpoints.add(checkpoint.share(), self._services.settings.checkpoints)
         if checkpoint.needs_transplant:
             self._warn(checkpoint_notices.checkpoints_pickle(why=checkpoint.why_not_traced))
         elif checkpoint.lost_threads:
@@ -243,7 +250,8 @@ class Timeline:
     def _distrust(self, source: Checkpoint, dead: Kernel) -> None:
         """Do not wake `source` the same way again, if it may be why its kernel died."""
         if dead.crashed_on_waking:
-            self.checkpoints.forget(source)
+            for checkpoint in {source, dead.newest_checkpoint or source}:
+                self.checkpoints.forget(checkpoint)
             self._say(checkpoint_notices.crashed_on_waking(state=source.state.describe()))
         elif dead.faulted and source.why_not_traced:
             # A library may have missed its threads, and later copies of that kernel lack them too.
@@ -251,44 +259,70 @@ class Timeline:
                 checkpoint.needs_transplant |= source.state in checkpoint.state.lineage()
 
     def _shed(self) -> bool:
-        name = self.checkpoints.shed(self.state)
-        if name:
-            self._say(checkpoint_notices.checkpoint_dropped(name=name))
-        return name is not None
+        notices = self.checkpoints.shed(self.state)
+        self._say(*notices or ())
+        return notices is not None
 
-    async def _become(self, checkpoint: Checkpoint) -> list[Notice] | None:
-        """Returns notices about what did not survive, or None if the copy cannot be woken."""
-        said: list[Notice] = []
+    def _cannot_wake(self) -> RecoilError:
+        return RecoilError(
+            ErrorCode.SESSION_ERROR,
+            "That checkpoint could not be woken: its process has ended, or hangs.",
+            f"The session is as it was {self.state.describe()}.",
+        )
+
+    async def _wake(self, checkpoint: Checkpoint) -> Kernel:
+        is_fork = checkpoint in self._inherited
+        return await Kernel.wake(self._services, checkpoint, self._streams, self, fork=is_fork)
+
+    async def _hold(self, checkpoint: Checkpoint) -> Kernel | None:
+        """Wake and hold `checkpoint`. If it cannot be woken, forget it and return None."""
+        try:
+            return await self._wake(checkpoint)
+        except ChannelClosed:
+            self.checkpoints.forget(checkpoint)
+            return None
+
+    async def _become(self, checkpoint: Checkpoint, *, timers: bool = True) -> list[Notice] | None:
+        """Wake `checkpoint` as the session. Returns the same as `_arrive`."""
+        if checkpoint.is_dropped:
+            return None
         checkpoint.share()
         try:
-            kernel, reply = await Kernel.wake(
-                self._services, checkpoint, self._streams, fork=checkpoint in self._inherited
-            )
-            lost = list(reply.get("lost", ()))
-            if checkpoint in self._inherited and (names := reply.get("threads")):
-                self._warn(
-                    checkpoint_notices.threads_run_twice(names=[str(name) for name in names])
-                )
-            if reply.get("shares_memory"):
-                said.append(checkpoint_notices.shares_memory())
+            held = await self._hold(checkpoint)
+            return await self._arrive(held, timers=timers) if held else None
+        finally:
+            checkpoint.drop()
+
+    async def _arrive(self, kernel: Kernel, *, timers: bool = True) -> list[Notice] | None:
+        """Make a held kernel the session's. Returns notices of its losses, or None if it died."""
+        checkpoint = kernel.woken_from
+        assert checkpoint
+        notices: list[Notice] = []
+        try:
+            reply = await kernel.arrive(timers=timers)
+            lost = list(reply["lost"])
+            if names := [str(name) for name in reply["threads"]]:
+                if checkpoint in self._inherited:
+                    self._warn(checkpoint_notices.threads_run_twice(names=names))
+                else:
+                    notices.append(checkpoint_notices.threads_went_back(names=names))
+            if reply["shares_memory"]:
+                notices.append(checkpoint_notices.shares_memory())
             if checkpoint.needs_transplant:
-                said.append(checkpoint_notices.transplanted())
+                notices.append(checkpoint_notices.transplanted())
                 donor = kernel
                 try:
                     kernel, more = await self._transplant(donor, await self._prepare_again(donor))
                 finally:
-                    await asyncio.shield(donor.kill())
+                    await donor.kill()
                 lost = more + lost
-            else:
-                self.checkpoints.keep_only_before(checkpoint.state)
-                self.checkpoints.add(checkpoint.share(), self._services.settings.checkpoints)
-            self._adopt(kernel, freeze=checkpoint.needs_transplant)
         except ChannelClosed:
             self.checkpoints.forget(checkpoint)
             return None
-        finally:
-            checkpoint.drop()
-        return [*said, *name_losses(checkpoint_notices.did_not_survive, lost)]
+        self._adopt(kernel, freeze=checkpoint.needs_transplant)
+        if not checkpoint.needs_transplant:
+            self.checkpoints.add(checkpoint.share(), self._services.settings.checkpoints)
+        return [*notices, *name_losses(checkpoint_notices.did_not_survive, lost)]
 
     async def _prepare_again(self, kernel: Kernel) -> ResolvedEnvironment:
         environment = kernel.origin.prepared.environment
@@ -300,11 +334,11 @@ class Timeline:
         """Move the variables into a fresh kernel."""
         with transfers.transfer_file(self._services) as path:
             dumped = await transfers.dump(donor, path)
-            kernel = await Kernel.start(self._services, prepared, self._streams, donor.state)
+            kernel = await self._start(prepared, donor.state)
             try:
                 loaded = await transfers.load(kernel, path, donor.state)
             except BaseException:
-                await asyncio.shield(kernel.kill())
+                await kernel.kill()
                 raise
         return kernel, dumped.lost + loaded.lost
 
@@ -340,8 +374,40 @@ class Timeline:
         if await self._services.launcher.shares(launch, imports):
             if self.automatic and not self.checkpoints.along(self.state):
                 (await self.freeze()).drop()  # for an undo of the first cell
-            kernel = await Kernel.start(
-                self._services, prepared, self._streams, self.state, imports
-            )
-            self._adopt(kernel, freeze=False)
+            self._adopt(await self._start(prepared, self.state, imports), freeze=False)
             empty.process.close()
+
+
+class Move:
+    """The two steps that commit a move to a checkpoint. Files are put back between them."""
+
+    def __init__(self, timeline: Timeline, target: Kernel) -> None:
+        self.target = target
+        self.has_arrived = False
+        self._timeline = timeline
+
+    async def end_present(self, finish_files: bool) -> None:
+        """End the live kernel and its processes.
+
+        With `finish_files`, first close the archives that the cells being left wrote to.
+        """
+        timeline = self._timeline
+        if not self.target.alive:
+            raise timeline._cannot_wake()
+        if finish_files and (kernel := timeline.kernel):
+            kept = set(self.target.state.cells()).intersection(timeline.state.cells())
+            await kernel.finish_files(after_cell=max(kept, default=0))
+            if kernel.phase is Phase.STUCK:
+                timeline._say(notice("files_unclosed", seconds=CLOSE_FILES_SECONDS))
+        await timeline.abandon()
+
+    async def arrive(self) -> None:
+        """Let the held kernel reopen its files as they are now, and become the session.
+
+        Raises RecoilError if it dies of that. The end of the block then brings the present back.
+        """
+        assert self._timeline.kernel is None, "end_present comes first"
+        if (losses := await self._timeline._arrive(self.target)) is None:
+            raise self._timeline._cannot_wake()
+        self.has_arrived = True
+        self._timeline._say(*losses)

@@ -1,5 +1,7 @@
 """How far back a session can go, and what going there cannot take back."""
 
+import math
+
 from recoil.base.tool_calls import tally
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.notices import Notice
@@ -10,17 +12,18 @@ from recoil.sessions.memory.timeline import Timeline
 _NAMED_TOOLS = 30
 
 
-def checkpoint_before(timeline: Timeline, steps: int, steps_kept: int) -> Checkpoint:
+def checkpoint_before(timeline: Timeline, steps: int, steps_kept: int | None) -> Checkpoint:
     """The checkpoint from before the last `steps` cells."""
     timeline.require_fork()
     named = timeline.checkpoints.named.values()
     by_state = {each.state: each for each in timeline.checkpoints.along(timeline.state)}
     before_cells = (state.parent for state in timeline.state.lineage() if state.cell)
+    most_steps = math.inf if steps_kept is None else steps_kept
     reachable = {
         count: by_state[state]
         for count, state in enumerate(before_cells, 1)
         # The oldest copy lingers until the newest has arrived, but that must not show.
-        if state and state in by_state and (count <= steps_kept or by_state[state] in named)
+        if state and state in by_state and (count <= most_steps or by_state[state] in named)
     }
     if steps in reachable:
         return reachable[steps]

@@ -1,0 +1,89 @@
+"""Going back beside work that goes on between cells: threads, tasks, timers and processes."""
+
+import pytest
+from support.client import until
+from support.shared_runtime import text
+
+CRASH = "import os; os._exit(1)"
+WAYS_BACK = pytest.mark.parametrize("way", ["undo", "crash"])
+JOB = """import asyncio, os, time
+done = []
+def job(n):
+    with open('jobs', 'a') as f: f.write('x')
+    done.append(n)
+"""
+POOL = """from concurrent.futures import ThreadPoolExecutor
+def gated(n):
+    while not os.path.exists('go'): time.sleep(0.005)
+    job(n)
+pool = ThreadPoolExecutor(2); futures = [pool.submit(gated, n) for n in range(40)]"""
+TASK = """async def work():
+    while not os.path.exists('go'): await asyncio.sleep(0.005)
+    for n in range(40): job(n)
+await asyncio.sleep(0); task = asyncio.create_task(work())"""
+HANDLERS = """import os
+ran = []
+os.register_at_fork(before=lambda: ran.append('before'),
+    after_in_parent=lambda: ran.append('parent'), after_in_child=lambda: ran.append('child'))"""
+
+
+async def go_back(session, way):
+    """The reply to a cell's crash, or to its undo."""
+    if way == "crash":
+        return (await session.run(CRASH)).text
+    await text(session, "x = 1")
+    return (await session.undo()).text
+
+
+@WAYS_BACK
+@pytest.mark.parametrize("work", [POOL, TASK], ids=["pool", "task"])
+async def test_finished_background_work_is_not_done_again(session, project, work, way):
+    await text(session, JOB + work)
+    await session.checkpoint("waiting")
+    (project / "go").touch()
+    jobs = project / "jobs"
+    await until(lambda: jobs.exists() and len(jobs.read_text()) == 40)
+    await go_back(session, way)
+    assert await text(session, "time.sleep(0.1); len(done)") == "40"
+    assert len(jobs.read_text()) == 40
+
+
+@WAYS_BACK
+async def test_a_timer_goes_on(session, way):
+    await text(session, "import signal; signal.setitimer(signal.ITIMER_REAL, 500, 7);")
+    await go_back(session, way)
+    assert (
+        await text(session, "left, every = signal.getitimer(0); left > 300, every") == "(True, 7.0)"
+    )
+
+
+async def test_a_timer_that_ends_the_interpreter_does_so_once(session):
+    await text(session, "import signal, time; signal.alarm(500);")
+    result = await session.run("signal.setitimer(0, 0.01); time.sleep(30)")
+    assert "SIGALRM" in result.text and "is cancelled" in result.text
+    assert await text(session, "signal.alarm(0)") == "0"
+
+
+@WAYS_BACK
+async def test_only_a_fork_runs_the_handlers_of_a_fork(session, way):
+    await text(session, HANDLERS)
+    await session.variables()
+    await go_back(session, way)
+    fork = await session.fork("fork")
+    await go_back(session, way)
+    assert await text(session, "ran") == "[]"
+    assert await text(fork, "ran") == "['before', 'child']"
+
+
+@pytest.mark.parametrize("threads", [0, 1])
+async def test_two_forks_make_different_ids(session, threads):
+    await text(
+        session,
+        "import tempfile, threading, uuid, uuid_utils\n"
+        "def ids(): return uuid.uuid4(), tempfile.mktemp(), uuid_utils.uuid4()\n"
+        f"for _ in range({threads}): threading.Timer(500, print).start()\n"
+        "ids()",
+    )
+    sessions = [session, await session.fork("one"), await session.fork("two")]
+    found = [word for each in sessions for word in (await text(each, "print(*ids())")).split()]
+    assert len(set(found)) == 9
