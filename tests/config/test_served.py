@@ -191,10 +191,10 @@ async def test_sigterm_lets_a_call_finish_and_is_audited(project, home):
 
 
 def test_a_bad_setting_stops_the_server_with_a_message(project):
-    (project / "recoil.toml").write_text("checkpoints = 101")
+    (project / "recoil.toml").write_text("checkpoints = 201")
     ended = subprocess.run(serve_command(project), input="", capture_output=True, text=True)
     assert (ended.returncode, ended.stdout) == (1, "")
     assert ended.stderr == (
-        f"Error: {project / 'recoil.toml'}: checkpoints cannot be 101. "
-        "Set it to a whole number from 0 to 100.\n"
+        f"Error: {project / 'recoil.toml'}: checkpoints cannot be 201. "
+        "Set it to a whole number from 0 to 200.\n"
     )

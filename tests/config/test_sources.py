@@ -20,7 +20,7 @@ def test_each_source_beats_those_below_it(user, monkeypatch):
         configuration = user.configure({"checkpoints": 1}, **given)
         return configuration.settings.checkpoints, configuration.origins["checkpoints"]
 
-    assert user.configure().settings.checkpoints == 8
+    assert user.configure().settings.checkpoints is None
     assert checkpoints() == (1, "the toolset's default")
     user.file.write_text("checkpoints = 2")
     assert checkpoints() == (2, str(user.file))
@@ -201,7 +201,7 @@ def test_refresh_replaces_the_settings_only_when_they_change(user):
     configuration = user.configure()
     first = configuration.settings
     assert not configuration.refresh()
-    user.file.write_text("# only a comment\ncheckpoints = 8")
+    user.file.write_text("# only a comment\nmax_processes = 256")
     assert not configuration.refresh()
     assert configuration.settings is first
     user.file.write_text("checkpoints = 2")

@@ -19,6 +19,8 @@ from recoil.config import Configuration
 
 HERE = Path(__file__).parent
 RELEASES = [path.parent for path in sorted(HERE.glob("*/interface.json"))]
+# Each has its upgrade step in the changelog.
+INTENDED = {".settings.checkpoints was 8, and is None"}
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 
 
@@ -38,7 +40,7 @@ def breaks(old, new, path=""):
 def test_its_names_flags_settings_and_tools_are_all_there(release):
     now = subprocess.run([sys.executable, HERE / "interface.py"], capture_output=True, check=True)
     released = json.loads((release / "interface.json").read_text())
-    assert list(breaks(released, json.loads(now.stdout))) == []
+    assert set(breaks(released, json.loads(now.stdout))) - INTENDED == set()
 
 
 async def test_what_it_stored_opens(release, tmp_path, monkeypatch):

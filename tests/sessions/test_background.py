@@ -52,9 +52,8 @@ async def test_finished_background_work_is_not_done_again(session, project, work
 async def test_a_timer_goes_on(session, way):
     await text(session, "import signal; signal.setitimer(signal.ITIMER_REAL, 500, 7);")
     await go_back(session, way)
-    assert (
-        await text(session, "left, every = signal.getitimer(0); left > 300, every") == "(True, 7.0)"
-    )
+    look = "left, interval = signal.getitimer(signal.ITIMER_REAL); left > 300, interval"
+    assert await text(session, look) == "(True, 7.0)"
 
 
 async def test_a_timer_that_ends_the_interpreter_does_so_once(session):
@@ -85,5 +84,5 @@ async def test_two_forks_make_different_ids(session, threads):
         "ids()",
     )
     sessions = [session, await session.fork("one"), await session.fork("two")]
-    found = [word for each in sessions for word in (await text(each, "print(*ids())")).split()]
-    assert len(set(found)) == 9
+    printed = [(await each.run("print(*ids())")).output for each in sessions]
+    assert len(set(" ".join(printed).split())) == 9

@@ -124,7 +124,7 @@ class Settings(BaseModel):
     )
     gpu: bool = Field(False, description="true or false")
     # None keeps many, within a budget of memory.
-    checkpoints: _Whole | None = _whole(None, 0, 1000)
+    checkpoints: _Whole | None = _whole(None, 0, 200)
     memory_mb: _Whole | None = _whole(None, 32, _MOST_MEMORY_MB)
     total_memory_mb: _Whole | None = _whole(None, 32, _MOST_MEMORY_MB)
     max_processes: _Whole = _whole(256, 1, 100_000)
