@@ -1,4 +1,4 @@
-"""Checkpoints that keep their threads: Linux on x86-64."""
+"""Checkpoints that keep their threads: Linux on x86-64 and ARM64."""
 
 import sys
 
@@ -7,30 +7,10 @@ import pytest
 from support.client import until
 from support.pythons import find_python
 from support.shared_runtime import text
+from support.threads import CRASH, PRELUDE, check_every_way_back
 
 import recoil
 
-CRASH = "import os; os._exit(1)"
-PRELUDE = """
-import ctypes, os, queue, select, signal, socket, sys, threading, time
-libc = ctypes.CDLL(None, use_errno=True)
-def start(target, *args, name=None):
-    thread = threading.Thread(target=target, args=args, name=name, daemon=True)
-    thread.start()
-    return thread
-def until(condition):
-    while not condition():
-        time.sleep(0.001)
-    return True
-jobs, results = queue.Queue(), queue.Queue()
-def work():
-    for job in iter(jobs.get, None):
-        results.put(job())
-def in_worker(job):
-    jobs.put(job)
-    return results.get()
-worker = start(work, name="worker")
-"""
 # A cell that makes some state, an expression that uses it, and that expression's value.
 STATES = {
     "a busy thread": (
@@ -113,20 +93,6 @@ start(write)""",
 }
 
 
-async def check_every_way_back(session, make, use, value):
-    await text(session, f"{PRELUDE}\n{make}")
-    assert await text(session, "pass") == ""
-    fork = await session.fork("fork")
-    assert await text(session, use) == value
-    assert "survive" not in (await session.undo()).text
-    assert await text(session, "pass") == ""
-    assert "survive" not in (await session.run(CRASH)).text
-    for each in (session, fork):
-        assert (await each.run(use, timeout=60)).output == value
-    await fork.close()
-    await session.close()
-
-
 @pytest.mark.parametrize("state", STATES)
 async def test_threads_go_on_as_they_were(session, state):
     await check_every_way_back(session, *STATES[state])
@@ -149,10 +115,23 @@ async def test_a_fork_says_whose_work_now_happens_twice(session):
     assert "twice" not in (await session.undo()).text
 
 
-async def test_checkpoints_do_not_put_off_a_timeout(session):
-    await text(session, PRELUDE + "epoll = select.epoll(); waiter = start(epoll.poll, 0.3)")
-    while await text(session, "waiter.is_alive()") == "True":
-        pass
+async def test_polars_and_a_busy_thread_survive_an_undo_and_a_crash(session):
+    make = (
+        "import polars as pl; frame = pl.DataFrame({'k': [1, 2] * 500}); sums = [0]\n"
+        "numbers = (n for n in range(9))\n"
+        "def spin():\n    while True: sums[0] += frame.group_by('k').len().height\nstart(spin)"
+    )
+    use = "before = sums[0]; until(lambda: sums[0] > before), frame['k'].sum(), next(numbers)"
+    await check_every_way_back(session, make, use, "(True, 1500, 0)")
+
+
+@pytest.mark.parametrize("wait", ["select.epoll().poll, 0.3", "libc.usleep, 300_000"])
+async def test_checkpoints_do_not_put_off_a_timeout(session, wait):
+    await text(session, PRELUDE + f"waiter = start({wait})")
+    for _ in range(5000):
+        if await text(session, "waiter.is_alive()") == "False":
+            return
+    pytest.fail("The wait never ended.")
 
 
 async def test_no_signal_is_lost_to_a_stop(session):

@@ -13,12 +13,11 @@ import select
 from collections.abc import Callable
 
 from .. import libc
+from ..processor.current import cpu
 
 # Makes one new descriptor, or the two ends of a pair.
 Maker = Callable[[], tuple[int, ...]]
 
-_EPOLL_CREATE, _EPOLL_CTL, _EVENTFD, _TEE = 291, 233, 290, 276
-_TIMERFD_CREATE, _TIMERFD_SETTIME = 283, 286
 _EPOLL_CTL_ADD, _F_SETPIPE_SZ, _F_GETPIPE_SZ, _SPLICE_F_NONBLOCK = 1, 1031, 1032, 2
 _ANONYMOUS = ("anon_inode:[eventpoll]", "anon_inode:[eventfd]", "anon_inode:[timerfd]")
 
@@ -66,7 +65,7 @@ class InternalDescriptors:
         for listener in self._listeners:
             listener.silence()
         for epoll, fd, event in self._watches:
-            libc.syscall(_EPOLL_CTL, epoll, _EPOLL_CTL_ADD, fd, event)
+            libc.syscall(cpu.EPOLL_CTL, epoll, _EPOLL_CTL_ADD, fd, event)
 
     def _note_anonymous(self, numbers: list[int]) -> None:
         with open(f"/proc/self/fdinfo/{numbers[0]}", "rb") as file:
@@ -76,7 +75,8 @@ class InternalDescriptors:
         for line in lines:
             if line.startswith("tfd:"):
                 fd, events, data = line.split()[1:6:2]
-                event = (int(data, 16) << 32 | int(events, 16)).to_bytes(12, "little")
+                event = int(events, 16).to_bytes(cpu.EPOLL_DATA_OFFSET, "little")
+                event += int(data, 16).to_bytes(8, "little")
                 self._watches.append((numbers[0], int(fd), event))
 
     def _note_pipe(self, numbers: list[int]) -> None:
@@ -88,7 +88,7 @@ class InternalDescriptors:
         unread = b""
         if _events(readers[0]) & select.POLLIN:
             spare = _make_pipe(size, b"")
-            if libc.syscall(_TEE, readers[0], spare[1], size, _SPLICE_F_NONBLOCK) > 0:
+            if libc.syscall(cpu.TEE, readers[0], spare[1], size, _SPLICE_F_NONBLOCK) > 0:
                 unread = os.read(spare[0], size)
             for fd in spare:
                 os.close(fd)
@@ -137,7 +137,7 @@ class _Listener:
 
     def silence(self) -> None:
         if not self._listening:
-            _install(_check(libc.syscall(_EVENTFD, 0, os.O_NONBLOCK)), self._numbers)
+            _install(_check(libc.syscall(cpu.EVENTFD, 0, os.O_NONBLOCK)), self._numbers)
 
 
 class _Borrowed:
@@ -168,15 +168,15 @@ def _by_description(numbers: list[int]) -> list[list[int]]:
 
 def _make_anonymous(facts: dict[str, str]) -> int:
     if "eventfd-count" in facts:
-        fd = _check(libc.syscall(_EVENTFD, 0, int(facts.get("eventfd-semaphore", 0))))
+        fd = _check(libc.syscall(cpu.EVENTFD, 0, int(facts.get("eventfd-semaphore", 0))))
         os.write(fd, int(facts["eventfd-count"], 16).to_bytes(8, "little"))
         return fd
     if "clockid" not in facts:
-        return _check(libc.syscall(_EPOLL_CREATE, 0))
-    fd = _check(libc.syscall(_TIMERFD_CREATE, int(facts["clockid"]), 0))
+        return _check(libc.syscall(cpu.EPOLL_CREATE, 0))
+    fd = _check(libc.syscall(cpu.TIMERFD_CREATE, int(facts["clockid"]), 0))
     interval, left = (facts[key].strip(" ()").split(",") for key in ("it_interval", "it_value"))
     times = libc.words(4, *map(int, interval + (["0", "1"] if int(facts["ticks"]) else left)))
-    libc.syscall(_TIMERFD_SETTIME, fd, 0, times, 0)
+    libc.syscall(cpu.TIMERFD_SETTIME, fd, 0, times, 0)
     return fd
 
 

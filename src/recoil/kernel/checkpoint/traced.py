@@ -8,15 +8,15 @@ from typing import Any
 
 from .. import libc
 from ..hooks import imports
+from ..processor.current import cpu
 from ..protocol.server_connection import to_server
 from ..protocol.wire import Message, Wire
-from ..supervise.process_tree import read_small
 from . import descriptors, threads
 from .freezing import RestoreState
 from .internal_descriptors import InternalDescriptors
 from .threads import Untraceable
 
-_PRCTL, _TGKILL, _PR_GET_TID_ADDRESS = 157, 234, 40
+_PR_GET_TID_ADDRESS = 40
 # The first whose ptrace shows a thread's restartable sequences.
 _OLDEST_LINUX = (5, 13)
 _GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
@@ -130,26 +130,26 @@ def _check_support() -> None:
     version = os.uname().release.replace("-", ".").split(".")[:2]
     if tuple(map(int, version)) < _OLDEST_LINUX:
         raise Untraceable("keeping threads needs Linux 5.13 or later")
-    if b"x86_Thread_features:\tshstk" in read_small("/proc/self/status"):
+    if cpu.has_shadow_stack():
         raise Untraceable("shadow stacks cannot be copied")
     own = libc.function("pthread_self")()
     cleared = libc.words(1)
-    libc.syscall(_PRCTL, _PR_GET_TID_ADDRESS, cleared)
+    libc.syscall(cpu.PRCTL, _PR_GET_TID_ADDRESS, cleared)
     # What glibc tells debuggers about the field: its bits, its count and its offset.
     field = libc.symbol("_thread_db_pthread_tid")
     tid_at = own + libc.int_at(field + 8) if field else cleared[0]
     if not (tid_at and libc.symbol("gnu_get_libc_version") and libc.int_at(tid_at) == os.getpid()):
         raise Untraceable("keeping threads needs glibc")
-    instruction = libc.symbol("syscall")
-    while libc.int_at(instruction) & 0xFFFF != 0x050F:
-        instruction += 1
-    _layout.update(
-        syscall_at=instruction,
-        own_tid_at=tid_at,
-        tid_offset=tid_at - own,
-        clear_offset=(cleared[0] or tid_at) - own,
-    )
+    _layout.update(syscall_at=_find_syscall(), own_tid_at=tid_at, clear_tid_at=cleared[0] or tid_at)
     imports.when_imported("signal", _adapt_pthread_kill)
+
+
+def _find_syscall() -> int:
+    """The address of a system call instruction that no thread ever waits in."""
+    address = libc.symbol("getppid")
+    while not libc.int_at(address).to_bytes(4, "little").startswith(cpu.SYSCALL_INSTRUCTION):
+        address += cpu.INSTRUCTION_ALIGNMENT
+    return address
 
 
 def _adapt_pthread_kill(signal: Any) -> None:
@@ -158,7 +158,7 @@ def _adapt_pthread_kill(signal: Any) -> None:
 
     def pthread_kill(thread_id: int, signalnum: int, /) -> None:
         tids = [thread.native_id for thread in _known_threads() if thread.ident == thread_id]
-        if not tids or libc.syscall(_TGKILL, os.getpid(), tids[0], int(signalnum)) < 0:
+        if not tids or libc.syscall(cpu.TGKILL, os.getpid(), tids[0], int(signalnum)) < 0:
             original(thread_id, signalnum)
 
     signal.pthread_kill = pthread_kill

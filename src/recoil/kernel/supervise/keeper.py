@@ -103,7 +103,7 @@ class Keeper:
         if not self._tracer:
             from .tracer import Tracer
 
-            self._tracer = Tracer()
+            self._tracer = Tracer(lambda text: self._wire.send({"op": "error", "text": text}))
             self._children.on_status = self._tracer.note_status
         self._tracer.take_checkpoint(message["pid"], Wire(message["fds"][0]))
 

@@ -1,7 +1,7 @@
-"""One thread under ptrace, on x86-64 Linux: stopping it unseen, reading it, and calling in it.
+"""One thread under ptrace: stopping it unnoticed, reading its state, and making calls in it.
 
 Nothing here waits. A method that needs the thread to run is a generator, which yields until the
-keeper has reaped the thread's next stop.
+keeper has reaped the thread's next stop. What depends on the processor is in `kernel/processor`.
 """
 
 from __future__ import annotations
@@ -9,141 +9,124 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Container, Generator
-from typing import Any
 
 from .. import libc
+from ..processor.current import cpu
+from ..processor.tracee import Tracee, Unready
 from .process_tree import read_small
 
-_PTRACE, _GET_ROBUST_LIST, _PROCESS_VM_READV, _PROCESS_VM_WRITEV = 101, 274, 310, 311
-_GETREGS, _SETREGS, _DETACH, _SYSCALL = 12, 13, 17, 24
-_SETOPTIONS, _GETREGSET, _SETREGSET, _SEIZE, _INTERRUPT = 0x4200, 0x4204, 0x4205, 0x4206, 0x4207
+_CONT, _DETACH, _SYSCALL = 7, 17, 24
+_SETOPTIONS, _SEIZE, _INTERRUPT = 0x4200, 0x4206, 0x4207
 _GETSIGMASK, _SETSIGMASK, _GET_RSEQ = 0x420A, 0x420B, 0x420F
 _TRACESYSGOOD, _EXITKILL, _SYSCALL_STOP = 1, 1 << 20, 0x85
-
-# Places in user_regs_struct. _CALL is orig_rax: the call under way, or -1.
-_R10, _RAX, _CALL, _RIP, _RSP, _FS_BASE, _REGISTERS = 7, 10, 15, 16, 19, 21, 27
-_ARGUMENTS = (14, 13, 12, _R10, 9, 8)
-_SYSCALL_BYTES = 2
-# Below the red zone, where a signal frame could go at any time.
-_SCRATCH_OFFSET = 256
-_XSTATE, _XSTATE_WORDS, _XSTATE_FEATURES, _AMX_TILES = 0x202, 2048, 64, 1 << 18
-
-_EINTR, _ENOSYS, _RESTART_UNLESS_HANDLED, _RESTART_BLOCK = -4, -38, -514, -516
-_RESTARTS = (-512, -513, _RESTART_UNLESS_HANDLED, _RESTART_BLOCK)
-_CLOSE, _SIGALTSTACK, _PRCTL, _RESTART_SYSCALL, _SET_ROBUST_LIST = 3, 131, 157, 219, 273
-FUTEX, _RSEQ, _EPOLL_WAITS = 202, 334, (232, 281)
 _PR_SET_NAME, _SS_DISABLE = 15, 2
-# Calls that reach nothing outside the process: memory, sleep, signal masks, ids, locks, exit.
-_INTERNAL_CALLS = frozenset(
-    (9, 10, 11, 12, 13, 14, 24, 25, 28, 35, 39, 60, 98, 186, FUTEX, 204, 219, 228, 230, 318)
-)
-
-
-class Unready(Exception):
-    """The process cannot be copied at this moment, but may be at the next."""
+# Below the stack's red zone, where a signal frame could go at any time.
+_SCRATCH_OFFSET = 256
+# The register that has the timeout, both of futex and of epoll_wait.
+_TIMEOUT = cpu.ARGUMENTS[3]
 
 
 class Snapshot:
-    """What the system knows of a stopped thread, and a fork would lose."""
+    """The state that Linux keeps for a stopped thread, which a fork would lose."""
 
     registers: list[int]
+    register_sets: dict[int, bytes]
     name: bytes
     mask: int
-    xstate: Any
-    xstate_bytes: int
     robust_list: list[int]
     rseq: list[int]
-    signal_stack: list[int]
+    signal_stack: bytes
     processors: set[int]
-    # It waits for work with no time limit, so it is in the middle of nothing.
+    # The thread waits for work with no time limit, so it is taken to hold no lock.
     parked: bool
 
     @property
-    def tls(self) -> int:
-        return self.registers[_FS_BASE]
+    def thread_pointer(self) -> int:
+        return cpu.thread_pointer(self.registers, self.register_sets)
 
 
 class Thread:
-    """Outlives each stop, since a call that was interrupted before no longer says what it is."""
+    """A thread that the keeper traces from time to time.
+
+    The object lasts from one checkpoint to the next, since a system call that one stop has
+    interrupted no longer shows its number or its deadline at the next.
+    """
 
     def __init__(self, tid: int, syscall_at: int) -> None:
+        """`syscall_at` is the address of a system call instruction in the thread's memory."""
         self.tid = tid
         self.attached = self.stopped = False
-        # The wait status that the keeper has reaped, until it is handled.
+        # The wait status that the keeper has reaped, until `advance` or `call` handles it.
         self.status: int | None = None
+        self._tracee = Tracee(tid)
+        self._registers = cpu.Registers(self._tracee)
         self._syscall_at = syscall_at
-        self._registers: list[int] = []
+        # The thread's own signal mask, while `call` has blocked every signal.
         self._mask: int | None = None
-        self._confined = self._at_entry = False
-        self._interrupted_call = (0, 0)
+        self._until_io = False
+        # The timeout in milliseconds that an epoll_wait was restarted with, and its deadline.
         self._timeout = (0, 0.0)
         self._snapshot = Snapshot()
+        # What `snapshot` will find if the thread does not run before then.
         self._unchanged: object = None
 
     def seize(self) -> bool:
-        self.attached = libc.syscall(_PTRACE, _SEIZE, self.tid, 0, _TRACESYSGOOD) >= 0
+        self.attached = self._tracee.try_request(_SEIZE, 0, _TRACESYSGOOD)
         self.stopped, self.status = False, None
         self.interrupt()
         return self.attached
 
     def interrupt(self) -> None:
-        self._confined = False
+        self._until_io = False
         if self.attached and not self.stopped:
-            libc.syscall(_PTRACE, _INTERRUPT, self.tid, 0, 0)
+            self._tracee.try_request(_INTERRUPT)
 
     def end_with_tracer(self) -> None:
-        self._ptrace(_SETOPTIONS, 0, _TRACESYSGOOD | _EXITKILL)
+        self._tracee.request(_SETOPTIONS, 0, _TRACESYSGOOD | _EXITKILL)
 
     def run_until_io(self) -> None:
-        """Let it compute and take locks, until a call that could reach a descriptor."""
-        self._confined = True
+        """Let the thread compute and take locks, up to a call that could reach a descriptor."""
+        self._until_io = True
         self._put_back()
         self._resume(0)
 
     def advance(self, retrying: Container[int] = ()) -> None:
-        """Handle its stop, if it has one. Threads in `retrying` cope with an interrupted wait."""
+        """Handle the thread's stop, if it has one. Those in `retrying` repeat a wait on EINTR."""
         status, self.status = self.status, None
         if status is None:
             return
         if signal := _signal_of(status):
-            if not self._confined:
-                self._ptrace(_INTERRUPT)  # Any stop uses up the earlier request.
+            if not self._until_io:
+                self._tracee.request(_INTERRUPT)  # Any stop uses up the earlier request.
             self._resume(signal)
             return
-        registers = self._registers = self._read_registers()
-        self._at_entry = os.WSTOPSIG(status) == _SYSCALL_STOP and registers[_RAX] == _ENOSYS
-        if registers[_RAX] == _RESTART_BLOCK and registers[_CALL] != _RESTART_SYSCALL:
-            self._interrupted_call = registers[_RIP] - _SYSCALL_BYTES, registers[_CALL]
-        if self._confined and (not self._at_entry or registers[_CALL] in _INTERNAL_CALLS):
+        registers = self._registers
+        registers.read(os.WSTOPSIG(status) == _SYSCALL_STOP)
+        if self._until_io and (not registers.at_entry or registers.call in cpu.INTERNAL_CALLS):
             self._resume(0)
-            return
-        self.stopped = True
-        if registers[_RAX] == _EINTR and registers[_CALL] not in (-1, _CLOSE):
-            self._hide_interruption(self.tid in retrying)
+        elif registers.needs_another_stop():
+            self.interrupt()
+            self._tracee.try_request(_CONT)
+        else:
+            self.stopped = True
+            if registers.failed_by_stop():
+                self._hide_interruption(self.tid in retrying)
 
     def detach(self) -> None:
         try:
             self._put_back()
-            self._ptrace(_DETACH)
-        except OSError:  # It has been killed.
+            self._tracee.request(_DETACH)
+        except OSError:  # The thread has been killed.
             pass
         self.attached = self.stopped = False
 
     def call(self, number: int, *arguments: int) -> Generator[None, None, int]:
-        """Make a system call in the stopped thread, with its signals held back."""
-        registers = list(self._registers)
-        for place, value in zip(_ARGUMENTS, (*arguments, 0, 0, 0, 0, 0, 0)):
-            registers[place] = value
-        if self._at_entry:  # Cancelling its own call would trip the seccomp filter, so swap it.
-            registers[_CALL], stops = number, 1
-            self._registers, self._at_entry = self._rewound(), False
-        else:
-            registers[_RAX], registers[_CALL], registers[_RIP] = number, -1, self._syscall_at
-            stops = 2
+        """Make a system call in the stopped thread, with its signals blocked."""
+        padded = (*arguments, 0, 0, 0, 0, 0, 0)[:6]
+        stops = self._registers.start_call(number, padded, self._syscall_at)
         if self._mask is None:
             self._mask = self._read_mask()
-            self._ptrace(_SETSIGMASK, 8, libc.words(1, -1))
-        self._ptrace(_SETREGS, 0, libc.words(_REGISTERS, *registers))
+            self._tracee.request(_SETSIGMASK, 8, libc.words(1, -1))
         signal = 0
         while stops:
             self._resume(signal)
@@ -152,129 +135,93 @@ class Thread:
                     raise Unready("a thread ended")
                 yield
             status, self.status = self.status, None
-            stops -= os.WSTOPSIG(status) == _SYSCALL_STOP
             signal = _signal_of(status)
+            if os.WSTOPSIG(status) == _SYSCALL_STOP and (stops := stops - 1):
+                self._registers.enter_call(number)
         self.stopped = True
-        return self._read_registers()[_RAX]
+        return self._registers.result()
 
     def snapshot(self) -> Generator[None, None, Snapshot]:
         status = read_small(f"/proc/{self.tid}/task/{self.tid}/status")
         sleeps = int(status.partition(b"\nvoluntary_ctxt_switches:")[2].split(None, 1)[0])
-        registers = self._rewound()
-        if registers[_RAX] == _RESTART_SYSCALL and registers[_RIP] == self._interrupted_call[0]:
-            registers[_RAX] = self._interrupted_call[1]
-        # If it has not run since, it has only gone back to sleep, and been stopped again.
-        if (registers, sleeps) != self._unchanged:
+        registers, vectors = self._registers.for_new_thread(), self._registers.preserved_vectors()
+        # A thread that has not run has slept twice since: in its call again, and for this stop.
+        if (registers, vectors, sleeps) != self._unchanged:
             self._snapshot = yield from self._read_state(registers)
             sleeps += 2
-        self._unchanged = registers, sleeps + 2
+        self._unchanged = registers, vectors, sleeps + 2
         return self._snapshot
 
     def become(self, snapshot: Snapshot) -> Generator[None, None, None]:
-        """Give a new thread the state of an old one. It goes on from there once it is let go."""
-        self._registers = list(snapshot.registers)
-        scratch = snapshot.registers[_RSP] - _SCRATCH_OFFSET
-        yield from self.call(_SET_ROBUST_LIST, *snapshot.robust_list)
+        """Give this new thread an old one's state, from which it continues when it is released."""
+        self._registers.replace(snapshot.registers, snapshot.register_sets)
+        scratch = snapshot.registers[cpu.STACK_POINTER] - _SCRATCH_OFFSET
+        yield from self.call(cpu.SET_ROBUST_LIST, *snapshot.robust_list)
         if snapshot.rseq[0]:
-            yield from self.call(_RSEQ, *snapshot.rseq)
+            yield from self.call(cpu.RSEQ, *snapshot.rseq)
         if snapshot.name != self._read_name():
             self.write(scratch, snapshot.name + b"\0")
-            yield from self.call(_PRCTL, _PR_SET_NAME, scratch)
-        if not snapshot.signal_stack[1] & _SS_DISABLE:
-            self.write(scratch, bytes(libc.words(3, *snapshot.signal_stack)))
-            yield from self.call(_SIGALTSTACK, scratch)
-        area = libc.words(2, libc.address_of(snapshot.xstate), snapshot.xstate_bytes)
-        self._ptrace(_SETREGSET, _XSTATE, area)
+            yield from self.call(cpu.PRCTL, _PR_SET_NAME, scratch)
+        if not snapshot.signal_stack[8] & _SS_DISABLE:
+            self.write(scratch, snapshot.signal_stack)
+            yield from self.call(cpu.SIGALTSTACK, scratch)
         if snapshot.processors != os.sched_getaffinity(self.tid):
             os.sched_setaffinity(self.tid, snapshot.processors)
         self._mask = snapshot.mask
 
     def write(self, address: int, data: bytes) -> None:
-        words = libc.words(len(data) // 8 + 1)
-        memoryview(words).cast("B")[: len(data)] = data
-        self._copy(_PROCESS_VM_WRITEV, words, address, len(data))
+        self._tracee.write(address, data)
 
     def _read_state(self, registers: list[int]) -> Generator[None, None, Snapshot]:
         state = Snapshot()
         state.registers, state.name, state.mask = registers, self._read_name(), self._read_mask()
-        call, timeout = self._registers[_CALL], registers[_R10]
-        state.parked = (call, timeout) == (FUTEX, 0) or call in _EPOLL_WAITS
+        call = self._registers.call
+        state.parked = (call, registers[_TIMEOUT]) == (cpu.FUTEX, 0) or call in cpu.EPOLL_WAITS
         state.processors = os.sched_getaffinity(self.tid)
-        state.xstate = libc.words(_XSTATE_WORDS)
-        area = libc.words(2, libc.address_of(state.xstate), 8 * _XSTATE_WORDS)
-        self._ptrace(_GETREGSET, _XSTATE, area)
-        state.xstate_bytes = area[1]
-        if call < 0 and state.xstate[_XSTATE_FEATURES] & _AMX_TILES:
-            raise Unready("a thread is using matrix registers")  # A new one has no room for them.
-        state.xstate[_XSTATE_FEATURES] &= ~_AMX_TILES
+        state.register_sets = self._registers.read_sets()
         found = libc.words(3)
-        libc.syscall(_GET_ROBUST_LIST, self.tid, found, libc.address_of(found) + 8)
+        libc.syscall(cpu.GET_ROBUST_LIST, self.tid, found, libc.address_of(found) + 8)
         state.robust_list = found[:2]
-        self._ptrace(_GET_RSEQ, 24, found)
+        self._tracee.request(_GET_RSEQ, 24, found)
         state.rseq = [found[0], found[1] & 0xFFFFFFFF, 0, found[1] >> 32 & 0xFFFFFFFF]
-        scratch = registers[_RSP] - _SCRATCH_OFFSET
-        yield from self.call(_SIGALTSTACK, 0, scratch)
-        self._copy(_PROCESS_VM_READV, found, scratch, 24)
-        state.signal_stack = found[:]
+        scratch = registers[cpu.STACK_POINTER] - _SCRATCH_OFFSET
+        yield from self.call(cpu.SIGALTSTACK, 0, scratch)
+        state.signal_stack = self._tracee.read(scratch, 24)
         return state
 
     def _hide_interruption(self, retries: bool) -> None:
-        """Some waits fail with EINTR after a stop. Have the system restart them as the others."""
-        registers = self._registers
-        milliseconds = registers[_R10] & 0xFFFFFFFF
-        if registers[_CALL] in _EPOLL_WAITS and 0 < milliseconds < 1 << 31:
-            if retries:  # It knows how much of its time is left, and nobody else does.
+        """Restart a wait that the stop has made fail with EINTR, as Linux does with other calls."""
+        values = self._registers.values
+        milliseconds = values[_TIMEOUT] & 0xFFFFFFFF
+        if self._registers.call in cpu.EPOLL_WAITS and 0 < milliseconds < 1 << 31:
+            if retries:  # Only the thread itself knows how much of its time is left.
                 return
-            # Later stops know the shortened timeout again, so that they cannot put off its end.
+            # A later stop recognises the shortened timeout, so that it keeps the same deadline.
             given, deadline = self._timeout
             if milliseconds != given:
                 deadline = time.monotonic() + milliseconds / 1000
-            registers[_R10] = max(int((deadline - time.monotonic()) * 1000), 1)
-            self._timeout = registers[_R10], deadline
-        registers[_RAX] = _RESTART_UNLESS_HANDLED
-        self._ptrace(_SETREGS, 0, libc.words(_REGISTERS, *registers))
-
-    def _rewound(self) -> list[int]:
-        """Its registers, such that it would make the call that it is in once more."""
-        registers = list(self._registers)
-        if registers[_CALL] >= 0 and (self._at_entry or registers[_RAX] in _RESTARTS):
-            registers[_RAX] = registers[_CALL]
-            registers[_RIP] -= _SYSCALL_BYTES
-        registers[_CALL] = -1
-        return registers
+            values[_TIMEOUT] = max(int((deadline - time.monotonic()) * 1000), 1)
+            self._timeout = values[_TIMEOUT], deadline
+        self._registers.restart_failed_call()
 
     def _put_back(self) -> None:
-        """Undo what `call` did."""
+        """Restore the registers and the signal mask that `call` has changed."""
         mask, self._mask = self._mask, None
         if mask is not None:
-            self._ptrace(_SETREGS, 0, libc.words(_REGISTERS, *self._registers))
-            self._ptrace(_SETSIGMASK, 8, libc.words(1, mask))
+            self._registers.put_back()
+            self._tracee.request(_SETSIGMASK, 8, libc.words(1, mask))
 
     def _resume(self, signal: int) -> None:
         self.stopped = False
-        libc.syscall(_PTRACE, _SYSCALL, self.tid, 0, signal)
-
-    def _read_registers(self) -> list[int]:
-        registers = libc.words(_REGISTERS)
-        self._ptrace(_GETREGS, 0, registers)
-        return list(registers[:])
+        self._tracee.try_request(_SYSCALL, 0, signal)
 
     def _read_mask(self) -> int:
         mask = libc.words(1)
-        self._ptrace(_GETSIGMASK, 8, mask)
+        self._tracee.request(_GETSIGMASK, 8, mask)
         return int(mask[0])
 
     def _read_name(self) -> bytes:
         return read_small(f"/proc/{self.tid}/task/{self.tid}/comm")[:-1]
-
-    def _copy(self, call: int, local: Any, address: int, size: int) -> None:
-        here, there = libc.words(2, libc.address_of(local), size), libc.words(2, address, size)
-        if libc.syscall(call, self.tid, here, 1, there, 1, 0) != size:
-            raise OSError("a thread's memory is out of reach")
-
-    def _ptrace(self, request: int, address: int = 0, data: Any = 0) -> None:
-        if libc.syscall(_PTRACE, request, self.tid, address, data) < 0:
-            raise OSError(f"ptrace request {request:#x} failed")
 
 
 def _signal_of(status: int) -> int:

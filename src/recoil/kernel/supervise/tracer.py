@@ -1,10 +1,10 @@
 """The keeper's side of checkpoints that keep their threads.
 
 A copy is a clone of the kernel, made while all its threads are stopped. It never runs. To wake it,
-the tracer clones it again and gives the clone a thread for each one that was noted.
+the tracer clones it again, and recreates each thread in the clone from that thread's snapshot.
 
-Each checkpoint is one generator, from its making to its end, so the keeper goes on answering. It
-yields what it waits for: a descriptor with a time limit, or nothing if it is a thread's stop.
+Each checkpoint is one generator for its whole life, so that the keeper can serve other requests
+meanwhile. It yields what it waits for: a descriptor and a time limit, or None for a thread's stop.
 """
 
 from __future__ import annotations
@@ -12,19 +12,20 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import os
 import time
-from collections.abc import Container, Generator, Iterable
+from collections.abc import Callable, Container, Generator, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ..processor.current import cpu
+from ..processor.tracee import Unready
 from ..protocol.wire import Message, Wire
 from .process_tree import read_small, send
-from .ptrace import FUTEX, Snapshot, Thread, Unready
+from .ptrace import Snapshot, Thread
 
 if TYPE_CHECKING:
     Wait = tuple[int | None, float | None] | None
     Value = TypeVar("Value")
     Task = Generator[Wait, None, Value]
 
-_CLONE, _SETSID, _DUP3 = 56, 112, 292
 _CLONE_PTRACE, _CLONE_PARENT_SETTID, _CLONE_CHILD_CLEARTID = 0x2000, 0x100000, 0x200000
 _SIBLING = 0x8000 | _CLONE_PTRACE | _signal.SIGCHLD
 # As pthread_create: the same memory, folder, descriptors, handlers and group.
@@ -36,8 +37,16 @@ _STOP_SECONDS = 2
 _DEADLOCK_POLLS, _HOLD_SECONDS = 50, 10
 
 
+class _PeerClosed(OSError):
+    """The kernel or the server has closed its socket, which is how a checkpoint normally ends."""
+
+
 class Tracer:
-    def __init__(self) -> None:
+    """Takes, holds and wakes the traced checkpoints of one keeper."""
+
+    def __init__(self, report: Callable[[str], None]) -> None:
+        """`report` gets the traceback of any error that ends a checkpoint before its time."""
+        self._report = report
         self._tasks: dict[Task[None], Wait] = {}
         self._kernels: dict[int, _Process] = {}
         self._attached: dict[int, Thread] = {}
@@ -59,10 +68,15 @@ class Tracer:
             if not wait or wait[0] in readable or wait[1] is not None:
                 try:
                     self._tasks[task] = next(task)
-                except Exception:  # It is over, or its kernel has gone.
+                except Exception as error:
                     del self._tasks[task]
+                    if not isinstance(error, (_PeerClosed, ConnectionError)):
+                        import traceback
+
+                        self._report(traceback.format_exc())
 
     def note_status(self, tid: int, status: int) -> None:
+        """Take the wait status of a thread or process that the keeper has reaped."""
         thread = self._attached.get(tid)
         if not os.WIFSTOPPED(status):
             self._kernels.pop(tid, None)
@@ -98,14 +112,14 @@ class Tracer:
                 lasting = type(error) is not Unready
                 try:
                     link.send({"pid": pid, "obstacle": str(error), "lasting": lasting})
-                except OSError:  # An exception from a signal handler has made it give up.
+                except OSError:  # An exception from a signal handler has ended the kernel's wait.
                     pass
                 yield from kernel.release()
-                while (yield from _receive(link)):  # Writing to a closed link could kill it.
+                while (yield from _receive(link)):  # Closing first could kill it by SIGPIPE.
                     pass
             servers_end.close()
             assert copy
-            yield from copy.give_up("recoils")  # The next cell need not wait for these.
+            yield from copy.close_descriptors("recoils")  # After the reply: no cell waits.
             while True:
                 yield from copy.wake((yield from _receive(own_end)), link)
         finally:
@@ -116,7 +130,7 @@ class Tracer:
 
 
 class _Process:
-    """The threads of one process, to be stopped and let go together."""
+    """The threads of one process, which are stopped and released together."""
 
     def __init__(self, tracer: Tracer, pid: int, syscall_at: int) -> None:
         self.pid = pid
@@ -142,9 +156,10 @@ class _Process:
                 yield None, _STOP_SECONDS
 
     def attend(self, link: Wire) -> Task[Message]:
-        """Hold the other threads until the main one's next message.
+        """Keep the other threads stopped until the main thread's next message, and return that.
 
-        If it blocks on a lock, one of them has that, so they run on, but each only up to its I/O.
+        If the main thread blocks on a lock, another thread holds it. The others then run, but each
+        only up to its next input or output.
         """
         self.contended = False
         deadline, stalls = time.monotonic() + _HOLD_SECONDS, 0
@@ -155,7 +170,7 @@ class _Process:
                 if (message := (yield from _receive(link)))["pid"] == self.pid:
                     return message
             call = read_small(f"/proc/{self.pid}/syscall")
-            blocked = call.startswith(b"%d " % FUTEX)
+            blocked = call.startswith(b"%d " % cpu.FUTEX)
             if blocked and not self.contended:
                 self.contended = True
                 for thread in self.threads_attached():
@@ -186,9 +201,10 @@ class _Process:
             yield None
         return thread
 
-    def fork(self, flags: int = 0, *arguments: int) -> Task[_Process]:
-        """A stopped sibling with only the main thread, which must never run if the keeper dies."""
-        pid = yield from _checked(self.threads[self.pid].call(_CLONE, _SIBLING | flags, *arguments))
+    def fork(self, flags: int = 0, clear_tid_at: int = 0) -> Task[_Process]:
+        """Clone a stopped sibling that has only the main thread, and dies if the keeper does."""
+        arguments = cpu.clone_arguments(_SIBLING | flags, 0, clear_tid_at)
+        pid = yield from _checked(self.threads[self.pid].call(cpu.CLONE, *arguments))
         sibling = _Process(self._tracer, pid, self._syscall_at)
         (yield from sibling.adopt(pid)).end_with_tracer()
         return sibling
@@ -208,7 +224,7 @@ class _Process:
         return any(thread.attached for thread in new)
 
     def _advance(self) -> bool:
-        """True while some thread has not stopped."""
+        """Handle each thread's stop. Returns whether some thread is still running."""
         moving = self.threads_attached()
         for thread in moving:
             thread.advance(self.retrying)
@@ -225,7 +241,10 @@ class _Process:
 
 
 class _Copy:
-    """`plan` has what only the kernel knows: see `checkpoint.traced`."""
+    """One checkpoint: a stopped clone of a kernel, and a snapshot of each of its threads.
+
+    `plan` has the addresses and descriptors that the kernel sends from `checkpoint.traced`.
+    """
 
     def __init__(self, plan: Message) -> None:
         self.pid = 0
@@ -246,19 +265,18 @@ class _Copy:
         self._process = yield from kernel.fork()
         self.pid = self._process.pid
         yield from kernel.release()
-        yield from self._process.threads[self.pid].call(_SETSID)
-        yield from self.give_up("users")
+        yield from self._process.threads[self.pid].call(cpu.SETSID)
+        yield from self.close_descriptors("users")
 
-    def give_up(self, whose: str) -> Task[None]:
-        """Swap the user's descriptors, or Recoil's, for a placeholder."""
+    def close_descriptors(self, whose: str) -> Task[None]:
+        """Replace the user's descriptors, or Recoil's, by placeholders with the same numbers."""
         main = self._process.threads[self.pid]
         for fd, flags in self._plan[whose]:
-            yield from _checked(main.call(_DUP3, self._plan["placeholder"], fd, flags))
+            yield from _checked(main.call(cpu.DUP3, self._plan["placeholder"], fd, flags))
 
     def wake(self, request: Message, link: Wire) -> Task[None]:
         try:
-            clear_at = next(iter(self._snapshots.values())).tls + self._plan["clear_offset"]
-            woken = yield from self._process.fork(_CLONE_CHILD_CLEARTID, 0, 0, clear_at)
+            woken = yield from self._process.fork(_CLONE_CHILD_CLEARTID, self._plan["clear_tid_at"])
             try:
                 tids = yield from self._revive(woken)
                 link.send({**request, "pid": woken.pid, "tids": tids}, request["fds"])
@@ -280,18 +298,22 @@ class _Copy:
             send(self.pid, _signal.SIGKILL)
 
     def _revive(self, woken: _Process) -> Task[list[tuple[int, int]]]:
-        """Returns each thread's old and new id. Only the main thread runs afterwards."""
+        """Recreate the threads, and release the main one. Returns each one's old and new id."""
         plan, main = self._plan, woken.threads[woken.pid]
         for address in plan["pid_at"]:
             main.write(address, woken.pid.to_bytes(4, "little"))
-        yield from main.call(_SETSID)
+        yield from main.call(cpu.SETSID)
         threads = [main]
-        for tid, old in list(self._snapshots.items())[1:]:
+        (_, old_main), *others = self._snapshots.items()
+        for tid, old in others:
             # A recursive, error-checking or write lock names its owner by glibc's copy of the id.
             # So that copy stays as it is, unless the thread cannot be holding one.
             renamed = _CLONE_PARENT_SETTID if old.parked and tid not in plan["python"] else 0
-            places = (old.tls + plan["tid_offset"], old.tls + plan["clear_offset"])
-            made = yield from _checked(main.call(_CLONE, _THREAD | renamed, 0, *places))
+            # Each thread has these two fields at the same distance from its thread pointer.
+            shift = old.thread_pointer - old_main.thread_pointer
+            places = (plan["own_tid_at"] + shift, plan["clear_tid_at"] + shift)
+            arguments = cpu.clone_arguments(_THREAD | renamed, *places)
+            made = yield from _checked(main.call(cpu.CLONE, *arguments))
             threads.append((yield from woken.adopt(made)))
         yield from _together(map(Thread.become, threads, self._snapshots.values()))
         main.detach()
@@ -303,7 +325,7 @@ def _receive(wire: Wire) -> Task[Message]:
         yield wire.fd, None
     message = wire.receive()
     if message is None:
-        raise OSError("the peer has gone")
+        raise _PeerClosed("the peer has gone")
     return message
 
 
@@ -315,7 +337,7 @@ def _checked(call: Task[int]) -> Task[int]:
 
 
 def _together(tasks: Iterable[Task[Any]]) -> Task[list[Any]]:
-    """Run all to their end, even if one fails, so that none leaves its thread in mid-call."""
+    """Run every task to its end, even if one fails, so that no thread is left in mid-call."""
     pending = dict(enumerate(tasks))
     results: list[Any] = [None] * len(pending)
     failure = None
@@ -337,7 +359,10 @@ def _together(tasks: Iterable[Task[Any]]) -> Task[list[Any]]:
 
 
 def _maps_a_file_for_writing(pid: int) -> bool:
-    """SQLite's index does not count, since a lock call comes before each write to it."""
+    """Has the process a shared, writable mapping of a file?
+
+    SQLite's `-shm` index does not count, since a lock call comes before each write to it.
+    """
     with open(f"/proc/{pid}/maps", "rb") as maps:
         shared = [line for line in maps if b" rw-s " in line and b" /" in line]
     return any(not line.endswith((b" (deleted)\n", b"-shm\n")) for line in shared)

@@ -1,0 +1,39 @@
+"""Cells with threads, and a check that the threads survive an undo, a crash and a fork."""
+
+from support.shared_runtime import text
+
+CRASH = "import os; os._exit(1)"
+PRELUDE = """
+import ctypes, os, queue, select, signal, socket, sys, threading, time
+libc = ctypes.CDLL(None, use_errno=True)
+def start(target, *args, name=None):
+    thread = threading.Thread(target=target, args=args, name=name, daemon=True)
+    thread.start()
+    return thread
+def until(condition):
+    while not condition():
+        time.sleep(0.001)
+    return True
+jobs, results = queue.Queue(), queue.Queue()
+def work():
+    for job in iter(jobs.get, None):
+        results.put(job())
+def in_worker(job):
+    jobs.put(job)
+    return results.get()
+worker = start(work, name="worker")
+"""
+
+
+async def check_every_way_back(session, make, use, value):
+    await text(session, f"{PRELUDE}\n{make}")
+    assert await text(session, "pass") == ""
+    fork = await session.fork("fork")
+    assert await text(session, use) == value
+    assert "survive" not in (await session.undo()).text
+    assert await text(session, "pass") == ""
+    assert "survive" not in (await session.run(CRASH)).text
+    for each in (session, fork):
+        assert (await each.run(use, timeout=60)).output == value
+    await fork.close()
+    await session.close()
