@@ -232,3 +232,20 @@ def test_poetrys_paths_and_repositories_keep_their_details(project):
         "a @ git+ssh://git@h/me/a.git@v1#subdirectory=lib",
         f"b[x] @ {(project / 'b').as_uri()} ; (sys_platform == 'win32')",
     ]
+
+
+def test_an_entry_is_saved_in_the_file_where_it_stands(project, access):
+    files = {
+        "base/é app.txt": "\ufeff-r ../requirements.txt\r\nA==1 # why\r\ngone\r\n",
+        "pins.txt": "b==1\ngone==1\n",
+        "requirements-dev.txt": "-r requirements.txt\nc==1\ngone",
+    }
+    write_files(project, files)
+    main = '-r "base/é app.txt"\n--constraint=pins.txt\nb\n'
+    after = saved(project, access, "requirements.txt", main, ["a==2", "b[x]==2", "c==2"], ["gone"])
+    assert after.decode() == main.replace("\nb\n", "\nb[x]==2\nc==2\n")
+    assert [(project / name).read_bytes().decode() for name in files] == [
+        "\ufeff-r ../requirements.txt\r\na==2 # why\r\n",
+        "b==2\ngone==1\n",
+        "-r requirements.txt\nc==2\n",
+    ]

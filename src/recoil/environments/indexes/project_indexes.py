@@ -11,6 +11,7 @@ from recoil.config.trust import index_claim, trust_command
 from recoil.environments.find import poetry
 from recoil.environments.find.workspaces import members, workspace_root
 from recoil.environments.manifest import declared
+from recoil.environments.manifest.requirement_files import read_lines, requirement_lines
 from recoil.environments.reading import Table, items, read_toml, table
 from recoil.errors import ErrorCode, RecoilError
 
@@ -51,7 +52,7 @@ def project_indexes(project: Path) -> list[str]:
         named = [s.rpartition("::")[0] or s for s in conda.specs if re.search("::|/", s)]
         channels = {*conda.channels, *named} - USUAL_CHANNELS
         found.update((conda.path, f"channel {channel}") for channel in channels)
-        lines = declared.requirement_lines("\n".join(conda.pip))
+        lines = requirement_lines("\n".join(conda.pip))
         found.update(_in_requirements(conda.path, lines, project))
     return sorted(f"{os.path.relpath(file, project)}: {line}" for file, line in found)
 
@@ -93,4 +94,4 @@ def _in_requirements(file: Path, lines: Iterable[str], project: Path) -> Iterato
                 yield file, line  # What it includes cannot be checked.
             elif included not in seen:
                 seen.add(included)
-                pending += [(included, line) for line in declared.read_lines(included, project)]
+                pending += [(included, line) for line in read_lines(included, project)]

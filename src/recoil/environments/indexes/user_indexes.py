@@ -47,6 +47,12 @@ class UserIndexes:
     # The certificates, local indexes and the like that these settings name.
     files: tuple[Path, ...]
 
+    @property
+    def locations(self) -> list[str]:
+        """The URLs and paths of the indexes, and of the pages of links."""
+        settings, links = self.uv_settings, self.variables.get("UV_FIND_LINKS", "")
+        return [*_locations(settings), *_locations(table(settings, "pip")), *links.split(",")]
+
     def without_credentials(self) -> "UserIndexes":
         """Enough to find what was downloaded in the cache, and nothing that code could misuse."""
         public = {n: v for n, v in self.variables.items() if not _PRIVATE_VARIABLES.fullmatch(n)}
@@ -62,6 +68,7 @@ def read_user_indexes(*, project_has_index: bool) -> UserIndexes:
     """uv's own settings win over pip's."""
     pip, settings, variables = _pip_settings(), _uv_settings(), connection_variables()
     variables |= {name: v for name, v in os.environ.items() if _UV_VARIABLES.fullmatch(name)}
+    settings.pop("required-version", None)  # It is about the user's own uv.
     if not any(key in settings for key in ("index", "index-url")):
         settings = _translated(pip) | settings
         # pip takes the best version from any index. A project's own index keeps its precedence.

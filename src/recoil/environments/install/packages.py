@@ -144,14 +144,15 @@ async def _save(
     removed: list[str | Path],
 ) -> tuple[Notice, ...]:
     """Edit the manifest, and have its owner update the lock file."""
-    text, declared = editing.save(file, added, removed), read_declared(file.parent)
+    edited, declared = editing.save(file, added, removed), read_declared(file.parent)
     warnings = []
     if declared and declared.conda:
         warnings.append(environment_notices.environment_file_unchanged(file=declared.file.name))
-    if text is None:
+    if not edited:
         return environment_notices.manifest_unchanged(file=file.name), *warnings
-    root, saved = workspace_root(file.parent), [file.name]
-    if added and "--hash" in text:
+    root = workspace_root(file.parent)
+    saved = [path.relative_to(file.parent).as_posix() for path in edited]
+    if added and any("--hash" in text for text in edited.values()):
         warnings.append(environment_notices.saved_without_hashes())
     for tool in ("uv", "poetry", "pdm"):
         if file.suffix == ".toml" and (root / f"{tool}.lock").exists():

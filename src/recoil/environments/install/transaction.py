@@ -6,6 +6,7 @@ import shlex
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from importlib.metadata import version
 from pathlib import Path
 
 from recoil.environments.activation import entered
@@ -16,6 +17,7 @@ from recoil.environments.indexes.user_indexes import local_files, pip_variables
 from recoil.environments.install.bytecode import compile_packages
 from recoil.environments.install.conda_installer import CondaInstaller, missing_names, to_conda
 from recoil.environments.install.failures import InstallerFailed, checked
+from recoil.environments.install.required_version import unmet_requirement
 from recoil.environments.install.uv import Uv, UvCommand
 from recoil.environments.install.uv_installer import UvInstaller
 from recoil.environments.installed.distributions import canonical, conda_versions, versions
@@ -144,6 +146,10 @@ class InstallTransaction:
         environment, mask = self._environment, self._services.masker.mask
         now, of_conda = versions(environment), set(map(canonical, conda_versions(environment)))
         installed = {name: v for name, v in now.items() if self._before.get(name) != v}
+        if self._runs and self._project and (required := unmet_requirement(self._project)):
+            self._notices.append(
+                environment_notices.other_uv(required=required, used=version("uv"))
+            )
         await compile_packages(self._services, environment, installed.keys() - of_conda)
         return InstallReport(
             environment,

@@ -14,6 +14,10 @@ from recoil.base.paths import private_folder
 from recoil.environments.find.workspaces import workspace_root
 from recoil.environments.indexes.project_indexes import project_indexes
 from recoil.environments.indexes.user_indexes import UserIndexes, read_user_indexes
+from recoil.environments.install.required_version import (
+    merged_without_requirement,
+    unmet_requirement,
+)
 from recoil.environments.reading import read_pyproject, table
 from recoil.environments.services import EnvironmentServices, Progress
 from recoil.processes.launch import Completed
@@ -33,6 +37,12 @@ class UvCommand:
     @property
     def is_pip(self) -> bool:
         return self.arguments[0] == "pip"
+
+    @property
+    def reads_project(self) -> bool:
+        """Whether uv takes requirements from the project's pyproject.toml."""
+        sources = ("pyproject.toml", "--group")
+        return not self.is_pip or any(word.startswith(sources) for word in self.arguments)
 
     def adding(self, *arguments: str | Path) -> Self:
         return replace(self, arguments=(*self.arguments, *map(str, arguments)))
@@ -62,16 +72,19 @@ class Uv:
         Otherwise uv keeps to its cache, and whatever it starts has the session's network policy.
         """
         services, program = self.services, Path(find_uv_bin())
-        user = self._user_indexes if indexes else UserIndexes({}, {}, ())
+        user = self.user_indexes if indexes else UserIndexes({}, {}, ())
         user = user if online else user.without_credentials()
         cache = services.installer_folder("uv")
         # A hard link would let an edit in one environment reach the cache, and `clone` falls back
         # on one where the file system cannot clone.
         own = {"UV_LINK_MODE": "copy", "UV_CACHE_DIR": str(cache), "UV_NO_WRAP": "1", **variables}
+        in_file, finds_own = {**user.uv_settings, **settings}, self._has_own_settings()
+        if finds_own and self.project and unmet_requirement(self.project):
+            in_file, finds_own = merged_without_requirement(self.project, in_file), False
         with services.scratch_folder() as scratch:
             file = private_folder(scratch / "uv") / "uv.toml"
-            file.write_bytes(tomlkit.dumps({**user.uv_settings, **settings}).encode())
-            if not self._has_own_settings():
+            file.write_bytes(tomlkit.dumps(in_file).encode())
+            if not finds_own:
                 own["UV_CONFIG_FILE"] = str(file)
             return await services.run(
                 (program, *([] if online else ["--offline"]), *command.arguments),
@@ -85,7 +98,7 @@ class Uv:
             )
 
     @cached_property
-    def _user_indexes(self) -> UserIndexes:
+    def user_indexes(self) -> UserIndexes:
         has_index = bool(self.project and project_indexes(self.project))
         indexes = read_user_indexes(project_has_index=has_index)
         secrets = {**indexes.variables, "UV_CONFIG": str(indexes.uv_settings)}

@@ -16,6 +16,7 @@ from packaging.metadata import parse_email
 from recoil.environments.activation import entered
 from recoil.environments.environment import Environment
 from recoil.environments.find.interpreters import installation_of, server_python
+from recoil.environments.install.download_hosts import DownloadHosts
 from recoil.environments.install.failures import checked
 from recoil.environments.install.stub_venv import make_stub, untouched_python
 from recoil.environments.install.uv import Uv, UvCommand
@@ -62,7 +63,14 @@ class UvInstaller:
     async def _download(self, command: UvCommand, depth: int) -> None:
         """Fill the cache with all that `command` needs."""
         built: set[str | None] = set()
-        while (done := await self._prefetch(command)).exit_code != 0:
+        readable = (*self.read, *self.write, *self.environment.readable)
+        hosts = DownloadHosts(self.uv, self.environment.version, readable)
+        is_checked = await hosts.check(command)
+        while True:
+            if not is_checked:
+                hosts.check_dry_run((await self._run(command.adding("--dry-run"))).stderr)
+            if (done := await self._prefetch(command)).exit_code == 0:
+                return
             source = _unbuilt_source(done)
             if _BUILD_REFUSED not in done.stderr or source in built or depth > MAX_BUILD_DEPTH:
                 self._checked(done)

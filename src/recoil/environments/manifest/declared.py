@@ -7,11 +7,11 @@ from pathlib import Path
 
 from recoil.environments.find import poetry
 from recoil.environments.installed.distributions import canonical
+from recoil.environments.manifest.requirement_files import read_lines, with_included
 from recoil.environments.reading import (
     Table,
     items,
     read_pyproject,
-    read_text,
     read_yaml,
     strings,
     table,
@@ -24,7 +24,6 @@ DEVELOPMENT_FILES = ("requirements-dev.txt", "dev-requirements.txt", "requiremen
 REQUIREMENTS_FILES = ("requirements.txt", *DEVELOPMENT_FILES)
 
 _NAME = re.compile(r"\s*(?:\S+::)?([A-Za-z0-9][\w.-]*)\s*(?:$|[\[(<>=!~;@\s])")
-_COMMENT = re.compile(r"(^|\s)#.*")
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ def read_declared(project: Path, *, for_venv: bool = False) -> Declared | None:
     if listed or is_dynamic or table(tools, "uv", "workspace"):
         listed += requirements_instead(project, pyproject)
         return Declared(project / "pyproject.toml", listed, python)
-    if lines := read_lines(project / "requirements.txt", project):
+    if lines := _requirements(project):
         return Declared(project / "requirements.txt", lines, python)
     if (project / "setup.py").exists():
         return Declared(project / "setup.py", [], python)
@@ -105,18 +104,14 @@ def requirements_instead(project: Path, pyproject: Table) -> list[str]:
         or table(pyproject, "tool", "uv", "workspace")
         or (project / "uv.lock").exists()
     )
-    return [] if has_own else read_lines(project / "requirements.txt", project)
+    return [] if has_own else _requirements(project)
 
 
-def read_lines(file: Path, project: Path) -> list[str]:
-    return requirement_lines(read_text(file, inside=project) or "")
-
-
-def requirement_lines(text: str) -> list[str]:
-    """The logical lines of a requirements file, without comments."""
-    lines = (_COMMENT.sub("", line) for line in text.splitlines())
-    joined = "\n".join(line.rstrip() for line in lines).replace("\\\n", " ")
-    return [line.strip() for line in joined.splitlines() if line.strip()]
+def _requirements(project: Path) -> list[str]:
+    """The lines of requirements.txt, and of the files that it includes."""
+    main = project / "requirements.txt"
+    included = with_included([main], project)[1:]
+    return [line for file in (main, *included) for line in read_lines(file, project)]
 
 
 def name_in(requirement: str) -> str | None:

@@ -3,9 +3,10 @@
 import json
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,8 @@ from recoil.config.files import read_file
 from recoil.environments.environment import Environment
 from recoil.environments.find import poetry
 from recoil.environments.installed.distributions import canonical, local_origins, versions
-from recoil.environments.manifest.declared import name_in, requirements_instead
+from recoil.environments.manifest.declared import DEVELOPMENT_FILES, name_in, requirements_instead
+from recoil.environments.manifest.requirement_files import read_lines, with_included
 from recoil.environments.manifest.requirements import RequestedPackage
 from recoil.environments.reading import items, read_pyproject, read_text, strings, table
 from recoil.errors import ErrorCode, RecoilError
@@ -76,18 +78,63 @@ def file_to_save_in(project: Path, access: Access) -> Path:
     return access.resolve(project / "pyproject.toml", write=True)
 
 
-def save(file: Path, added: Sequence[Dependency], removed: Collection[str | Path]) -> str | None:
-    """The new text, or None if the file needed no change. `removed` has names and local paths."""
-    edit = _edit_pyproject if file.suffix == ".toml" else _edit_requirements
+def save(
+    file: Path, added: Sequence[Dependency], removed: Collection[str | Path]
+) -> dict[Path, str]:
+    """Record the change, and return each edited file's new text. `removed` has names and paths.
+
+    An entry of requirements.txt is changed wherever it stands: in an included file, a file of
+    constraints or a file for development.
+    """
+    project = file.parent
+    if file.suffix == ".toml":
+        return _rewrite(file, lambda text: _edit_pyproject(text, project, added, removed))
+    roots = [file, *(project / name for name in DEVELOPMENT_FILES)]
+    installing, at_run_time = with_included(roots, project), with_included([file], project)
+    listed = {path: read_lines(path, project) for path in with_included(roots, project, pins=True)}
+    edited: dict[Path, str] = {}
+    for path, lines in listed.items():
+        here = [entry for entry in added if _is_listed(entry, lines, project)]
+        if path == file:
+            here = [
+                entry
+                for entry in added
+                if entry in here
+                or not any(_is_listed(entry, listed[other], project) for other in at_run_time)
+            ]
+        if path not in installing:  # A constraint can have neither extras nor a path.
+            here = [_without_extras(entry) for entry in here if not entry.path]
+        gone = removed if path in installing else ()
+        if here or any(_subject(line, project) in gone for line in lines):
+            edit = partial(_edit_requirements, project=project, added=here, removed=gone)
+            edited |= _rewrite(path, edit)
+    return edited
+
+
+def _rewrite(file: Path, edit: Callable[[str], str]) -> dict[Path, str]:
+    """Apply `edit` to a file's text, keeping its encoding and line ends."""
     content = read_file(file, inside=file.parent) or b""
     encoding = json.detect_encoding(content)
     text = content.decode(encoding)
     before, line_end = _LINE_END.sub("\n", text), _LINE_END.search(text)
-    if (after := edit(before, file.parent, added, removed)) == before:
-        return None
+    if (after := edit(before)) == before:
+        return {}
     with atomic.replacing(file) as output:
         output.write(after.replace("\n", line_end[0] if line_end else "\n").encode(encoding))
-    return after
+    return {file: after}
+
+
+def _is_listed(entry: Dependency, lines: Sequence[str], project: Path) -> bool:
+    if entry.path:
+        subjects = (entry.path, canonical(entry.requirement.name))
+        return any(_subject(line, project) in subjects for line in lines)
+    return _position(lines, entry) is not None
+
+
+def _without_extras(entry: Dependency) -> Dependency:
+    requirement = Requirement(str(entry.requirement))
+    requirement.extras = set()
+    return replace(entry, requirement=requirement)
 
 
 def _edit_requirements(

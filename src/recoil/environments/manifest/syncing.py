@@ -13,9 +13,9 @@ from recoil.environments.manifest.declared import (
     DEVELOPMENT_GROUPS,
     REQUIREMENTS_FILES,
     Declared,
-    read_lines,
     requirements_instead,
 )
+from recoil.environments.manifest.requirement_files import read_lines
 from recoil.environments.reading import Table, read_pyproject, strings, table
 from recoil.errors import RecoilError
 

@@ -50,6 +50,10 @@ def dotenv_skipped(*, lines: Sequence[int]) -> None: ...
 
 
 @notice_kind
+def other_uv(*, required: str, used: str) -> None: ...
+
+
+@notice_kind
 def not_removed(*, names: Sequence[str]) -> None: ...
 
 

@@ -53,6 +53,7 @@ WORDING: Wording = {
     kinds.dotenv_skipped: lambda lines: (
         f"Skipped line {shorten_list(lines)} of .env: write it as NAME=value."
     ),
+    kinds.other_uv: "The project asks for uv {required}. Recoil used its own, {used}.",
     kinds.not_removed: lambda names: f"Not installed, so not removed: {shorten_list(names)}.",
     kinds.not_in_conda: lambda names: f"No conda channel has {shorten_list(names)}; used uv.",
     kinds.manifest_saved: lambda files: f"Saved in {' and '.join(files)}.",

@@ -18,6 +18,7 @@ from recoil.model.commands import Run
 from recoil.model.events import Actor
 from recoil.model.notices import Notice, failure
 from recoil.model.notices import cells as cell_notices
+from recoil.model.notices import sandbox as sandbox_notices
 from recoil.model.results import CellError, Progress, Status
 from recoil.model.values import PackedValue
 from recoil.output.transcript import Answer, Transcript
@@ -137,7 +138,13 @@ class Cell:
             self.on_stop()
 
     def fail(self, error: RecoilError) -> None:
-        self.transcript.notice(failure(error))
+        advice = error.advice
+        if isinstance(advice, Notice) and advice.is_a(sandbox_notices.blocked):
+            # As a notice of its own, it can be put to the user as a question.
+            self.transcript.notice(failure(RecoilError(error.code, error.cause, "")))
+            self.transcript.notice(advice)
+        else:
+            self.transcript.notice(failure(error))
         self.finish(Status.ERROR, error.code)
 
     def finish(

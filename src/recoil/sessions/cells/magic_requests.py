@@ -9,7 +9,9 @@ from pathlib import Path
 from recoil.environments.reading import read_text
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.notices import Notice
 from recoil.model.notices import magics as magic_notices
+from recoil.model.notices import sandbox as sandbox_notices
 from recoil.output.transcript import Transcript
 from recoil.processes.channel import Message
 from recoil.render import notices
@@ -41,8 +43,12 @@ async def answer(
                 )
             }
         return {"text": await _install(services, prepared, code, transcript, question)}
-    except Exception as error:
-        return {"error": services.masker.mask(str(RecoilError.wrapping(error)))}
+    except Exception as raised:
+        error = RecoilError.wrapping(raised)
+        if isinstance(error.advice, Notice) and error.advice.is_a(sandbox_notices.blocked):
+            transcript.notice(error.advice)  # So that the user can be asked.
+            return {"error": services.masker.mask(error.cause)}
+        return {"error": services.masker.mask(str(error))}
 
 
 def _transform(source: str) -> Message:
