@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
@@ -29,14 +28,13 @@ from recoil.model.command_result import CommandResult
 from recoil.model.commands import DEFAULT_SESSION, Answer, Command
 from recoil.model.notices import Notice
 from recoil.model.results import Inventory, Progress, Result, SessionInfo
-from recoil.output.transcript import masked_notice
 from recoil.processes.launcher import Launcher
 from recoil.processes.monitor import Monitor
-from recoil.render.notices import word_all
 from recoil.render.replies import to_result
 from recoil.sandbox.access import Access
 from recoil.sandbox.detect import choose_sandbox
 from recoil.sandbox.policy import Sandbox
+from recoil.sessions.announcements import Announcements
 from recoil.sessions.auditing import audited
 from recoil.sessions.file_actions import FileActions
 from recoil.sessions.interface import Placement, Pollable, Session, SessionSpec
@@ -58,7 +56,6 @@ if TYPE_CHECKING:
 _EXPIRY_CHECK_SECONDS = 1.0
 # Limits must go on being enforced after a fault in the monitor.
 _MONITOR_RESTART_SECONDS = 1.0
-_MAX_ANNOUNCED = 50
 _RUNTIME_COMMANDS = (
     commands.CreateSession,
     commands.ListSessions,
@@ -115,7 +112,7 @@ class RuntimeCore:
         self.masker = masker
         self.shared = shared
         self.history = history
-        self.announced: deque[Notice] = deque(maxlen=_MAX_ANNOUNCED)
+        self.announcements = Announcements(masker)
         self.launcher = Launcher(shared.sandbox, access.temporary)
         self.resolver = EnvironmentResolver(configuration, access, self.launcher, masker)
         project = configuration.settings.project
@@ -135,7 +132,7 @@ class RuntimeCore:
             spill_folder=private_folder(configuration.paths.cache / "output"),
             history=history,
             audit=shared.audit,
-            announce=self.announce,
+            announce=self.announcements.add,
             serve_tool_call=lambda fd, caller: self.upstreams.serve(fd, caller),
         )
         self.registry = Registry(self.services)
@@ -225,18 +222,18 @@ class RuntimeCore:
         spec = JobSpec("script", work, str(program), wait, timeout, session=owner)
         return await self.run_job(spec, on_progress)
 
-    def announce(self, said: Notice) -> None:
-        """Put a notice in the next reply of any tool."""
-        self.announced.append(masked_notice(said, self.masker))
+    def take_announcements(self, session: str | None) -> list[Notice]:
+        """Remove and return the notices that wait for a reply about `session`."""
+        if not self.announcements:
+            return []
+        return self.announcements.take(session, [each.name for each in self.registry.sessions()])
 
-    def take_notices(self) -> tuple[str, ...]:
-        """What was announced, and news of the settings."""
-        announced = word_all(self.announced) if self.announced else ()
-        self.announced.clear()
+    def take_settings_news(self) -> tuple[str, ...]:
+        """Remove and return the warnings about the settings files, and news of their changes."""
         news = [*self.configuration.take_notices()]
         if self.settings.mcp_config:
             news += self._server_file.take_notices()
-        return (*announced, *map(self.masker.mask, news))
+        return tuple(map(self.masker.mask, news))
 
     async def warm_up(self) -> None:
         """Start the default interpreter ahead of the first call, which reports any failure."""

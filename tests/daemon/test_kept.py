@@ -17,7 +17,7 @@ from recoil.base.paths import Paths
 from recoil.daemon import control, link
 from recoil.errors import RecoilError
 from recoil.model import commands
-from recoil.model.notices import notice
+from recoil.model.notices.sessions import user_widened
 
 KEEP = ("--keep-seconds", 600)
 WAITS = """
@@ -194,7 +194,7 @@ async def test_a_runtime_takes_commands_while_a_client_holds_it(project, shell):
         (runtime,) = await runtimes()
         assert (runtime.held, runtime.project) == (True, str(project))
         await control.send(runtime, "default", commands.Run("x += 1", actor="user"))
-        await control.announce(runtime, notice("text", text="Hello."))
+        await control.announce(runtime, user_widened(said="Hello."))
         with pytest.raises(RecoilError, match="does not exist"):
             await control.send(runtime, "nothing", commands.Interrupt())
         assert "left running" in (await shell.here("stop", "--project", project)).stdout

@@ -84,3 +84,9 @@ async def test_stop_says_so_if_the_runtime_is_killed_while_it_saves(shell, proje
         await until((project / "started").exists)
         os.kill(runtime.pid, signal.SIGKILL)
         assert (stopping.wait(60), "the variables are gone" in stopping.stdout.read()) == (1, True)
+
+
+async def test_accents_survive_an_ascii_locale(shell):
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = shell("run", "-c", "print(len('é'), 'é', len(input()))", stdin="ü\n", env=ascii_only)
+    assert (done.returncode, done.stdout.split()[-3:]) == (0, ["1", "é", "1"]), done.stderr

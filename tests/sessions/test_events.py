@@ -11,6 +11,7 @@ from support.client import until
 import recoil
 from recoil.event_log.reading import StoredOutput, read_records
 from recoil.model import codec, commands, events
+from recoil.server.news import take_news
 from recoil.sessions.jobs.job import JobSpec, Outcome
 
 GATE = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.01)\n"
@@ -67,7 +68,7 @@ async def test_the_user_takes_none_of_the_agents_output_and_the_agent_is_told(ru
     assert seen.output == "a\nb"
     await session.send(commands.Run("y = 2", actor="user"))
     assert (await session.poll()).output == "b"
-    assert runtime._core.take_notices() == (
+    assert take_news(runtime._core) == (
         "The user answered the prompt of cell 1 in session 'work'.",
         "The user ran cell 2 in session 'work': 'y = 2'.",
     )

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 import recoil
+from recoil.server.news import take_news
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +27,7 @@ async def runtime(shared_runtime):
     yield opened
     for each in await opened.list_sessions():
         await opened.pollable(each.name).close()
-    opened._core.take_notices()
+    take_news(opened._core)
     for path in shared_runtime.project.iterdir():
         shutil.rmtree(path) if path.is_dir() else path.unlink()
 

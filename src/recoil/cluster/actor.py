@@ -12,7 +12,7 @@ from typing import Any
 
 from recoil.audit import AuditLog
 from recoil.audit.calls import current_correlation_id
-from recoil.base.callers import Caller, current_caller
+from recoil.base.requesters import Requester, current_requester
 from recoil.base.tasks import TaskScope
 from recoil.cluster import folders, messages
 from recoil.cluster.slots import AdmissionResult, RelayedAdmission, awaited_verdict
@@ -30,7 +30,7 @@ class RecoilNode:
     def __init__(self) -> None:
         self._stack = AsyncExitStack()
         self._tasks = TaskScope()
-        self._answering: dict[int, tuple[asyncio.Task[None], Caller]] = {}
+        self._answering: dict[int, tuple[asyncio.Task[None], Requester]] = {}
         self._verdicts: dict[int, AdmissionResult] = {}
         self._statuses: dict[str, messages.SessionStatus] = {}
 
@@ -62,15 +62,15 @@ class RecoilNode:
                 if isinstance(message, messages.Learned):
                     self._secrets.learn(message)
                 else:
-                    caller = Caller()
-                    task = self._tasks.start(self._answer(message, caller))
-                    self._answering[message.number] = task, caller
+                    requester = Requester()
+                    task = self._tasks.start(self._answer(message, requester))
+                    self._answering[message.number] = task, requester
 
     def _send(self, message: messages.FromNode) -> None:
         self._wire.send(message)
 
-    async def _answer(self, request: messages.NodeRequest, caller: Caller) -> None:
-        current_caller.set(caller)
+    async def _answer(self, request: messages.NodeRequest, requester: Requester) -> None:
+        current_requester.set(requester)
         current_correlation_id.set(request.correlation_id)
         value, error = None, None
         try:
@@ -99,8 +99,8 @@ class RecoilNode:
                 self._verdicts.pop(number).set_result(refusal)
             case messages.Cancel(number, has_left):
                 if number in self._answering:
-                    task, caller = self._answering[number]
-                    caller.has_left = has_left
+                    task, requester = self._answering[number]
+                    requester.has_left = has_left
                     task.cancel()
             case Fork() as command:
                 fork = await registry.session(name).send(command)

@@ -45,7 +45,7 @@ class Admit(NamedTuple):
 class Cancel(NamedTuple):
     request: int
     # If so, the request's cell goes on.
-    caller_has_left: bool
+    requester_has_left: bool
 
 
 NodeCommand = Command[Any] | AddSession | AllowTools | Admit | Cancel

@@ -14,7 +14,7 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from recoil.audit.calls import current_correlation_id
-from recoil.base.callers import caller_has_left
+from recoil.base.requesters import requester_has_left
 from recoil.base.tasks import TaskScope
 from recoil.cluster import folders, messages
 from recoil.cluster.actor import RecoilNode
@@ -108,7 +108,7 @@ class NodeConnection:
                 assert on_progress
                 await on_progress(item.seconds, item.line)
         except asyncio.CancelledError:
-            self.post("", messages.Cancel(number, caller_has_left()))
+            self.post("", messages.Cancel(number, requester_has_left()))
             raise
         finally:
             del self._inboxes[number]

@@ -17,6 +17,7 @@ from recoil.errors import RecoilError
 from recoil.model.notices import Notice
 from recoil.model.results import Result, Status
 from recoil.render.notices import Wording, word_all
+from recoil.server.news import take_news
 from recoil.server.tool import Arguments, Reply, Tool, ToolContext
 
 Body = dict[str, Any]
@@ -57,7 +58,7 @@ class JsonToolset(ABC):
 
     def explained(self, text: str, notices: Sequence[Notice]) -> str:
         """The `text` of a failure, followed by `notices` and any news of the settings."""
-        return Result(output=text, notices=word_all(notices) + self.runtime.take_notices()).text
+        return Result(output=text, notices=word_all(notices) + take_news(self.runtime)).text
 
     def _tool(self, name: str, declared: _Declared) -> Tool[Any]:
         def refuse(error: RecoilError, given: Mapping[str, Any]) -> Reply:

@@ -14,6 +14,7 @@ from recoil.model.commands import DEFAULT_SESSION, DEFAULT_TIMEOUT_SECONDS, Run
 from recoil.model.results import Result, Status, call_text
 from recoil.model.validation import MAX_NAME_CHARS
 from recoil.render.notices.files import UNSAID
+from recoil.server.news import take_news
 from recoil.server.tool import (
     DEFAULT_WAIT_SECONDS,
     Arguments,
@@ -83,7 +84,7 @@ async def _execute(call: ToolContext, arguments: ReplArguments) -> Reply:
 def _reply(call: ToolContext, result: Result) -> Reply:
     """The first block holds the output alone, and a second what Recoil has to say."""
     code = [result.code.value] if result.code else []
-    said = Result(notices=(*code, *result.notices, *call.runtime.take_notices())).text
+    said = Result(notices=(*code, *result.notices, *take_news(call.runtime, result.session))).text
     return Reply([result.output, said] if said else [result.output], result)
 
 

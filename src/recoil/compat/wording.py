@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from recoil.errors import RecoilError
+from recoil.model.notices import cells as cell_notices
 from recoil.model.results import Result
 from recoil.render.notices import Wording, worded_with
 from recoil.server.tool import Reply, Tool, ToolContext
@@ -11,6 +12,10 @@ from recoil.server.tool import Reply, Tool, ToolContext
 WITHOUT_ENVIRONMENTS = dict.fromkeys(
     ("create_to_install", "create_own_environment"), "Ask the user for an environment of your own."
 ) | {"create_environment": "Name one that exists"}
+# The servers that the drop-in toolsets replace say nothing of a cancelled call.
+SILENT_ON_CANCELLING: Wording = dict.fromkeys(
+    (cell_notices.call_cancelled, cell_notices.job_cancelled), ""
+)
 
 
 def own_words(*, runner: str, installer: str) -> Wording:
@@ -24,8 +29,10 @@ def own_words(*, runner: str, installer: str) -> Wording:
 
 
 def with_wording(tool: Tool[Any], wording: Wording) -> Tool[Any]:
+    words: Wording = {**SILENT_ON_CANCELLING, **wording}
+
     async def handle(call: ToolContext, arguments: Any) -> Result | Reply:
-        with worded_with(wording):
+        with worded_with(words):
             try:
                 return await tool.handle(call, arguments)
             except RecoilError as error:

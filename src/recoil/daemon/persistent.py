@@ -76,7 +76,7 @@ class KeptRuntime:
         word(cell_notices.nothing_ran())
         self._endings = dict(records.endings(os.path.dirname(stem), terms.first.folder))
         for said in self._endings.values():
-            self.runtime.announce(said)
+            self.runtime.announcements.add(said)
 
     @property
     def has_client(self) -> bool:
@@ -175,20 +175,20 @@ class KeptRuntime:
         names = [host.name for host in self.runtime.registry]
         went_on = {name: cell for name, cell in self._went_on.items() if name in names}
         said = kept_notices.kept_continued(sessions=names, went_on=went_on, shell=newcomer.is_shell)
-        self.runtime.announce(said)
+        self.runtime.announcements.add(said)
 
     async def _release(self, holder: ClientOffer) -> None:
         self.holders.remove(holder)
         self._released_at, self._was_shell = time.time(), holder.is_shell
         if self.holders or self._ending:
             return
-        unheard = list(self.runtime.announced)
+        unheard = self.runtime.announcements.peek()
         if not any(said.is_a(kept_notices.kept_ended, kept_notices.kept_lost) for said in unheard):
             for stem in self._endings:  # Else the next runtime is to tell of them.
                 link.remove(stem + link.RECORD)
         greetings = [said for said in unheard if said.is_a(kept_notices.kept_continued)]
         for said in greetings:  # The next holder gets its own.
-            self.runtime.announced.remove(said)
+            self.runtime.announcements.withdraw(said)
         if not self.keep_seconds or not list(self.runtime.registry):
             await self.end("they were not to be kept")
             return

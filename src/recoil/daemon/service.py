@@ -113,7 +113,7 @@ class Service:
             case "mask":
                 await peer.send({"text": self._find(request["id"]).masker.mask(request["text"])})
             case "announce":
-                self._find(request["id"]).announce(Notice(**request["notice"]))
+                self._find(request["id"]).announcements.add(Notice(**request["notice"]))
                 await peer.send({"done": True})
 
     async def _describe(self, runtime: RuntimeCore) -> Message:

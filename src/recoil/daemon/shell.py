@@ -4,7 +4,7 @@ import asyncio
 import tempfile
 from typing import IO
 
-from recoil.base.callers import Caller, current_caller
+from recoil.base.requesters import Requester, current_requester
 from recoil.base.tasks import TaskScope, wait_for_any
 from recoil.core import RuntimeCore
 from recoil.daemon.async_link import AsyncLink
@@ -44,7 +44,7 @@ async def run_cell(
                 await front.send(await _for_terminal(resumed, runtime))
                 return
             for said in resumed.facts:
-                runtime.announce(said)
+                runtime.announcements.add(said, name)
         while request:
             if request.pop("interrupt", False):
                 await runtime.pollable(name).send(commands.Interrupt(arguments.get("cell")))
@@ -62,8 +62,8 @@ async def run_cell(
 
 async def _call(dispatcher: Dispatcher, front: AsyncLink, arguments: Message) -> Result | None:
     """Call the `python` tool, and pass Ctrl-C on. Returns None if the front has gone."""
-    caller = Caller()
-    current_caller.set(caller)
+    requester = Requester()
+    current_requester.set(requester)
     async with TaskScope() as tasks:
         call = tasks.start_for_result(dispatcher.call("python", arguments, None))
         heard = tasks.start_for_result(front.receive())
@@ -75,7 +75,7 @@ async def _call(dispatcher: Dispatcher, front: AsyncLink, arguments: Message) ->
                 await dispatcher.runtime.pollable(arguments["session"]).send(commands.Interrupt())
             return (await call).result
         finally:
-            caller.has_left = True
+            requester.has_left = True
 
 
 async def _for_terminal(result: Result, runtime: RuntimeCore, *, is_cut: bool = False) -> Message:

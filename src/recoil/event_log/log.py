@@ -10,7 +10,7 @@ from pathlib import Path
 from recoil.model.codec import dump_record, load_record
 from recoil.model.events import Actor, Display, Event, Output, Record
 
-# Past this, cells are recorded without their output.
+# Past this, a cell's text is recorded only at its end, and its displays are not recorded.
 MAX_LOG_BYTES = 256 << 20
 _MAX_UNWRITTEN_BYTES = 16 << 20
 # Events are encoded and written in batches, after the reply has left.
@@ -31,10 +31,21 @@ class EventLog:
         self._flushing: asyncio.TimerHandle | None = None
         self._failing = False
 
+    @property
+    def is_full(self) -> bool:
+        return self._written > MAX_LOG_BYTES
+
+    @property
+    def drops_output(self) -> bool:
+        """Whether so much waits for a full disk that cells are recorded without their text."""
+        return len(self._unwritten) > _MAX_UNWRITTEN_BYTES
+
     def append(self, event: Event, actor: Actor = "agent") -> int:
-        """Returns its sequence number."""
-        full = self._written > MAX_LOG_BYTES or len(self._unwritten) > _MAX_UNWRITTEN_BYTES
-        if not (full and isinstance(event, Output | Display)):
+        """Add an event, and return its sequence number."""
+        is_dropped = (isinstance(event, Display) and self.is_full) or (
+            isinstance(event, Output | Display) and self.drops_output
+        )
+        if not is_dropped:
             self._new.append((self._count, time.time(), actor, event))
             self._count += 1
         if self._flushing is None:

@@ -11,7 +11,7 @@ from recoil.base.tool_calls import ToolCall
 from recoil.kernel.protocol.limits import MAX_IMAGE_BYTES, MAX_IMAGES
 from recoil.masking import Masker
 from recoil.model.events import Event, Noticed, Output
-from recoil.model.notices import Notice
+from recoil.model.notices import Notice, is_kernel_kind
 from recoil.model.notices import output as output_notices
 from recoil.model.results import Display, Image
 from recoil.output.cleaning import Cleaner
@@ -125,9 +125,9 @@ class Transcript:
             self.display(message["bundle"], text + ending)
 
     def record_notice(self, sent: object) -> None:
-        """From a kernel: a dict of "kind" and the notice's fields."""
-        if isinstance(sent, dict):
-            self._notice_from_code(Notice(str(sent.pop("kind", "")), sent))
+        """Take a dict of "kind" and fields from a kernel. Only a kernel's own kinds count."""
+        if isinstance(sent, dict) and is_kernel_kind(kind := str(sent.pop("kind", ""))):
+            self._notice_from_code(Notice(kind, sent))
 
     def flush(self) -> None:
         """Put the text so far in the log, but for what may be the start of a secret."""

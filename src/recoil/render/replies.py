@@ -1,4 +1,4 @@
-"""A report as the `Result` that callers get: worded, and cut to fit a reply."""
+"""Turning a command's result into the `Result` that callers get: text, cut to fit a reply."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -6,11 +6,13 @@ from dataclasses import replace
 from functools import partial
 
 from recoil.model.command_result import CommandResult, Excerpt
+from recoil.model.notices import Notice
 from recoil.model.notices import output as output_notices
 from recoil.model.results import NOTICE_PREFIX, Result
 from recoil.render.notices import word, word_all
 
 _MIN_OUTPUT_CHARS = 300
+_PAGING_NOTICE_CHARS = 320
 _MIN_NOTICE_CHARS = 200
 _MAX_NOTICE_CHARS = 2000
 # At the start of a line, or after what does not show there.
@@ -21,8 +23,10 @@ DescribeGap = Callable[[int, int], str]
 
 
 def to_result(report: CommandResult, limit: int) -> Result:
-    """In at most `limit` characters."""
-    notices, room = _notices_and_room(report, limit)
+    """Format `report` in at most `limit` characters."""
+    facts = _notices_of(report)
+    notices = _fitted(facts, limit, report.cell)
+    room = _room_per_part(report, notices, limit)
     parts = []
     for part in report.output:
         if text := fit(part, room, partial(_gap, report.session, part.cell), quote=True):
@@ -40,18 +44,33 @@ def to_result(report: CommandResult, limit: int) -> Result:
         report.cell,
         report.code,
         error,
-        facts=report.notices,
+        facts=facts,
         packed=report.value,
     )
 
 
+def text_result(
+    text: str = "", notices: Sequence[Notice] = (), session: str | None = None
+) -> Result:
+    """A result whose output is not a cell's or a job's, such as a listing or a file's text."""
+    output = quoted(text)
+    facts = (*([] if output == text else [output_notices.quoted()]), *notices)
+    return Result(output=output, notices=word_all(facts), session=session, facts=facts)
+
+
+def with_notices(result: Result, notices: Sequence[Notice], limit: int) -> Result:
+    """`result` with `notices` in place of those that it had."""
+    return replace(result, notices=_fitted(notices, limit, result.cell), facts=tuple(notices))
+
+
 def is_cut(report: CommandResult, limit: int) -> bool:
-    room = _notices_and_room(report, limit)[1]
+    """Whether `to_result` would leave out some of the output."""
+    room = _room_per_part(report, _fitted(_notices_of(report), limit, report.cell), limit)
     return any(part.end - part.start > room for part in report.output)
 
 
 def fit(excerpt: Excerpt, limit: int, describe_gap: DescribeGap, *, quote: bool = False) -> str:
-    """All of it or, past `limit`, its head and tail around a note of the gap."""
+    """The excerpt's text. Past `limit` characters, its head and tail around a note of the gap."""
     shown = quoted if quote else str
     head, size = excerpt.head, excerpt.end - excerpt.start
     if len(head) == size <= limit:
@@ -77,31 +96,40 @@ def first_page(items: Sequence[str], limit: int) -> list[str]:
     return shown
 
 
+def page_chars(limit: int, notices: int = 1, repeated: str = "") -> int:
+    """The room for a page in a reply of `limit` characters, beside that many notices.
+
+    `repeated` is text of any length that the notices repeat, such as a path.
+    """
+    return max(limit - notices * _PAGING_NOTICE_CHARS - len(repeated), _MIN_OUTPUT_CHARS)
+
+
 def quoted(text: str) -> str:
-    """`text` with no line that can pass for Recoil's own, and as long as it was."""
+    """Turn a `[recoil]` that starts a line into `(recoil)`. The length stays the same."""
     return _OWN_MARK.sub(r"\1(\2)", text) if "[" in text else text
 
 
-def with_quoted_output(result: Result) -> Result:
-    """For output that is not a cell's or a job's, such as a file's text."""
-    if (output := quoted(result.output)) == result.output:
-        return result
-    return replace(result, output=output, notices=(word(output_notices.quoted()), *result.notices))
-
-
-def _notices_and_room(report: CommandResult, limit: int) -> tuple[tuple[str, ...], int]:
-    notices = word_all(report.notices) if report.notices else ()
+def _notices_of(report: CommandResult) -> tuple[Notice, ...]:
     for part in report.output:
         if quoted(text := f"{part.head}\n{part.tail}") != text:
-            notices = (word(output_notices.quoted()), *notices)
-            break
-    if notices and report.cell is not None:
-        share = limit // 2 // len(notices) if sum(map(len, notices)) > limit // 2 else limit
-        longest = min(max(share, _MIN_NOTICE_CHARS), _MAX_NOTICE_CHARS)
-        # The last says what to do next.
-        notices = (*(_cut(each, longest) for each in notices[:-1]), _cut(notices[-1], limit // 2))
+            return (output_notices.quoted(), *report.notices)
+    return report.notices
+
+
+def _fitted(facts: Sequence[Notice], limit: int, cell: int | None) -> tuple[str, ...]:
+    """The notices as text. Those of a cell are cut, so that half of `limit` is left for output."""
+    notices = word_all(facts) if facts else ()
+    if not notices or cell is None:
+        return notices
+    share = limit // 2 // len(notices) if sum(map(len, notices)) > limit // 2 else limit
+    longest = min(max(share, _MIN_NOTICE_CHARS), _MAX_NOTICE_CHARS)
+    # The last says what to do next.
+    return (*(_cut(each, longest) for each in notices[:-1]), _cut(notices[-1], limit // 2))
+
+
+def _room_per_part(report: CommandResult, notices: Sequence[str], limit: int) -> int:
     room = limit - sum(map(len, notices)) - len(notices) * (len(NOTICE_PREFIX) + 1)
-    return notices, max(room // max(len(report.output), 1), _MIN_OUTPUT_CHARS)
+    return max(room // max(len(report.output), 1), _MIN_OUTPUT_CHARS)
 
 
 def _cut(text: str, limit: int) -> str:

@@ -9,6 +9,7 @@ from recoil.model.notices import Notice, failure
 from recoil.model.notices import sandbox as sandbox_notices
 from recoil.model.results import Result
 from recoil.render.notices import word
+from recoil.render.replies import with_notices
 from recoil.sandbox import consent
 from recoil.server.tool import Ask, current_ask
 
@@ -20,14 +21,16 @@ _CHOICES = {
 
 
 async def follow_up(runtime: RuntimeCore, result: Result, code: object) -> Result:
-    """`result` with the user's answer in place of the advice, and the sandbox's other remarks."""
-    if result.facts and (ask := current_ask.get()) and runtime.settings.ask:
-        blocked = next(
-            (fact for fact in reversed(result.facts) if fact.is_a(sandbox_notices.blocked)), None
-        )
-        if blocked and (answer := await _settle(runtime, blocked, ask)):
-            kept = (said for said in result.notices if said != word(blocked))
-            result = replace(result, notices=(*kept, word(answer)))
+    """Ask the user about what the sandbox blocked, and put the answer in place of the advice.
+
+    Also add the sandbox's remarks on paths and ports that `result` or `code` names.
+    """
+    facts = [*result.facts]
+    blocked = [fact for fact in facts if fact.is_a(sandbox_notices.blocked)]
+    ask = current_ask.get() if runtime.settings.ask else None
+    if blocked and ask and (answer := await _settle(runtime, blocked[-1], ask)):
+        facts = [*(fact for fact in facts if fact != blocked[-1]), answer]
+        result = with_notices(result, facts, runtime.settings.max_output_chars)
     if result.session and (remarks := runtime.access.remarks(result.output, code)):
         said = (runtime.masker.mask(word(remark)) for remark in remarks)
         result = replace(result, notices=(*result.notices, *said))

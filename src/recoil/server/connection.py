@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from recoil.base.callers import Caller, current_caller
+from recoil.base.requesters import Requester, current_requester
 from recoil.base.tasks import TaskScope
 from recoil.server import answers, protocol
 from recoil.server.dispatch import Dispatcher
@@ -48,7 +48,7 @@ class Connection:
         self._may_ask = may_ask
         self._listing = answers.listing(dispatcher)
         self._conversation = Conversation(self._listing, state)
-        self._caller = Caller()
+        self._requester = Requester()
         self._tasks = TaskScope()
         self._calls: set[_OpenCall] = set()
         self._questions: dict[str, tuple[_OpenCall, asyncio.Future[object]]] = {}
@@ -80,7 +80,7 @@ class Connection:
 
     def close(self, *, keep_cells: bool = False) -> None:
         """Cancel the open calls. With `keep_cells`, the cells that they wait for go on."""
-        self._caller.has_left = keep_cells
+        self._requester.has_left = keep_cells
         self._tasks.cancel()
         closed = ProtocolError(protocol.CONNECTION_CLOSED, "Connection closed")
         for call in self._calls:
@@ -102,7 +102,7 @@ class Connection:
         return call.task
 
     async def _carry_out(self, call: _OpenCall, request: Message) -> None:
-        current_caller.set(self._caller)
+        current_requester.set(self._requester)
         if self._can_ask(call.revision, request["params"]):
             current_ask.set(partial(self._ask, call))
         try:

@@ -12,6 +12,7 @@ from recoil.errors import ErrorCode, RecoilError
 from recoil.model.results import Progress, Result
 from recoil.server import toolsets
 from recoil.server.asking import follow_up
+from recoil.server.news import take_news
 from recoil.server.tool import Reply, Tool, ToolContext, refusal
 
 # On a signal, open calls get this long to finish by themselves.
@@ -55,7 +56,7 @@ class Dispatcher:
                     answer = (tool.refuse if tool else refusal)(refused, arguments)
                 if isinstance(answer, Result):
                     answer = await follow_up(self.runtime, answer, code)
-                    if news := self.runtime.take_notices():
+                    if news := take_news(self.runtime, answer.session):
                         answer = replace(answer, notices=(*answer.notices, *news))
                     answer = Reply([answer.text], answer)
                 audited.answered(answer.result)

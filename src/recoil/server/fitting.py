@@ -5,7 +5,9 @@ import secrets
 
 from recoil.core import RuntimeCore
 from recoil.errors import RecoilError
-from recoil.model.results import NOTICE_PREFIX, call_text
+from recoil.model.notices import output as output_notices
+from recoil.model.results import NOTICE_PREFIX
+from recoil.render.notices import word
 from recoil.server.protocol import Message, encode
 
 # The rest of a million is for the envelope.
@@ -16,7 +18,7 @@ _FEW_CHARS = MAX_CONTENT_BYTES // 8
 
 
 def fit(blocks: list[Message], runtime: RuntimeCore) -> None:
-    """The largest of a result's `blocks` give way, and say so."""
+    """Cut or replace the largest of a result's `blocks`, with a notice, until all of them fit."""
     if sum(len(block.get("text") or block.get("data", "")) for block in blocks) < _FEW_CHARS:
         return
     sizes = {index: len(encode(block)) for index, block in enumerate(blocks)}
@@ -34,17 +36,14 @@ def _set_aside(image: Message, runtime: RuntimeCore) -> str:
     path = runtime.access.temporary / f"image-{secrets.token_hex(4)}.{suffix}"
     try:
         runtime.workspace.files.write_bytes(path, base64.b64decode(image["data"]))
-        advice = f"See it with {call_text('files', action='read', path=str(path))}."
+        notice = output_notices.image_set_aside(path=str(path))
     except RecoilError as error:
-        advice = str(error)
-    return f"{NOTICE_PREFIX}An image is too large for this reply. {advice}"
+        notice = output_notices.image_left_out(cause=str(error))
+    return NOTICE_PREFIX + word(notice)
 
 
 def _shortened(text: str) -> str:
     if len(text) <= _KEPT_CHARS:
         return text
-    notice = (
-        f"{NOTICE_PREFIX}{len(text) - _KEPT_CHARS:,} characters are left out of this reply. "
-        'session(action="output") has the output of a cell.'
-    )
+    notice = NOTICE_PREFIX + word(output_notices.reply_cut(count=len(text) - _KEPT_CHARS))
     return f"{text[: _KEPT_CHARS // 2]}\n{notice}\n{text[-_KEPT_CHARS // 2 :]}"

@@ -67,7 +67,7 @@ class Pollable(ABC):
             self.services, self.name, command, lambda: self._carry_out(command, on_progress)
         )
         if command.actor == "user" and (said := describe_user_action(self.name, command, answer)):
-            self.services.announce(said)
+            self.services.announce(said, self.name)
         return answer
 
     async def info(self) -> SessionInfo:

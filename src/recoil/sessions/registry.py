@@ -6,10 +6,12 @@ import secrets
 import time
 from collections.abc import Iterator
 
-from recoil.base.callers import caller_has_left
+from recoil.base.requesters import requester_has_left
 from recoil.base.tasks import TaskScope
+from recoil.base.text import shorten_list
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.command_result import CommandResult
+from recoil.model.notices import cells as cell_notices
 from recoil.model.notices import sessions as session_notices
 from recoil.model.results import Progress
 from recoil.render.replies import is_cut
@@ -18,7 +20,6 @@ from recoil.sessions.jobs.job import Job, JobSpec, not_a_session
 from recoil.sessions.services import Services
 
 MAX_FINISHED_JOBS = 32
-_LISTED_NAMES = 50
 _REMEMBERED_EXPIRIES = 1000
 
 
@@ -75,8 +76,7 @@ class Registry:
     def get(self, name: str) -> Session | Job:
         if name in self:
             return self._by_name[name]
-        names = [pollable.name for pollable in self]
-        listed = ", ".join([*names[:_LISTED_NAMES], "..."] if len(names) > _LISTED_NAMES else names)
+        listed = shorten_list(pollable.name for pollable in self)
         gone = "was closed after being idle" if name in self._expired else "does not exist"
         raise RecoilError(
             ErrorCode.SESSION_ERROR,
@@ -103,7 +103,10 @@ class Registry:
             has_more = not job.cell.finished or is_cut(report, limit)
             return job, report
         except asyncio.CancelledError:
-            has_more = caller_has_left()
+            has_more = requester_has_left()
+            if not (has_more or job.cell.finished):
+                cancelled = cell_notices.job_cancelled(job=job.name)
+                services.announce(cancelled, spec.session.name if spec.session else None)
             raise
         finally:
             for old in self._finished_jobs()[:-MAX_FINISHED_JOBS] if has_more else [job]:

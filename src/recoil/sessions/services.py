@@ -11,11 +11,11 @@ from recoil.config import Configuration, Settings
 from recoil.environments.resolver import EnvironmentResolver
 from recoil.event_log.store import RuntimeHistory
 from recoil.masking import Masker
-from recoil.model.notices import Notice
 from recoil.output.transcript import Transcript
 from recoil.processes.launcher import Launcher
 from recoil.processes.monitor import Monitor
 from recoil.sandbox.access import Access
+from recoil.sessions.announcements import Announce
 from recoil.sessions.variables.saves import Saves
 from recoil.workspace.workspace import Workspace
 
@@ -35,8 +35,7 @@ class Services:
     spill_folder: Path
     history: RuntimeHistory
     audit: AuditLog
-    # Puts a notice in the next reply of any tool.
-    announce: Callable[[Notice], None]
+    announce: Announce
     # Takes ownership of the socket over which code makes one tool call.
     serve_tool_call: Callable[[int, Caller], None]
 

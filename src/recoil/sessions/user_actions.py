@@ -6,7 +6,6 @@ from recoil.model import commands
 from recoil.model.command_result import CommandResult
 from recoil.model.notices import Notice
 from recoil.model.notices import sessions as session_notices
-from recoil.render.notices import word_all
 
 _CODE_CHARS = 200
 
@@ -14,9 +13,9 @@ _CODE_CHARS = 200
 def describe_user_action(
     session: str, command: commands.Command[Any], answer: object
 ) -> Notice | None:
-    """None for a command that only looks."""
+    """The notice that tells the agent of `command`, or None if the command changes nothing."""
     report = answer if isinstance(answer, CommandResult) else CommandResult()
-    said: tuple[str, ...] = ()
+    said: list[dict[str, Any]] = []
     match command:
         case commands.Run(code=code):
             shown = code if len(code) <= _CODE_CHARS else code[:_CODE_CHARS] + "..."
@@ -32,7 +31,7 @@ def describe_user_action(
         case commands.Poll() | commands.Interrupt() | commands.ReadOutput():
             return None
         case _ if report.notices:
-            action, said = "acted on", word_all(report.notices)
+            action, said = "acted on", [vars(notice) for notice in report.notices]
         case _:
             return None
     return session_notices.user_acted(session=session, action=action, said=said)

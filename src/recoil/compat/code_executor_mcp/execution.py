@@ -16,6 +16,7 @@ from recoil.compat.code_executor_mcp.report import reply
 from recoil.compat.code_executor_mcp.sources import Sources
 from recoil.compat.jobs import describe_gap
 from recoil.compat.json_tools import CamelArguments
+from recoil.compat.wording import SILENT_ON_CANCELLING
 from recoil.core import RuntimeCore
 from recoil.errors import RecoilError
 from recoil.model.command_result import CommandResult, Excerpt
@@ -25,6 +26,7 @@ from recoil.output.transcript import Transcript
 from recoil.render.notices import word_all, worded_with
 from recoil.render.notices.files import UNSAID
 from recoil.render.replies import fit, to_result
+from recoil.server.news import take_news
 from recoil.server.tool import Arguments, Reply, Tool, ToolContext
 from recoil.sessions.interface import Session
 
@@ -142,13 +144,14 @@ class CodeExecutor:
             "timeout": f"Execution timeout after {timeout_ms:.0f}ms. Pass a larger timeoutMs.",
             "tool_calls": "",  # The reply has a section for them.
             **UNSAID,
+            **SILENT_ON_CANCELLING,
         }
         if {"recoil", "py3repl"}.isdisjoint(runtime.settings.toolset):  # There is no `packages`.
             wording["install_call"] = "ask the user to install {package}"
         said, self._said = self._said, self._standing_notices()
         news = [notice for notice in self._said if notice not in said]
         with worded_with(wording):
-            return (*word_all(report.notices), *news, *runtime.take_notices())
+            return (*word_all(report.notices), *news, *take_news(runtime, report.session))
 
     def _standing_notices(self) -> list[str]:
         """What of the settings and of the file of servers does not count, and why."""

@@ -14,8 +14,11 @@ the names of kinds and fields, so keep those that a release has written. A field
 `...` may be left out.
 """
 
+import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
 from typing import Any, Generic, ParamSpec, Self
 
 from recoil.errors import RecoilError
@@ -55,8 +58,22 @@ def notice_kind(declaration: Callable[P, None]) -> Kind[P]:
 
 
 def kernel_kind(declaration: Callable[P, None]) -> Kind[P]:
-    """Declare a kind of notice that a kernel sends, and that a cell's code can therefore forge."""
+    """Declare a kind of notice that a kernel sends. Kernels may send no other kinds.
+
+    A cell's code can forge these, so their free text is shown in quotes.
+    """
     return Kind(declaration, from_kernel=True)
+
+
+@cache
+def declared_kinds() -> Mapping[str, Kind[...]]:
+    """Every kind that the modules of this package declare, by name."""
+    modules = (import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__))
+    return {str(k): k for module in modules for k in vars(module).values() if isinstance(k, Kind)}
+
+
+def is_kernel_kind(name: str) -> bool:
+    return name in declared_kinds() and declared_kinds()[name].from_kernel
 
 
 def notice(kind: str, /, **fields: Any) -> Notice:

@@ -37,3 +37,23 @@ def not_utf8() -> None: ...
 
 @notice_kind
 def scale_image() -> None: ...
+
+
+@notice_kind
+def file_empty() -> None: ...
+
+
+@notice_kind
+def folder_empty() -> None: ...
+
+
+@notice_kind
+def past_last_entry(*, total: int) -> None: ...
+
+
+@notice_kind
+def more_bytes(*, path: str, offset: int, total: int) -> None: ...
+
+
+@notice_kind
+def more_entries(*, path: str, offset: int, total: int) -> None: ...

@@ -55,4 +55,12 @@ WORDING: Wording = {
         "A cell has no __file__. Use pathlib.Path.cwd(), or run the code from a file with %run."
     ),
     kinds.flush_failed: "What was written to {name} is not all on disk: {reason}.",
+    kinds.call_cancelled: (
+        "Your client cancelled the call that ran cell {cell}, so the cell was interrupted. "
+        "If the client timed out, pass a shorter wait."
+    ),
+    kinds.job_cancelled: (
+        "Your client cancelled the call that ran {job}, so it was stopped. "
+        "If the client timed out, pass a shorter wait."
+    ),
 }

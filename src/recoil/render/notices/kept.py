@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from recoil.base.text import shorten_list
 from recoil.model.notices import calls as call_notices
 from recoil.model.notices import cells as cell_notices
 from recoil.model.notices import kept as kinds
@@ -15,8 +16,7 @@ _LISTED_NAMES = 8
 
 
 def _names(sessions: Sequence[str]) -> str:
-    more = ", ..." if len(sessions) > _LISTED_NAMES else ""
-    return ", ".join(map(repr, sessions[:_LISTED_NAMES])) + more
+    return shorten_list(map(repr, sessions), _LISTED_NAMES)
 
 
 def _continued(sessions: Sequence[str], went_on: Mapping[str, int], shell: bool) -> str:

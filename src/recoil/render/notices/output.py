@@ -36,4 +36,13 @@ WORDING: Wording = {
     kinds.image_needs_pillow: (
         "An image was too large to show. Install pillow to have it scaled down."
     ),
+    kinds.image_set_aside: lambda path: (
+        "An image is too large for this reply. "
+        f"See it with {call_text('files', action='read', path=path)}."
+    ),
+    kinds.image_left_out: "An image is too large for this reply. {cause}",
+    kinds.reply_cut: (
+        "{count:,} characters are left out of this reply. "
+        'session(action="output") has the output of a cell.'
+    ),
 }

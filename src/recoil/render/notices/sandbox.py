@@ -27,7 +27,7 @@ _WHAT = {
 
 def _blocked(remedy: str) -> Callable[..., str]:
     def words(what: str, target: str = "", **fields: object) -> str:
-        attempt = _WHAT[what].format(target) if what in _WHAT else what  # Older logs hold words.
+        attempt = _WHAT[what].format(target)
         return f"The sandbox blocked {attempt}. {remedy.format(**fields)}"
 
     return words

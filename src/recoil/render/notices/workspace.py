@@ -1,14 +1,21 @@
 """The words for reading, writing and listing the project's files."""
 
 from collections.abc import Callable
+from functools import partial
 
 from recoil.model.notices import calls as call_notices
 from recoil.model.notices import workspace as kinds
+from recoil.model.results import call_text
 from recoil.render.notices import Wording, word
 
 
 def _naming_python(sentence: str) -> Callable[[], str]:
     return lambda: sentence.format(word(call_notices.python_tool()))
+
+
+def _remaining(action: str, unit: str, path: str, offset: int, total: int) -> str:
+    more = call_text("files", action=action, path=path, offset=offset)
+    return f"{total - offset} of {total} {unit} remain: {more}"
 
 
 WORDING: Wording = {
@@ -27,4 +34,9 @@ WORDING: Wording = {
     kinds.scale_image: _naming_python(
         "In {}, end a cell with PIL.Image.open(path), which shows it scaled down."
     ),
+    kinds.file_empty: "The file is empty.",
+    kinds.folder_empty: "The folder is empty.",
+    kinds.past_last_entry: "The folder has only {total} entries. Use a lower offset.",
+    kinds.more_bytes: partial(_remaining, "read", "bytes"),
+    kinds.more_entries: partial(_remaining, "list", "entries"),
 }

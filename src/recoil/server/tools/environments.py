@@ -10,12 +10,20 @@ from recoil.environments.environment import Environment
 from recoil.environments.find import conda_folders
 from recoil.environments.installed import distributions
 from recoil.errors import RecoilError
+from recoil.model.actions import refuse_unused
 from recoil.model.results import Result
 from recoil.output.transcript import Transcript
 from recoil.render.notices import counted
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Tool, ToolContext, required
 from recoil.server.tools.packages import INSTALL_TIMEOUT_SECONDS
 from recoil.sessions.jobs.job import JobSpec, Outcome
+
+# The arguments that each action which changes something takes, beside `name`.
+_USED_BY_CHANGES = {
+    "create": ("python", "kind", "description"),
+    "delete": ("confirm",),
+    "describe": ("description",),
+}
 
 
 class EnvironmentsArguments(Arguments):
@@ -28,6 +36,8 @@ class EnvironmentsArguments(Arguments):
 
 
 async def _handle(call: ToolContext, arguments: EnvironmentsArguments) -> Result:
+    if used := _USED_BY_CHANGES.get(arguments.action):
+        refuse_unused(arguments.action, arguments.given(), ("action", "name", *used))
     work = partial(_work, call.runtime, arguments)
     spec = JobSpec("environments", work, "", DEFAULT_WAIT_SECONDS, INSTALL_TIMEOUT_SECONDS)
     return await call.runtime.run_job(spec, call.progress)

@@ -8,15 +8,10 @@ from pydantic import Field
 from recoil.file_undo.steps import StepOwner
 from recoil.model.actions import refuse_unused
 from recoil.model.notices import workspace as workspace_notices
-from recoil.model.results import Image, Result, call_text
-from recoil.render.notices import word, word_all
-from recoil.render.replies import with_quoted_output
+from recoil.model.results import Image, Result
+from recoil.render.replies import page_chars, text_result
 from recoil.server.tool import Arguments, Tool, ToolContext, required
 from recoil.sessions.services import Services
-
-# Kept free for notices, beside the path that they repeat, under the cap on a reply.
-_NOTICE_CHARS = 320
-_MIN_PAGE_CHARS = 500
 
 
 class FilesArguments(Arguments):
@@ -36,7 +31,7 @@ async def _handle(call: ToolContext, arguments: FilesArguments) -> Result:
     services = session.services if session else runtime.services
     owner = session.step_owner if session else None
     # In a thread, since a disk can be slow and other calls must not wait for it.
-    return with_quoted_output(await asyncio.to_thread(_act, services, owner, arguments))
+    return await asyncio.to_thread(_act, services, owner, arguments)
 
 
 def _act(services: Services, owner: StepOwner | None, arguments: FilesArguments) -> Result:
@@ -52,38 +47,39 @@ def _act(services: Services, owner: StepOwner | None, arguments: FilesArguments)
     else:
         verb, written = "Appended", files.append(path, content, owner)
     crlf = [workspace_notices.kept_crlf()] if written.kept_crlf else []
-    notices = word_all([*crlf, *written.notices])
-    return Result(output=f"{verb} {written.size} bytes to {written.path}", notices=notices)
+    return text_result(f"{verb} {written.size} bytes to {written.path}", [*crlf, *written.notices])
 
 
 def _read(services: Services, path: str, offset: int) -> Result:
     page = services.workspace.files.read(path, offset=offset, limit=_page_chars(services, path))
     if isinstance(page, Image):
         return Result(output=f"{page.mime}, {len(page.data)} bytes", images=(page,))
-    notices = [] if page.size else ["The file is empty."]
+    notices = [] if page.size else [workspace_notices.file_empty()]
     if "\ufffd" in page.text:
-        notices.append(word(workspace_notices.not_utf8()))
+        notices.append(workspace_notices.not_utf8())
     if page.next_offset is not None:
-        more = call_text("files", action="read", path=path, offset=page.next_offset)
-        notices.append(f"{page.size - page.next_offset} of {page.size} bytes remain: {more}")
-    return Result(output=page.text, notices=tuple(notices))
+        notices.append(
+            workspace_notices.more_bytes(path=path, offset=page.next_offset, total=page.size)
+        )
+    return text_result(page.text, notices)
 
 
 def _list(services: Services, path: str, offset: int) -> Result:
     listing = services.workspace.files.list(path, offset=offset, limit=_page_chars(services, path))
-    notices = []
+    notices, total = [], listing.total
     if listing.next_offset is not None:
-        more = call_text("files", action="list", path=path, offset=listing.next_offset)
-        left = listing.total - listing.next_offset
-        notices.append(f"{left} of {listing.total} entries remain: {more}")
+        notices.append(
+            workspace_notices.more_entries(path=path, offset=listing.next_offset, total=total)
+        )
+    elif not total:
+        notices.append(workspace_notices.folder_empty())
     elif not listing.lines:
-        past = f"The folder has only {listing.total} entries. Use a lower offset."
-        notices.append(past if listing.total else "The folder is empty.")
-    return Result(output="\n".join(listing.lines), notices=tuple(notices))
+        notices.append(workspace_notices.past_last_entry(total=total))
+    return text_result("\n".join(listing.lines), notices)
 
 
 def _page_chars(services: Services, path: str) -> int:
-    return max(services.settings.max_output_chars - _NOTICE_CHARS - len(path), _MIN_PAGE_CHARS)
+    return page_chars(services.settings.max_output_chars, repeated=path)
 
 
 TOOL = Tool(

@@ -11,6 +11,7 @@ from recoil.core import RuntimeCore
 from recoil.environments.environment import Environment
 from recoil.environments.installed import distributions
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.actions import refuse_unused
 from recoil.model.commands import DEFAULT_SESSION
 from recoil.model.notices import Notice
 from recoil.model.notices import environments as environment_notices
@@ -21,6 +22,13 @@ from recoil.sessions.jobs.job import JobSpec, Outcome
 
 # Gigabytes of wheels on a slow line, or a long build, outlast a cell's usual timeout.
 INSTALL_TIMEOUT_SECONDS = 3600
+_ALWAYS_USED = ("action", "wait")
+# The other arguments of each action that changes something.
+_USED_BY_CHANGES = {
+    "install": ("packages", "environment", "save", "project"),
+    "uninstall": ("packages", "environment", "save", "project"),
+    "sync": ("environment", "project"),
+}
 
 
 class PackagesArguments(Arguments):
@@ -33,6 +41,8 @@ class PackagesArguments(Arguments):
 
 
 async def _handle(call: ToolContext, arguments: PackagesArguments) -> Result:
+    if used := _USED_BY_CHANGES.get(arguments.action):
+        refuse_unused(arguments.action, arguments.given(), (*_ALWAYS_USED, *used))
     if arguments.action in ("install", "uninstall", "check"):
         required(arguments.packages or None, "packages", arguments.action)
     title = shlex.join([arguments.action, *(arguments.packages or ())])

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from recoil.core import RuntimeCore
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.actions import refuse_unused
 from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS
 from recoil.model.results import Result, Status
 from recoil.output.transcript import Transcript
@@ -38,6 +39,9 @@ async def _handle(call: ToolContext, arguments: ProjectArguments) -> Result:
             "`code` is for lint, format and analyze, and takes the place of `paths`.",
             "Leave it out, or write it to a file with `files` and name that.",
         )
+    if arguments.action == "test":  # lint and format, which also change files, use every argument.
+        given = [name for name, value in arguments.given().items() if value is not False]
+        refuse_unused("test", given, ProjectArguments.model_fields.keys() - {"fix"})
     spec = JobSpec(
         arguments.action,
         partial(_work, call.runtime, arguments),

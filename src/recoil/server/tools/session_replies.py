@@ -1,36 +1,33 @@
 """The replies of the `session` tool, for the commands whose answers are not yet results."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from recoil.core import RuntimeCore
 from recoil.model import commands
 from recoil.model.commands import Command
-from recoil.model.notices import calls as call_notices
+from recoil.model.notices import Notice
+from recoil.model.notices import sessions as session_notices
 from recoil.model.results import (
     Entry,
     Inventory,
     Result,
     SaveInfo,
     SessionInfo,
-    Status,
     Variables,
-    call_text,
 )
-from recoil.render.notices import counted, word
-from recoil.render.notices.undo import NOT_ROLLED_BACK
-from recoil.render.replies import first_page, to_result, with_quoted_output
+from recoil.render.notices import counted
+from recoil.render.replies import first_page, page_chars, text_result, to_result, with_notices
 
-_NOTICE_ROOM = 200
 _SAVED_NAMES = 8
 _HISTORY_CELL_CHARS = 4000
 
 
 @dataclass(frozen=True)
 class Replies:
-    """Words the answers of the session called `session`. A listing starts at `offset`."""
+    """Formats the answers of the session called `session`. A listing starts at `offset`."""
 
     runtime: RuntimeCore
     session: str
@@ -40,42 +37,45 @@ class Replies:
         match command:
             case commands.CreateSession():
                 info = await self.runtime.session(answer).info()
-                python = f"Python {info.version} at {info.python}"
-                return await self._introduce(answer, f"Created session {answer!r}, with {python}.")
-            case commands.Fork():
-                copy = (
-                    f"Session {answer!r} is an independent copy of the memory of {self.session!r}."
+                created = session_notices.session_created(
+                    session=answer, version=info.version, python=info.python
                 )
-                return await self._introduce(answer, f"{copy} They share files. {NOT_ROLLED_BACK}")
+                return await self._introduce(answer, created)
+            case commands.Fork():
+                forked = session_notices.session_forked(session=answer, parent=self.session)
+                return await self._introduce(answer, forked)
             case commands.Close():
-                return Result(notices=(f"Closed session {self.session!r}.",), session=self.session)
+                closed = session_notices.session_closed(session=self.session)
+                return text_result("", [closed], self.session)
             case commands.ListSessions():
-                return self._page("list", _inventory(answer), "There are no sessions yet.", None)
+                return self._page("list", _inventory(answer), session_notices.no_sessions(), None)
             case commands.ListVariables(name=name):
                 lines = _variables(answer, in_detail=name is not None)
-                return self._page("variables", lines, "There are no variables yet.", self.session)
+                return self._page("variables", lines, session_notices.no_variables(), self.session)
             case commands.ReadHistory():
                 cells = [_show_cell(entry) for entry in answer]
-                return self._page("history", cells, "No cell has run yet.", self.session)
+                return self._page("history", cells, session_notices.no_history(), self.session)
         return to_result(answer, self.runtime.settings.max_output_chars)
 
-    async def _introduce(self, name: str, opening: str) -> Result:
+    async def _introduce(self, name: str, opening: Notice) -> Result:
         news = await self.runtime.session(name).news()
-        usage = f"Use it with {word(call_notices.python_call(session=name, code='...'))}."
-        return replace(news, notices=(f"{opening} {usage}", *news.notices))
+        return with_notices(news, [opening, *news.facts], self.runtime.settings.max_output_chars)
 
-    def _page(self, action: str, items: Sequence[str], empty: str, session: str | None) -> Result:
+    def _page(
+        self, action: str, items: Sequence[str], empty: Notice, session: str | None
+    ) -> Result:
         """As many of `items` as fit in a reply."""
-        limit = self.runtime.settings.max_output_chars - _NOTICE_ROOM
+        limit = page_chars(self.runtime.settings.max_output_chars)
         shown = first_page(items[self.offset :], limit)
         end = self.offset + len(shown)
         notices = [] if items else [empty]
         if end < len(items):
-            where = {"session": session} if session else {}
-            more = call_text("session", action=action, **where, offset=end)
-            notices.append(f"{len(items) - end:,} more. Go on with {more}.")
-        page = Result(Status.OK, "\n".join(shown), tuple(notices), session=session)
-        return with_quoted_output(page)
+            notices.append(
+                session_notices.more_items(
+                    action=action, session=session, offset=end, count=len(items) - end
+                )
+            )
+        return text_result("\n".join(shown), notices, session)
 
 
 def _inventory(inventory: Inventory) -> list[str]:

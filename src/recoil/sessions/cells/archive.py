@@ -40,7 +40,7 @@ class Archive:
         code = cell.command.code if masked else None
         events = cell.first_event, cell.last_event
         self._cells[cell.number] = _Location(log, cell.key, *events, cell.status, code)
-        if cell.transcript.log.length > MEMORY_CHARS:
+        if cell.transcript.log.length > MEMORY_CHARS or log.drops_output:
             logs = self.long_outputs
             logs[cell.number] = cell.transcript.log
             while (

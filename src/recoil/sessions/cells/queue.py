@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from recoil.base.callers import caller_has_left
+from recoil.base.requesters import requester_has_left
+from recoil.base.tasks import TaskScope
 from recoil.errors import ErrorCode, RecoilError
 from recoil.event_log.log import EventLog
 from recoil.model.command_result import CommandResult, Excerpt
@@ -19,12 +21,13 @@ from recoil.model.notices import output as output_notices
 from recoil.model.results import Progress, Status
 from recoil.output.log import OutputLog
 from recoil.output.transcript import masked_notice
+from recoil.render.replies import page_chars
 from recoil.sessions.cells.archive import Archive
 from recoil.sessions.cells.cell import Cell, Phase
 from recoil.sessions.services import Services
 
 _MAX_UNREPORTED_CELLS = 128
-_NOTICE_ROOM = 300
+_MAX_CANCELLED_NOTICES = 5
 # Enough for an interrupt to be ignored, and for the state to be restored after the kill.
 _STOP_SECONDS = 25
 
@@ -42,7 +45,7 @@ class CellQueue:
         self.last_used = time.monotonic()
         # The unfinished cells, in order of turn.
         self.active: dict[int, Cell] = {}
-        self.tasks: set[asyncio.Task[Any]] = set()
+        self.tasks = TaskScope()
         self._services = services
         self._name = name
         self._log = log
@@ -50,6 +53,8 @@ class CellQueue:
         # Finished cells whose end the agent has not seen, and its latest cell.
         self._unreported: dict[int, Cell] = {}
         self._agents_last = 0
+        # Notices of cells that a cancelled call interrupted, for the agent's next report.
+        self._cancelled: deque[Notice] = deque(maxlen=_MAX_CANCELLED_NOTICES)
         self._masked: set[int] = set()
 
     @property
@@ -83,17 +88,15 @@ class CellQueue:
 
     def drive(self, cell: Cell, work: Callable[[Cell], Coroutine[Any, Any, None]]) -> Cell:
         """Have `work` finish `cell`. Until `work` says otherwise, stopping the cell cancels it."""
-        task = asyncio.create_task(work(cell))
-        self.tasks.add(task)
+        task = self.tasks.start_for_result(work(cell))
         cell.on_stop = task.cancel
         task.add_done_callback(partial(self._after_work, cell))
         return cell
 
     def spawn(self, work: Coroutine[Any, Any, _Value]) -> asyncio.Task[_Value]:
         """Run `work` apart from its caller, whose cancellation must not leave it half done."""
-        task = asyncio.create_task(work)
-        self.tasks.add(task)
-        task.add_done_callback(self._forget)
+        task = self.tasks.start_for_result(work)
+        task.add_done_callback(self._note_use)
         return task
 
     def retire(self, cell: Cell, *, reported: bool = False) -> None:
@@ -116,7 +119,8 @@ class CellQueue:
         try:
             return await self._await_report(cell, cell.command, on_progress)
         except asyncio.CancelledError:
-            if not caller_has_left():
+            if not (requester_has_left() or cell.finished):
+                self._cancelled.append(cell_notices.call_cancelled(cell=cell.number))
                 cell.stop(Status.INTERRUPTED)
             raise
 
@@ -175,7 +179,7 @@ class CellQueue:
                 output_notices.output_dropped(start=log.dropped.start, end=log.dropped.stop)
             )
             offset = log.dropped.stop
-        page = log.excerpt(offset, self.limit - _NOTICE_ROOM * (1 + len(notices))).head
+        page = log.excerpt(offset, page_chars(self.limit, 1 + len(notices))).head
         if offset + len(page) < log.length:
             page = page[: page.rfind("\n", len(page) // 2) + 1 or None]
             end = offset + len(page)
@@ -203,7 +207,11 @@ class CellQueue:
         elif not cell.finished and first and first is not cell:
             at_prompt = first.phase is Phase.AT_PROMPT
             behind.append(cell_notices.behind(cell=first.number, at_prompt=at_prompt))
-        return cell.report(command.actor, cell.command.output_chars or self.limit, *behind)
+        report = cell.report(command.actor, cell.command.output_chars or self.limit, *behind)
+        if self._cancelled and command.actor == "agent":
+            report = replace(report, notices=(*self._cancelled, *report.notices))
+            self._cancelled.clear()
+        return report
 
     def _number(self, given: int | None) -> int:
         """Without a number, the agent means its own cell, not one that the user has run since."""
@@ -214,12 +222,11 @@ class CellQueue:
             return next(own, self._agents_last)
         return next(own, next(iter(self.active), self.archive.last_number))
 
-    def _forget(self, task: asyncio.Task[Any]) -> None:
-        self.tasks.discard(task)
+    def _note_use(self, _: asyncio.Task[Any]) -> None:
         self.last_used = time.monotonic()
 
     def _after_work(self, cell: Cell, task: asyncio.Task[None]) -> None:
-        self._forget(task)
+        self._note_use(task)
         error = None if task.cancelled() else task.exception()
         if error is not None and not cell.finished:
             cell.fail(RecoilError.wrapping(error))

@@ -1,6 +1,5 @@
 """Jobs: scripts, installs and test runs, which are polled and interrupted like a session's cell."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -86,8 +85,7 @@ class Job(Pollable):
         elif isinstance(command, commands.Close):
             self.closed = True
             self.cell.stop(Status.INTERRUPTED)
-            if self._queue.tasks:
-                await asyncio.wait(self._queue.tasks)
+            await self._queue.tasks.wait()
         else:
             raise not_a_session(self.name)
         return answer  # type: ignore[no-any-return]

@@ -7,16 +7,16 @@ second, a kept runtime lets the cell go on for the next client.
 from contextvars import ContextVar
 
 
-class Caller:
+class Requester:
     """The client that a call is for. Set `has_left` before cancelling its calls."""
 
     has_left = False
 
 
 # Set in the task of each call, and inherited by the tasks that it starts.
-current_caller: ContextVar[Caller | None] = ContextVar("current_caller", default=None)
+current_requester: ContextVar[Requester | None] = ContextVar("current_requester", default=None)
 
 
-def caller_has_left() -> bool:
-    caller = current_caller.get()
-    return caller is not None and caller.has_left
+def requester_has_left() -> bool:
+    requester = current_requester.get()
+    return requester is not None and requester.has_left
