@@ -81,9 +81,12 @@ async def test_an_allowed_host_and_a_url_on_the_index_work(open_bench, index, ot
     assert set((await bench.install(f"far @ {other.wheel}", near)).installed) == {"far", "near"}
 
 
-async def test_a_locked_file_may_lie_only_where_the_index_keeps_its_files(bench, index, other):
+async def test_a_locked_file_may_lie_only_where_the_index_keeps_its_files(
+    bench, index, other, monkeypatch
+):
     make_venv(bench.project / ".venv")
     page = index.add_wheel("far").parent
+    monkeypatch.setenv("UV_FIND_LINKS", str(other.folder / "simple/far"))
     manifest = PROJECT + 'requires-python = ">=3.9"\ndependencies = ["far"]'
     lock = LOCK.format(index=index.url, url=other.wheel)
     write_files(bench.project, {"pyproject.toml": manifest, "uv.lock": lock})

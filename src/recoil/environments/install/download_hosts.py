@@ -118,7 +118,14 @@ class DownloadHosts:
             options.append(f"--index={registry}")
         command = UvCommand(("pip", "compile", "-", *options, "--python", str(python)), (pin,))
         read = (*self.read, python, installation_of(python) or python)
-        done = await self.uv.run(command, online=True, read=read)
+        # A copy among the user's own wheels would be chosen in place of the index's.
+        done = await self.uv.run(
+            command,
+            online=True,
+            read=read,
+            variables={"UV_FIND_LINKS": ""},
+            settings={"find-links": []},
+        )
         if done.exit_code == 0:
             for listed in items(load_toml(done.stdout).get("packages")):
                 self._file_hosts.update(_file_hosts(listed))

@@ -70,6 +70,7 @@ class Uv:
         """`online` turns the network on and brings the user's credentials.
 
         Otherwise uv keeps to its cache, and whatever it starts has the session's network policy.
+        An empty value in `variables` unsets that variable.
         """
         services, program = self.services, Path(find_uv_bin())
         user = self.user_indexes if indexes else UserIndexes({}, {}, ())
@@ -86,12 +87,13 @@ class Uv:
             file.write_bytes(tomlkit.dumps(in_file).encode())
             if not finds_own:
                 own["UV_CONFIG_FILE"] = str(file)
+            given = services.installer_variables(scratch) | user.variables | own
             return await services.run(
                 (program, *([] if online else ["--offline"]), *command.arguments),
                 read=(program, *user.files, *read),
                 write=(cache, scratch, *write),
                 online=online,
-                variables=services.installer_variables(scratch) | user.variables | own,
+                variables={name: value for name, value in given.items() if value},
                 cwd=self.project or scratch,
                 stdin=os.fsencode("\n".join(command.lines)),
                 on_output=on_output,
