@@ -1,6 +1,5 @@
 """`recoil ui`: serve the live page."""
 
-import html
 import socket
 import threading
 import time
@@ -11,11 +10,10 @@ from pathlib import Path
 import click
 import uvicorn
 
-from recoil.base import atomic
 from recoil.base.paths import Paths, private_folder
 from recoil.config.location import project_folder
 from recoil.errors import ErrorCode, RecoilError
-from recoil.web.access import HOST, REUSE_SECONDS, Address
+from recoil.web.access import HOST, REUSE_SECONDS, Address, Ticket
 from recoil.web.app import create_app
 
 
@@ -33,14 +31,16 @@ def command(project: str | None, port: int | None, opens: bool) -> None:
     threading.Thread(target=_keep_fresh, args=(address, record), daemon=True).start()
     click.echo(address.url)
     click.echo("Whoever has this address can run code as you. Ctrl-C stops the page.", err=True)
-    if opens:
-        threading.Thread(target=_open, args=(address, paths), daemon=True).start()
+    ticket = Ticket(address) if opens else None
+    if ticket:
+        threading.Thread(target=webbrowser.open, args=(ticket.url,), daemon=True).start()
     config = uvicorn.Config(
-        create_app(paths, folder, address),
+        create_app(paths, folder, address, ticket),
         lifespan="off",
         ws="none",
         log_level="warning",
         server_header=False,
+        proxy_headers=False,  # Or a header could hide who presents the ticket.
         timeout_graceful_shutdown=1,
     )
     with listener, suppress(KeyboardInterrupt):
@@ -74,11 +74,3 @@ def _keep_fresh(address: Address, record: Path) -> None:
         time.sleep(REUSE_SECONDS / 3)
         with suppress(OSError):
             address.remember(record)
-
-
-def _open(address: Address, paths: Paths) -> None:
-    """By way of a private file, since other processes can read a browser's command line."""
-    file = paths.config / "page.html"
-    redirect = f'<meta http-equiv="refresh" content="0; url={html.escape(address.url)}">'
-    atomic.write_text(file, redirect, private=True)
-    webbrowser.open(file.as_uri())

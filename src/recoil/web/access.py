@@ -6,6 +6,7 @@ The token travels in the address. A cookie would also go to every other server o
 import base64
 import hashlib
 import json
+import os
 import secrets
 import time
 from contextlib import suppress
@@ -16,14 +17,17 @@ from typing import Self
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from recoil.base import atomic
+from recoil.sandbox.network.tcp_table import read_sockets
 
 HOST = "127.0.0.1"
 # Short, because whoever takes the port in between learns the token if the user reloads the page.
 REUSE_SECONDS = 180
+# Long enough for the first start of a browser that is a snap.
+TICKET_SECONDS = 60
 _HEADERS = {
     "Cache-Control": "no-store",
     "Referrer-Policy": "no-referrer",
@@ -62,11 +66,44 @@ class Address:
         return f"http://{HOST}:{self.port}/?token={self.token}"
 
 
+class Ticket:
+    """An address to start a browser with, which redirects to the page once, for a short time.
+
+    Other processes can read a browser's command line, so the token cannot go there. Nor can it go
+    in a private file, since a snap or a flatpak cannot read Recoil's folders.
+    """
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._secret = secrets.token_urlsafe(24)
+        self._expires = time.monotonic() + TICKET_SECONDS
+
+    @property
+    def url(self) -> str:
+        return f"http://{HOST}:{self._address.port}/?ticket={self._secret}"
+
+    def redeem(self, request: Request) -> bool:
+        given = request.query_params.get("ticket", "")
+        if not secrets.compare_digest(given.encode(), self._secret.encode()):
+            return False
+        if time.monotonic() >= self._expires or self._is_from_another_user(request):
+            return False
+        self._expires = 0
+        return True
+
+    def _is_from_another_user(self, request: Request) -> bool:
+        """Root does not count: WSL relays the connections of Windows's browsers as root."""
+        ends = (request.client and request.client.port, self._address.port)
+        rows = (row for row in read_sockets() if (row.port, row.remote_port) == ends)
+        return any(row.user not in (0, os.getuid()) for row in rows)
+
+
 class Guard:
     """Checks Host, Origin and the token before any route is looked up."""
 
-    def __init__(self, app: ASGIApp, address: Address) -> None:
+    def __init__(self, app: ASGIApp, address: Address, ticket: Ticket | None) -> None:
         self._app = app
+        self._ticket = ticket
         self._address = address
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -77,9 +114,10 @@ class Guard:
                 headers.setdefault("Content-Security-Policy", "default-src 'none'; sandbox")
             await send(message)
 
-        await (self._refusal(Request(scope)) or self._app)(scope, receive, send_with_headers)
+        await (self._intercept(Request(scope)) or self._app)(scope, receive, send_with_headers)
 
-    def _refusal(self, request: Request) -> Response | None:
+    def _intercept(self, request: Request) -> Response | None:
+        """A refusal or a ticket's redirect, or None if the request may go on to its route."""
         # Any port, since a tunnel may change it. Joined, a repeated header is never valid.
         host = ", ".join(request.headers.getlist("host"))
         name, _, port = host.partition(":")
@@ -91,6 +129,8 @@ class Guard:
         token, given = self._address.token, request.query_params.get("token", "")
         if secrets.compare_digest(given.encode(), token.encode()):
             return None
+        if self._ticket and self._ticket.redeem(request):
+            return RedirectResponse(self._address.url, HTTPStatus.SEE_OTHER)
         # Lets a page that lost its connection tell this server from another on the same port.
         answer = f"{request.query_params.get('challenge')} {port} {token}"
         proof = base64.b64encode(hashlib.sha256(answer.encode()).digest()).decode()

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 from recoil.base.paths import Paths
 from recoil.errors import ErrorCode, RecoilError
 from recoil.web import actions, views
-from recoil.web.access import Address, Guard
+from recoil.web.access import Address, Guard, Ticket
 from recoil.web.listing import SessionList
 from recoil.web.page_request import PageRequest
 
@@ -42,7 +42,9 @@ ROUTES: dict[tuple[str, str], _Handler] = {
 }
 
 
-def create_app(paths: Paths, project: Path | None, address: Address) -> ASGIApp:
+def create_app(
+    paths: Paths, project: Path | None, address: Address, ticket: Ticket | None
+) -> ASGIApp:
     """With `project`, the page has only that project's sessions."""
     listing = SessionList(paths, project)
 
@@ -57,7 +59,9 @@ def create_app(paths: Paths, project: Path | None, address: Address) -> ASGIApp:
 
         return Route(path, endpoint, methods=[method])
 
-    return Guard(Starlette(routes=[route(*key, handle) for key, handle in ROUTES.items()]), address)
+    return Guard(
+        Starlette(routes=[route(*key, handle) for key, handle in ROUTES.items()]), address, ticket
+    )
 
 
 async def _arguments(request: Request) -> dict[str, str]:
