@@ -2,13 +2,11 @@
 
 import logging
 from enum import StrEnum
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from recoil.model.notices import Notice
 
 
 class ErrorCode(StrEnum):
+    """The class of a failure, for programs to act on."""
+
     EXECUTION_ERROR = "EXECUTION_ERROR"
     SESSION_ERROR = "SESSION_ERROR"
     PACKAGE_ERROR = "PACKAGE_ERROR"
@@ -19,34 +17,20 @@ class ErrorCode(StrEnum):
 
 
 class RecoilError(Exception):
-    """A request that Recoil could not carry out: why, and what to do next.
+    """A request that Recoil could not carry out: why, and what to do next."""
 
-    A next step that names a tool is given as a notice, which `advice` keeps. It is worded when it
-    is read, for the toolset that reads it.
-    """
-
-    def __init__(self, code: ErrorCode, cause: str, next_step: "Notice | str") -> None:
+    def __init__(self, code: ErrorCode, cause: str, next_step: str) -> None:
         super().__init__(code, cause, next_step)
         self.code = code
         self.cause = cause
-        self.advice = next_step
-
-    @property
-    def next_step(self) -> str:
-        from recoil.render.notices import word
-
-        return self.advice if isinstance(self.advice, str) else word(self.advice)
-
-    @next_step.setter
-    def next_step(self, text: str) -> None:
-        self.advice = text
+        self.next_step = next_step
 
     def __str__(self) -> str:
         return f"{self.cause} {self.next_step}"
 
     @staticmethod
     def wrapping(error: BaseException) -> "RecoilError":
-        """`error` itself if it is one. Anything else is unforeseen, and goes to the log too."""
+        """Turn any exception into a RecoilError. An unforeseen one is logged with its traceback."""
         if isinstance(error, RecoilError):
             return error
         logging.getLogger("recoil").error("Unexpected failure", exc_info=error)

@@ -138,7 +138,7 @@ def test_an_error_does_not_show_what_a_reference_stands_for(user, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("checkpoints = -1", "checkpoints cannot be -1. Set it to a whole number from 0 to 100"),
+        ("checkpoints = -1", "checkpoints cannot be -1. Set it to a whole number from 0 to 200"),
         ("checkpoints = true", "checkpoints cannot be True"),
         ("memory_mb = '2GB'", "memory_mb cannot be '2GB'. Set it to a whole number from 32"),
         ("audit_retention_days = 366", "from 1 to 365"),
@@ -215,7 +215,7 @@ def test_a_broken_edit_keeps_the_last_good_settings_and_says_so(user):
     user.file.write_text("checkpoints = 2000")
     assert not configuration.refresh()
     assert configuration.settings.checkpoints == 2
-    assert "from 0 to 100" in configuration.take_notices()[0]
+    assert "from 0 to 200" in configuration.take_notices()[0]
     user.file.write_text("checkpoints = 3")
     assert configuration.refresh()
     assert configuration.notices == []

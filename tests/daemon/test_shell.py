@@ -86,7 +86,8 @@ async def test_stop_says_so_if_the_runtime_is_killed_while_it_saves(shell, proje
         assert (stopping.wait(60), "the variables are gone" in stopping.stdout.read()) == (1, True)
 
 
-async def test_accents_survive_an_ascii_locale(shell):
+async def test_a_cell_keeps_its_accents_in_an_ascii_locale_and_outlasts_the_limit_on_waits(shell):
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    ascii_only["RECOIL_MAX_WAIT_SECONDS"] = "0.001"
     done = shell("run", "-c", "print(len('é'), 'é', len(input()))", stdin="ü\n", env=ascii_only)
     assert (done.returncode, done.stdout.split()[-3:]) == (0, ["1", "é", "1"]), done.stderr

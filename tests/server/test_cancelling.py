@@ -7,6 +7,7 @@ from support.client import until
 from support.in_process import open_in_process
 from support.notices import tells
 
+import recoil
 from recoil.model.notices import cells
 from recoil.server import connection, protocol
 
@@ -59,3 +60,20 @@ async def test_a_question_that_got_no_answer_is_asked_again(tmp_path, home, monk
                 send("notifications/cancelled", {"requestId": id})
             await asyncio.wait([call])
         assert not peer.has_open_calls
+
+
+async def test_a_long_wait_is_answered_before_the_client_would_give_up(serve):
+    async with serve("--max-wait-seconds", 0.1) as client:
+        for tool, arguments in [
+            ("python", {"code": SLEEPS}),
+            ("python", {}),
+            ("script", {"code": SLEEPS}),
+        ]:
+            assert (await client.call(tool, wait=3000, **arguments)).status == "running"
+
+
+async def test_the_library_waits_as_long_as_it_is_told_to(project):
+    async with recoil.open_runtime(project, max_wait_seconds=0.001) as runtime:
+        assert (
+            await runtime.session().run("import time; time.sleep(0.1)", wait=100)
+        ).status == "ok"

@@ -7,10 +7,13 @@ from pathlib import Path
 
 import pytest
 from support.client import until
+from support.notices import tells
 
 import recoil
 from recoil.event_log.reading import StoredOutput, read_records
 from recoil.model import codec, commands, events
+from recoil.model.notices import checkpoints, output
+from recoil.render.replies import page_chars
 from recoil.server.news import take_news
 from recoil.sessions.jobs.job import JobSpec, Outcome
 
@@ -152,15 +155,16 @@ async def test_a_fork_pages_all_of_its_parents_long_output(session):
     await session.run("print('x' * 200_000 + 'END')")
     fork = await session.fork("copy")
     await session.close()
-    assert (await fork.output(1, 150_000)).output == "x" * 9_700
+    assert (await fork.output(1, 150_000)).output == "x" * page_chars(10_000)
     assert (await fork.output(1, 199_999)).output == "xEND\n"
 
 
 async def test_many_notices_from_code_never_hide_the_cause_of_a_crash(session):
-    frame = 'b\'{"op":"notice","notice":{"kind":"text","text":"hi"}}\''
-    code = f"import os\nfor _ in range(50): os.write(200, (52).to_bytes(4) + {frame})\nos._exit(3)"
+    frame = 'b\'{"op":"notice","notice":{"kind":"not_an_image"}}\''
+    code = f"import os\nfor _ in range(50): os.write(200, (48).to_bytes(4) + {frame})\nos._exit(3)"
     result = await session.run(code)
-    assert result.notices.count("hi") == 20 and "exited with code 3" in result.text
+    assert result.facts.count(output.not_an_image()) == 20
+    assert tells(result, checkpoints.crashed)
 
 
 async def test_a_replay_runs_the_code_that_the_log_has_masked(session):

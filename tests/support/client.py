@@ -58,7 +58,8 @@ class Client:
 def server_variables(extra=None):
     names = ("PATH", "HOME", "LANG", "TMPDIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE")
     kept = {k: v for k, v in os.environ.items() if k in names or k.startswith(PASSED_PREFIXES)}
-    return {**kept, **(extra or {})}
+    # These clients have no timeout, and a loaded machine can be slow.
+    return {"RECOIL_MAX_WAIT_SECONDS": "600", **kept, **(extra or {})}
 
 
 def serve_command(project, *flags, python=sys.executable):

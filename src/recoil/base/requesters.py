@@ -1,16 +1,21 @@
-"""Telling a call that was cancelled on purpose from one whose client only disconnected.
+"""The client that the current task works for.
 
-Both reach the call's task as a cancellation. The first interrupts the call's cell. After the
-second, a kept runtime lets the cell go on for the next client.
+A call that was cancelled on purpose and one whose client disconnected both reach the call's task
+as a cancellation. The first interrupts the call's cell. After the second, a kept runtime lets the
+cell go on for the next client.
 """
 
 from contextvars import ContextVar
 
 
 class Requester:
-    """The client that a call is for. Set `has_left` before cancelling its calls."""
+    """An MCP client, a `recoil run`, or on a cluster's node the server."""
 
-    has_left = False
+    def __init__(self, *, waits_forever: bool = False) -> None:
+        # MCP clients do not: they cancel a call that takes about a minute.
+        self.waits_forever = waits_forever
+        # Set before its calls are cancelled, if their cells are to go on.
+        self.has_left = False
 
 
 # Set in the task of each call, and inherited by the tasks that it starts.

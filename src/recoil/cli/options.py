@@ -54,6 +54,7 @@ _FLAGS = {
     "max_concurrent_cells": _whole("Cells running at once. [default: 100]"),
     "max_queued_cells": _whole("Cells waiting for a place. [default: 200]"),
     "queue_timeout_seconds": _seconds("Longest such wait. [default: 30]"),
+    "max_wait_seconds": _seconds("Longest time until a call answers `running`. [default: 50]"),
     "max_output_chars": _whole("Text in one reply. [default: 10000]"),
     "audit_retention_days": _whole("Days of audit log kept. [default: 30]"),
     "keep_seconds": _seconds("How long sessions live on after their client has gone. [default: 0]"),

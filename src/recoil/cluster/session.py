@@ -22,6 +22,7 @@ from recoil.model.command_result import CommandResult
 from recoil.model.commands import Answer, Command
 from recoil.model.notices import cluster as cluster_notices
 from recoil.model.results import Progress, SessionInfo, Status
+from recoil.render.errors import AdvisedError
 from recoil.render.notices import word
 from recoil.sessions.interface import Session, SessionSpec
 
@@ -144,7 +145,7 @@ class RemoteSession(Session):
                     Status.CRASHED, notices, self.name, code=ErrorCode.SESSION_ERROR
                 )
         cause = word(cluster_notices.node_lost(node=node, session=self.name))
-        raise RecoilError(ErrorCode.SESSION_ERROR, cause, advice) from None
+        raise AdvisedError(ErrorCode.SESSION_ERROR, cause, advice) from None
 
     async def _describe(self) -> SessionInfo:
         node, project = self._node, str(self._spec.project)

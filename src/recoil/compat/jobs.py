@@ -28,7 +28,7 @@ class JobFailed(RecoilError):
     """Work that began and then failed or timed out, unlike a call that was refused."""
 
     def __init__(self, status: Status, error: RecoilError) -> None:
-        super().__init__(error.code, error.cause, error.advice)
+        super().__init__(error.code, error.cause, error.next_step)
         self.status = status
 
 

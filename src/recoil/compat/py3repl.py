@@ -16,7 +16,6 @@ from recoil.model.validation import MAX_NAME_CHARS
 from recoil.render.notices.files import UNSAID
 from recoil.server.news import take_news
 from recoil.server.tool import (
-    DEFAULT_WAIT_SECONDS,
     Arguments,
     Reply,
     Seconds,
@@ -76,7 +75,7 @@ async def _create(call: ToolContext, arguments: CreateArguments) -> Reply:
 async def _execute(call: ToolContext, arguments: ReplArguments) -> Reply:
     host = call.runtime.pollable(arguments.session_id or DEFAULT_SESSION)
     if not arguments.code and (host.busy or isinstance(host, Job)):
-        return _reply(call, await host.poll(wait=DEFAULT_WAIT_SECONDS, on_progress=call.progress))
+        return _reply(call, await host.poll(wait=call.wait(), on_progress=call.progress))
     command = Run(arguments.code, timeout=arguments.timeout, interactive=False)
     return _reply(call, await host.request(command, call.progress))
 

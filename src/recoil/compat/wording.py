@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from recoil.errors import RecoilError
 from recoil.model.notices import cells as cell_notices
 from recoil.model.results import Result
+from recoil.render.errors import AdvisedError
 from recoil.render.notices import Wording, worded_with
 from recoil.server.tool import Reply, Tool, ToolContext
 
@@ -35,8 +35,8 @@ def with_wording(tool: Tool[Any], wording: Wording) -> Tool[Any]:
         with worded_with(words):
             try:
                 return await tool.handle(call, arguments)
-            except RecoilError as error:
-                error.advice = error.next_step  # It is read after the wording has ended.
+            except AdvisedError as error:
+                error.advice = error.next_step  # It must become text while `words` are in force.
                 raise
 
     return replace(tool, handle=handle)

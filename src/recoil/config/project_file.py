@@ -14,7 +14,7 @@ from recoil.config.trust import trust_command
 from recoil.errors import ErrorCode, RecoilError
 
 # A setting that is named in none of these needs trust for any change, so a new one starts out safe.
-_HARMLESS = ("checkpoints", "max_output_chars")
+_HARMLESS = ("checkpoints", "max_output_chars", "max_wait_seconds")
 _LISTS = (*layers.PATH_LISTS, "pass_env", "allow_tool")
 _CEILINGS = (
     "gpu",

@@ -133,6 +133,7 @@ class Settings(BaseModel):
     max_concurrent_cells: _Whole = _whole(100, 1, 100_000)
     max_queued_cells: _Whole = _whole(200, 0, 100_000)
     queue_timeout_seconds: _Number = _seconds(30, 3600)
+    max_wait_seconds: _Number = _seconds(50, _YEAR_SECONDS)
     max_output_chars: _Whole = _whole(10_000, 1_000, 500_000)
     audit_retention_days: _Whole = _whole(30, 1, 365)
     keep_seconds: _Number = Field(

@@ -62,7 +62,7 @@ async def run_cell(
 
 async def _call(dispatcher: Dispatcher, front: AsyncLink, arguments: Message) -> Result | None:
     """Call the `python` tool, and pass Ctrl-C on. Returns None if the front has gone."""
-    requester = Requester()
+    requester = Requester(waits_forever=True)
     current_requester.set(requester)
     async with TaskScope() as tasks:
         call = tasks.start_for_result(dispatcher.call("python", arguments, None))

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from recoil.base.requesters import current_requester
 from recoil.core import RuntimeCore
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.actions import missing_argument
@@ -18,7 +19,8 @@ _SCHEMA_KEYS = ("type", "enum", "items", "properties", "required", "description"
 
 Seconds = Annotated[float, Field(ge=0, le=1e9)]
 
-# Puts a question to the user, with titles by choice. Gives the choice, or None for no answer.
+# Puts a question to the user, with titles by choice. Returns the choice, or None if the user
+# dismissed the question. Raises TimeoutError if no answer came.
 Ask = Callable[[str, Mapping[str, str]], Awaitable[str | None]]
 # Set for the length of a call whose client can show a question.
 current_ask: ContextVar[Ask | None] = ContextVar("current_ask", default=None)
@@ -41,10 +43,19 @@ class Arguments(BaseModel):
 
 @dataclass(frozen=True)
 class ToolContext:
+    """What a tool's handler is given besides its arguments."""
+
     runtime: RuntimeCore
     # None unless the client asked for progress notifications.
     progress: Progress | None = None
     ask: Ask | None = field(default_factory=current_ask.get)
+
+    def wait(self, seconds: float = DEFAULT_WAIT_SECONDS) -> float:
+        """How long to wait for a cell or job before replying `running`, if asked for `seconds`."""
+        requester = current_requester.get()
+        if requester and requester.waits_forever:
+            return seconds
+        return min(seconds, self.runtime.settings.max_wait_seconds)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from recoil.model.command_result import CommandResult
 from recoil.model.notices import cells as cell_notices
 from recoil.model.notices import sessions as session_notices
 from recoil.model.results import Progress
+from recoil.render.errors import AdvisedError
 from recoil.render.replies import is_cut
 from recoil.sessions.interface import Pollable, Session
 from recoil.sessions.jobs.job import Job, JobSpec, not_a_session
@@ -78,7 +79,7 @@ class Registry:
             return self._by_name[name]
         listed = shorten_list(pollable.name for pollable in self)
         gone = "was closed after being idle" if name in self._expired else "does not exist"
-        raise RecoilError(
+        raise AdvisedError(
             ErrorCode.SESSION_ERROR,
             f"Session {name[:80]!r} {gone}. Sessions: {listed or 'none'}.",
             session_notices.create_session(),

@@ -17,7 +17,7 @@ from typing import BinaryIO
 
 from recoil.base import atomic
 from recoil.base.safe_files import OpenParent, open_parent
-from recoil.errors import ErrorCode, RecoilError
+from recoil.errors import ErrorCode
 from recoil.file_undo.calls import Intent
 from recoil.file_undo.steps import StepOwner
 from recoil.masking import MARKER, Masker
@@ -25,6 +25,7 @@ from recoil.masking.dotenv import learn_from_dotenv
 from recoil.model.notices import Notice
 from recoil.model.notices import workspace as workspace_notices
 from recoil.model.results import Image
+from recoil.render.errors import AdvisedError
 from recoil.sandbox.access import Access
 from recoil.workspace.reading import SAMPLE_BYTES, Page, read_image, read_page
 
@@ -117,7 +118,7 @@ class Files:
             head = _head_for_writing(place)
             if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
                 cause = f"Nothing was written: {real.name!r} is UTF-16, and the content is UTF-8."
-                raise RecoilError(ErrorCode.FILE_ERROR, cause, workspace_notices.open_in_python())
+                raise AdvisedError(ErrorCode.FILE_ERROR, cause, workspace_notices.open_in_python())
             styled = _with_line_ends_of(head, data)
             with open(place.open(flags), "ab", buffering=0) as file:
                 _append_whole(file, styled)
@@ -163,7 +164,7 @@ def _explaining(path: str | Path, verb: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise RecoilError(
+        raise AdvisedError(
             ErrorCode.FILE_ERROR,
             f"Cannot {verb} {str(path)[:300]!r}: {error.strerror}.",
             _NEXT_STEPS.get(error.errno, "Check the path, or choose another."),
@@ -184,7 +185,7 @@ def _append_whole(file: BinaryIO, data: bytes) -> None:
 
 def _encode(text: str) -> bytes:
     if marker := MARKER.search(text):
-        raise RecoilError(
+        raise AdvisedError(
             ErrorCode.FILE_ERROR,
             f"Nothing was written: the content holds {marker[0]}, which stands for a secret that "
             "Recoil hid, and would take its place.",
@@ -194,7 +195,7 @@ def _encode(text: str) -> bytes:
         return text.encode()
     except UnicodeEncodeError as error:
         cause = f"Nothing was written: character {error.start} of the content is a lone surrogate."
-        raise RecoilError(
+        raise AdvisedError(
             ErrorCode.INVALID_ARGUMENT, cause, workspace_notices.write_bytes()
         ) from error
 

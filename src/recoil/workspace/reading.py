@@ -11,6 +11,7 @@ from recoil.kernel.protocol.limits import MAX_IMAGE_BYTES
 from recoil.masking import Masker
 from recoil.model.notices import workspace as workspace_notices
 from recoil.model.results import Image
+from recoil.render.errors import AdvisedError
 
 # How much of a file's start tells its kind and its line ends.
 SAMPLE_BYTES = 8192
@@ -45,7 +46,7 @@ def read_image(file: BinaryIO, name: str) -> Image | None:
     # A PNG of few bytes can still be huge, as a screenshot of a long page is.
     sides = (data[16:20], data[20:24]) if mime == "image/png" else ()
     if len(data) > MAX_IMAGE_BYTES or any(int.from_bytes(s) > MAX_IMAGE_PIXELS for s in sides):
-        raise RecoilError(
+        raise AdvisedError(
             ErrorCode.LIMIT_ERROR,
             f"The image {name!r} is too large for a model: the limits are {MAX_IMAGE_BYTES:,} "
             f"bytes and {MAX_IMAGE_PIXELS} pixels a side.",
@@ -97,4 +98,4 @@ def _check_readable(file: BinaryIO, name: str, offset: int, size: int) -> None:
     file.seek(0)
     if b"\0" in file.read(SAMPLE_BYTES):
         cause = f"{name!r} ({size} bytes) is not UTF-8 text or an image: it is binary, or UTF-16."
-        raise RecoilError(ErrorCode.FILE_ERROR, cause, workspace_notices.open_in_python())
+        raise AdvisedError(ErrorCode.FILE_ERROR, cause, workspace_notices.open_in_python())

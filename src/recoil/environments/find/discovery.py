@@ -21,6 +21,7 @@ from recoil.environments.manifest.declared import ENVIRONMENT_FILES, Declared, e
 from recoil.environments.services import EnvironmentServices
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.notices import environments as environment_notices
+from recoil.render.errors import AdvisedError
 
 LOCAL_FOLDERS = (".venv", "venv", ".conda", "env")
 
@@ -149,7 +150,7 @@ class Discovery:
         next_step = environment_notices.choose_environment(
             advice=advice, known=list(dict.fromkeys(names))
         )
-        return RecoilError(ErrorCode.ENV_ERROR, cause, next_step)
+        return AdvisedError(ErrorCode.ENV_ERROR, cause, next_step)
 
 
 def _is_python(path: Path) -> bool:

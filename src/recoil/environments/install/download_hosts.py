@@ -29,6 +29,7 @@ from recoil.environments.reading import (
     table,
 )
 from recoil.errors import ErrorCode, RecoilError
+from recoil.render.errors import AdvisedError
 from recoil.sandbox.layout import Level, level_of
 from recoil.sandbox.network.hosts import REFUSAL, HostList
 
@@ -86,7 +87,7 @@ class DownloadHosts:
         if refused := [host for host in named if not self._permits(host)]:
             listed = shorten_list([str(host) for host in refused])
             advice = self.uv.services.access.diagnose(f"{REFUSAL} {refused[0]}")
-            raise RecoilError(
+            raise AdvisedError(
                 ErrorCode.PACKAGE_ERROR,
                 f"{named[refused[0]]} names a host that is neither a package index nor allowed. "
                 f"Nothing was sent to {listed}.",

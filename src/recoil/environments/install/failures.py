@@ -3,9 +3,10 @@
 import re
 
 from recoil.environments.services import EnvironmentServices
-from recoil.errors import ErrorCode, RecoilError
+from recoil.errors import ErrorCode
 from recoil.model.notices import Notice
 from recoil.processes.launch import Completed
+from recoil.render.errors import AdvisedError
 
 HEAD_LINES = 6
 TAIL_LINES = 12
@@ -14,7 +15,7 @@ MAX_REASON_CHARS = 1500
 _FIRST_ERROR = re.compile(r"^(error|ERROR|critical|\w+Error)\b", re.MULTILINE)
 
 
-class InstallerFailed(RecoilError):
+class InstallerFailed(AdvisedError):
     """`stderr` is all of the installer's, of which the cause has a part."""
 
     stderr = ""

@@ -26,6 +26,7 @@ from recoil.environments.services import EnvironmentServices, Progress
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.notices import Notice
 from recoil.model.notices import environments as environment_notices
+from recoil.render.errors import AdvisedError
 
 _CONDA_PIN = re.compile(r"^([\w.-]+)=(\d[\d.]*?)(\.\*)?$")
 
@@ -92,7 +93,7 @@ class Packages:
             cause = (
                 "The project has no pyproject.toml, requirements.txt or environment.yml to sync."
             )
-            raise RecoilError(ErrorCode.PACKAGE_ERROR, cause, environment_notices.start_manifest())
+            raise AdvisedError(ErrorCode.PACKAGE_ERROR, cause, environment_notices.start_manifest())
         require_trusted(services.configuration, project)
         discovery = self._resolver.discovery(project)
         chosen = discovery.choose(environment)

@@ -28,6 +28,7 @@ from recoil.errors import ErrorCode, RecoilError
 from recoil.model.notices import Notice
 from recoil.model.notices import environments as environment_notices
 from recoil.processes.launch import Completed
+from recoil.render.errors import AdvisedError
 from recoil.sandbox.layout import is_within
 
 # Poetry resolves a large project in a minute or two.
@@ -103,7 +104,7 @@ class InstallTransaction:
             root = self._project and workspace_root(self._project)
             is_closed = root and root != self._project and not self._services.code_can_write(root)
             if is_closed and re.search("Read-only file system|Permission denied", failure.stderr):
-                failure.next_step = (
+                failure.advice = (
                     "A build has to write in another part of the uv workspace. "
                     f"The user can open it with: recoil allow write {shlex.quote(str(root))}"
                 )
@@ -210,14 +211,14 @@ def _around(project: Path) -> tuple[tuple[Path, ...], tuple[Path, ...]]:
 def _require_modifiable(services: EnvironmentServices, environment: Environment) -> None:
     if environment.kind == "system":
         cause = f"{environment.python} is a bare interpreter, which Recoil does not change."
-        raise RecoilError(ErrorCode.ENV_ERROR, cause, environment_notices.create_to_install())
+        raise AdvisedError(ErrorCode.ENV_ERROR, cause, environment_notices.create_to_install())
     prefix, own = environment.prefix, (services.paths.data, services.paths.cache)
     is_own = is_within(prefix, own) or services.code_can_write(prefix)
     if services.configuration.owner and not is_own:
         cause = (
             f"The environment {prefix} is shared by everyone on this server, so it is read-only."
         )
-        raise RecoilError(ErrorCode.ENV_ERROR, cause, environment_notices.create_own_environment())
+        raise AdvisedError(ErrorCode.ENV_ERROR, cause, environment_notices.create_own_environment())
     if not environment.modifiable:
         raise RecoilError(
             ErrorCode.ENV_ERROR,

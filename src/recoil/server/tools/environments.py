@@ -14,7 +14,7 @@ from recoil.model.actions import refuse_unused
 from recoil.model.results import Result
 from recoil.output.transcript import Transcript
 from recoil.render.notices import counted
-from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Tool, ToolContext, required
+from recoil.server.tool import Arguments, Tool, ToolContext, required
 from recoil.server.tools.packages import INSTALL_TIMEOUT_SECONDS
 from recoil.sessions.jobs.job import JobSpec, Outcome
 
@@ -39,7 +39,7 @@ async def _handle(call: ToolContext, arguments: EnvironmentsArguments) -> Result
     if used := _USED_BY_CHANGES.get(arguments.action):
         refuse_unused(arguments.action, arguments.given(), ("action", "name", *used))
     work = partial(_work, call.runtime, arguments)
-    spec = JobSpec("environments", work, "", DEFAULT_WAIT_SECONDS, INSTALL_TIMEOUT_SECONDS)
+    spec = JobSpec("environments", work, "", call.wait(), INSTALL_TIMEOUT_SECONDS)
     return await call.runtime.run_job(spec, call.progress)
 
 

@@ -47,7 +47,9 @@ async def _handle(call: ToolContext, arguments: PackagesArguments) -> Result:
         required(arguments.packages or None, "packages", arguments.action)
     title = shlex.join([arguments.action, *(arguments.packages or ())])
     work = partial(_work, call.runtime, arguments)
-    spec = JobSpec(arguments.action, work, title, arguments.wait, INSTALL_TIMEOUT_SECONDS)
+    spec = JobSpec(
+        arguments.action, work, title, call.wait(arguments.wait), INSTALL_TIMEOUT_SECONDS
+    )
     return await call.runtime.run_job(spec, call.progress)
 
 

@@ -46,7 +46,7 @@ async def _handle(call: ToolContext, arguments: ProjectArguments) -> Result:
         arguments.action,
         partial(_work, call.runtime, arguments),
         shlex.join([arguments.action, *arguments.paths, *arguments.args]),
-        arguments.wait,
+        call.wait(arguments.wait),
         arguments.timeout,
         session=call.runtime.session_for_step(arguments.session or None),
     )

@@ -27,13 +27,13 @@ async def _handle(call: ToolContext, arguments: PythonArguments) -> Result:
     if not code:  # Some clients fill in every argument, with "" for none.
         return await call.runtime.pollable(arguments.session).poll(
             arguments.cell or None,
-            wait=arguments.wait,
+            wait=call.wait(arguments.wait),
             timeout=timeout,
             stdin=stdin,
             on_progress=call.progress,
         )
     timeout = DEFAULT_TIMEOUT_SECONDS if timeout is None else timeout
-    command = Run(code, arguments.wait, timeout, stdin)
+    command = Run(code, call.wait(arguments.wait), timeout, stdin)
     return await call.runtime.session(arguments.session).request(command, call.progress)
 
 

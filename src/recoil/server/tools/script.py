@@ -41,7 +41,7 @@ async def _handle(call: ToolContext, arguments: ScriptArguments) -> Result:
         program,
         arguments.environment or None,
         arguments.session or None,
-        arguments.wait,
+        call.wait(arguments.wait),
         arguments.timeout,
         call.progress,
     )

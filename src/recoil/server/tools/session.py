@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 from recoil.model.actions import command_for
 from recoil.model.commands import ACTIONS, DEFAULT_SESSION
 from recoil.model.results import Result
-from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Tool, ToolContext, parse_variables
+from recoil.server.tool import Arguments, Tool, ToolContext, parse_variables
 from recoil.server.tools.session_replies import Replies
 
 # The `python` tool runs and polls cells, and only the library can pass values.
@@ -47,7 +47,7 @@ async def _handle(call: ToolContext, arguments: SessionArguments) -> Result:
         given["env"] = parse_variables(given["env"])
     if "replay" in given:
         given["replay"] = tuple(given["replay"])
-    command = command_for(action, given, wait=DEFAULT_WAIT_SECONDS)
+    command = command_for(action, given, wait=call.wait())
     answer = await call.runtime.send(session, command, call.progress)
     replies = Replies(call.runtime, session or DEFAULT_SESSION, arguments.offset)
     return await replies.reply(command, answer)

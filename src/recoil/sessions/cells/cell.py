@@ -22,6 +22,7 @@ from recoil.model.notices import sandbox as sandbox_notices
 from recoil.model.results import CellError, Progress, Status
 from recoil.model.values import PackedValue
 from recoil.output.transcript import Answer, Transcript
+from recoil.render.errors import advice_of
 
 _PROGRESS_SECONDS = 1.0
 # How often a running cell's output goes to the event log.
@@ -138,8 +139,7 @@ class Cell:
             self.on_stop()
 
     def fail(self, error: RecoilError) -> None:
-        advice = error.advice
-        if isinstance(advice, Notice) and advice.is_a(sandbox_notices.blocked):
+        if advice := advice_of(error, sandbox_notices.blocked):
             # As a notice of its own, it can be put to the user as a question.
             self.transcript.notice(failure(RecoilError(error.code, error.cause, "")))
             self.transcript.notice(advice)
@@ -260,7 +260,8 @@ class Cell:
         self._timer = asyncio.get_running_loop().call_later(delay, self._tick)
 
     def _tick(self) -> None:
-        self.transcript.publish()
+        if not self._log.is_full:
+            self.transcript.publish()
         if self._seconds_left() <= 0:
             self.stop(Status.TIMEOUT)
         self._run_clock()

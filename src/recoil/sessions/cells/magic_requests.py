@@ -9,12 +9,12 @@ from pathlib import Path
 from recoil.environments.reading import read_text
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
-from recoil.model.notices import Notice
 from recoil.model.notices import magics as magic_notices
 from recoil.model.notices import sandbox as sandbox_notices
 from recoil.output.transcript import Transcript
 from recoil.processes.channel import Message
 from recoil.render import notices
+from recoil.render.errors import AdvisedError, advice_of
 from recoil.sessions.services import Services
 
 _SHELL_LINE = re.compile(r"^[ \t]*[!%](.*)", re.MULTILINE)
@@ -45,8 +45,8 @@ async def answer(
         return {"text": await _install(services, prepared, code, transcript, question)}
     except Exception as raised:
         error = RecoilError.wrapping(raised)
-        if isinstance(error.advice, Notice) and error.advice.is_a(sandbox_notices.blocked):
-            transcript.notice(error.advice)  # So that the user can be asked.
+        if advice := advice_of(error, sandbox_notices.blocked):
+            transcript.notice(advice)  # So that the user can be asked.
             return {"error": services.masker.mask(error.cause)}
         return {"error": services.masker.mask(str(error))}
 
@@ -111,4 +111,4 @@ def _requirements(services: Services, line: str, folder: Path) -> tuple[list[str
 
 
 def _refusal(cause: str) -> RecoilError:
-    return RecoilError(ErrorCode.INVALID_ARGUMENT, cause, magic_notices.other_way_to_install())
+    return AdvisedError(ErrorCode.INVALID_ARGUMENT, cause, magic_notices.other_way_to_install())

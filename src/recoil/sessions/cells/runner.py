@@ -17,6 +17,7 @@ from recoil.model.results import Status
 from recoil.model.values import PackedValue
 from recoil.processes.channel import ChannelClosed, Message
 from recoil.processes.process import INTERRUPT_GRACE_SECONDS, Streams
+from recoil.render.errors import AdvisedError
 from recoil.render.notices import word_all
 from recoil.sessions.cells.advice import advise_cell, read_error
 from recoil.sessions.cells.cell import Cell
@@ -189,7 +190,7 @@ class CellRunner:
         while not (await asyncio.wait([turn], timeout=_TURN_SECONDS))[0]:
             if self.running:
                 turn.cancel()
-                raise RecoilError(
+                raise AdvisedError(
                     ErrorCode.SESSION_ERROR,
                     f"Session {self._name!r} is busy with cell {self.running.number}.",
                     cell_notices.wait_or_interrupt(session=self._name),
