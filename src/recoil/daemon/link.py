@@ -8,6 +8,7 @@ import json
 import os
 import socket
 import sys
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -37,6 +38,24 @@ def own_folder(kind: str) -> str:
 
 def runtimes_folder(data: str | os.PathLike[str]) -> str:
     return os.path.join(data, "runtimes")
+
+
+def new_stem(folder: str) -> str:
+    """The path, without a suffix, for a new runtime's socket and record. It names this host."""
+    return os.path.join(folder, f"{_host_tag()}-{os.urandom(4).hex()}")
+
+
+def is_on_another_host(stem: str) -> bool:
+    """Hosts may share a home folder, and there a live socket refuses every host but its own."""
+    tag, is_tagged, _ = os.path.basename(stem).partition("-")
+    return bool(is_tagged) and tag != _host_tag()
+
+
+def _host_tag() -> str:
+    identity = os.fsencode(socket.gethostname())
+    with suppress(OSError), open("/etc/machine-id", "rb") as file:
+        identity += file.read()
+    return f"{zlib.crc32(identity):08x}"
 
 
 def files_in(folder: str, suffix: str) -> list[str]:
@@ -86,7 +105,7 @@ def with_address(use: Callable[[str], object], path: str) -> None:
 
 
 def connect(stem: str) -> socket.socket | None:
-    """None if that runtime has ended. A socket that it left behind is removed."""
+    """None if that runtime has ended, or is on another host. A stale socket is removed."""
     connection = socket.socket(socket.AF_UNIX)
     try:
         connection.setblocking(False)
@@ -94,7 +113,8 @@ def connect(stem: str) -> socket.socket | None:
     except BaseException as error:
         connection.close()
         if isinstance(error, ConnectionRefusedError):
-            remove(stem + SOCKET)
+            if not is_on_another_host(stem):
+                remove(stem + SOCKET)
         elif not isinstance(error, FileNotFoundError):
             raise
         return None

@@ -79,6 +79,8 @@ def endings(runtimes: str, folder: str) -> Iterator[tuple[str, Notice]]:
             if "ended" not in record and (connection := link.connect(stem)):
                 connection.close()
                 continue
+            if "ended" not in record and link.is_on_another_host(stem) and not is_stale:
+                continue  # It may still be running there.
         except OSError:
             continue
         if not is_ours or not record["sessions"]:

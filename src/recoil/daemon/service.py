@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import secrets
 import socket
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
@@ -49,7 +48,7 @@ class Service:
     """`runtimes` gives those of this process: one, or over HTTP one for each owner."""
 
     def __init__(self, paths: Paths, runtimes: Callable[[], Sequence[RuntimeCore]]) -> None:
-        self.stem = os.path.join(link.runtimes_folder(paths.data), secrets.token_hex(5))
+        self.stem = link.new_stem(link.runtimes_folder(paths.data))
         self.kept: KeptRuntime | None = None
         self._runtimes = runtimes
         self._tasks = TaskScope()
