@@ -44,7 +44,7 @@ async def test_a_target_that_does_not_wake_changes_nothing(project, checkpoints)
         await session.checkpoint("lost")
         await text(session, f"{CHILD}; open('made', 'w').close()")
         target = timeline_of(session).checkpoints.named["lost"]
-        await target.keeper.end(target.pid, None)
+        await target.keeper.end(target.pid)
         with pytest.raises(recoil.RecoilError, match="could not be woken"):
             await session.restore("lost", files=True)
         assert await text(session, "n, child.poll()") == "(1, None)"

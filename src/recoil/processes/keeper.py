@@ -1,15 +1,23 @@
 """The server's handle on a keeper, the process that owns one tree of the user's processes."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from recoil.processes.channel import Channel, ChannelClosed, Message
 from recoil.sandbox.running import RunningSandbox
 
 # A keeper only scans /proc and signals. One that takes longer has been stopped.
 _ANSWER_SECONDS = 10
+
+
+class Ended(NamedTuple):
+    """The outcome of ending a process's tree."""
+
+    # The commands of the other processes that were killed, with "" for a fork of the interpreter.
+    commands: Sequence[str] = ()
+    has_survivors: bool = False
 
 
 class Keeper(Protocol):
@@ -31,8 +39,11 @@ class Keeper(Protocol):
     async def interrupt(self, pid: int, seconds: float) -> None:
         """Ctrl-C for `pid` and for what it started in the last `seconds`."""
 
-    async def end(self, pid: int, spare: Collection[int] | None) -> None:
-        """Kill `pid` and what it started; given `spare`, every branch but those as well."""
+    async def end(self, pid: int, *, daemons: bool = False, older_than: int = 0) -> Ended:
+        """Kill `pid` and what it started; with `daemons`, all that belongs to no other holder.
+
+        Orphans that started before the process `older_than` survive.
+        """
 
     def trace(self, pid: int, link: int) -> None:
         """Copy `pid` with its threads, as it asks on the socket `link`, which this then owns."""
@@ -86,8 +97,11 @@ class ForkedKeeper:
     async def interrupt(self, pid: int, seconds: float) -> None:
         await self._ask({"op": "interrupt", "pid": pid, "seconds": seconds})
 
-    async def end(self, pid: int, spare: Collection[int] | None) -> None:
-        await self._ask({"op": "end", "pid": pid, "spare": None if spare is None else list(spare)})
+    async def end(self, pid: int, *, daemons: bool = False, older_than: int = 0) -> Ended:
+        spare = [holder.pid for holder in self.holders if holder.pid != pid]
+        request = {"pid": pid, "spare": spare, "daemons": daemons, "older_than": older_than}
+        reply = await self._ask({"op": "end", **request})
+        return Ended([str(each) for each in reply.get("ended", ())], bool(reply.get("kept")))
 
     def trace(self, pid: int, link: int) -> None:
         self._channel.send({"op": "trace", "pid": pid}, [link])
@@ -107,13 +121,15 @@ class ForkedKeeper:
         self._give_up_watching()
         self._channel.send({"op": "next"}, [runner_fd])
 
-    async def _ask(self, message: Message) -> None:
+    async def _ask(self, message: Message) -> Message:
+        """The reply, which is empty if the keeper has ended or hangs."""
         try:
             with suppress(ChannelClosed):
                 async with asyncio.timeout(_ANSWER_SECONDS):
-                    await self._channel.request(message)
+                    return await self._channel.request(message)
         except TimeoutError:
             self._channel.close()
+        return {}
 
     def _on_message(self, message: Message) -> None:
         if message["op"] == "hello":

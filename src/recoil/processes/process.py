@@ -62,6 +62,8 @@ class Process:
         # The checkpoints that count towards its memory, and how to drop one, if one can go.
         self.copies: Callable[[], Sequence[KeeperUser]] = tuple
         self.shed_copy: Callable[[], bool] = lambda: False
+        # The commands of the other processes that `kill` has ended with it.
+        self.ended_with: list[str] = []
         self.ended: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
         # If set, its Python code reports each change to a file, and waits for the answer.
         self.on_file_change: Callable[[Message], None] | None = None
@@ -132,12 +134,19 @@ class Process:
             await asyncio.wait([self.ended], timeout=seconds)
         return self.ended.done()
 
-    async def kill(self) -> None:
-        """End it with all it started. Daemons go too, unless a fork of it may own them."""
-        others = [holder for holder in self.keeper.holders if holder is not self]
-        alone = all(holder.frozen for holder in others)
+    async def kill(self, *, keep_older_than: int = 0) -> None:
+        """End it with all it started. Daemons go too, unless a fork of it may own them.
+
+        Without such a fork, orphans that started before the process `keep_older_than` go on.
+        """
+        alone = all(holder.frozen for holder in self.keeper.holders if holder is not self)
         if self.pid:
-            await self.keeper.end(self.pid, [holder.pid for holder in others] if alone else None)
+            older_than = keep_older_than if alone else 0
+            ended = await self.keeper.end(self.pid, daemons=alone, older_than=older_than)
+            self.ended_with += ended.commands
+            if ended.has_survivors:  # Its pipes stay open for them, until their last writer ends.
+                self.drain_output()
+                self._pipes = []
             await self.ends_within(_DEATH_SECONDS)
         self._on_exit(None)
 

@@ -4,11 +4,10 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import Collection
 from contextlib import suppress
 
 from recoil.processes.interpreter import Interpreter
-from recoil.processes.keeper import KeeperUser
+from recoil.processes.keeper import Ended, KeeperUser
 from recoil.processes.table import host_pid, process_tree
 from recoil.sandbox.running import RunningSandbox
 
@@ -36,8 +35,9 @@ class NoForkKeeper:
                 # Not its ancestors: they belong to the sandbox, which would end.
                 os.kill(member, signal.SIGINT)
 
-    async def end(self, pid: int, spare: Collection[int] | None) -> None:
+    async def end(self, pid: int, *, daemons: bool = False, older_than: int = 0) -> Ended:
         self._kill()
+        return Ended()
 
     def trace(self, pid: int, link: int) -> None:
         os.close(link)

@@ -23,10 +23,13 @@ if TYPE_CHECKING:
 _REMEMBERED_EXITS = 64
 # Start times are counted in hundredths of a second.
 _START_TIME_SLACK = 0.011
+_NAMED_PROCESSES = 300
 _IGNORED = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP)
 
 
 class Keeper:
+    """The keeper's loop. Each method that starts with `_` and takes a message is a request."""
+
     def __init__(self, fd: int) -> None:
         os.setsid()
         self._wire = Wire(fd)
@@ -121,12 +124,41 @@ class Keeper:
         self._wire.send({"op": "reply"})
 
     def _end(self, message: Message) -> None:
-        """Kill a process with all it started. Given `spare`, kill every other branch as well."""
-        pid, spare = message["pid"], message["spare"]
-        process_tree.send(-pid, _signal.SIGSTOP)  # Its children stay findable while it lives.
-        process_tree.end_subtrees(
-            lambda child: child.session == pid or (spare is not None and child.pid not in spare)
-        )
-        process_tree.send(-pid, _signal.SIGKILL)
+        """Kill a process with all it started, and with `daemons` every branch not in `spare`.
+
+        Orphans that are older than the process `older_than` go on. The reply has the commands of
+        the others, with "" for a fork of the interpreter.
+        """
+        pid, spare = message["pid"], set(message["spare"])
+        own_command, target = process_tree.command_of(os.getpid()), process_tree.look_up(pid)
+        limit = process_tree.look_up(message["older_than"]) if message["older_than"] else None
+        was_alive = bool(target and target.alive)
+        kept: set[int] = set()
+
+        def is_chosen(child: process_tree.ProcessInfo) -> bool:
+            is_old = limit and (child.started, child.pid) < (limit.started, limit.pid)
+            if (
+                is_old
+                and was_alive
+                and child.pid != pid
+                and process_tree.command_of(child.pid) not in (own_command, "")
+            ):
+                kept.add(child.pid)
+            return child.pid not in kept and (child.session == pid or message["daemons"])
+
+        if limit:  # Before the kill, which makes orphans of the process's own children.
+            process_tree.branches(is_chosen, spare)
+            limit = None
+        # Stopped, it keeps its children findable. A signal to its group would reach the kept ones.
+        process_tree.send(pid if kept else -pid, _signal.SIGSTOP)
+        killed = process_tree.end_subtrees(is_chosen, spare, groups=not kept)
+        process_tree.send(pid if kept else -pid, _signal.SIGKILL)
         self._groups.discard(pid)
-        self._wire.send({"op": "reply"})
+        commands = []
+        for member, command in killed:
+            # A checkpoint that is new, or dropped, looks like an orphaned fork.
+            is_orphan = member.parent == os.getpid()
+            is_copy = command == own_command and is_orphan and (was_alive or member.session != pid)
+            if command and member.pid != pid and not is_copy:
+                commands.append("" if command == own_command else command)
+        self._wire.send({"op": "reply", "ended": commands[:_NAMED_PROCESSES], "kept": len(kept)})

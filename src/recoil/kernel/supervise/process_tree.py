@@ -6,7 +6,7 @@ import _signal  # type: ignore[import-not-found]
 import os
 import select
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from .. import libc
 from ..system import LINUX
@@ -17,6 +17,8 @@ _EXIT_WAIT_SECONDS = 0.01
 
 
 class ProcessInfo:
+    """What /proc/PID/stat says of one process."""
+
     def __init__(self, pid: int, stat: bytes) -> None:
         fields = stat.rpartition(b")")[2].split()
         self.pid = pid
@@ -81,12 +83,21 @@ def _has_children() -> bool:
     return True
 
 
-def branches(chosen: Callable[[ProcessInfo], bool]) -> list[ProcessInfo]:
-    """The chosen children of this process with all their descendants. Empty without /proc."""
+def look_up(pid: int) -> ProcessInfo | None:
+    stat = read_small(f"/proc/{pid}/stat") if LINUX else b""
+    return ProcessInfo(pid, stat) if stat else None
+
+
+def branches(
+    chosen: Callable[[ProcessInfo], bool], skipped: Container[int] = ()
+) -> list[ProcessInfo]:
+    """The chosen children of this process with all their descendants. Empty without /proc.
+
+    The processes in `skipped` are not even read, which saves time when there are many.
+    """
     by_parent: dict[int, list[ProcessInfo]] = {}
     for name in os.listdir("/proc") if LINUX else ():
-        if name.isdigit() and (stat := read_small(f"/proc/{name}/stat")):
-            member = ProcessInfo(int(name), stat)
+        if name.isdigit() and int(name) not in skipped and (member := look_up(int(name))):
             by_parent.setdefault(member.parent, []).append(member)
     found = [child for child in by_parent.get(os.getpid(), ()) if chosen(child)]
     for member in found:
@@ -94,14 +105,26 @@ def branches(chosen: Callable[[ProcessInfo], bool]) -> list[ProcessInfo]:
     return found
 
 
-def end_subtrees(chosen: Callable[[ProcessInfo], bool]) -> None:
-    """Kill until a look finds nobody new, since a process may fork while it is being listed."""
-    killed: set[int] = set()
-    while members := [m for m in branches(chosen) if m.alive and m.pid not in killed]:
+def end_subtrees(
+    chosen: Callable[[ProcessInfo], bool], skipped: Container[int] = (), *, groups: bool = True
+) -> list[tuple[ProcessInfo, str]]:
+    """Kill those `branches` and, with `groups`, their process groups. Returns who ran what.
+
+    It lists them until it finds nobody new, since a process may fork while it is being listed.
+    """
+    killed: dict[int, tuple[ProcessInfo, str]] = {}
+    while members := [m for m in branches(chosen, skipped) if m.alive and m.pid not in killed]:
+        killed.update({member.pid: (member, command_of(member.pid)) for member in members})
         for member in members:
-            send(-member.pid, _signal.SIGKILL)
+            if groups:
+                send(-member.pid, _signal.SIGKILL)
             send(member.pid, _signal.SIGKILL)
-            killed.add(member.pid)
+    return list(killed.values())
+
+
+def command_of(pid: int) -> str:
+    """The start of a process's command line. Empty if the process is ending."""
+    return read_small(f"/proc/{pid}/cmdline").replace(b"\0", b" ").decode(errors="replace").strip()
 
 
 def send(pid: int, number: int) -> None:

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import os
+import select
 import time
 from collections.abc import Callable, Container, Generator, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -48,6 +49,10 @@ class Tracer:
         """`report` gets the traceback of any error that ends a checkpoint before its time."""
         self._report = report
         self._tasks: dict[Task[None], Wait] = {}
+        # Tasks that only wait for a descriptor, as each idle checkpoint does. An epoll watches
+        # them, so that a turn of the keeper's loop costs the same however many there are.
+        self._sleeping: dict[int, Task[None]] = {}
+        self._epoll: select.epoll | None = None
         self._kernels: dict[int, _Process] = {}
         self._attached: dict[int, Thread] = {}
         # A new thread can stop before the call that made it has returned its id.
@@ -61,19 +66,33 @@ class Tracer:
         """The descriptors to wait for, and for how long."""
         waits = [wait for wait in self._tasks.values() if wait]
         limits = [seconds for _, seconds in waits if seconds is not None]
-        return [fd for fd, _ in waits if fd is not None], min(limits, default=None)
+        fds = [fd for fd, _ in waits if fd is not None]
+        return [*fds, self._epoll.fileno()] if self._epoll else fds, min(limits, default=None)
 
     def advance(self, readable: Container[int]) -> None:
+        if self._epoll and self._epoll.fileno() in readable:
+            for fd, _ in self._epoll.poll(0):
+                self._epoll.unregister(fd)
+                self._tasks[self._sleeping.pop(fd)] = None
         for task, wait in list(self._tasks.items()):
             if not wait or wait[0] in readable or wait[1] is not None:
                 try:
-                    self._tasks[task] = next(task)
+                    self._schedule(task, next(task))
                 except Exception as error:
                     del self._tasks[task]
                     if not isinstance(error, (_PeerClosed, ConnectionError)):
                         import traceback
 
                         self._report(traceback.format_exc())
+
+    def _schedule(self, task: Task[None], wait: Wait) -> None:
+        if wait and wait[0] is not None and wait[1] is None:
+            self._epoll = self._epoll or select.epoll()
+            self._epoll.register(wait[0], select.EPOLLIN)
+            self._sleeping[wait[0]] = task
+            del self._tasks[task]
+        else:
+            self._tasks[task] = wait
 
     def note_status(self, tid: int, status: int) -> None:
         """Take the wait status of a thread or process that the keeper has reaped."""
@@ -90,6 +109,11 @@ class Tracer:
     def close(self) -> None:
         while self._tasks:
             self._tasks.popitem()[0].close()
+        while self._sleeping:
+            self._sleeping.popitem()[1].close()
+        if self._epoll:
+            self._epoll.close()
+            self._epoll = None
 
     def register(self, thread: Thread) -> None:
         thread.attached, thread.status = True, self._early_stops.pop(thread.tid, None)
@@ -171,7 +195,9 @@ class _Process:
                     return message
             call = read_small(f"/proc/{self.pid}/syscall")
             blocked = call.startswith(b"%d " % cpu.FUTEX)
-            if blocked and not self.contended:
+            if not blocked:  # A woken kernel may be held for as long as its files take.
+                deadline = time.monotonic() + _HOLD_SECONDS
+            elif not self.contended:
                 self.contended = True
                 for thread in self.threads_attached():
                     thread.run_until_io()
