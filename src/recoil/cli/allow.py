@@ -12,7 +12,7 @@ from recoil.config import grants
 from recoil.config.files import FILE_NAME
 from recoil.config.location import project_folder
 from recoil.config.user_file import UserFile
-from recoil.sandbox.consent import ACTIONS, store
+from recoil.sandbox.consent import ACTIONS, COST_OF_A_MOVE, needs_new_sandbox, store
 
 
 @click.command("allow")
@@ -45,6 +45,10 @@ def command(kind: str, values: tuple[str, ...], project: str | None, remove: boo
         changed = store(paths, folder, kind, value, remove=remove)
         say(_outcome(kind, value, folder, remove, changed))
     click.echo(f"Grants are kept in {file}. A running server reads them at its next call.")
+    if remove or any(needs_new_sandbox(kind, value, "bwrap") for value in checked):
+        click.echo(COST_OF_A_MOVE)
+    elif needs_new_sandbox(kind, checked[0], "landlock"):
+        click.echo(f"Under bubblewrap that costs nothing. Without it: {COST_OF_A_MOVE}")
 
 
 def _outcome(kind: str, value: str, project: Path, remove: bool, changed: bool) -> str:

@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any, NoReturn
 
-from . import libc, shutdown, writers
+from . import libc, roots, shutdown, writers
 from .cell import tracebacks
 from .cell.execution import Executor
 from .checkpoint import freezing, threads, working_folder
@@ -159,6 +159,9 @@ class Kernel:
             self._reply(getattr(self, "_on_" + arrival["op"]), arrival)
             os._exit(0)
         working_folder.follow()
+        if root := arrival.get("fds"):
+            roots.enter(root[0])
+            state.has_new_root = True
         if request["fork"] and (uuid_utils := sys.modules.get("uuid_utils")):
             # It counts on an at-fork handler, and none runs in a copy that keeps its threads.
             writers.call_quietly([uuid_utils], "reseed_rng")
@@ -167,7 +170,8 @@ class Kernel:
             from .checkpoint import recovery
 
             lost = recovery.run(state, namespace) + lost
-            lost += state.released.close_cut_off(namespace, is_fork=request["fork"])
+            shares_files = request["fork"] and not state.has_new_root
+            lost += state.released.close_cut_off(namespace, is_fork=shares_files)
             shares_memory = recovery.shares_memory()
         else:
             lost += [f"thread {thread.name!r}" for thread in state.threads]
@@ -194,6 +198,15 @@ class Kernel:
     def _on_set_env(self, request: Message) -> Message:
         os.environ.update(request["variables"])
         return {}
+
+    def _on_follow_grants(self, request: Message) -> Message:
+        from . import grants
+
+        return grants.follow(request)
+
+    def _on_thread_names(self, request: Message) -> Message:
+        running = threads.python_threads()
+        return {"threads": [thread.name for thread in running if not threads.is_of_a_pool(thread)]}
 
     def _on_variables(self, request: Message) -> Message:
         from .display import variables

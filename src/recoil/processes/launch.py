@@ -3,9 +3,25 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 from recoil.sandbox.policy import Policy
+from recoil.sandbox.running import RunningSandbox
+
+
+class ForkRoot(Protocol):
+    """The root folder below which a fork's processes find its own files."""
+
+    async def open(self, sandbox: RunningSandbox) -> int:
+        """A new descriptor of the root, for a process of `sandbox`. May raise RecoilError."""
+
+    def refresh(self) -> None:
+        """Catch up with what other programs have done to the real files. Call it before a step."""
+
+    def retain(self) -> None:
+        """Keep the root mounted until `release`, for a checkpoint that may outlast its fork."""
+
+    def release(self) -> None: ...
 
 
 @dataclass(frozen=True)

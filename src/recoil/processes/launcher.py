@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +15,7 @@ from weakref import WeakSet
 from recoil.errors import ErrorCode, RecoilError
 from recoil.processes.channel import Channel, ChannelClosed, Message
 from recoil.processes.interpreter import CLOUDPICKLE, Interpreter
-from recoil.processes.launch import Completed, Imports, InterpreterSpec, Script
+from recoil.processes.launch import Completed, ForkRoot, Imports, InterpreterSpec, Script
 from recoil.processes.leading_imports import leading_imports
 from recoil.processes.pipes import Capture
 from recoil.processes.process import Process, Streams
@@ -32,9 +32,6 @@ _CLOSE_SECONDS = 5
 # A template can die, or turn out stale, between being chosen and being used.
 _ATTEMPTS = 3
 
-# Opens the root that gives a process of that sandbox a fork's files. May raise RecoilError.
-OpenRoot = Callable[[RunningSandbox], Awaitable[int]]
-
 
 class Launcher:
     """Starts kernels, scripts and commands in the sandbox, which can read `temporary`."""
@@ -47,12 +44,12 @@ class Launcher:
         self._interpreters: set[Interpreter] = set()
         self._closed = False
         # None where processes work on the real files.
-        self.open_root: OpenRoot | None = None
+        self.root: ForkRoot | None = None
 
-    def for_fork(self, open_root: OpenRoot) -> "Launcher":
+    def for_fork(self, root: ForkRoot) -> "Launcher":
         """A launcher with the same templates, whose processes work on a fork's files."""
         launcher = copy.copy(self)
-        launcher.open_root = open_root
+        launcher.root = root
         return launcher
 
     async def run(
@@ -147,6 +144,15 @@ class Launcher:
             template.prepare_spare()
         return self._templates.unusable.get((launch, imports))
 
+    async def widen(self, sandbox: RunningSandbox, launch: InterpreterSpec) -> bool:
+        """Give a running sandbox the paths and hosts of `launch`. False if that cannot be done."""
+        model = await self._templates.get((launch, ())) if sandbox.widen_like else None
+        if not (model and sandbox.widen_like):
+            return False
+        if model.interpreter.sandbox is not sandbox:
+            self._templates.discard_in(sandbox)
+        return await sandbox.widen_like(model.interpreter.sandbox)
+
     def drop_templates(self) -> None:
         """Free their memory. They are made again when they are next needed."""
         self._templates.close()
@@ -194,10 +200,10 @@ class Launcher:
 
     async def _root_for(self, process: Process, policy: Policy) -> dict[str, int]:
         """Installers have no private folders, and work on the real files for every session."""
-        if not (self.open_root and policy.private):
+        if not (self.root and policy.private):
             return {}
         try:
-            return {"root": await self.open_root(process.keeper.sandbox)}
+            return {"root": await self.root.open(process.keeper.sandbox)}
         except BaseException:
             process.close()
             raise

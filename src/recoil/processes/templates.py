@@ -9,6 +9,7 @@ from recoil.processes.interpreter import Interpreter
 from recoil.processes.keeper import ForkedKeeper
 from recoil.processes.launch import Imports, InterpreterSpec
 from recoil.processes.process import Process
+from recoil.sandbox.running import RunningSandbox
 
 MAX_TEMPLATES = 12
 MAX_TEMPLATE_BYTES = 2 << 30
@@ -139,6 +140,12 @@ class Templates:
     def retire(self, key: Key) -> None:
         if (template := self._templates.get(key)) and not template.waiting:
             self.discard(template)
+
+    def discard_in(self, sandbox: RunningSandbox) -> None:
+        """Stop using the template of `sandbox`, whose policy is no longer the one in its key."""
+        for template in list(self._templates.values()):
+            if template.interpreter.sandbox is sandbox:
+                self.discard(template)
 
     def close(self) -> None:
         for template in list(self._templates.values()):

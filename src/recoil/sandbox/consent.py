@@ -32,6 +32,12 @@ ACTIONS = {
     "env": "see the variable",
 }
 
+# What a change costs when a running sandbox cannot take it.
+COST_OF_A_MOVE = (
+    "Running sessions then move to a new sandbox. They keep their variables, and lose their"
+    " threads, child processes, open files and transactions, and the state of imported modules."
+)
+
 _CREDENTIALS = re.compile(
     r"\.(ssh|aws|azure|gnupg|kube|docker|netrc|pgpass|pypirc|npmrc|git-credentials|password-store)"
     r"|\.?(credentials?|secrets?|tokens?|keyrings?|keychains)(\..*)?|id_(rsa|dsa|ecdsa|ed25519).*"
@@ -46,6 +52,15 @@ def is_too_wide(path: Path) -> bool:
     """Whether it holds the whole home folder, or all of the machine's temporary files."""
     wide = (os.path.expanduser("~"), "/tmp", "/var/tmp", tempfile.gettempdir())
     return any(is_within_any_case(Path(os.path.realpath(folder)), [path]) for folder in wide)
+
+
+def needs_new_sandbox(kind: str, value: str, sandbox: str) -> bool:
+    """Whether sessions must move to get this grant. `sandbox` is the name of the mode in use."""
+    if sandbox == "off" or kind == "env":
+        return False
+    if kind == "net":
+        return value == "on" or sandbox == "seatbelt"
+    return kind == "socket" or sandbox != "bwrap"
 
 
 def may_offer(paths: Paths, kind: object, value: object) -> bool:

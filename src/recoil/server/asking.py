@@ -47,9 +47,12 @@ async def _settle(runtime: RuntimeCore, blocked: Notice, ask: Ask) -> Notice | N
     action = f"{consent.ACTIONS[kind]} {value}"
     # A cluster's nodes know only what is stored.
     choices = {k: v for k, v in _CHOICES.items() if k != "session" or not runtime.settings.ray}
+    question = f"Recoil's sandbox stopped code in {project}. Let it {action}?"
+    if consent.needs_new_sandbox(kind, value, runtime.shared.sandbox.name):
+        question += f" {consent.COST_OF_A_MOVE}"
     choice = None
     try:
-        choice = await ask(f"Recoil's sandbox stopped code in {project}. Let it {action}?", choices)
+        choice = await ask(question, choices)
     except TimeoutError:
         asked.discard((kind, value))
     except asyncio.CancelledError:

@@ -82,13 +82,20 @@ class SavedDescriptors:
                 os.dup2(dead_end.fileno(), fd, os.get_inheritable(fd))
             dead_end.close()
 
-    def restore(self, output: int, *, is_fork: bool = False) -> list[str]:
+    def restore(
+        self, output: int, *, is_fork: bool = False, has_new_root: bool = False
+    ) -> list[str]:
         """In a woken kernel, before other threads run. Names what it reads that is gone."""
         self.files = [file for file in self.files if file.is_held()]
-        if self.files:
+        if has_new_root:
+            from . import new_root
+
+            new_root.restore(self.files, is_fork=is_fork)
+        elif self.files:
             from . import open_files
 
-            open_files.restore(self.files, is_fork=is_fork)
+            open_files.reopen(self.files)
+            open_files.resume(self.files, is_fork=is_fork)
         redirected = [file.fd for file in self.files if file.why_cut_off and file.fd in (1, 2)]
         for fd in self.outputs + redirected:
             os.dup2(output, fd, os.get_inheritable(fd))

@@ -29,7 +29,7 @@ _settling = 0
 class RestoreState:
     """What a woken kernel needs to put itself right."""
 
-    keeps_threads = had_children = collecting = False
+    keeps_threads = had_children = collecting = has_new_root = False
     # The names of the threads that go on with the user's work.
     at_work: Sequence[str] = ()
 
@@ -48,7 +48,8 @@ class RestoreState:
     def restore_descriptors(self) -> list[str]:
         """Returns what was lost."""
         self.restore_random()
-        return self.released.restore(to_server.output, is_fork=self.request["fork"])
+        is_fork, has_new_root = self.request["fork"], self.has_new_root
+        return self.released.restore(to_server.output, is_fork=is_fork, has_new_root=has_new_root)
 
     def resume_threads(self) -> None:
         """Let the garbage collector, and any other threads, go on."""

@@ -57,6 +57,8 @@ class OpenFile:
         # The start of the file, if it is an SQLite database.
         self.first_page = b""
         self.why_cut_off = ""
+        # After a change of root: it must be opened by its name there, and nothing has that name.
+        self.is_moved = self.is_missing = False
         self._anchor: int | None = None
         if LINUX:
             self._path = f"/proc/self/fd/{fd}"
@@ -96,13 +98,18 @@ class OpenFile:
     def reopen(self) -> None:
         if self.original:
             _put(self.original.fd, self.fd)
+        elif self.is_moved:
+            _put(os.open(self.name, self.flags), self.fd, close=True)
         elif LINUX or not self.is_nameless:
             _put(os.open(self._path, self.flags), self.fd, close=True)
         os.lseek(self.fd, self.offset, os.SEEK_SET)
+        if self.is_moved and self.maps and not self._map(self.fd, _SHARED):
+            raise OSError(0, "its mapping failed")
 
     def is_in_place(self) -> bool:
         try:
-            return self.is_nameless or os.path.samestat(os.stat(self.name), self.status)
+            is_known = self.is_nameless or self.is_moved
+            return is_known or os.path.samestat(os.stat(self.name), self.status)
         except OSError:
             return False
 
@@ -118,7 +125,7 @@ class OpenFile:
 
     def is_written_since(self) -> bool:
         """True even if the old size and modification time were put back afterwards."""
-        return os.fstat(self.fd).st_ctime_ns != self.status.st_ctime_ns
+        return self.is_moved or os.fstat(self.fd).st_ctime_ns != self.status.st_ctime_ns
 
     def first_bytes(self) -> bytes:
         try:
@@ -195,16 +202,25 @@ def complete(files: list[OpenFile]) -> None:
             file.first_page = start
 
 
-def restore(files: list[OpenFile], *, is_fork: bool) -> None:
-    """In a woken kernel: bring each file back, or cut it off."""
+def reopen(files: list[OpenFile]) -> None:
+    """In a woken kernel, open each file again. `resume` must follow."""
     for file in files:
         try:
-            file.reopen()
+            if file.is_missing:
+                file.cut_off(_MOVED)
+            else:
+                file.reopen()
         except OSError as error:
             file.cut_off(f"cannot be opened again: {error.strerror}")
         if not (file.is_guarded or LINUX or file.is_in_place()):
             file.cut_off(_MOVED)
-    # Closing any descriptor of a file drops its POSIX locks, so all are open before any is locked.
+
+
+def resume(files: list[OpenFile], *, is_fork: bool) -> None:
+    """Give each reopened file its locks back, or cut it off.
+
+    Closing any descriptor of a file drops its POSIX locks, so all are open before any is locked.
+    """
     deadline = time.monotonic() + (0 if is_fork else _LOCK_SECONDS)
     for group in _grouped(file for file in files if file.is_guarded):
         if reason := _obstacle(group, deadline, is_fork=is_fork):
@@ -281,7 +297,7 @@ def _obstacle(group: list[OpenFile], deadline: float, *, is_fork: bool) -> str |
     is_idle_sqlite, is_mapped = _is_idle_sqlite(group), any(file.maps for file in group)
     stateless = is_idle_sqlite or _is_log(group) or (is_mapped and first.name.startswith(_SHM))
     can_write = any(file.flags & os.O_ACCMODE for file in group)
-    if is_fork and can_write and not stateless and not first.is_nameless:
+    if is_fork and can_write and not (stateless or first.is_nameless or first.is_moved):
         return IN_FORK
     if not (is_fork and first.is_nameless) and not _take_locks(group, deadline):
         return "is locked by another process"

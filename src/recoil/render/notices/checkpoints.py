@@ -52,7 +52,8 @@ WORDING: Wording = {
         "The state that `redo` would return to was dropped to stay within the memory limit."
     ),
     kinds.sandbox_changed: (
-        "The settings changed, so the session moved to a new sandbox with its variables."
+        "The settings changed, so the session moved to a new sandbox with its variables. Modules "
+        "were imported anew, so their state and settings are reset."
     ),
     kinds.no_checkpoint: (
         "A checkpoint was skipped: {why}. While that lasts, a crash loses the cells since the last "

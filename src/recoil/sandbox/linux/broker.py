@@ -35,10 +35,11 @@ _INTERNET = (socket.AF_INET, socket.AF_INET6)
 CONNECT_TIMEOUT_SECONDS = 10
 
 
-@dataclass(frozen=True)
+@dataclass
 class Broker:
     """For Landlock alone. Code reaches its `hosts` and `sockets`, and its owner's listeners."""
 
+    # Replaced when the user allows another host.
     hosts: HostList
     sockets: Collection[Path]
     writable: Collection[Path]

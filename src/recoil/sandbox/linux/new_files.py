@@ -11,8 +11,8 @@ from functools import cached_property
 from pathlib import Path
 
 from recoil.sandbox import shared_memory
-from recoil.sandbox.layout import Layout, Level, level_of
 from recoil.sandbox.linux.listener import Answer, Handler, StoppedCall
+from recoil.sandbox.running import RunningSandbox
 from recoil.sandbox.watcher import Trap
 
 # Each with the argument that names the file.
@@ -28,7 +28,7 @@ TRAPS = {
 class NewFiles:
     """`home` is where a private folder stands for the user's home, if one does."""
 
-    layout: Layout
+    sandbox: RunningSandbox
     home: Path | None
 
     def handle(self, trap: Trap, then: Handler | None, call: StoppedCall) -> Answer:
@@ -57,7 +57,7 @@ class NewFiles:
         prefix = next(filter(name.startswith, self._homes))
         rest = os.fsdecode(os.path.normpath(name[len(prefix) :].lstrip(b"/")))
         top, _, below = rest.partition("/")
-        if top.startswith(".") or level_of(self.home / rest, self.layout.levels) != Level.HIDDEN:
+        if top.startswith(".") or self.sandbox.shows_real(self.home / rest):
             return False
         if os.path.isdir(b"/proc/%d/root%s" % (call.thread, name)):
             return False  # The kernel says that it exists.

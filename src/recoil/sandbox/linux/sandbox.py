@@ -14,12 +14,19 @@ from typing import TypedDict
 
 from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox.layout import Layout, Level, followed, lay_out
-from recoil.sandbox.linux import bubblewrap, landlock, listener, private_folders, seccomp
+from recoil.sandbox.linux import (
+    bubblewrap,
+    landlock,
+    listener,
+    named_pipes,
+    private_folders,
+    seccomp,
+)
 from recoil.sandbox.linux.file_guard import FileGuard, can_read_callers
 from recoil.sandbox.linux.new_files import TRAPS, NewFiles
 from recoil.sandbox.linux.supervisor import Supervisor
 from recoil.sandbox.policy import CommandLine, Policy
-from recoil.sandbox.running import RunningSandbox
+from recoil.sandbox.running import Grants, RunningSandbox
 from recoil.sandbox.system import (
     SYSTEM_FOLDERS,
     base_interpreter,
@@ -99,8 +106,9 @@ class LinuxSandbox:
             if self.bwrap:
                 mounts = bubblewrap.options_for(layout, policy, private, command, files)
             home = real_home() if real_home() in private else None
-            new_files = NewFiles(layout, home) if policy.private else None
-            running = RunningSandbox(mounts.table, mounts.links)
+            grants = Grants(frozenset(policy.read), frozenset(policy.write), policy.network)
+            running = RunningSandbox(grants, mounts.table, mounts.links)
+            new_files = NewFiles(running, home) if policy.private else None
             # Installers, whose policy has no private folders, always work on the real files.
             changes_root = bool(
                 self.bwrap and policy.private and bubblewrap.can_grant_capabilities(self.bwrap)
@@ -163,6 +171,8 @@ class LinuxSandbox:
             )
         brokered = not self.bwrap and not shares_network
         watched = policy.watcher.traps if policy.watcher else ()
+        pipes = named_pipes.TRAPS if self.bwrap and policy.private else ()
+        own = (*(TRAPS if policy.private else ()), *pipes, *(guard.traps if guard else ()))
         can_bind = self.abi >= landlock.PORTS_ABI and listener.can_take_descriptors()
         return seccomp.Calls(
             internet_sockets=not brokered,
@@ -174,7 +184,7 @@ class LinuxSandbox:
             limits_of_others=bool(self.bwrap),
             truncation_by_name=bool(self.bwrap) or self.abi >= landlock.TRUNCATION_ABI,
             guarded=guard is not None,
-            traps=(*watched, *(TRAPS if policy.private else ()), *(guard.traps if guard else ())),
+            traps=(*watched, *own),
         )
 
     def _plain_filter(self, policy: Policy, calls: seccomp.Calls) -> bytes:

@@ -41,27 +41,32 @@ class Proxy:
     def __init__(self, hosts: HostList, held: AsyncExitStack) -> None:
         # What leads the command's clients here, once it has a port.
         self.variables: dict[str, str] = {}
-        self._hosts = hosts
+        # Replaced when the user allows another host. Call a `listen_` method again after that.
+        self.hosts = hosts
+        self._port: int | None = None
         self._held = held
         self._places = asyncio.Semaphore(MAX_CONNECTIONS)
 
     def listen_outside(self) -> HostList:
         """Listen on the machine's own loopback. Returns the hosts, with the proxy among them."""
-        if not self._hosts.hosts:
-            return self._hosts
-        listener = socket.create_server(("127.0.0.1", 0))
-        own = Host(*listener.getsockname())
-        self.variables = self._hosts.proxy_variables(listener.getsockname()[1])
-        self.serve(listener)
-        return HostList((*self._hosts.hosts, own))
+        if not self.hosts.hosts:
+            return self.hosts
+        if self._port is None:
+            listener = socket.create_server(("127.0.0.1", 0))
+            self._port = listener.getsockname()[1]
+            self.serve(listener)
+        self.variables = self.hosts.proxy_variables(self._port)
+        return HostList((*self.hosts.hosts, Host("127.0.0.1", self._port)))
 
     def listen_inside(self) -> list[tuple[int, str, int]]:
         """The addresses to listen on in a private network. Give each listener to `serve`."""
-        if not self._hosts.hosts:
+        if not self.hosts.hosts:
             return []
-        ports = self._hosts.local_ports
-        own = next(port for port in range(PRIVATE_PORT, 65536) if port not in ports)
-        self.variables = self._hosts.proxy_variables(own)
+        ports = self.hosts.local_ports
+        own = self._port = self._port or next(
+            n for n in range(PRIVATE_PORT, 65536) if n not in ports
+        )
+        self.variables = self.hosts.proxy_variables(own)
         return [
             *((int(socket.AF_INET), "127.0.0.1", port) for port in (own, *ports)),
             *((int(socket.AF_INET6), "::1", port) for port in ports),
@@ -75,7 +80,7 @@ class Proxy:
     async def _accept(self, listener: socket.socket) -> None:
         """Serve until cancelled: as plain TCP on a listed local port, else as an HTTP proxy."""
         port = listener.getsockname()[1]
-        plain = Host("localhost", port) if port in self._hosts.local_ports else None
+        plain = Host("localhost", port) if port in self.hosts.local_ports else None
         listener.setblocking(False)
         async with asyncio.TaskGroup() as connections:
             while True:
@@ -117,14 +122,14 @@ class Proxy:
 
     async def _connect(self, host: Host) -> _Streams:
         # An unlisted name is not even looked up, since a query can carry data out.
-        if not self._hosts.allows(host):
+        if not self.hosts.allows(host):
             raise _Refused(f"403 {REFUSAL} {host}")
         try:
             is_local = host.name == "localhost"
             found = LOOPBACK_ADDRESSES if is_local else await resolve_name(host.name)
         except (OSError, UnicodeError) as error:
             raise _Refused(f"502 Cannot find {host.name}") from error
-        allowed = [address for address in found if self._hosts.allows_address(address, host.port)]
+        allowed = [address for address in found if self.hosts.allows_address(address, host.port)]
         if found and not allowed:
             private = Host(found[0], host.port)
             raise _Refused(f"403 {REFUSAL} {private} (the private address of {host.name})")

@@ -16,6 +16,7 @@ from recoil.model.notices import Notice
 from recoil.model.notices import checkpoints as checkpoint_notices
 from recoil.processes.channel import Message
 from recoil.processes.keeper import Keeper
+from recoil.processes.launch import ForkRoot
 
 MAX_NAMED = 32
 # How many earlier states are kept unless the `checkpoints` setting gives a count.
@@ -57,6 +58,8 @@ class KernelOrigin:
     prepared: ResolvedEnvironment
     settings: Settings
     version: str
+    # The fork whose files it works on, or None for the real ones.
+    root: ForkRoot | None
 
 
 class Checkpoint:
@@ -79,6 +82,8 @@ class Checkpoint:
         self._fd: int = message["fds"].pop()
         self._users = 1
         keeper.hold(self)
+        if origin.root:
+            origin.root.retain()
         if self.why_not_traced:  # It keeps this socket open itself until it hears that it arrived.
             self._write(b"\0")
 
@@ -95,6 +100,8 @@ class Checkpoint:
         if not self._users:
             os.close(self._fd)
             self.keeper.release(self)
+            if self.origin.root:
+                self.origin.root.release()
 
     def send(self, message: Message, descriptors: Sequence[int]) -> None:
         self._write(wire.frame({**message, "fds": len(descriptors)}), wire.attach(descriptors))

@@ -1,9 +1,10 @@
 """The server's side of a kernel: starting one, waking one from a checkpoint, and talking to it."""
 
 import asyncio
+import os
 import signal
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -130,7 +131,8 @@ class Kernel:
         imports: tuple[str, ...] = (),
     ) -> Self:
         """Start an empty kernel, which has already imported the modules in `imports`."""
-        kernel = cls(streams, listener, KernelOrigin(prepared, services.settings, ""), state)
+        origin = KernelOrigin(prepared, services.settings, "", services.launcher.root)
+        kernel = cls(streams, listener, origin, state)
         kernel.process = await services.launcher.start_kernel(
             prepared.launch.with_variables(state.env),
             replace(streams, on_message=kernel._on_message, on_reply=kernel._on_reply),
@@ -158,7 +160,10 @@ class Kernel:
         """
         if checkpoint.keeper.ended:
             raise ChannelClosed
-        kernel = cls(streams, listener, checkpoint.origin, checkpoint.state, checkpoint)
+        origin = replace(checkpoint.origin, root=services.launcher.root)
+        kernel = cls(streams, listener, origin, checkpoint.state, checkpoint)
+        if not ask:  # Making a root can fail, which must come before anything has changed.
+            close_all(await kernel._open_new_root(checkpoint))
         channel, theirs = Channel.pair()
         process = kernel.process = Process(checkpoint.keeper, channel)
         own = replace(
@@ -185,12 +190,23 @@ class Kernel:
         self.process.frozen = False
         if self._streams.on_connect:
             self._streams.on_connect(self.process)
-        self.process.channel.send({"op": "arrive", "timers": timers})
+        assert self.woken_from
+        root = await self._open_new_root(self.woken_from)
+        self.process.channel.send({"op": "arrive", "timers": timers}, root)
         reply = await self._reply_on_waking()
         self._enter(Phase.WOKEN)
         self._arrived_at = time.monotonic()
         self.has_writers = bool(reply.get("has_writers"))
         return reply
+
+    async def _open_new_root(self, checkpoint: Checkpoint) -> list[int]:
+        """The root to move to, if `checkpoint` was taken on other files than this kernel's."""
+        sandbox = checkpoint.keeper.sandbox
+        if self.origin.root is checkpoint.origin.root:
+            return []
+        if sandbox.root is None:
+            raise ChannelClosed
+        return [await self.origin.root.open(sandbox) if self.origin.root else os.dup(sandbox.root)]
 
     @property
     def alive(self) -> bool:
@@ -212,7 +228,9 @@ class Kernel:
         is_soon = self._ended_at < self._arrived_at + _PROBATION_SECONDS
         return self.phase is Phase.WOKEN and by_itself and is_soon
 
-    async def request(self, message: Message, leads_to: State | None = None) -> Replied | NoReply:
+    async def request(
+        self, message: Message, leads_to: State | None = None, descriptors: Sequence[int] = ()
+    ) -> Replied | NoReply:
         """Send a request, and wait with no time limit. A reply makes `leads_to` its state."""
         channel, before = self.process.channel, self.phase
         self._next_state = leads_to or self.state
@@ -221,7 +239,7 @@ class Kernel:
         self._idle.clear()
         number, after = channel.sent + 1, Phase.IDLE
         try:
-            reply = await channel.request(message)
+            reply = await channel.request(message, descriptors)
         except ChannelClosed:
             if not (channel.last_unread and channel.sent == number):
                 return NoReply.DIED
@@ -241,12 +259,16 @@ class Kernel:
         return Replied(reply)
 
     async def request_within(
-        self, seconds: float, message: Message, leads_to: State | None = None
+        self,
+        seconds: float,
+        message: Message,
+        leads_to: State | None = None,
+        descriptors: Sequence[int] = (),
     ) -> Message:
         """The reply. Raises ChannelClosed if the kernel ends, or is killed for taking longer."""
         deadline = asyncio.get_running_loop().call_later(seconds, self._kill_stuck)
         try:
-            outcome = await self.request(message, leads_to)
+            outcome = await self.request(message, leads_to, descriptors)
         finally:
             deadline.cancel()
         if isinstance(outcome, NoReply):

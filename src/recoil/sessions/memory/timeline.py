@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from recoil.environments.resolver import ResolvedEnvironment
@@ -15,6 +14,7 @@ from recoil.processes.channel import ChannelClosed, Message
 from recoil.processes.leading_imports import leading_imports
 from recoil.processes.process import Streams
 from recoil.render.notices import word
+from recoil.sessions.memory import grants
 from recoil.sessions.memory.checkpoints import Checkpoint, Checkpoints, KernelOrigin, State
 from recoil.sessions.memory.kernel import CLOSE_FILES_SECONDS, Kernel, Phase
 from recoil.sessions.services import Services
@@ -61,6 +61,8 @@ class Timeline:
     async def ready(self, first_cell: str | None = None) -> Kernel:
         """A live kernel with the present state, in the sandbox that the settings now ask for."""
         self._services.configuration.refresh()
+        if root := self._services.launcher.root:
+            root.refresh()
         if self.kernel and not self.kernel.alive:
             self._say(
                 checkpoint_notices.ended_between_cells(cause=await self.kernel.cause_of_end())
@@ -344,11 +346,11 @@ class Timeline:
 
     async def _follow_settings(self, old: Kernel) -> None:
         prepared = await self._prepare_again(old)
-        before, after = old.origin.prepared.launch, prepared.launch
-        if (before.policy, before.variables) == (after.policy, after.variables):
-            old.origin = replace(old.origin, settings=self._services.settings)
-            return
         try:
+            if await grants.follow_in_place(self._services, old, prepared):
+                self.origin = old.origin
+                return
+            ended = await grants.running_work(old)
             kernel, lost = await self._transplant(old, prepared)
         except ChannelClosed:
             raise RecoilError(
@@ -360,7 +362,7 @@ class Timeline:
         await old.exit(finalize=False)
         self._say(
             checkpoint_notices.sandbox_changed(),
-            *name_losses(checkpoint_notices.did_not_survive, lost),
+            *name_losses(checkpoint_notices.did_not_survive, [*lost, *ended]),
         )
 
     async def _use_template(self, empty: Kernel, first_cell: str) -> None:
