@@ -11,8 +11,9 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from recoil.base import atomic
+from recoil.base.other_root import real_path
 from recoil.base.paths import private_folder
-from recoil.base.safe_files import load_toml, open_regular
+from recoil.base.safe_files import load_toml, open_parent
 from recoil.errors import ErrorCode, RecoilError
 
 FILE_NAME = "recoil.toml"
@@ -26,17 +27,19 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def read_file(
-    path: Path, *, inside: Path | None = None, limit: int = MAX_FILE_BYTES
+    path: Path, *, inside: Path | None = None, limit: int = MAX_FILE_BYTES, root: int | None = None
 ) -> bytes | None:
     """The content of a settings file, or None if there is none.
 
-    With `inside`, a symlink that leads out of that folder is refused.
+    With `inside`, a symlink that leads out of that folder is refused. With `root`, the descriptor
+    of a fork's root, the file is the fork's.
     """
-    target = Path(os.path.realpath(path))
-    if inside is not None and not target.is_relative_to(inside):
-        raise _unreadable(path, f"it is a symlink that leads out of {inside}", "Copy the file in.")
     try:
-        with open(open_regular(target), "rb") as file:
+        target = Path(real_path(path.absolute(), root))
+        if inside is not None and not target.is_relative_to(inside):
+            reason = f"it is a symlink that leads out of {inside}"
+            raise _unreadable(path, reason, "Copy the file in.")
+        with open_parent(target, root=root) as place, open(place.open(os.O_RDONLY), "rb") as file:
             content = file.read(limit + 1)
     except (FileNotFoundError, NotADirectoryError):
         return None

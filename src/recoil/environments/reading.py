@@ -16,10 +16,15 @@ Table = dict[str, Any]
 
 
 def read_text(
-    path: Path, *, inside: Path | None, limit: int = MAX_FILE_BYTES, errors: str = "strict"
+    path: Path,
+    *,
+    inside: Path | None,
+    limit: int = MAX_FILE_BYTES,
+    errors: str = "strict",
+    root: int | None = None,
 ) -> str | None:
     """The text of a file, or None if there is none. No symlink leads out of `inside`."""
-    content = read_file(path, inside=inside, limit=limit)
+    content = read_file(path, inside=inside, limit=limit, root=root)
     if content is None:
         return None
     try:

@@ -11,7 +11,7 @@ from typing import Any
 from recoil.errors import ErrorCode, RecoilError
 from recoil.projects.linting import inputs, own_ruff
 from recoil.projects.outline import Definition, outline
-from recoil.projects.tool_runner import MAX_REPORT_BYTES, ToolRunner, printed, read_report, relative
+from recoil.projects.tool_runner import MAX_REPORT_BYTES, ToolRunner, printed, relative
 from recoil.render.notices import counted
 from recoil.workspace.files import Files
 
@@ -93,7 +93,7 @@ async def analyze(tools: ToolRunner, files: Files) -> Analysis:
         # The project's settings may be for another version of ruff, and matter little here.
         if completed is None or completed.exit_code:
             completed = await tools.run(ruff, ["check", *ruff.isolating, *options])
-        report = await asyncio.to_thread(read_report, path)
+        report = await asyncio.to_thread(tools.read_report, path)
     if completed.exit_code:
         cause = f"The analysis did not finish: {printed(completed) or 'ruff was stopped'}."
         raise RecoilError(ErrorCode.EXECUTION_ERROR, cause, "Check `paths` and `args`.")

@@ -59,10 +59,11 @@ class SettingsFiles:
         return is_within(path, self.access.folders(write=False))
 
     def _nearest(self, tool: str) -> Path | None:
+        root = self.access.root
         for folder in (self.project, *self.project.parents):
             for name, section in SETTINGS_FILES[tool].items():
                 with suppress(RecoilError):  # The tool itself says what is wrong with a file.
-                    text = read_text(folder / name, inside=folder, errors="replace")
+                    text = read_text(folder / name, inside=folder, errors="replace", root=root)
                     # A table may be given only through its sub-tables.
                     heading = rf"(?m)(^|\r)[ \t]*\[\[? *{section}\b" if section else ""
                     if text is not None and re.search(heading, text):

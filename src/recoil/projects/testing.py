@@ -18,7 +18,7 @@ from recoil.output.transcript import Transcript
 from recoil.processes.launch import Completed, Script
 from recoil.processes.process import describe_exit
 from recoil.projects import junit
-from recoil.projects.tool_runner import ToolOutcome, ToolProgram, ToolRunner, printed, read_report
+from recoil.projects.tool_runner import ToolOutcome, ToolProgram, ToolRunner, printed
 from recoil.projects.warm_runs import TestProcesses
 from recoil.sandbox.layout import is_within
 from recoil.sandbox.policy import Policy
@@ -71,9 +71,9 @@ class Runner:
         uses_pytest = "pytest" in installed and (
             "pytest-django" in installed
             or files.find("pytest")
-            or any(os.path.exists(files.project / f / "conftest.py") for f in (".", "tests"))
+            or any(map(tools.has, ("conftest.py", "tests/conftest.py")))
         )
-        if not uses_pytest and "django" in installed and (files.project / "manage.py").is_file():
+        if not uses_pytest and "django" in installed and tools.has("manage.py"):
             return cls("django", ("manage.py", "test"))
         return cls("pytest" if "pytest" in installed else "unittest")
 
@@ -111,7 +111,9 @@ class TestRun:
         started = time.monotonic()
         with tools.report_path() as path:
             completed = await (self._pytest if runner.kind == "pytest" else self._unittest)(path)
-            results = await asyncio.to_thread(lambda: junit.parse(read_report(path), tools.project))
+            results = await asyncio.to_thread(
+                lambda: junit.parse(tools.read_report(path), tools.project)
+            )
         code, output = completed.exit_code, printed(completed)
         notices = tools.settings.notices("pytest") if runner.kind == "pytest" else []
         if results is None:

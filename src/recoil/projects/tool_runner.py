@@ -104,7 +104,7 @@ class ToolRunner:
     def _target(self, given: str, write: bool) -> str:
         name, separator, inner = given.partition("::")
         real = self.services.access.resolve(self.project / name, write=write)
-        if not os.path.exists(real):
+        if not os.path.exists(self.services.access.locate(real)):
             raise RecoilError(
                 ErrorCode.FILE_ERROR,
                 f"There is no {name!r} in {self.project}.",
@@ -117,20 +117,27 @@ class ToolRunner:
     @contextmanager
     def report_path(self) -> Iterator[Path]:
         """Where a command may write a report, out of the project's way."""
-        path = self.services.access.temporary.resolve() / f"report-{secrets.token_hex(8)}"
+        access, name = self.services.access, f"report-{secrets.token_hex(8)}"
         try:
-            yield path
+            yield access.temporary.resolve() / name
         finally:
             with suppress(OSError):
-                path.unlink()
+                (access.temporary_for_server / name).unlink()
 
+    def read_report(self, path: Path) -> bytes | None:
+        """The report, or None unless the command has left a regular file of a sane size."""
+        with (
+            suppress(OSError),
+            open_parent(path, root=self.services.access.root) as place,
+            open(place.open(os.O_RDONLY), "rb") as file,
+        ):
+            size = os.fstat(file.fileno()).st_size
+            return file.read(size) if size <= MAX_REPORT_BYTES else None
+        return None
 
-def read_report(path: Path) -> bytes | None:
-    """None unless the command left a regular file of a sane size, since it could leave anything."""
-    with suppress(OSError), open_parent(path) as place, open(place.open(os.O_RDONLY), "rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        return file.read(size) if size <= MAX_REPORT_BYTES else None
-    return None
+    def has(self, name: str) -> bool:
+        """Whether the project has a file or folder of that name."""
+        return os.path.exists(self.services.access.locate(self.project / name))
 
 
 def relative(path: Path, project: Path) -> Path:

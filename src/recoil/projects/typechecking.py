@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 
 from recoil.environments.reading import read_text
 from recoil.errors import ErrorCode, RecoilError
@@ -26,6 +27,11 @@ def choose_checker(tools: ToolRunner) -> str | None:
     return min(present, key=lambda name: not tools.settings.find(name), default=None)
 
 
+def _names_files(tools: ToolRunner, settings: Path) -> bool:
+    text = read_text(settings, inside=tools.project, root=tools.services.access.root)
+    return bool(_NAMES_FILES.search(text or ""))
+
+
 async def typecheck(tools: ToolRunner) -> ToolOutcome:
     if (name := choose_checker(tools)) is None:
         wanted = next(filter(tools.settings.find, reversed(_CHECKERS)), "mypy, pyright or ty")
@@ -37,9 +43,7 @@ async def typecheck(tools: ToolRunner) -> ToolOutcome:
     if file and file.parent != tools.project:
         arguments += [naming_settings, str(file)] if naming_settings else []
         targets = targets or ["."]
-    elif name == "mypy" and not (
-        file and _NAMES_FILES.search(read_text(file, inside=tools.project) or "")
-    ):
+    elif name == "mypy" and not (file and _names_files(tools, file)):
         is_given = {"-p", "-m", "--package", "--module"} & {*tools.request.args}
         targets = targets or ([] if is_given else ["."])
     program = ToolProgram(name, (str(tools.launch.python), "-m", name))

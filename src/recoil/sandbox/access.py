@@ -62,6 +62,11 @@ class Access:
         return other_root.locate(path, self.root)
 
     @property
+    def temporary_for_server(self) -> Path:
+        """The name by which the server reaches the folder that code knows as `temporary`."""
+        return other_root.locate(self.temporary, self.root)
+
+    @property
     def private_folders(self) -> tuple[Path, ...]:
         """The real paths of the temporary folder, the private cache and the private home."""
         return self._resolved.private_folders

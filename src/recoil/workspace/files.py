@@ -140,7 +140,8 @@ class Files:
 
     @contextmanager
     def _resolved(self, path: str | Path, verb: str) -> Iterator[OpenParent]:
-        with _explaining(path, verb), open_parent(self._access.resolve(path)) as place:
+        access = self._access
+        with _explaining(path, verb), open_parent(access.resolve(path), root=access.root) as place:
             yield place
 
     @contextmanager
@@ -154,7 +155,7 @@ class Files:
             with (
                 self._record(real, intent, owner) as said,
                 atomic.naming_full_disk(real.parent),
-                open_parent(real, create_parents=create) as place,
+                open_parent(real, create_parents=create, root=self._access.root) as place,
             ):
                 yield real, place, said
 

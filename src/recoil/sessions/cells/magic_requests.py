@@ -98,7 +98,7 @@ def _requirements(services: Services, line: str, folder: Path) -> tuple[list[str
     for word in remaining:
         if word in ("-r", "--requirement"):
             path = services.access.resolve(folder / next(remaining, ""))
-            if (text := read_text(path, inside=path.parent)) is None:
+            if (text := read_text(path, inside=path.parent, root=services.access.root)) is None:
                 raise _refusal(f"There is no file {path}.")
             names += filter(None, map(str.strip, re.sub(r"(?m)(^|\s)#.*", "", text).splitlines()))
         elif word in ("-e", "--editable"):

@@ -78,7 +78,8 @@ async def save(session: SessionContext, command: commands.Save) -> CommandResult
     kernel = await session.runner.ready()
     with transfers.transfer_file(session.services) as path:
         dumped = await transfers.dump(kernel, path, label=name)
-        details = path, kernel.origin.version, session.timeline.state.env, dumped.names, cells
+        pickles = transfers.on_server(session.services, path)
+        details = pickles, kernel.origin.version, session.timeline.state.env, dumped.names, cells
         size = await asyncio.to_thread(saves.store, name, *details)
     saved = save_notices.saved(name=name, count=len(dumped.names), size=size)
     return session.done(command, saved, *name_losses(checkpoint_notices.not_saved, dumped.lost))
@@ -90,7 +91,8 @@ async def resume(session: SessionContext, command: commands.Resume) -> CommandRe
     kernel = await session.runner.ready()
     before = timeline.state
     with transfers.transfer_file(session.services) as path:
-        if env := await asyncio.to_thread(saves.fetch, name, path, kernel.origin.version):
+        pickles = transfers.on_server(session.services, path)
+        if env := await asyncio.to_thread(saves.fetch, name, pickles, kernel.origin.version):
             await _update_env(session, env, checkpoint=False)
         cells = codec.load_answer(_CODE_HISTORY, await asyncio.to_thread(saves.cells, name))
         state = State(before, None, timeline.state.env)  # One step, for one undo.

@@ -62,6 +62,10 @@ class Scripts:
         self._services = services
         self._prepare_inline = prepare_inline
 
+    def using(self, services: Services) -> "Scripts":
+        """Scripts that run on the files of the session whose `services` these are."""
+        return Scripts(services, self._prepare_inline)
+
     async def run(
         self,
         program: Program,
@@ -145,20 +149,21 @@ class Scripts:
             path = self._services.access.resolve(program.path)
             yield Script(path, None, args, str(program.path), source=self._read(path))
         elif program.code is not None:
-            path = self._services.access.temporary / f"script_{secrets.token_hex(4)}.py"
+            access, name = self._services.access, f"script_{secrets.token_hex(4)}.py"
+            path, on_server = access.temporary / name, access.temporary_for_server / name
             try:
-                with open(path, "xb") as file:
+                with open(on_server, "xb") as file:
                     file.write(program.code.encode(errors="backslashreplace"))
                 yield Script(path, None, args, in_working_folder=True, source=program.code)
             finally:
                 with suppress(OSError):
-                    os.unlink(path)
+                    os.unlink(on_server)
         else:
             yield Script(None, program.module, args)
 
     def _read(self, path: Path) -> str:
         """Only its imports and its inline metadata matter here; the interpreter reads it again."""
-        if path.is_dir():
+        if self._services.access.locate(path).is_dir():
             return ""
         with self._services.workspace.files.open(path) as file:
             return file.read(MAX_CODE_CHARS).decode("utf-8-sig", errors="replace")

@@ -27,7 +27,7 @@ async def send(services: Services, kernel: Kernel, given: Mapping[str, Any], sta
     check_identifiers(given)
     with transfer_file(services) as path:
         try:
-            await asyncio.to_thread(_write, path, dict(given))
+            await asyncio.to_thread(_write, path, services.access.root, dict(given))
             await _transfer(kernel, None, path, state)
         except (ValueError, OSError) as error:
             raise _refusal(f"set {', '.join(given)}", error) from None
@@ -37,7 +37,7 @@ async def fetch(services: Services, kernel: Kernel, name: str) -> bytes:
     with transfer_file(services) as path:
         try:
             await _transfer(kernel, name, path, None)
-            return await asyncio.to_thread(_read, path)
+            return await asyncio.to_thread(_read, path, services.access.root)
         except (ValueError, OSError) as error:
             raise _refusal(f"get {name}", error) from None
 
@@ -50,20 +50,20 @@ async def _transfer(kernel: Kernel, name: str | None, path: Path, state: State |
         raise ValueError(str(reply["refusal"])[:500])
 
 
-def _write(path: Path, value: Any) -> None:
+def _write(path: Path, root: int | None, value: Any) -> None:
     from recoil.kernel.protocol import values
 
     chunks = values.dump(value)
-    with open_parent(path) as parent:
+    with open_parent(path, root=root) as parent:
         descriptor = parent.open(os.O_WRONLY | os.O_CREAT | os.O_EXCL)
     with open(descriptor, "wb") as file:
         file.writelines(chunks)
 
 
-def _read(path: Path) -> bytes:
+def _read(path: Path, root: int | None) -> bytes:
     import psutil
 
-    with open_parent(path) as parent, open(parent.open(os.O_RDONLY), "rb") as file:
+    with open_parent(path, root=root) as parent, open(parent.open(os.O_RDONLY), "rb") as file:
         size = os.fstat(file.fileno()).st_size
         if size > psutil.virtual_memory().available // 2:  # The bytes, and then the value.
             raise ValueError(f"this program has no room for its {size:,} bytes")

@@ -31,13 +31,17 @@ class Transferred(NamedTuple):
 
 @contextmanager
 def transfer_file(services: Services) -> Iterator[Path]:
-    """A path for the pickles, which kernels can reach."""
+    """A path for the pickles, as kernels name it. `on_server` gives the server's name for it."""
     path = services.access.temporary / f".variables-{secrets.token_hex(8)}"
     try:
         yield path
     finally:
         with suppress(OSError):
-            path.unlink()
+            on_server(services, path).unlink()
+
+
+def on_server(services: Services, path: Path) -> Path:
+    return services.access.temporary_for_server / path.name
 
 
 async def dump(kernel: Kernel, path: Path, label: str | None = None) -> Transferred:
