@@ -16,7 +16,7 @@ def variables(bench):
         prepared = await bench.prepare()
         loaded = dict(prepared.launch.variables)
         said = " ".join(word_all(prepared.notices))
-        return {name: loaded[name] for name in prepared.dotenv_names}, said
+        return {name: loaded[name] for name in prepared.dotenv.at_launch.variables}, said
 
     return load
 
@@ -65,3 +65,32 @@ async def test_secrets_are_learned_before_anything_runs(bench):
     write_files(bench.project, {".env": "API_KEY=f81d4fae7dec11d0a765"})
     bench.resolver.learn_secrets(bench.project)
     assert bench.masker.mask("f81d4fae7dec11d0a765") == "[masked:API_KEY]"
+
+
+async def test_a_bare_name_expands_only_if_it_is_a_variable(variables, bench):
+    lines = "A=1\nB=\"$A/$PWD\"\nC='$A'\nD=pa$$A$WORD$Ab\nMORE=$MORE:x"
+    expected = {"A": "1", "B": f"1/{bench.project}", "C": "$A", "D": "pa$$A$WORD$Ab", "MORE": ":x"}
+    assert await variables(lines) == (expected, "")
+
+
+async def test_none_is_loaded_beside_a_file_that_it_would_override(variables, bench):
+    write_files(
+        bench.project, dict.fromkeys([".env.example", ".env.bak", ".envrc", ".env.d/a"], "")
+    )
+    assert await variables("A=1") == ({"A": "1"}, "")
+    for name in (".env.local", "staging.env", ".env-prod"):
+        write_files(bench.project, {name: "API_KEY=made-up-value-1"})
+        prepared = await bench.prepare()
+        assert "A" not in dict(prepared.launch.variables)
+        assert f"override {name}." in word_all(prepared.ignored)[0]
+        (bench.project / name).unlink()
+    assert bench.masker.mask("made-up-value-1") == "[masked:API_KEY]"
+
+
+async def test_a_passed_variable_that_the_server_lacks_is_named(open_bench, monkeypatch):
+    monkeypatch.setenv("PRESENT", "1")
+    bench = await open_bench(pass_env=["PRESENT", "NEVER_SET"])
+    make_venv(bench.project / ".venv")
+    assert [notice.fields for notice in (await bench.prepare()).ignored] == [
+        {"names": ["NEVER_SET"]}
+    ]

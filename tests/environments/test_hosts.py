@@ -86,6 +86,10 @@ async def test_a_locked_file_may_lie_only_where_the_index_keeps_its_files(
 ):
     make_venv(bench.project / ".venv")
     page = index.add_wheel("far").parent
+    (extra := other.folder / "extra/far").mkdir(parents=True)
+    name = write_wheel(extra, "far", "1.0", {})
+    (extra / "index.html").write_text(f'<a href="{name}">{name}</a>')
+    monkeypatch.setenv("UV_INDEX", (other.folder / "extra").as_uri())
     monkeypatch.setenv("UV_FIND_LINKS", str(other.folder / "simple/far"))
     manifest = PROJECT + 'requires-python = ">=3.9"\ndependencies = ["far"]'
     lock = LOCK.format(index=index.url, url=other.wheel)

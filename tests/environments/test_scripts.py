@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.indexes import write_files
+from support.indexes import write_files, write_wheel
 
 from recoil.environments.installed import distributions
 from recoil.environments.manifest.inline import has_metadata, read_metadata
@@ -27,6 +27,14 @@ async def test_a_scripts_dependencies_go_to_a_cached_environment_of_their_own(be
         script('dependencies = ["two","one"]'), bench.project
     )
     assert (again, index.requests) == (first, [])
+
+
+async def test_a_local_wheel_that_was_built_again_is_installed_again(bench, index):
+    for value in ("old", "newer"):
+        wheel = write_wheel(bench.project, "own", "1.0", {"own.py": f"print({value!r})"})
+        source = script(f'dependencies = ["./{wheel}"]')
+        prepared = await bench.packages.prepare_script(source, bench.project)
+        assert await bench.python("import own", prepared=prepared) == value
 
 
 async def test_a_script_gets_the_python_that_it_requires(bench, other_python):

@@ -2,7 +2,6 @@
 
 import pytest
 
-from recoil.projects.own_defaults import with_own_default
 from recoil.projects.settings_files import SettingsFiles
 
 FOUR = "import pytest\ndef test_a(): pass\ndef test_b(): {}\ndef test_c(): pass\ndef test_d(): pass"
@@ -32,55 +31,18 @@ async def test_pdb_gives_a_prompt_that_python_answers(folder):
     assert (await folder.client.python(stdin="c", **answer)).text.startswith("1 failed in ")
 
 
-async def test_tests_do_not_get_a_variable_that_they_have_a_default_for(folder):
-    conftest = "import os\nos.environ.setdefault('DATABASE_URL', 'test.db')"
-    check = "assert (os.environ['DATABASE_URL'], os.getenv('FLAVOUR', '?')) == ('test.db', 'plain')"
+async def test_tests_get_what_a_shell_would_give_them(folder):
     folder.fill(
         {
             ".env": "DATABASE_URL=dev.db\nFLAVOUR=plain",
-            "tests/conftest.py": conftest,
-            "tests/test_a.py": f"import os\ndef test_a():\n    {check}",
+            "settings.py": "import os\nURL = os.environ.setdefault('DATABASE_URL', 'test.db')",
+            "test_a.py": "import os, settings\ndef test_a(): assert settings.URL == 'test.db'\n"
+            "def test_b(): os.environ['FLAVOUR']",
         }
     )
     reply = await folder.project("test")
-    assert reply.status == "ok", reply.text
-    assert "got from .env: FLAVOUR. Withheld" in reply.text
-    assert "their own: DATABASE_URL." in reply.text
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "withheld"),
-    [
-        ("conftest.py", '\ufeffos.environ.setdefault(\r\n    "URL",\r\n    "x")', True),
-        ("conftest.py", 'url = os.environ.get("URL", "sqlite://")', True),
-        ("conftest.py", 'url = os.getenv("URL") or "sqlite://"', True),
-        ("conftest.py", 'if "URL" not in os.environ: use_memory()', True),
-        ("conftest.py", 'if not os.getenv("URL"): os.environ["URL"] = "x"', True),
-        ("conftest.py", 'for k, v in {"URL": "x"}.items(): os.environ.setdefault(k, v)', True),
-        ("app/settings/test.py", 'url = env("URL", default="x")', True),
-        ("tests/test_a.py", 'URL = os.getenv("URL", "x")', True),
-        ("conftest.py", '# coding: latin-1\n# caf\udce9\nos.environ.setdefault("URL", "x")', True),
-        ("tox.ini", "[tox]\r[pytest]\renv =\r    D:URL=x", True),
-        (".env.test", "URL=x", True),
-        ("pytest.ini", "[pytest]\nenv =\n    D:URL=x", True),
-        ("pyproject.toml", '[tool.pytest_env]\nURL = {value = "x", skip_if_set = true}', True),
-        ("pyproject.toml", '[tool.pytest]\n[tool.hatch.env-vars]\nURL = "x"', False),
-        ("conftest.py", 'url = os.environ["URL"], os.getenv("URL"), os.getenv("URL", "")', False),
-        ("conftest.py", 'os.environ.setdefault("OTHER_URL", "x")', False),
-        ("app/latest.py", 'url = os.getenv("URL", "x")', False),
-    ],
-)
-def test_the_ways_to_give_a_default_are_known(project, name, text, withheld):
-    (project / name).parent.mkdir(parents=True, exist_ok=True)
-    (project / name).write_bytes(text.encode(errors="surrogateescape"))
-    assert with_own_default(project, ["URL", "KEY"], None) == ({"URL"} if withheld else set())
-
-
-def test_settings_above_count_and_an_unreadable_conftest_withholds_all(project, tmp_path):
-    (above := tmp_path / "pytest.ini").write_text("[pytest]\nenv =\n    D:URL=x")
-    assert with_own_default(project, ["URL", "KEY"], above) == {"URL"}
-    (project / "conftest.py").symlink_to(above)
-    assert with_own_default(project, ["URL", "KEY"], None) == {"URL", "KEY"}
+    assert reply.text.startswith("1 failed, 1 passed") and "KeyError: 'FLAVOUR'" in reply.text
+    assert "did not get DATABASE_URL, FLAVOUR from .env" in reply.text
 
 
 @pytest.mark.parametrize(
@@ -92,8 +54,14 @@ async def test_a_settings_file_counts_if_it_has_the_tools_section(runtime, proje
     assert bool(SettingsFiles(project, runtime._core.access).find("ruff")) is counts
 
 
-@pytest.mark.parametrize(("dotenv", "in_cells"), [("no-tests", "plain"), ("off", "None")])
-async def test_a_test_command_and_the_dotenv_setting(in_process, project, dotenv, in_cells):
+@pytest.mark.parametrize(
+    ("dotenv", "in_tests", "in_cells"),
+    [("on", "plain", "plain"), ("no-tests", None, "plain"), ("off", None, "None")],
+)
+async def test_a_test_command_and_the_dotenv_setting(
+    in_process, project, dotenv, in_tests, in_cells
+):
+    (project / ".env.local").touch()
     (project / ".env").write_text("FLAVOUR=plain")
     (project / "my checks.py").write_text(
         "import os, sys; print(sys.argv[1:], os.getenv('FLAVOUR')); sys.exit(3)"
@@ -101,7 +69,7 @@ async def test_a_test_command_and_the_dotenv_setting(in_process, project, dotenv
     command = "python 'my checks.py' -a"
     async with in_process(project, test_command=command, dotenv=dotenv) as client:
         reply = await client.call("project", action="test", args=["-b"], wait=150)
-        assert (reply.status, reply.text.splitlines()[0]) == ("error", "['-a', '-b'] None")
+        assert (reply.status, reply.text.splitlines()[0]) == ("error", f"['-a', '-b'] {in_tests}")
         assert "exited with code 3" in reply.text
         assert (await client.ok("import os; print(os.getenv('FLAVOUR'))")).strip() == in_cells
 

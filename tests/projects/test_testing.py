@@ -15,9 +15,9 @@ MIXED = {
     "tests/test_shop.py": """\
 import os, warnings, pytest, shop
 
-def test_sees_dotenv():
+def test_sees_no_dotenv():
     warnings.warn("getting old")
-    assert os.environ["FLAVOUR"] == "plain"
+    assert "FLAVOUR" not in os.environ
 
 class TestTotal:
     @pytest.mark.parametrize("prices", [[]], ids=["none é"])

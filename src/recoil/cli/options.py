@@ -61,7 +61,7 @@ _FLAGS = {
     "history_days": _whole("Days of cells and old file contents kept. [default: 14]"),
     "file_history_mb": _whole("Room for old file contents; 0 turns file undo off. [default: 2048]"),
     "test_command": _Flag("ARGS", "What `project test` runs. [default: found from the project]"),
-    "dotenv": _Flag("on|no-tests|off", "Where the project's .env applies. [default: on]"),
+    "dotenv": _Flag("auto|on|no-tests|off", "Where the project's .env applies. [default: auto]"),
     "ask": _switch("Ask the user, through the client, about what is blocked."),
     "mcp_config": _Flag("FILE", "An mcpServers file: the servers that code may call."),
     "allow_tool": _list("PATTERN", "Tools of those servers, such as 'git.*'."),

@@ -142,7 +142,9 @@ class Settings(BaseModel):
     history_days: _Whole = _whole(14, 0, 3650)
     file_history_mb: _Whole = _whole(2048, 0, _MOST_MEMORY_MB)
     test_command: _Word | None = Field(None, description="a command, such as 'python -m pytest'")
-    dotenv: Literal["on", "no-tests", "off"] = Field("on", description="on, no-tests or off")
+    dotenv: Literal["auto", "on", "no-tests", "off"] = Field(
+        "auto", description="auto, on, no-tests or off"
+    )
     ask: bool = Field(True, description="true or false")
     mcp_config: _Path | None = Field(None, description="the path of an mcpServers file")
     allow_tool: Annotated[tuple[_Word, ...], _LIST, _DISTINCT] = Field(

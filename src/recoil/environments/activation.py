@@ -1,21 +1,18 @@
-"""The variables that an environment and a project's .env add to the sandbox's own."""
+"""The variables that activating an environment adds to the sandbox's own."""
 
-import io
 import os
 from collections.abc import Hashable, Mapping
 from pathlib import Path
 
 from recoil.config.files import stamp
+from recoil.environments.dotenv import is_settable
 from recoil.environments.environment import Environment
 from recoil.environments.file_stamps import FileStamps
-from recoil.environments.reading import read_json, read_text, table
+from recoil.environments.reading import read_json, table
 from recoil.environments.services import EnvironmentServices
-from recoil.errors import RecoilError
 from recoil.model.notices import Notice
 from recoil.model.notices import environments as environment_notices
 
-# Linux starts no program with a variable of over 128 KiB, so the whole file stays below that.
-MAX_DOTENV_BYTES = 120 * 1024
 # Activation scripts only set variables; a compiler's takes a fraction of a second.
 ACTIVATION_SECONDS = 60
 
@@ -26,7 +23,7 @@ command -p env -0; printf '\\0'
 """
 _SHELL_STATE = {"_", "SHLVL", "PWD", "OLDPWD"}
 
-# Variables, and what there is to say of those that could not be set.
+# Variables, and notices about any that could not be set.
 Additions = tuple[dict[str, str], tuple[Notice, ...]]
 
 
@@ -88,50 +85,8 @@ class Activation:
         return kept | {name: v for name, v in after.items() if before.get(name) != v}, ()
 
 
-def read_dotenv(services: EnvironmentServices, project: Path, base: Mapping[str, str]) -> Additions:
-    """What the project's .env sets. `${NAME}` expands from `base`, never from the server's."""
-    path = project / ".env"
-    if not os.path.lexists(path) or os.path.isdir(path):
-        return {}, ()
-    try:
-        real = services.access.resolve(path)
-        text = read_text(real, inside=real.parent) or ""
-    except RecoilError as error:
-        return {}, (
-            environment_notices.dotenv_unread(cause=error.cause, next_step=error.next_step),
-        )
-    return _expand(text, base, kept=base.keys() & services.settings.pass_env)
-
-
-def _expand(text: str, base: Mapping[str, str], kept: set[str]) -> Additions:
-    from dotenv.parser import parse_stream
-    from dotenv.variables import parse_variables
-
-    found, skipped, known, room = {}, [], dict(base), MAX_DOTENV_BYTES
-    for name, value, original, failed in parse_stream(io.StringIO(text, newline=None)):
-        if failed or (name is not None and not _fits(name, value or "")):
-            blank_lines = original.string[: -len(original.string.lstrip()) or None].count("\n")
-            skipped.append(original.line + blank_lines)
-        elif name is not None and value is not None and name not in kept:
-            pieces = []
-            room -= len(name)
-            for atom in parse_variables(value):
-                pieces.append(atom.resolve(known))
-                room -= len(os.fsencode(pieces[-1]))
-                if room < 0:
-                    return {}, (
-                        environment_notices.dotenv_too_long(kibibytes=MAX_DOTENV_BYTES // 1024),
-                    )
-            found[name] = known[name] = "".join(pieces)
-    return found, (environment_notices.dotenv_skipped(lines=skipped[:10]),) if skipped else ()
-
-
-def _fits(name: str, value: str) -> bool:
-    return bool(name) and "=" not in name and "\0" not in name + value
-
-
 def _texts(values: Mapping[str, object]) -> dict[str, str]:
-    return {name: str(value) for name, value in values.items() if _fits(name, str(value))}
+    return {name: str(value) for name, value in values.items() if is_settable(name, str(value))}
 
 
 def _watched(folder: Path, pattern: str, watch: FileStamps) -> list[Path]:

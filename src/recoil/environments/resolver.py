@@ -1,13 +1,12 @@
 """Everything needed to start a project's interpreter."""
 
 import os
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
 
 from recoil.config import Configuration, Settings
-from recoil.environments.activation import Activation, read_dotenv
+from recoil.environments.activation import Activation
+from recoil.environments.dotenv import Dotenv
 from recoil.environments.environment import Environment, EnvironmentLayout, kind_of
 from recoil.environments.file_stamps import FileStamps
 from recoil.environments.find.discovery import Discovery
@@ -34,12 +33,13 @@ Choice = str | EnvironmentLayout | Environment | None
 
 @dataclass(frozen=True)
 class ResolvedEnvironment:
+    """An environment, and how to launch its interpreter for one project."""
+
     launch: InterpreterSpec
     environment: Environment
+    dotenv: Dotenv
     # What the first reply should say about the choice of environment.
     notices: tuple[Notice, ...] = ()
-    # What .env sets, each name with the value that it would have otherwise.
-    dotenv_names: Mapping[str, str | None] = field(default_factory=dict)
     # Those of `notices` that say a setting was ignored, which even a success reports.
     ignored: tuple[Notice, ...] = ()
 
@@ -47,13 +47,15 @@ class ResolvedEnvironment:
     def needs_sync(self) -> bool:
         return any(said.is_a(environment_notices.needs_sync) for said in self.notices)
 
-    def without_dotenv(self, names: Collection[str]) -> Self:
-        variables = dict(self.launch.variables) | {name: self.dotenv_names[name] for name in names}
-        kept = tuple((name, value) for name, value in variables.items() if value is not None)
-        return replace(self, launch=replace(self.launch, variables=kept))
+    @property
+    def launch_without_dotenv(self) -> InterpreterSpec:
+        variables = self.dotenv.without(dict(self.launch.variables))
+        return replace(self.launch, variables=tuple(variables.items()))
 
 
 class EnvironmentResolver:
+    """Chooses and prepares environments, and caches each answer until its files change."""
+
     def __init__(
         self, configuration: Configuration, access: Access, launcher: Launcher, masker: Masker
     ) -> None:
@@ -73,9 +75,11 @@ class EnvironmentResolver:
         changes, the same object comes back for the price of a few stats.
         """
         key, settings = (project, environment), self.services.settings
+        self.services.access.refresh_git_settings()
         if key in self._known:
             prepared, earlier_settings, watch = self._known[key]
-            if earlier_settings is settings and watch.unchanged():
+            is_current = earlier_settings is settings and watch.unchanged()
+            if is_current and prepared.dotenv.current() is prepared.dotenv.at_launch:
                 return prepared
         discovery = self.discovery(project)
         try:
@@ -89,8 +93,7 @@ class EnvironmentResolver:
 
     def learn_secrets(self, project: Path) -> None:
         """Teach the masker the project's .env, which `prepare` does too."""
-        variables, _ = read_dotenv(self.services, project, self.services.access.variables())
-        self.services.masker.learn(variables)
+        Dotenv(self.services, project, self.services.access.variables())
 
     async def _prepare(self, discovery: Discovery, wanted: Choice) -> ResolvedEnvironment:
         services, project, watch = self.services, discovery.project, discovery.watch
@@ -106,10 +109,9 @@ class EnvironmentResolver:
         stamp = distributions.stamp(environment)
 
         variables, failures = await self._activation.activate(environment, watch)
-        dotenv, ignored = read_dotenv(services, watch.add(project / ".env").parent, variables)
-        services.masker.learn(variables | dotenv)
-        if services.settings.dotenv == "off":  # Its secrets are still masked.
-            dotenv, ignored = {}, ()
+        services.masker.learn(variables)
+        dotenv = Dotenv(services, project, variables)
+        ignored = (*dotenv.at_launch.notices, *self._absent_variables(dotenv))
         opened, closed = self._editables.folders(environment)
         notices += [*failures, *ignored]
         notices += [environment_notices.editable_hidden(folder=str(folder)) for folder in closed]
@@ -117,13 +119,19 @@ class EnvironmentResolver:
         launch = InterpreterSpec(
             python=environment.python,
             cwd=project,
-            variables=tuple((variables | dotenv).items()),
+            variables=tuple({**variables, **dotenv.at_launch.variables}.items()),
             policy=services.access.policy(read=(*environment.readable, *opened)),
             import_paths=(source,) if os.path.isdir(source) else (),
             stamp=stamp,
         )
-        replaced = {name: variables.get(name) for name in dotenv}
-        return ResolvedEnvironment(launch, environment, tuple(notices), replaced, ignored)
+        return ResolvedEnvironment(launch, environment, dotenv, tuple(notices), ignored)
+
+    def _absent_variables(self, dotenv: Dotenv) -> list[Notice]:
+        """A notice of the `--pass-env` variables that the client did not give the server."""
+        settings = self.services.settings
+        supplied = {*settings.env, *dotenv.at_launch.variables}
+        absent = [n for n in settings.pass_env if n not in supplied and not os.environ.get(n)]
+        return [environment_notices.variables_absent(names=absent)] if absent else []
 
     async def _open(self, place: EnvironmentLayout) -> Environment:
         if place.managed and not kind_of(place.path):

@@ -1,4 +1,4 @@
-"""The secrets in .env files that no session loaded: other projects', and other stages'."""
+"""Teaches the masker the secrets in a `.env` file that is read, compared or left unloaded."""
 
 import io
 import os
@@ -9,13 +9,19 @@ from dotenv.parser import parse_stream
 
 from recoil.masking.masker import Masker
 
-_NAME = re.compile(r"\.env(\.(?!example|sample|template|dist).+)?")
+_NAME = re.compile(r"\.env([._-].+)?|.+\.env")
+_EXAMPLE = re.compile(r"(^|[._-])(example|sample|template|tpl|dist|schema)", re.IGNORECASE)
 _MAX_BYTES = 1 << 20
 
 
+def is_dotenv(name: str) -> bool:
+    """Whether a file's name is like `.env`, `.env.local` or `staging.env`, and no example's."""
+    return bool(_NAME.fullmatch(name)) and not _EXAMPLE.search(name)
+
+
 def learn_from_dotenv(masker: Masker, path: str | os.PathLike[str], file: BinaryIO) -> None:
-    """Does nothing for a file with another name."""
-    if _NAME.fullmatch(os.path.basename(path)):
+    """Learn the secrets in `file`, if `path` has the name of a `.env` file."""
+    if is_dotenv(os.path.basename(path)):
         file.seek(0)
         text = io.StringIO(file.read(_MAX_BYTES).decode("utf-8-sig", "replace"))
         masker.learn({b.key: b.value for b in parse_stream(text) if b.key and b.value})

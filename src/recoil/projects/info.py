@@ -25,7 +25,7 @@ def describe(prepared: ResolvedEnvironment, tools: ToolRunner) -> str:
         "Installed packages": str(len(installed)),
         "Dependencies": _dependencies(tools),
         "Imports from": shorten_list(relative(p, project) for p in (project, *launch.import_paths)),
-        "Variables from .env": shorten_list(prepared.dotenv_names) or "none",
+        "Variables from .env": shorten_list(prepared.dotenv.at_launch.variables) or "none",
         "Tests": f"{runner.label} {installed.get(runner.label, '')}".strip(),
         "Lint": lint_tools.linter.label,
         "Format": lint_tools.formatter.label,

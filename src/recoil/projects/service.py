@@ -1,6 +1,5 @@
 """The actions of the `project` tool. Each command runs in the sandbox, and ends if cancelled."""
 
-import asyncio
 import os
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +15,6 @@ from recoil.processes.launch import InterpreterSpec
 from recoil.processes.launcher import Launcher
 from recoil.projects import analysis, info
 from recoil.projects.linting import LintTools
-from recoil.projects.own_defaults import with_own_default
 from recoil.projects.testing import TestRun
 from recoil.projects.tool_runner import ProjectRequest, ToolOutcome, ToolRunner
 from recoil.projects.typechecking import typecheck
@@ -68,21 +66,27 @@ class Projects:
     async def _test(
         self, prepared: ResolvedEnvironment, tools: ToolRunner, log: Transcript
     ) -> ToolOutcome:
-        names = prepared.dotenv_names
-        withheld, said = set(names), []
-        if names and tools.services.settings.dotenv == "on":
-            settings = tools.settings.find("pytest")
-            withheld = await asyncio.to_thread(with_own_default, tools.project, names, settings)
-            given = [name for name in names if name not in withheld]
-            said.append(project_notices.tests_dotenv(given=given, withheld=sorted(withheld)))
-        launch = _with_python_path(prepared.without_dotenv(withheld).launch)
+        # With `.env` loaded, a test's `os.environ.setdefault("DATABASE_URL", ...)` would leave it
+        # working on the development database.
+        gets_dotenv = tools.services.settings.dotenv == "on"
+        launch = _with_python_path(
+            prepared.launch if gets_dotenv else prepared.launch_without_dotenv
+        )
         run = TestRun(replace(tools, launch=launch), self._test_processes, log)
         outcome = await run.run()
+        notices = [*outcome.notices]
+        if names := list(prepared.dotenv.at_launch.variables):
+            if gets_dotenv:
+                notices.append(project_notices.tests_dotenv(given=names, withheld=[]))
+            elif not outcome.ok:
+                notices.append(project_notices.tests_dotenv(given=[], withheld=names))
         if run.runner.kind == "unittest" and not prepared.needs_sync:
-            said.append(project_notices.pytest_missing())
-        # What there is to say of the environment can be why an import failed.
+            notices.append(project_notices.pytest_missing())
+        # The choice of environment can be why an import failed.
         about = prepared.notices if prepared.needs_sync or not outcome.ok else prepared.ignored
-        return replace(outcome, notices=(*outcome.notices, *said, *about))
+        unrelated = () if gets_dotenv else prepared.dotenv.at_launch.notices
+        notices += [notice for notice in about if notice not in unrelated]
+        return replace(outcome, notices=tuple(notices))
 
 
 def _with_python_path(launch: InterpreterSpec) -> InterpreterSpec:

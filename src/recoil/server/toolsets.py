@@ -35,6 +35,8 @@ def _defaults(plain: Configuration) -> dict[str, Any]:
     """Toolsets share one sandbox: folders add up, the lower limit wins, and so does no network."""
     names = plain.settings.toolset
     merged: dict[str, Any] = {"network": "on"} if _ONLINE.issuperset(names) else {}
+    if "py3repl" in names:  # Its sessions always get the .env of their folder.
+        merged["dotenv"] = "no-tests"
     for module in map(_module, names):
         values = module.defaults(plain) if hasattr(module, "defaults") else {}
         for key, value in values.items():

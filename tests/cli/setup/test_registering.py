@@ -225,3 +225,12 @@ def test_codex_runs_calls_unasked_only_in_a_sandbox(setup, home, sandbox, mode):
     written = entry(home / ".codex/config.toml", "mcp_servers")
     assert written.get("default_tools_approval_mode") == mode
     assert (written["args"][-2:], "required = true" in said) == (["--keep-seconds", "0"], True)
+
+
+def test_codex_and_gemini_are_told_to_hand_over_passed_variables(setup, home, monkeypatch):
+    monkeypatch.setenv("MY_KEY", "made-up-value-1")
+    for _ in range(2):
+        setup("--client", "codex,gemini", "--pass-env", "MY_KEY", "--pass-env", "REGION")
+    assert entry(home / ".codex/config.toml", "mcp_servers")["env_vars"] == ["MY_KEY", "REGION"]
+    variables = entry(home / ".gemini/settings.json", "mcpServers")["env"]
+    assert (variables["MY_KEY"], variables["REGION"]) == ("${MY_KEY}", "${REGION}")

@@ -108,6 +108,24 @@ def with_defaults(entry: Entry, client: Client) -> Entry:
     return entry | {key: value for key, value in wanted.items() if key not in entry}
 
 
+def with_passed_variables(entry: Entry, client: Client) -> Entry:
+    """The entry, with what makes the client give the server each variable of `--pass-env`.
+
+    Codex passes on only the variables that an entry lists, and Gemini CLI withholds those that
+    look like secrets. The entry holds each variable's name, never its value.
+    """
+    passed = flags_of(entry).get("pass_env")
+    listed = passed if isinstance(passed, list | tuple) else ()
+    names = [name for item in listed for name in str(item).split(",") if name]
+    names = [name for name in names if name not in variables_of(entry)]
+    if names and client.name == "codex":
+        present = list(entry.get("env_vars") or [])
+        return entry | {"env_vars": present + [name for name in names if name not in present]}
+    if names and client.name == "gemini":
+        return entry | {"env": variables_of(entry) | {name: f"${{{name}}}" for name in names}}
+    return entry
+
+
 def program() -> list[str]:
     """This installation by absolute path, since a client's PATH is not the shell's."""
     if script := shutil.which("recoil", path=sysconfig.get_path("scripts")):

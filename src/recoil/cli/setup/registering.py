@@ -52,6 +52,7 @@ class Candidate:
             after = entries.with_defaults(after, self.slot.client)
         if variables:
             after["env"] = variables | entries.variables_of(entry)
+        after = entries.with_passed_variables(after, self.slot.client)
         changed = Action.SWITCH if self.toolset else Action.UPDATE
         return EntryChange(
             Action.ADD if self.entry is None else changed, self.slot, self.entry, after

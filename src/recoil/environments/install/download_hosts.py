@@ -119,13 +119,18 @@ class DownloadHosts:
             options.append(f"--index={registry}")
         command = UvCommand(("pip", "compile", "-", *options, "--python", str(python)), (pin,))
         read = (*self.read, python, installation_of(python) or python)
-        # A copy among the user's own wheels would be chosen in place of the index's.
+        # A copy in another of the user's sources would be chosen in place of this index's.
+        indexes = [
+            index
+            for index in map(table, items(self.uv.user_indexes.uv_settings.get("index")))
+            if index.get("default") or list(hosts_in(str(index.get("url")))) == hosts
+        ]
         done = await self.uv.run(
             command,
             online=True,
             read=read,
             variables={"UV_FIND_LINKS": ""},
-            settings={"find-links": []},
+            settings={"find-links": [], "index": indexes},
         )
         if done.exit_code == 0:
             for listed in items(load_toml(done.stdout).get("packages")):

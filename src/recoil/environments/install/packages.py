@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from recoil.config.files import stamp
 from recoil.environments.environment import Environment, EnvironmentLayout, kind_of, prefix_of
 from recoil.environments.find.interpreters import inspect
 from recoil.environments.find.pythons import parse_versions
@@ -121,8 +122,11 @@ class Packages:
             return None
         services, pythons = self._resolver.services.reporting(on_output), metadata.requires_python
         options = _script_options(metadata.uv_settings)
-        lines = [requirements.parse(text, services.access).line for text in metadata.dependencies]
-        key = json.dumps([sorted(lines), pythons, options]).encode()
+        wanted = [requirements.parse(text, services.access) for text in metadata.dependencies]
+        lines = [one.line for one in wanted]
+        # A local wheel that is built again keeps its path, and must not keep its environment.
+        stamps = [stamp(str(one.path)) for one in wanted if one.path and one.path.is_file()]
+        key = json.dumps([sorted(lines), pythons, options, *stamps]).encode()
         prefix = services.paths.cache / "scripts" / hashlib.sha256(key).hexdigest()[:24]
         if not kind_of(prefix):
             await _create_for_script(services, prefix, pythons, UvCommand.install(lines, *options))

@@ -11,6 +11,7 @@ from typing import Any
 
 from .. import shutdown
 from ..display import images, output
+from ..hooks import imports
 from ..protocol.server_connection import to_server
 from ..protocol.wire import Message
 from . import sources, stale_modules, stdin, tracebacks
@@ -54,6 +55,8 @@ class Executor:
 
     def run(self, request: Message) -> Message:
         self._mend_surroundings()
+        if "dotenv" in request:
+            _follow_dotenv(request["dotenv"])
         notices: list[Any] = self.packages.take_up_changes()
         output.begin()
         self._stdin.begin(request["cell"])
@@ -196,6 +199,18 @@ def _present(value: Any, is_plain: bool) -> tuple[Message, str]:
 
     bundle, text = bundles.from_value(value)
     return bundle, str.__str__(value_text.render(value)) if is_plain else text
+
+
+def _follow_dotenv(values: dict[str, str | None]) -> None:
+    """Apply edits of `.env`, except to a variable that the session's code has set itself."""
+    given = imports.START_VARIABLES
+    for name, value in values.items():
+        is_untouched = os.environ.get(name) == given.get(name)
+        for variables in (given, os.environ) if is_untouched else (given,):
+            if value is None:
+                variables.pop(name, None)
+            else:
+                variables[name] = value
 
 
 def _render_error(error: BaseException) -> str:

@@ -42,6 +42,18 @@ def dotenv_unread(*, cause: str, next_step: str) -> None: ...
 
 
 @notice_kind
+def dotenv_layered(*, files: Sequence[str]) -> None: ...
+
+
+@notice_kind
+def dotenv_edited(*, names: Sequence[str]) -> None: ...
+
+
+@notice_kind
+def variables_absent(*, names: Sequence[str]) -> None: ...
+
+
+@notice_kind
 def dotenv_too_long(*, kibibytes: int) -> None: ...
 
 

@@ -33,7 +33,7 @@ def _wait_or_interrupt(session: str) -> str:
 
 
 WORDING: Wording = {
-    kinds.error: "{cause} {next_step}",
+    kinds.error: lambda cause, next_step: f"{cause} {next_step}".rstrip(),
     kinds.wait_or_interrupt: _wait_or_interrupt,
     kinds.waits_for_input: _waits_for_input,
     kinds.unfinished: _unfinished,

@@ -49,6 +49,18 @@ WORDING: Wording = {
     kinds.manifest_unread: "This runs in the shared default environment. {cause} {next_step}",
     kinds.activation_failed: "The activate.d scripts of {name} failed ({printed}); correct them.",
     kinds.dotenv_unread: ".env was not loaded. {cause} {next_step}",
+    kinds.dotenv_layered: lambda files: (
+        f".env was not loaded, since it would override {shorten_list(files)}. Let the code load "
+        "the files it needs, or ask the user for --dotenv on."
+    ),
+    kinds.dotenv_edited: lambda names: (
+        f".env changed {shorten_list(names)} in os.environ, except where code has set its own "
+        "value. Values that code has already read stay as they were."
+    ),
+    kinds.variables_absent: lambda names: (
+        f"Code is allowed {shorten_list(names)}, but the client gave the server no value. Ask the "
+        "user to set it where the client starts, and to run recoil setup again with --pass-env."
+    ),
     kinds.dotenv_too_long: ".env was not loaded: shorten it to {kibibytes} KiB.",
     kinds.dotenv_skipped: lambda lines: (
         f"Skipped line {shorten_list(lines)} of .env: write it as NAME=value."

@@ -17,7 +17,8 @@ def _tests_dotenv(given: Sequence[str], withheld: Sequence[str]) -> str:
     parts = [f"The tests got from .env: {shorten_list(given)}."] if given else []
     if withheld:
         parts.append(
-            f"Withheld from .env, since the tests have their own: {shorten_list(withheld)}."
+            f"As in a shell, the tests did not get {shorten_list(withheld)} from .env. "
+            "If they need that, ask the user for --dotenv on."
         )
     return " ".join(parts)
 

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
 from recoil.base.tool_calls import Caller
+from recoil.environments.dotenv import Dotenv, Loaded, changed_names
 from recoil.errors import ErrorCode, RecoilError
 from recoil.event_log.log import EventLog
 from recoil.file_undo.watch import Writer
@@ -12,6 +13,7 @@ from recoil.model.events import KernelStarted, StateMoved
 from recoil.model.notices import Notice, failure
 from recoil.model.notices import cells as cell_notices
 from recoil.model.notices import checkpoints as checkpoint_notices
+from recoil.model.notices import environments as environment_notices
 from recoil.model.notices import undo as undo_notices
 from recoil.model.results import Status
 from recoil.model.values import PackedValue
@@ -63,6 +65,8 @@ class CellRunner:
         self._queue = queue
         self._log = log
         self._logged_kernel: object = None
+        # The content of `.env` that a reply last told the agent about.
+        self._announced: dict[Dotenv, Loaded] = {}
 
     async def run(self, cell: Cell) -> None:
         async with self.turn, cell.slot:
@@ -126,6 +130,9 @@ class CellRunner:
         if cell.stop_reason:
             cell.on_stop()
         request |= {"op": "run", "checkpoint": timeline.automatic}
+        self._services.access.refresh_git_settings()
+        if edits := self._follow_dotenv(kernel, cell):
+            request["dotenv"] = edits
         if not command.interactive:
             request["plain"] = True
         if command.wants_value or self.functions:
@@ -153,6 +160,18 @@ class CellRunner:
         if outcome is NoReply.NEVER_READ and may_retry and not cell.stop_reason:
             return await self._execute(cell, await self.ready(), may_retry=False)
         return await self._recover_from_crash(cell, kernel, killed=killed)
+
+    def _follow_dotenv(self, kernel: Kernel, cell: Cell) -> dict[str, str | None]:
+        """The values that edits of `.env` give the kernel. The cell's reply names the new ones."""
+        dotenv, own = kernel.origin.prepared.dotenv, self.timeline.state.env
+        before, now = self._announced.get(dotenv, dotenv.at_launch), dotenv.current()
+        if now is not before:
+            self._announced = {dotenv: now}
+            names = [name for name in changed_names(before, now) if name not in own]
+            edited = [environment_notices.dotenv_edited(names=names)] if names else []
+            for notice in (*edited, *now.notices):
+                cell.transcript.notice(notice)
+        return {name: value for name, value in dotenv.edits().items() if name not in own}
 
     async def _conclude(self, cell: Cell, kernel: Kernel, reply: Message) -> Status:
         transcript = cell.transcript
