@@ -263,3 +263,80 @@ async def test_an_edit_that_keeps_size_and_time_is_seen(shared, work):
 async def test_an_edit_in_the_importing_cell_is_seen(work):
     code = "open('r.py', 'w').write('V = 1'); import r; _ = open('r.py', 'w').write('V = 2')"
     assert "imported: r." in (await work.session.run(code)).text
+
+
+async def test_idle_pools_get_new_workers_and_other_processes_are_named(work):
+    work.write(jobs="import time\ndef answer(_=0): return 1\ndef wait(): time.sleep(100)")
+    await work.value(
+        "import jobs, multiprocessing, concurrent.futures as futures\n"
+        "fork = multiprocessing.get_context('fork')\n"
+        "fork.Process(target=jobs.wait, name='waiter', daemon=True).start()\n"
+        "pool, executor = fork.Pool(1), futures.ProcessPoolExecutor(1, fork)\n"
+        "def ask(): return pool.apply(jobs.answer), executor.submit(jobs.answer).result()\n"
+        "ask()"
+    )
+    work.edit("jobs", "return 1", "return 2")
+    said = await work.reload()
+    assert "waiter" in said
+    assert said.count("child process") == 1
+    assert await work.value("ask()") == "(2, 2)"
+
+
+async def test_what_no_reload_can_take_back_is_named(work):
+    work.write(
+        service="""
+        import atexit, functools, sys
+        sys.path.append("vendor")
+        MEMO = {}
+        STEPS = [len]
+        def lookup(key): return MEMO.setdefault(key, "old")
+        def banner(): print("old")
+        banner()
+        @atexit.register
+        def goodbye(): pass
+        class Client:
+            def __init__(self): self.retries = 1
+            @functools.cached_property
+            def url(self): return "old"
+        client = Client()
+        """
+    )
+    await work.value(
+        "import atexit, service; service.lookup(1); mine = service.client; mine.url\n"
+        "service.STEPS.append(lambda: 0); handlers = atexit._ncallbacks()"
+    )
+    work.edit("service", 'sys.path.append("vendor")', "", '"old"', '"new"', "= 1", "= 2")
+    work.edit("service", "goodbye()", "goodbye(loudly=False)", "[len]", "[abs]")
+    said = (await work.reload()).partition("Not updated")[2]
+    for name in (
+        "sys.path.append",
+        "service.MEMO",
+        "banner()",
+        "goodbye",
+        "`mine`",
+        "service.STEPS",
+    ):
+        assert name in said
+    assert "replay" in said
+    seen = "service.client.retries, mine.url, atexit._ncallbacks() - handlers, service.goodbye(1)"
+    assert await work.value(seen) == "(2, 'new', 0, None)"
+
+
+async def test_an_edit_of_a_method_leaves_the_modules_objects_their_state(work):
+    work.write(
+        store="""
+        import os
+        class Cache:
+            def __init__(self): self.data = {}
+            def get(self, key): return self.data.get(key)
+            def __repr__(self): return "old"
+        def work(): return 1
+        cache = Cache()
+        HOME = os.environ.get("HOME")
+        JOBS = {"work": work}
+        """
+    )
+    await work.value("import store; store.cache.data[1] = 2; store.JOBS['x'] = 0")
+    work.edit("store", "get(key)", "get(key, 0)", '"old"', '"new"', "return 1", "return 2")
+    assert await work.reload() == "[recoil] Reloaded store."
+    assert await work.value("store.cache.get(1), len(store.JOBS)") == "(2, 2)"

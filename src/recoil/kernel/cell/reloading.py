@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import ast
-import gc
 import importlib
 import re
 import sys
 import weakref
 from typing import Any
 
-from ..reload import syntax
+from ..reload import leftovers, workers
+from ..reload.effects import imported_module
 from ..reload.live_objects import MISSING, LiveObjects
-from ..reload.statements import Changes, ReloadScope, imported_module
+from ..reload.statements import Update
 from . import sources, tracebacks
 from .stale_modules import project
 
@@ -21,17 +21,16 @@ _FROM_IMPORT = re.compile(r"\bfrom +[\w.]+ +import\b *(?:\([^)]*\)|(?:\\\n|[\w *
 
 
 def reload() -> None:
-    """Raises what the edited code raises, once everything is as it was."""
+    """Update the edited modules. If their code raises, put everything back and raise that error."""
     edits = project.edits()
     usable = _with_source(edits)
     limits = [f"{name}, which has no Python source" for name in edits if name not in usable]
     recomputed: list[str] = []
     if usable:
-        recomputed, remarks, outdated = _Reload(usable).run()
-        gc.collect()  # What is old matters only if something still holds it.
-        held = filter(None, (reference() for reference in outdated))
-        limits += [*remarks, *(f"holders of the old {each.__qualname__}" for each in held)]
+        recomputed, remarks, instances, outdated = _Reload(usable).run()
+        limits += [*remarks, *leftovers.still_held(instances, outdated)]
         project.accept(usable)
+        limits += workers.renew([sys.modules[name] for name in usable])
     notice = {"modules": list(usable), "recomputed": recomputed, "limits": limits}
     project.pending.append(
         {"kind": "reloaded", **{k: [*dict.fromkeys(v)] for k, v in notice.items()}}
@@ -51,29 +50,38 @@ def _with_source(edits: dict[str, Any]) -> dict[str, bytes]:
 
 
 class _Reload:
+    """One reload of the modules in `edits`, which has their new sources by name."""
+
     def __init__(self, edits: dict[str, Any]) -> None:
         self._codes = {
             name: compile(source, project.loaded[name].path, "exec", dont_inherit=True)
             for name, source in edits.items()
         }
-        # In the order in which their imports ended, so each comes after what it needs.
-        loaded = [(name, project.loaded.get(name)) for name in list(sys.modules)]
-        self._old = {name: _parse(file.source) for name, file in loaded if file and file.source}
-        self._old.update({name: _parse(b"") for name in edits if name not in self._old})
-        self._new = {**self._old, **{name: ast.parse(source) for name, source in edits.items()}}
-        self._pending = {name: sys.modules[name] for name in self._old}
-        self._before = {module: dict(vars(module)) for module in self._pending.values()}
-        self._changes = Changes(LiveObjects(list(self._before)))
+        self._known: set[str] = set()
+        self._trees = self._new_modules()
+        for name, source in edits.items():
+            old = self._trees.get(module := sys.modules[name], [_parse(b"")])[0]
+            self._trees[module] = old, ast.parse(source)
+        self._before = {module: dict(vars(module)) for module in self._trees}
+        self._live = LiveObjects(list(self._trees))
 
-    def run(self) -> tuple[list[str], list[str], list[Any]]:
-        """The variables that were set again, what stays old, and weak references to old objects."""
-        live = self._changes.live
+    def _new_modules(self) -> dict[Any, tuple[ast.Module, ast.Module]]:
+        """The modules that have been loaded since the last call, each with its tree twice."""
+        files = {name: file for name, file in project.loaded.items() if name not in self._known}
+        self._known.update(files)
+        usable = [name for name in files if files[name].source is not None and name in sys.modules]
+        trees = {sys.modules[name]: _parse(files[name].source or b"") for name in usable}
+        return {module: (tree, tree) for module, tree in trees.items()}
+
+    def run(self) -> tuple[list[str], list[str], Any, list[Any]]:
+        """Returns the variables set anew, what stays old, and the arguments of `still_held`."""
+        live, update = self._live, Update(self._live)
         importlib.invalidate_caches()
         try:
             for name, code in self._codes.items():
-                live.swap_code(sys.modules[name], self._old[name], self._new[name], code)
-            for name in self._old:
-                self._update(name)
+                live.swap_code(sys.modules[name], *self._trees[sys.modules[name]], code)
+            update.add(self._trees)
+            update.run(self._new_modules)
         except BaseException:
             live.roll_back()
             for module, values in self._before.items():
@@ -83,22 +91,16 @@ class _Reload:
                         del vars(module)[name]
                 vars(module).update(values)
             raise
-        live.finish(self._changes.is_outdated)
+        live.finish()
         self._repeat_cells_imports()
-        return self._changes.recomputed, live.limits, list(map(weakref.ref, live.outdated))
-
-    def _update(self, name: str) -> None:
-        if (module := self._pending.pop(name, None)) is None:
-            return
-        tree = self._new[name]
-        for node in syntax.walk(tree.body if name in self._codes else []):
-            if isinstance(node, ast.Import):
-                for alias in node.names:
-                    self._update(alias.name)
-            elif isinstance(node, ast.ImportFrom) and (source := imported_module(node, module)):
-                for suffix in (*(f".{alias.name}" for alias in node.names), ""):
-                    self._update(source.__name__ + suffix)
-        ReloadScope(self._changes, module, tree).update(self._old[name].body, tree.body)
+        leftovers.clear_caches(live, update)
+        limits = [
+            *live.limits,
+            *leftovers.filled_by_old_code(live, update),
+            *leftovers.variables_with_old_values(update),
+        ]
+        instances = leftovers.outdated_instances(live, update)
+        return list(update.replaced), limits, instances, list(map(weakref.ref, live.outdated))
 
     def _repeat_cells_imports(self) -> None:
         """A variable that a cell imported, and that still has that value, gets the new one."""

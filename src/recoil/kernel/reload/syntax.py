@@ -1,9 +1,11 @@
-"""Comparing two versions of a module's syntax tree."""
+"""Reading syntax trees, and comparing two versions of a module's tree."""
 
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Callable, Iterator
+from difflib import SequenceMatcher
 from typing import Any
 
 DEFS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -12,13 +14,13 @@ SCOPES = (*FUNCTIONS, ast.ClassDef)
 
 
 def walk(nodes: list[Any], closed: tuple[type, ...] = SCOPES) -> Iterator[Any]:
-    """`nodes` and all below them, but for the bodies of the `closed` kinds."""
+    """Yield `nodes` and their descendants, without entering the bodies of the `closed` kinds."""
     for node in nodes:
         yield node
         skipped = "target" if isinstance(node, ast.comprehension) else None
         for field, value in ast.iter_fields(node):
             if field != ("body" if isinstance(node, closed) else skipped):
-                yield from walk([v for v in _listed(value) if isinstance(v, ast.AST)], closed)
+                yield from walk([v for v in listed(value) if isinstance(v, ast.AST)], closed)
 
 
 def outline(node: Any) -> Any:
@@ -34,23 +36,23 @@ def outline(node: Any) -> Any:
 
 
 def differences(old: list[Any], new: list[Any]) -> tuple[list[Any], list[Any]]:
-    """The statements that only `old` has, and those that only `new` has."""
-    if old is new:
-        return [], []
-    unmatched, added = _grouped(old, outline), []
-    for statement in new:
-        if same := unmatched.get(outline(statement)):
-            same.pop(0)
-        else:
-            added.append(statement)
-    return [statement for group in unmatched.values() for statement in group], added
+    """The statements that only `old` has, and those that only `new` has. A moved one is in both."""
+    gone: list[Any] = []
+    added: list[Any] = []
+    if old is not new:
+        matcher = SequenceMatcher(None, outline(old), outline(new), autojunk=False)
+        for kind, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+            if kind != "equal":
+                gone += old[old_start:old_end]
+                added += new[new_start:new_end]
+    return gone, added
 
 
 def paired_functions(old: Any, new: Any) -> Iterator[tuple[Any, Any]]:
     """Each function below `old` with its version below `new`, where that is beyond doubt."""
-    olds, news = ([n for n in walk(_listed(s.body)) if isinstance(n, SCOPES)] for s in (old, new))
+    olds, news = ([n for n in walk(listed(s.body)) if isinstance(n, SCOPES)] for s in (old, new))
     for key in (ast.dump, _heading, name_of):
-        old_groups, new_groups = _grouped(olds, key), _grouped(news, key)
+        old_groups, new_groups = grouped(olds, key), grouped(news, key)
         for value, group in list(old_groups.items()):
             # A lambda has no name to know it by, unless it is the only one in a function.
             is_known = key is ast.dump or name_of(group[0]) != "<lambda>"
@@ -84,17 +86,69 @@ def bound_names(statements: list[Any]) -> set[str]:
     return names - {"", "*", "<lambda>"}
 
 
-def updated_names(statement: Any) -> set[str]:
-    """The names whose values it builds on, as in `a += 1`, `a[0] = 1` and `a.append(1)`."""
-    targets: list[Any] = []
-    for node in walk([statement]):
-        if isinstance(node, ast.AugAssign):
-            targets.append(node.target)
-        elif isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load):
-            targets.append(node.value)
-        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            targets.append(getattr(node.value.func, "value", None))
-    return set(map(name_of, targets)) - {""}
+def mangled(name: str, cls: str) -> str:
+    """`name` as Python stores it in the body of the class named `cls`."""
+    is_private = cls and name.startswith("__") and not name.endswith("__")
+    return f"_{cls.lstrip('_')}{name}" if is_private else name
+
+
+def last_name(node: Any) -> str:
+    """`b`, for both `b` and `a.b`."""
+    return str(getattr(node, "attr", None) or getattr(node, "id", ""))
+
+
+def dotted(node: Any) -> tuple[str, ...]:
+    """The parts of a dotted name, with any subscript left out. () for other expressions."""
+    if isinstance(node, ast.Attribute):
+        return (*owner, node.attr) if (owner := dotted(node.value)) else ()
+    if isinstance(node, ast.Subscript):
+        return dotted(node.value)
+    return (node.id,) if isinstance(node, ast.Name) else ()
+
+
+def is_text(statement: Any) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+
+
+def is_main_guard(node: Any) -> bool:
+    """Is it an `if` whose body never runs on import?"""
+    test = ast.unparse(node.test) if isinstance(node, ast.If) else ""
+    return test in ("__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING")
+
+
+def is_plain_call(statement: Any) -> bool:
+    """Is it `name = callable(...)`, with nothing but constants and names for arguments?"""
+    call = statement.value if isinstance(statement, (ast.Assign, ast.AnnAssign)) else None
+    simple = (ast.Constant, ast.Name, ast.Attribute, ast.keyword, ast.Load)
+    if not isinstance(call, ast.Call) or not last_name(call.func).lstrip("_")[:1].isupper():
+        return False
+    return all(isinstance(node, simple) for node in list(walk([call]))[1:])
+
+
+def modules_imported(statement: Any, importer: Any, resolve: Any) -> list[Any]:
+    """The loaded modules that a statement imports, each package before its modules."""
+    names = []
+    for node in [] if is_main_guard(statement) else walk([statement]):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and (source := resolve(node, importer)):
+            names += [f"{source.__name__}.{alias.name}" for alias in node.names]
+    parts = [name.split(".") for name in names]
+    found = (sys.modules.get(".".join(p[: end + 1])) for p in parts for end in range(len(p)))
+    return [module for module in found if module is not None]
+
+
+def replaced(node: Any, **fields: Any) -> Any:
+    """A shallow copy of `node` with other values for some fields."""
+    return ast.copy_location(type(node)(**{**dict(ast.iter_fields(node)), **fields}), node)
+
+
+def summary(statement: Any) -> str:
+    """The start of a statement, to name it in a reply."""
+    if isinstance(statement, SCOPES):
+        return name_of(statement)
+    line = ast.unparse(statement).partition("\n")[0]
+    return line if len(line) <= 60 else f"{line[:57]}..."
 
 
 def stored_attributes(function: Any) -> set[str]:
@@ -106,12 +160,12 @@ def _heading(node: Any) -> Any:
     return name_of(node), outline(getattr(node, "decorator_list", None))
 
 
-def _grouped(nodes: list[Any], key: Callable[[Any], Any]) -> dict[Any, list[Any]]:
+def grouped(nodes: list[Any], key: Callable[[Any], Any]) -> dict[Any, list[Any]]:
     groups: dict[Any, list[Any]] = {}
     for node in nodes:
         groups.setdefault(key(node), []).append(node)
     return groups
 
 
-def _listed(value: Any) -> list[Any]:
+def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]

@@ -7,6 +7,7 @@ from recoil.model.notices import reloading as kinds
 from recoil.model.results import call_text
 from recoil.render.notices import Wording
 
+_LIMITS_SHOWN = 12
 _RESTART = call_text("session", action="restart")
 _RELOAD = call_text("session", action="reload")
 
@@ -24,7 +25,12 @@ def _reloaded(modules: Sequence[str], recomputed: Sequence[str], limits: Sequenc
     if recomputed:
         parts.append(f"Set anew: {shorten_list(recomputed)}.")
     if limits:
-        parts.append(f"Not updated: {'; '.join(limits)}. Make those again, or call {_RESTART}.")
+        shown = limits[:_LIMITS_SHOWN]
+        more = f"; and {len(limits) - len(shown)} more" if len(limits) > len(shown) else ""
+        parts.append(
+            f"Not updated: {'; '.join(shown)}{more}. For the result of a fresh process, "
+            f"call {_RESTART} with the cells to run again in `replay`."
+        )
     return " ".join(parts) or "No loaded module has been edited."
 
 

@@ -1,0 +1,474 @@
+"""Which variables a top-level statement reads and writes, through all the project code it calls.
+
+Names are resolved against the live objects, and none of the user's code runs. A method counts as
+called when its name is used and an object of its class is within reach, so the result errs
+towards too much.
+"""
+
+from __future__ import annotations
+
+import ast
+import gc
+import sys
+from collections import deque
+from importlib.util import resolve_name
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from . import syntax
+from .live_objects import MISSING
+from .usage import ARGUMENT, COMMAND, DECORATE, MUTATING_METHODS, SELF, STORE, Path, Usage
+
+# A variable, as the id of its module or class and its name.
+Place = tuple[int, str]
+
+# As the name in a `Place`, it stands for the definition of the function or class with that id.
+DEFINITION = "<definition>"
+CONSTRUCTORS = ("__new__", "__init__", "__post_init__", "__attrs_post_init__", "model_post_init")
+CONTAINERS = (list, dict, set, deque, bytearray)
+IMMUTABLE = (int, float, complex, str, bytes, bool, type(None), frozenset, range)
+_CLASS_HOOKS = ("__init_subclass__", "__set_name__")
+# Every use of one of these changes its state.
+_STATEFUL = ("Random", "RandomState", "Generator", "count", "cycle", "generator")
+_HARMLESS_COMMANDS = (
+    *("print", "warn", "debug", "info", "warning", "error", "exception", "setattr", "next"),
+    *("abstractmethod", "cache", "cached_property", "classmethod", "contextmanager", "dataclass"),
+    *("deleter", "final", "getter", "lru_cache", "overload", "override", "property", "setter"),
+    *("staticmethod", "total_ordering", "unique", "update_wrapper", "wraps", "asynccontextmanager"),
+)
+_REFLECTION = ("globals", "eval", "exec", "__subclasses__", "getmembers")
+_SEARCHED_OBJECTS = 2000
+
+
+class Program:
+    """The project's loaded code: the syntax of each function, and where each object was made."""
+
+    def __init__(self, versions: dict[int, tuple[Any, Any]]) -> None:
+        self.modules: dict[str, Any] = {}
+        # By the id of a mutable object, the variable that was first given it.
+        self.origins: dict[int, Place] = {}
+        self.labels: dict[Place, str] = {}
+        self._versions = versions
+        self._trees: dict[str, ast.Module] = {}
+        self._functions: dict[str, dict[tuple[str, int], list[Any]]] = {}
+        self._usages: dict[tuple[Any, int], Usage] = {}
+        self._alive: list[Any] = []  # So that no id in `origins` is used twice.
+
+    def add_module(self, module: Any, tree: ast.Module) -> None:
+        self.modules[module.__name__] = module
+        self._trees[module.__file__] = tree
+
+    def note_variable(self, holder: Any, name: str) -> None:
+        value, place = vars(holder).get(name), (id(holder), name)
+        self.labels[place] = f"{holder.__name__}.{name}"
+        if not issubclass(type(value), (*IMMUTABLE, type, ModuleType)):
+            self.origins.setdefault(id(value), place)
+            self._alive.append(value)
+
+    def owns(self, value: Any) -> bool:
+        """Is it one of the project's modules or classes?"""
+        if issubclass(type(value), type):
+            return vars(value).get("__module__") in self.modules
+        return type(value) is ModuleType and vars(value).get("__name__") in self.modules
+
+    def usages(self, function: Any, depth: int = 0) -> list[Usage]:
+        """One for each version of a project's function, old and new. Empty for other functions."""
+        nodes = self._versions.get(id(function)) or self._nodes(function.__code__)
+        for node in filter(None, nodes):
+            if (node, depth) not in self._usages:
+                self._usages[node, depth] = Usage(node, is_body=True, depth=depth)
+        return [self._usages[node, depth] for node in nodes if node]
+
+    def is_edited(self, function: Any, depth: int = 0) -> bool:
+        """Does a call of `function` run other code than before, not counting what it calls?"""
+        usages = self.usages(function, depth) if id(function) in self._versions else []
+        return len({syntax.outline([f.body for f in usage.bodies]) for usage in usages}) > 1
+
+    def _nodes(self, code: Any) -> list[Any]:
+        if (path := code.co_filename) not in self._trees:
+            return []
+        if path not in self._functions:
+            found = (n for n in ast.walk(self._trees[path]) if isinstance(n, syntax.FUNCTIONS))
+            self._functions[path] = syntax.grouped(list(found), syntax.place)
+        return self._functions[path].get((code.co_name, code.co_firstlineno), [])
+
+
+class Effects:
+    """What one statement, or one call, depends on and changes."""
+
+    def __init__(self, program: Program) -> None:
+        self.reads: set[Place] = set()
+        # The variables that the statement itself names.
+        self.direct_reads: set[Place] = set()
+        self.binds: set[Place] = set()
+        # The variables whose objects it changes in place.
+        self.mutates: set[Place] = set()
+        self.runs_edited_code = False
+        self.runs_project_code = False
+        # The calls and assignments that change something outside the project's variables.
+        self.outside: set[str] = set()
+        self.uses_reflection = False
+        # The `lru_cache` wrappers that it calls.
+        self.caches: list[Any] = []
+        self.attributes: set[str] = set()
+        self._program = program
+        self._classes: dict[int, Any] = {}
+        self._called: dict[tuple[int, int], Any] = {}
+        self._pending: list[tuple[Any, int]] = []
+        self._mentioned: dict[int, Any] = {}
+        self._arguments: list[list[Any]] = []
+        self._calls_indirectly = self._mutates_argument = False
+        # False where no special method can run, other than constructors.
+        self._uses_operators = True
+
+    @property
+    def writes(self) -> set[Place]:
+        return self.binds | self.mutates
+
+    def of_statement(self, node: Any, module: Any, owner: Any) -> Effects:
+        """`owner` is the class in whose body `node` stands, or None."""
+        holder, usage = owner or module, Usage(node)
+        scope = _Scope(module, [holder, module])
+        self._uses_operators = not syntax.is_plain_call(node) or any(
+            self._program.owns(type(scope.values(path)[-1])) for path in usage.arguments
+        )
+        self._add(usage, scope, holder)
+        for each in syntax.walk([node], syntax.FUNCTIONS):
+            if isinstance(each, ast.ImportFrom) and (source := imported_module(each, module)):
+                names = [alias.name for alias in each.names]
+                if names == ["*"]:
+                    names += vars(source).get("__all__") or [n for n in vars(source) if n[0] != "_"]
+                self.reads |= {(id(source), name) for name in names}
+                self._uses_operators = False
+            elif isinstance(each, ast.ClassDef):
+                self._define_class(each, scope)
+        self.direct_reads = set(self.reads)
+        results = [vars(holder).get(name) for name in usage.binds]
+        if not isinstance(node, (*syntax.SCOPES, ast.Expr)):
+            # A function that was passed to a call and is not kept in the result was called.
+            passed = [scope.values(path)[-1] for path in usage.arguments]
+            if functions := [
+                value for value in passed if type(value) in (FunctionType, MethodType)
+            ]:
+                kept = {id(each) for each in contents(results, 4, closures=True)}
+                self._pending += [(each, 0) for each in functions if id(each) not in kept]
+        if getattr(node, "decorator_list", None):
+            self._mentioned.update({id(each): each for each in results})
+        self._uses_operators &= not isinstance(node, syntax.SCOPES)
+        return self._complete()
+
+    def of_call(self, function: Any) -> Effects:
+        self._uses_operators = not issubclass(type(function), type)
+        self._pending.append((function, 0))
+        return self._complete()
+
+    def written_by(self, function: Any) -> set[Place]:
+        """The variables that the body of `function` writes, not counting what it calls."""
+        usages = self._program.usages(function)
+        scope = _Scope.of_function(function, usages)
+        self._add(usages[0], scope, scope.module)
+        return self.writes
+
+    def _complete(self) -> Effects:
+        while True:
+            while self._pending:
+                self._call(*self._pending.pop())
+            mentioned = contents(list(self._mentioned.values()), 3) if self._may_call() else []
+            self._read_objects(mentioned)
+            for value in mentioned:
+                self._note_class(value if issubclass(type(value), type) else type(value))
+                if self._calls_indirectly and issubclass(type(value), (FunctionType, type)):
+                    self._pending.append((value, 0))
+            for cls in list(self._classes.values()):
+                self._use_members(cls)
+            self._pending = [(f, d) for f, d in self._pending if (id(f), d) not in self._called]
+            if not self._pending:
+                break
+        for values in self._arguments if self._mutates_argument else ():
+            self._mutate(values)
+        return self
+
+    def _read_objects(self, values: list[Any]) -> None:
+        """An object changes with the variable that first held it, whatever it is called here."""
+        self.reads.update(filter(None, map(self._program.origins.get, map(id, values))))
+
+    def _may_call(self) -> bool:
+        return bool(self._called or self.attributes or self._uses_operators)
+
+    def _note_class(self, cls: Any) -> None:
+        if id(cls) not in self._classes:
+            self._classes.update({id(b): b for b in cls.__mro__ if self._program.owns(b)})
+
+    def _use_members(self, cls: Any) -> None:
+        names = set(self.attributes)
+        if self._uses_operators:
+            special = {name for name in vars(cls) if name.startswith("__") and name.endswith("__")}
+            names |= special - {*CONSTRUCTORS, *_CLASS_HOOKS, "__doc__", "__annotate_func__"}
+        names |= {f"_{cls.__name__.lstrip('_')}{name}" for name in names if name.startswith("__")}
+        self.reads |= {(id(cls), name) for name in names}
+        for member in (vars(cls)[name] for name in names & vars(cls).keys()):
+            self._mentioned[id(member)] = member
+            if hasattr(type(member), "__get__"):
+                self._pending.append((member, 0))
+
+    def _define_class(self, node: Any, scope: _Scope) -> None:
+        for base in (*node.bases, *(keyword.value for keyword in node.keywords)):
+            cls = scope.values(syntax.dotted(base))[-1]
+            if issubclass(type(cls), type):
+                self.reads.add((id(cls), DEFINITION))
+                self._call_members(cls, ("__init_subclass__",))
+                self._call_members(cls if issubclass(cls, type) else type(cls), CONSTRUCTORS)
+
+    def _call_members(self, cls: Any, names: tuple[str, ...]) -> None:
+        for base in filter(self._program.owns, cls.__mro__):
+            self.reads |= {(id(base), name) for name in names}
+            self._pending += [(vars(base)[name], 0) for name in names if name in vars(base)]
+
+    def _call(self, value: Any, depth: int) -> None:
+        if (id(value), depth) in self._called or value is MISSING:
+            return
+        self._called[id(value), depth] = value
+        if issubclass(type(value), type):
+            self._construct(value)
+        elif type(value) is FunctionType and (usages := self._program.usages(value, depth)):
+            self.runs_project_code = True
+            self.runs_edited_code |= self._program.is_edited(value, depth)
+            self.reads.add((id(value), DEFINITION))
+            scope = _Scope.of_function(value, usages)
+            if scope.owner:
+                self._note_class(scope.owner)
+            for usage in usages:
+                self._add(usage, scope, scope.module)
+        elif type(value) is FunctionType and value.__module__ == "__main__":
+            self._call_cell_function(value)
+        else:  # A library's wrapper, or a callable object, may call the functions that it holds.
+            if type(value).__name__ == "_lru_cache_wrapper":
+                self.caches.append(value)
+            self._call_members(type(value), ("__call__", "__get__"))
+            for held in contents([value], 2, closures=True):
+                self._note_class(type(held))
+                if type(held) is FunctionType:
+                    self._pending.append((held, depth))
+
+    def _call_cell_function(self, function: Any) -> None:
+        """A cell's function has no syntax tree here, so every name in its code counts as called."""
+        names = function.__code__.co_names
+        self.attributes.update(names)
+        values = [function.__globals__.get(name, MISSING) for name in names]
+        for module in [value for value in values if self._program.owns(value)]:
+            self.reads |= {(id(module), name) for name in names}
+            values += [vars(module).get(name, MISSING) for name in names]
+        self._pending += [(value, 0) for value in values if callable(value)]
+
+    def _construct(self, cls: Any) -> None:
+        self._note_class(cls)
+        self._call_members(cls, CONSTRUCTORS)
+        self._call_members(type(cls), ("__call__",))
+        for base in filter(self._program.owns, cls.__mro__):
+            self.reads.add((id(base), DEFINITION))
+            members = vars(base)
+            fields = members.get("__dataclass_fields__") or members.get("__pydantic_fields__") or {}
+            self._pending += [(field.default_factory, 0) for field in fields.values()]
+            validators = contents([members.get("__pydantic_decorators__")], 5)
+            self._pending += [(each, 0) for each in validators if type(each) is FunctionType]
+
+    def _add(self, usage: Usage, scope: _Scope, holder: Any) -> None:
+        self.binds |= {(id(holder), name) for name in usage.binds}
+        self.attributes |= usage.attributes
+        self._calls_indirectly |= usage.calls_indirectly
+        self._uses_operators |= usage.uses_self and not scope.takes_class
+        self.uses_reflection |= not usage.attributes.isdisjoint(_REFLECTION)
+        for path in usage.reads:
+            self.uses_reflection |= path[-1] in _REFLECTION
+            values = scope.values(path)
+            self.reads.update(scope.places(path))
+            self._read_objects(values)
+            for value, name in zip(values, (*path[1:], None)):
+                if not issubclass(type(value), ModuleType):
+                    self._mentioned[id(value)] = value
+                    self.attributes.update([name] if name else [])
+        self._pending += [(scope.values(path)[-1], 0) for path in usage.calls]
+        self._pending += [(scope.values(path)[-1], 1) for path in usage.factories if path]
+        for path in usage.arguments:
+            self._arguments.append(values := scope.values(path))
+            if usage.bodies and type(values[-1]) is FunctionType:
+                self._pending.append((values[-1], 0))
+        for path in usage.commands:
+            *owners, callee = scope.values(path)
+            is_method = owners and not issubclass(type(owners[-1]), (ModuleType, type))
+            if not (is_method or path[-1] in _HARMLESS_COMMANDS or self._is_own(callee)):
+                self.outside.add(".".join(path))
+        for use in usage.uses:
+            self._use(scope, *use)
+
+    def _is_own(self, callee: Any) -> bool:
+        callee = callee.__func__ if type(callee) in (classmethod, staticmethod) else callee
+        if type(callee) is FunctionType:
+            return bool(self._program.usages(callee))
+        return callee is MISSING or self._program.owns(callee) or self._program.owns(type(callee))
+
+    def _use(self, scope: _Scope, path: Path, way: str, name: str) -> None:
+        is_change = way == STORE or name in MUTATING_METHODS
+        if path[0] == ARGUMENT:
+            self._mutates_argument |= is_change
+            return
+        values = scope.values(path)
+        target = values[-1]
+        if path[0] == SELF:
+            # `self.handler()` calls whatever the attribute holds.
+            is_held = len(path) == 1 and way != STORE and _member(target, name) is MISSING
+            self._calls_indirectly |= is_held and bool(scope.owner)
+            if is_change and len(path) > 1:  # Of a class's attributes, which all instances share.
+                self._mutate(values[1:])
+            elif way == STORE and scope.takes_class:
+                self._assign(target, name, path)
+        elif issubclass(type(target), (ModuleType, type)):
+            if way == STORE:
+                self._assign(target, name, path)
+        elif self._program.owns(type(target)) and way != STORE:
+            if self._changes_self(type(target), name, set()):
+                self._mutate(values)
+        elif name not in _HARMLESS_COMMANDS or way == STORE:
+            is_known = issubclass(type(target), CONTAINERS) or target is MISSING
+            if way in (STORE, DECORATE) or (is_known and is_change) or _is_stateful(target):
+                is_outside = not self._mutate(values) and values[0] is not MISSING
+            else:
+                is_outside = way == COMMAND and not is_known
+            if is_outside:
+                self.outside.add(".".join((*path, name)).rstrip("."))
+
+    def _assign(self, holder: Any, name: str, path: Path) -> None:
+        if self._program.owns(holder) and name:
+            self.binds.add((id(holder), name))
+        else:
+            self.outside.add(".".join((*path, name)))
+
+    def _mutate(self, values: list[Any]) -> bool:
+        """Note a change to the innermost of `values` that a variable of the project holds."""
+        for value in reversed(values):
+            if place := self._program.origins.get(id(value)):
+                self.mutates.add(place)
+                return True
+        return False
+
+    def _changes_self(self, cls: Any, name: str, seen: set[str]) -> bool:
+        method = _member(cls, name)
+        if type(method) is not FunctionType or not self._program.usages(method):
+            return name in MUTATING_METHODS
+        seen.add(name)
+        return any(
+            way == STORE
+            or (len(path) > 1 and called in MUTATING_METHODS)
+            or (len(path) == 1 and called not in seen and self._changes_self(cls, called, seen))
+            for usage in self._program.usages(method, 1)
+            for path, way, called in usage.uses
+            if path[0] == SELF
+        )
+
+
+class _Scope:
+    """Looks up dotted names as a statement or a function would, without running any code."""
+
+    def __init__(self, module: Any, holders: list[Any]) -> None:
+        self.module, self._holders = module, holders
+        # For a method, its class, and whether its first parameter is that class.
+        self.owner: Any = None
+        self.takes_class = False
+        self._variables: dict[str, Any] = {}
+        # For a name that a function imports for itself: its module, and its name there.
+        self._imported: dict[str, tuple[Any, str]] = {}
+
+    @classmethod
+    def of_function(cls, function: Any, usages: list[Usage]) -> _Scope:
+        module = sys.modules.get(function.__globals__.get("__name__"))
+        scope, code = cls(module, [module] if module else []), function.__code__
+        for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+            scope._variables[name] = next(iter(gc.get_referents(cell)), MISSING)
+        owner = scope.values(tuple(function.__qualname__.split(".")[:-1]))[-1]
+        if issubclass(type(owner), type):
+            scope.owner = scope._variables[SELF] = owner
+            scope.takes_class = code.co_varnames[:1] == ("cls",)
+        for node in usages[-1].imports:
+            for alias in node.names:
+                name = alias.asname or alias.name.partition(".")[0]
+                if isinstance(node, ast.Import):
+                    scope._variables[name] = sys.modules.get(alias.name if alias.asname else name)
+                elif source := imported_module(node, module):
+                    scope._imported[name] = source, alias.name
+        return scope
+
+    def values(self, path: Path) -> list[Any]:
+        """The value of each leading part of `path`, or MISSING where that is not known."""
+        if not path:
+            return [MISSING]
+        holder, name = self._start(path[0])
+        found = [self._variables.get(name, MISSING) if holder is None else _member(holder, name)]
+        if found[0] is MISSING and holder is not None:
+            found[0] = vars(sys.modules["builtins"]).get(name, MISSING)
+        for name in path[1:]:
+            found.append(_member(found[-1], name))
+        return found
+
+    def places(self, path: Path) -> list[Place]:
+        holder, name = self._start(path[0])
+        found = [] if holder is None else [(id(holder), name)]
+        for value, name in zip(self.values(path), path[1:]):
+            if issubclass(type(value), (ModuleType, type)):
+                found += [(id(each), name) for each in _namespaces(value)]
+        return found
+
+    def _start(self, name: str) -> tuple[Any, str]:
+        if name in self._variables:
+            return None, name
+        holders = (holder for holder in self._holders if name in vars(holder))
+        return self._imported.get(name) or (next(holders, self.module), name)
+
+
+def _namespaces(value: Any) -> tuple[Any, ...]:
+    return tuple(value.__mro__) if issubclass(type(value), type) else (value,)
+
+
+def _member(value: Any, name: str) -> Any:
+    """`value.name` as it is stored: no property, `__getattr__` or lazy import runs."""
+    is_class = issubclass(type(value), type)
+    for holder in _namespaces(value) if is_class else (value, *type(value).__mro__):
+        try:
+            members = vars(holder) if is_class else object.__getattribute__(holder, "__dict__")
+        except (AttributeError, TypeError):
+            continue
+        if name in members:
+            return members[name]
+    return MISSING
+
+
+def _is_stateful(value: Any) -> bool:
+    return type(value).__name__ in _STATEFUL
+
+
+def contents(values: list[Any], depth: int, *, closures: bool = False) -> list[Any]:
+    """`values` and a bounded number of the objects in them. Modules and classes are not entered."""
+    found: dict[int, Any] = {}
+    level = values
+    for _ in range(depth + 1):
+        level = [each for each in level if type(each) not in IMMUTABLE and id(each) not in found]
+        found.update({id(each): each for each in level})
+        inner: list[Any] = []
+        for each in level:
+            if type(each) is FunctionType:
+                inner += gc.get_referents(*each.__closure__ or ()) if closures else ()
+            elif type(each) in (list, tuple):
+                inner += each[:_SEARCHED_OBJECTS]
+            elif not issubclass(type(each), (type, ModuleType)):
+                inner += gc.get_referents(each)
+            if len(inner) > _SEARCHED_OBJECTS:
+                break
+        level = inner[:_SEARCHED_OBJECTS]
+    return list(found.values())
+
+
+def imported_module(node: ast.ImportFrom, importer: Any) -> Any:
+    try:
+        name = resolve_name("." * node.level + (node.module or ""), importer.__package__)
+    except ImportError:
+        return None
+    return sys.modules.get(name)
