@@ -28,7 +28,7 @@ _NEXT_CALL = re.compile(rf"\.(?:(?P<leaves>{_LEAVES})|plot\.\w+|{_DRAWS})\(")
 
 # The figures that earlier cells drew, and that this cell has not chosen by name.
 _earlier: WeakSet[Any] = WeakSet()
-# The figure that was made here in place of one of those, while this cell runs.
+# The figure that this cell got in place of an earlier one, on the guess that it would be drawn on.
 _started: list[Any] = []
 
 
@@ -45,7 +45,9 @@ def adapt(pyplot: Any) -> None:
         if function == "savefig" and _drop_unused():
             return original()
         if figure in _earlier and _starts_plot(figure, function, frame.f_back):
-            _started[:] = [figure := pyplot.figure()]
+            figure = pyplot.figure()
+            is_users = frame.f_back and not imports.is_installed(frame.f_back.f_code.co_filename)
+            _started[:] = [] if is_users and _IS_DRAWING.fullmatch(function) else [figure]
         return figure
 
     def choose(manager: Any) -> None:
@@ -58,14 +60,18 @@ def adapt(pyplot: Any) -> None:
 
 
 def end_cell() -> None:
-    _drop_unused()
+    # A plot of no data still shows its axes, unless the cell has gone on to another figure.
+    if _started:
+        active = sys.modules["matplotlib._pylab_helpers"].Gcf.get_active()
+        if not (_started[0].axes and active and active.canvas.figure is _started[0]):
+            _drop_unused()
     _started.clear()
     _earlier.clear()
     _earlier.update(filter(_has_data, images.open_figures()))
 
 
 def _unnoticed(save: Any) -> Any:
-    """Saving marks a figure as changed, which would send it again."""
+    """Wrap `savefig`, which marks a figure as changed and so would have it sent again."""
 
     @wraps(save)
     def savefig(*given: Any, **named: Any) -> Any:
@@ -79,7 +85,7 @@ def _unnoticed(save: Any) -> Any:
 
 
 def _starts_plot(figure: Any, function: str, caller: Any) -> bool:
-    """`function` is the one of pyplot that `caller` called."""
+    """Does the call of pyplot's `function`, from the frame `caller`, begin a new plot?"""
     if function == "savefig" or not _has_data(figure):
         return False
     filename = caller.f_code.co_filename if caller else ""
@@ -93,7 +99,7 @@ def _starts_plot(figure: Any, function: str, caller: Any) -> bool:
 
 
 def _drop_unused() -> bool:
-    """A library may ask for the current figure, and then draw on another."""
+    """Close the guessed figure if it is empty: a library may ask for one, and draw on another."""
     is_unused = bool(_started) and not _has_data(_started[0])
     if is_unused:
         sys.modules["matplotlib.pyplot"].close(_started.pop())
