@@ -27,6 +27,8 @@ class EnvironmentLayout:
 
 @dataclass(frozen=True)
 class Environment:
+    """An inspected Python environment: its interpreter, version and folders."""
+
     name: str
     kind: Kind
     version: str
@@ -63,7 +65,7 @@ def holds_home(folder: Path) -> bool:
 
 
 def unfinished_marker(prefix: Path) -> Path:
-    """Exists while a conda environment is being made, since one cannot be moved into place."""
+    """The file that marks a conda environment as incomplete while it is built in place."""
     return prefix.parent / f".{prefix.name.lstrip('.')}.unfinished"
 
 

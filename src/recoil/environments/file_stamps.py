@@ -1,4 +1,4 @@
-"""Knowing, for the price of a few stats, whether an answer still holds."""
+"""Detects, with one stat for each file, whether a cached result is out of date."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from recoil.config.files import stamp
 
 
 class FileStamps:
-    """The files that an answer was worked out from. Add each one before reading it."""
+    """The stamps of the files that a result depends on. Add each file before reading it."""
 
     def __init__(self) -> None:
         self._stamps: dict[str, tuple[int, ...] | None] = {}

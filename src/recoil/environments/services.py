@@ -1,4 +1,4 @@
-"""The parts of a runtime that work on environments needs, and running programs with them."""
+"""What the environment code needs from a runtime, and how it runs programs in the sandbox."""
 
 import os
 import tempfile
@@ -23,6 +23,8 @@ _OWN_FOLDERS = ("HOME", "TMPDIR", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_CONFIG
 
 @dataclass(frozen=True)
 class EnvironmentServices:
+    """The settings, sandbox access, launcher and masker of one runtime."""
+
     configuration: Configuration
     access: Access
     launcher: Launcher
@@ -61,7 +63,7 @@ class EnvironmentServices:
         cwd: Path | None = None,
         **options: Any,
     ) -> Completed:
-        """`Launcher.run` with what code has, and the rights that the arguments add."""
+        """Run a program with code's own policy, plus the rights that the arguments add."""
         policy = self.access.policy(read=read, write=write)
         return await self.launcher.run(
             argv,
@@ -72,7 +74,7 @@ class EnvironmentServices:
         )
 
     def complaint(self, done: Completed) -> str:
-        """The last words of a program that failed."""
+        """The masked end of a failed program's error output, or else its exit code."""
         return self.masker.mask(done.stderr).strip()[-500:] or f"exit code {done.exit_code}"
 
     def installer_folder(self, name: str) -> Path:

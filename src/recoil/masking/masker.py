@@ -19,7 +19,7 @@ _LONG_TEXT_CHARS = 4096
 
 
 class Masker:
-    """The secrets of one runtime. None is ever forgotten: a session may still hold it."""
+    """Masks the secrets of one runtime. It forgets none, since a session may still hold it."""
 
     def __init__(self) -> None:
         self._known = _KnownSecrets({}, set())
@@ -60,12 +60,12 @@ class Masker:
         return [*map(self.mask_data, value)] if isinstance(value, list | tuple) else value
 
     def mask_preview(self, text: str) -> str:
-        """A preview may cut a secret short with "...", and its start must not show."""
+        """Mask a preview, in which "..." may have cut a secret short."""
         *cut, last = text.split("...")
         return "...".join([*map(self.mask_start, cut), self.mask(last)])
 
     def mask_known(self, text: str) -> str:
-        """Mask only what was learned, leaving the passwords of other URLs."""
+        """Mask only the learned secrets, and not the passwords of other URLs."""
         return self._known.mask(text)
 
     def mask_start(self, text: str) -> str:
@@ -77,7 +77,10 @@ class Masker:
         return MaskedStream(self)
 
     def _passwords(self, value: str, marker: str) -> list[str]:
-        """Name the passwords of URLs in `value`. Return those long enough to hide anywhere."""
+        """Assign `marker` to the URL passwords in `value`.
+
+        Return those long enough to hide anywhere.
+        """
         found = [url["password"] for url in urls.CREDENTIALS.finditer(value)]
         found = [password for password in found if not urls.is_placeholder(password)]
         for password in found:
@@ -108,7 +111,7 @@ class MaskedStream:
         return self._advance(*known.mask_finished(self._held + text, known.secrets))
 
     def flush(self) -> str:
-        """Call before showing an unfinished stream: it releases the start of a withheld secret.
+        """Release held text that starts a secret which code was not given. Call it before showing.
 
         Otherwise code could spell that secret out, by printing guesses and seeing which are held.
         """
@@ -116,7 +119,7 @@ class MaskedStream:
         return self._advance(*known.mask_finished(self._held, known.given))
 
     def finish(self, last: str = "") -> str:
-        """What was held back, and `last`. The stream can be fed again afterwards."""
+        """Return the held text and `last`, masked. The stream can be fed again afterwards."""
         if not (self._url or self._held):
             return self._masker.mask(last)
         text = self._url + self._masker._known.mask(self._held + last)
@@ -133,7 +136,10 @@ class MaskedStream:
 
 
 class _KnownSecrets:
-    """Where two overlap, the one that starts first wins, and then the longer."""
+    """An immutable set of secrets and their markers. `given` are those that code has.
+
+    Where two overlap, the one that starts first wins, and then the longer.
+    """
 
     def __init__(self, markers: dict[str, str], given: set[str]) -> None:
         self.markers = markers

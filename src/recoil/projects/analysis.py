@@ -37,6 +37,8 @@ _OPTIONS = (
 
 @dataclass(frozen=True, order=True)
 class Finding:
+    """One of ruff's findings, with its place."""
+
     path: str
     line: int
     column: int
@@ -49,7 +51,10 @@ class Finding:
 
 @dataclass(frozen=True)
 class Function:
-    """`complexity` is McCabe's. `type` is "function" or "method"."""
+    """A function's place and complexity.
+
+    `complexity` is McCabe's. `type` is "function" or "method".
+    """
 
     name: str
     complexity: int
@@ -60,7 +65,10 @@ class Function:
 
 @dataclass
 class Analysis:
-    """`errors` are syntax errors and unreadable files, for which other findings are missing."""
+    """The findings of one `analyze`, by section.
+
+    `errors` are syntax errors and unreadable files, for which other findings are missing.
+    """
 
     errors: list[Finding] = field(default_factory=list)
     security: list[Finding] = field(default_factory=list)
@@ -85,7 +93,10 @@ class Analysis:
 
 
 async def analyze(tools: ToolRunner, files: Files) -> Analysis:
-    """A snippet is judged on its own; files, with the project's line length and exclusions."""
+    """Run ruff's rules on a snippet or on files.
+
+    A snippet is judged on its own; files, with the project's line length and exclusions.
+    """
     ruff, is_snippet = own_ruff(), tools.request.code is not None
     with tools.report_path() as path:
         options = [*_OPTIONS, f"--output-file={path}", *tools.request.args, *inputs(tools)]

@@ -1,4 +1,4 @@
-"""Reading a JUnit report. The code under test could have written it, so nothing is assumed."""
+"""Reads a JUnit report, which the code under test could have forged."""
 
 import os
 import re
@@ -17,7 +17,10 @@ _EMPTY_CAPTURE = re.compile(r"^-+ Captured \w+ -+\n*", re.MULTILINE)
 
 @dataclass(frozen=True)
 class FailedTest:
-    """`kind` is "failed", or "error" for a fault in collection, set-up or tear-down."""
+    """A test that did not pass, with its traceback and output.
+
+    `kind` is "failed", or "error" for a fault in collection, set-up or tear-down.
+    """
 
     test: str
     kind: str
@@ -28,21 +31,26 @@ class FailedTest:
 
 @dataclass(frozen=True)
 class Results:
-    """`counts` has whichever of failed, error, passed, skipped and xfailed occurred."""
+    """The outcome of a test run.
+
+    `counts` has whichever of failed, error, passed, skipped and xfailed occurred.
+    """
 
     counts: Counter[str]
     failures: tuple[FailedTest, ...]
-    # Without the modules that failed to be collected.
+    # How many tests ran, not counting modules that could not be collected.
     ran: int
 
 
 class _NoEntities(ElementTree.TreeBuilder):
+    """A tree builder that refuses a DOCTYPE, whose entities could expand without limit."""
+
     def doctype(self, *_: object) -> None:
         raise ElementTree.ParseError("a report needs no DOCTYPE")
 
 
 def parse(report: bytes | None, project: Path) -> Results | None:
-    """None if `report` is missing or not well formed."""
+    """Read the results. None if `report` is missing or not well formed."""
     parser = ElementTree.XMLParser(target=_NoEntities(), encoding="utf-8")
     try:
         root = ElementTree.fromstring(report or b"", parser)
@@ -69,7 +77,7 @@ def parse(report: bytes | None, project: Path) -> Results | None:
 
 
 def _leaves_a_pass(element: ElementTree.Element) -> bool:
-    """As pytest counts it, a test has passed even if its tear-down then fails."""
+    """Whether a test with this child element still passed. A failed tear-down does not count."""
     in_teardown = element.get("message", "").startswith("failed on teardown")
     return element.tag not in ("failure", "error") or in_teardown
 

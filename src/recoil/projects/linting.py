@@ -57,7 +57,10 @@ class LintTools:
         return ToolOutcome(*await self._run(self.formatter, options, write=write), tuple(notices))
 
     async def _run(self, program: ToolProgram, options: list[str], write: bool) -> tuple[bool, str]:
-        """The request's options replace those in `options`: ruff refuses one given twice."""
+        """Run the tool.
+
+        The request's options replace those in `options`: ruff refuses one given twice.
+        """
         args = self._tools.request.args
         given = {arg.partition("=")[0] for arg in args} - {"--config"}
         kept = [option for option in options if option.partition("=")[0] not in given]
@@ -90,7 +93,7 @@ def _installed(tools: ToolRunner, name: str) -> ToolProgram | None:
 
 
 def _settings(files: SettingsFiles, tool: str) -> Table:
-    """Empty if the file is missing or invalid. The tool itself then says what is wrong with it."""
+    """The tool's settings. Empty if the file is missing or invalid, which the tool reports."""
     if file := files.find(tool):
         with suppress(RecoilError):
             stated = read_toml(file, inside=file.parent)

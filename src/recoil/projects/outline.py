@@ -15,7 +15,10 @@ _DEPTH = {tokenize.INDENT: 1, tokenize.DEDENT: -1}
 
 @dataclass
 class Definition:
-    """`type` is "function", "method" or "class"."""
+    """A function or class, with its depth and last line.
+
+    `type` is "function", "method" or "class".
+    """
 
     type: str
     depth: int

@@ -25,6 +25,8 @@ from recoil.workspace.files import Files
 
 @dataclass(frozen=True)
 class Projects:
+    """Runs the `project` tool's actions for one runtime."""
+
     access: Access
     launcher: Launcher
     resolver: EnvironmentResolver
@@ -34,7 +36,7 @@ class Projects:
     async def run(
         self, action: str, prepared: ResolvedEnvironment, request: ProjectRequest, log: Transcript
     ) -> ToolOutcome:
-        """Any action but `analyze`. `prepared` names both the project and its environment."""
+        """Run any action but `analyze`. `prepared` names both the project and its environment."""
         installed = versions(prepared.environment)
         tools = ToolRunner(self.resolver.services, prepared.launch, installed, request)
         match action:
@@ -52,7 +54,7 @@ class Projects:
         return replace(outcome, notices=(*outcome.notices, advice)) if advice else outcome
 
     async def analyze(self, project: Path, request: ProjectRequest) -> analysis.Analysis:
-        """Needs no environment, since the code is not run."""
+        """Analyse code. This needs no environment, since the code is not run."""
         self.resolver.learn_secrets(project)
         variables = tuple(self.access.variables().items())
         launch = InterpreterSpec(server_python(), project, variables, self.access.policy())
@@ -90,7 +92,7 @@ class Projects:
 
 
 def _with_python_path(launch: InterpreterSpec) -> InterpreterSpec:
-    """With the import paths in PYTHONPATH, so that the tests' child processes get them too."""
+    """Move the import paths to PYTHONPATH, so that the tests' child processes get them."""
     search = filter(None, [dict(launch.variables).get("PYTHONPATH"), *launch.import_paths])
     path = os.pathsep.join(map(str, search))
     return replace(launch, import_paths=()).with_variables({"PYTHONPATH": path} if path else {})

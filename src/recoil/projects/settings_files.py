@@ -32,22 +32,24 @@ SETTINGS_FILES = {
 
 
 class SettingsFiles:
+    """Finds the settings file that each tool uses in a project."""
+
     def __init__(self, project: Path, access: Access) -> None:
         self.project, self.access, self.root = project, access, workspace_root(project)
 
     def of_workspace(self) -> tuple[Path, ...]:
-        """The root's files, which its members' tools may read. Code cannot have written them."""
+        """The workspace root's settings files, which a member's tools may read."""
         names = {name for files in SETTINGS_FILES.values() for name in files}
         files = (self.root / name for name in sorted(names) if not self.can_read(self.root))
         return tuple(file for file in files if os.path.isfile(file) and not file.is_symlink())
 
     def find(self, tool: str) -> Path | None:
-        """The file that applies inside the sandbox."""
+        """The tool's settings file, unless the sandbox hides it."""
         file = self._nearest(tool)
         return file if file and (file.parent == self.root or self.can_read(file)) else None
 
     def notices(self, tool: str) -> list[Notice]:
-        """What a shell would apply, and the sandbox hides."""
+        """A notice of a settings file that the tool would use in a shell, and that is hidden."""
         file = self._nearest(tool)
         if file and self.find(tool):
             file = file.with_name("conftest.py") if tool == "pytest" else None

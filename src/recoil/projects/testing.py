@@ -58,7 +58,10 @@ _REPEATED = re.compile(
 
 @dataclass(frozen=True)
 class Runner:
-    """`kind` is "pytest", "django", "unittest", or "command", whose output is its result."""
+    """The program that runs a project's tests.
+
+    `kind` is "pytest", "django", "unittest", or "command", whose output is its result.
+    """
 
     kind: str
     words: tuple[str, ...] = ()
@@ -97,6 +100,8 @@ class Runner:
 
 
 class TestRun:
+    """One run of a project's tests, from the command line to the summary."""
+
     def __init__(self, tools: ToolRunner, processes: TestProcesses, transcript: Transcript) -> None:
         self._tools, self._processes, self._transcript = tools, processes, transcript
         self.runner = Runner.choose(tools)
@@ -196,7 +201,10 @@ def _counts(results: junit.Results) -> str:
 
 
 def _failures(failures: tuple[junit.FailedTest, ...], mask: Callable[[str], str]) -> list[str]:
-    """Text is masked before it is shortened, since half of a secret would not be recognised."""
+    """Describe the failed tests.
+
+    Text is masked before it is shortened, since half of a secret would not be recognised.
+    """
     blocks = []
     for failure in failures[:_DETAILED_FAILURES]:
         lines = [_heading(failure), *_shorten(mask(failure.traceback), _TRACEBACK_LINES)]
@@ -218,7 +226,7 @@ def _cause(traceback: str) -> str:
 
 
 def _shorten(text: str, limit: int) -> list[str]:
-    """Both ends: a traceback starts in the test and ends at the cause."""
+    """Keep both ends of a text: a traceback starts in the test and ends at the cause."""
     lines = [line for line in text.splitlines() if line.strip(" ^~")]
     if len(lines) > limit:
         head = limit // 3

@@ -34,6 +34,8 @@ class ProjectRequest:
 
 @dataclass(frozen=True)
 class ToolOutcome:
+    """Whether an action succeeded, and the text and notices of its reply."""
+
     ok: bool
     text: str
     notices: tuple[Notice, ...] = ()
@@ -41,6 +43,8 @@ class ToolOutcome:
 
 @dataclass(frozen=True)
 class ToolProgram:
+    """A linter, formatter, type checker or test runner, and how to start it."""
+
     label: str
     command: tuple[str, ...]
     # Options that stop its search for a settings file.
@@ -53,7 +57,7 @@ class ToolProgram:
 
 @dataclass(frozen=True)
 class ToolRunner:
-    """One request, in one project and environment. `installed` has its packages' versions."""
+    """Runs the tools for one request. `installed` maps the environment's packages to versions."""
 
     services: EnvironmentServices
     launch: InterpreterSpec
@@ -78,7 +82,9 @@ class ToolRunner:
         return completed
 
     def _was_denied_settings(self, completed: Completed) -> bool:
-        """Tools look for settings above the project, where Landlock shows files that it denies.
+        """Whether the tool stopped at a settings file above the project.
+
+        Tools look for settings above the project, where Landlock shows files that it denies.
 
         They stop there, before doing anything, so it is safe to run them again.
         """

@@ -22,7 +22,7 @@ _NAMES_FILES = re.compile(r"^\s*(?:files|packages|modules)\s*=", re.MULTILINE)
 
 
 def choose_checker(tools: ToolRunner) -> str | None:
-    """One that the project has settings for comes first."""
+    """Pick an installed type checker, preferring one that the project has settings for."""
     present = [name for name in _CHECKERS if name in tools.installed]
     return min(present, key=lambda name: not tools.settings.find(name), default=None)
 

@@ -63,6 +63,8 @@ def _report_to(path: str) -> None:
         unittest.TextTestRunner.run = run  # type: ignore[method-assign]
 
         class Result(runner.resultclass):  # type: ignore[misc]
+            """Collects the outcomes for the report."""
+
             passed = 0
 
             def addSuccess(self, test: unittest.TestCase) -> None:
@@ -85,6 +87,8 @@ def _django_label(target: str) -> str:
 
 
 class _Program(unittest.TestProgram):
+    """unittest's command line, with discovery that also enters folders that are not packages."""
+
     def createTests(self, *_: object, **__: object) -> None:
         loader = unittest.TestLoader()
         loader.testNamePatterns = self.testNamePatterns or None

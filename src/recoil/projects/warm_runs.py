@@ -41,6 +41,8 @@ class _Learned:
 
 
 class TestProcesses:
+    """Starts test runs, and learns which imports each project's template can preload."""
+
     def __init__(self, launcher: Launcher) -> None:
         self._launcher = launcher
         self._learned: dict[tuple[Path, Path], _Learned] = {}
@@ -48,7 +50,7 @@ class TestProcesses:
     async def run(
         self, launch: InterpreterSpec, script: Script, transcript: Transcript, *, warm: bool
     ) -> tuple[Completed, int]:
-        """How the run ended, and how many tests pytest collected."""
+        """Run the tests. Returns how the run ended, and how many tests pytest collected."""
         key = (launch.python, launch.cwd)
         learned = self._learned[key] = self._learned.pop(key, _Learned(launch))
         if learned.launch != launch:  # An install, say, which may have mended what was unsafe.

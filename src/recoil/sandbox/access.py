@@ -24,18 +24,21 @@ from recoil.sandbox.resolved_access import ResolvedAccess, nearest_existing
 from recoil.sandbox.system import real_home
 from recoil.sandbox.watcher import Watcher
 
-# No system takes more, and resolving costs the square of the length.
+# No system accepts a longer path, and resolving one costs the square of its length.
 MAX_PATH_CHARS = 4096
 _TMP = Path("/tmp")
 
 
 class Access:
-    """`temporary` is a private folder that lasts as long as the runtime."""
+    """The paths, variables and policy that one owner's code gets under the current settings.
+
+    `temporary` is a private folder that lasts as long as the runtime.
+    """
 
     def __init__(self, configuration: Configuration, temporary: Path) -> None:
         self._configuration = configuration
         self.temporary = temporary
-        # Set before the first launch, it hears of the calls of every process.
+        # Told of every process's file calls. Set it before the first launch.
         self.watcher: Watcher | None = None
         self.loopback = Loopback()
         # What the user has been asked to allow, whatever they answered.
@@ -108,7 +111,10 @@ class Access:
         return resolved.writable if write else (*resolved.writable, *resolved.readable)
 
     def resolve(self, path: str | Path, *, write: bool = False) -> Path:
-        """`path` without symlinks, taken from the project. FILE_ERROR if it is not allowed."""
+        """Return the real path of `path`, taken from the project.
+
+        FILE_ERROR if it is not allowed.
+        """
         resolved = self._resolved
         real = _real_path(resolved.settings.project, path, self.root)
         entry = nearest_entry(real, resolved.for_tools)
@@ -150,7 +156,7 @@ class Access:
     def diagnose(
         self, printed: str, cwd: Path | None = None, code: str = "", *, raised: object = None
     ) -> Notice | None:
-        """What would allow it, if the sandbox is the likely cause of an error.
+        """Return advice on what to allow, if the sandbox is the likely cause of an error.
 
         `raised` is the kernel's details of an exception. `code` is what ran: it may name a host
         where the error does not.
@@ -163,7 +169,7 @@ class Access:
         return advise(failure, self._resolved, code)
 
     def remarks(self, output: str, code: object) -> list[Notice]:
-        """What is new to say about files and servers that only the sandbox sees."""
+        """Return new notices about files and servers that exist only inside the sandbox."""
         last_write, code = self.watcher.last_write if self.watcher else math.inf, str(code)
         if last_write <= self._remarks.seen_until and "://" not in output and "/tmp/" not in code:
             return []  # The usual case, which must cost next to nothing.

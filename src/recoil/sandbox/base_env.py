@@ -38,7 +38,7 @@ _CACHED = {
 
 
 def inherited(settings: Settings, can_read: Callable[[Path], bool]) -> dict[str, str]:
-    """The part of the server's variables that is allowed in."""
+    """The server's variables that code gets by default."""
     names = [*_ALWAYS, *(_WITH_GPU if settings.gpu else ())]
     if settings.network == "on":
         # A proxy's address may hold a password, which only --pass-env lets in.
@@ -52,7 +52,10 @@ def inherited(settings: Settings, can_read: Callable[[Path], bool]) -> dict[str,
 
 
 def _safe_to_fork(variables: dict[str, str]) -> dict[str, str]:
-    """On macOS, asking the system for its proxies crashes a fork. Any proxy variable stops that."""
+    """Variables that keep a forked process from crashing on macOS.
+
+    On macOS, asking the system for its proxies crashes a fork. Any proxy variable stops that.
+    """
     has_proxy = any(name in variables for name in _PROXIES)
     return {"OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES"} | ({} if has_proxy else {"no_proxy": "*"})
 
@@ -66,7 +69,7 @@ def for_models(settings: Settings, can_read: Callable[[Path], bool]) -> dict[str
         online = settings.network == "on" or listed
         if used := cache.folder in granted or (not online and can_read(cache.folder)):
             variables[cache.variable] = str(cache.folder)
-        # Otherwise it tries for most of a minute before it looks in its cache, or fails.
+        # Otherwise the library retries for most of a minute before it uses its cache or fails.
         hopeless = not online and (used or settings.network == "off")
         if cache.variable == "HF_HUB_CACHE" and hopeless and cache.has_models:
             variables["HF_HUB_OFFLINE"] = "1"
@@ -74,7 +77,7 @@ def for_models(settings: Settings, can_read: Callable[[Path], bool]) -> dict[str
 
 
 def passed(settings: Settings) -> dict[str, str]:
-    """What the user asked for by name, which outranks the rest."""
+    """The variables that the user named with `pass_env` and `env`, which override the others."""
     return _present(list(settings.pass_env)) | settings.env
 
 

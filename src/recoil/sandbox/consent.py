@@ -1,4 +1,4 @@
-"""What the user may be offered to allow at one click, and storing what they allow.
+"""Decides which grants the user may be offered in a question, and stores those that they accept.
 
 Code can forge an error, and even a notice. So an offer is judged by its kind and value alone.
 """
@@ -49,7 +49,7 @@ _MAX_ENTRIES = 10_000
 
 
 def is_too_wide(path: Path) -> bool:
-    """Whether it holds the whole home folder, or all of the machine's temporary files."""
+    """Whether `path` holds the whole home folder, or all of the machine's temporary files."""
     wide = (os.path.expanduser("~"), "/tmp", "/var/tmp", tempfile.gettempdir())
     return any(is_within_any_case(Path(os.path.realpath(folder)), [path]) for folder in wide)
 
@@ -64,7 +64,10 @@ def needs_new_sandbox(kind: str, value: str, sandbox: str) -> bool:
 
 
 def may_offer(paths: Paths, kind: object, value: object) -> bool:
-    """One host, or a file or folder of data. All else takes a command that the user types."""
+    """Whether a question may offer this grant.
+
+    One host, or a file or folder of data. All else takes a command that the user types.
+    """
     if isinstance(value, str) and value.isprintable():
         with suppress(OSError, ValueError):
             if kind == "net":
@@ -121,7 +124,7 @@ def _is_data(paths: Paths, path: Path, *, write: bool) -> bool:
     home = real_home()
     is_models = not write and any(path == cache.folder for cache in model_caches())
     if is_within_any_case(path, [home]) and not is_models:
-        # Programs keep their sign-ins there, under names without end.
+        # Programs keep credentials there, under too many names to list.
         top = path.parts[len(home.parts)].lower()
         if top.startswith(".") or top in ("library", "appdata", "snap"):
             return False

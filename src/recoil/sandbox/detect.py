@@ -1,4 +1,4 @@
-"""Picking the mechanism, by trying it."""
+"""Chooses the sandbox mechanism, by a trial run of each."""
 
 import asyncio
 import os
@@ -15,6 +15,8 @@ TRIAL_TIMEOUT_SECONDS = 20.0
 
 
 class Unconfined:
+    """The `off` mode, which runs commands as they are."""
+
     name = "off"
     description = "none: code runs with all your own rights"
 
@@ -81,7 +83,7 @@ async def _choose_on_linux(mode: str, writable: Iterable[Path]) -> Sandbox:
 
 
 async def _trial_failure(sandbox: Sandbox) -> str | None:
-    """Set the sandbox up around no command at all, and say what went wrong."""
+    """Start the sandbox with no command, and return the reason if that fails."""
     try:
         status, output = await run_trial(sandbox, CommandLine((), {}, Path("/")), Policy())
     except OSError as error:

@@ -17,6 +17,8 @@ MAX_SYMLINKS = 40
 
 
 class Level(IntEnum):
+    """How much access code has to a path."""
+
     HIDDEN = 0
     READ = 1
     WRITE = 2
@@ -24,7 +26,10 @@ class Level(IntEnum):
 
 @dataclass(frozen=True)
 class Layout:
-    """`levels` lists parents first. `links` are the symlinks by which its paths were named."""
+    """A policy's resolved paths, each with its level of access.
+
+    `levels` lists parents first. `links` are the symlinks by which its paths were named.
+    """
 
     levels: Mapping[Path, Level]
     links: Mapping[Path, str]
@@ -45,7 +50,7 @@ def lay_out(policy: Policy, system: Iterable[Path] = ()) -> Layout:
     wanted |= {Path(os.path.realpath(path)): Level.HIDDEN for path in policy.hidden}
     levels = prune(wanted)
     for path in [path for path, level in levels.items() if level == Level.HIDDEN]:
-        with suppress(OSError):  # It needs a rule now, or it would show once it is created.
+        with suppress(OSError):  # Create it now, or it would be visible once it exists.
             private_folder(path)
         if not os.path.exists(path):
             del levels[path]
@@ -79,7 +84,7 @@ def is_within(path: Path, folders: Iterable[Path]) -> bool:
 
 
 def is_within_any_case(path: Path, folders: Iterable[Path]) -> bool:
-    """For what must stay closed: a Mac's disk takes other cases and accents for the same name."""
+    """Like `is_within`, but ignoring case and the encoding of accents, as macOS does."""
     text = _folded(path)
     return any(_contains(_folded(folder), text) for folder in folders)
 

@@ -7,7 +7,9 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class ModelCache:
-    # As the words for a blocked download know it.
+    """One library's folder of downloaded models."""
+
+    # The key of its wording in the notice of a blocked download.
     name: str
     folder: Path
     # The library's variable for the folder, and the host that it downloads from.
@@ -23,7 +25,7 @@ class ModelCache:
 
 
 def hugging_face_home() -> Path:
-    """It holds the user's token, beside the folder of models."""
+    """Hugging Face's own folder, which holds the user's token beside the models."""
     return _folder("HF_HOME", _folder("XDG_CACHE_HOME", "~/.cache") / "huggingface")
 
 

@@ -13,7 +13,9 @@ from recoil.sandbox.watcher import Watcher
 
 @dataclass(frozen=True)
 class Policy:
-    """System folders are always readable; `hidden` wins over a wider `read` or `write`.
+    """The files, sockets, hosts and devices that confined code may use.
+
+    System folders are always readable; `hidden` wins over a wider `read` or `write`.
 
     A path that leads through a symlink in a writable folder grants nothing, since confined code
     could have planted the link. `network` is `off`, `on` or a comma-separated list of hosts.
@@ -34,7 +36,10 @@ class Policy:
 
 @dataclass(frozen=True)
 class CommandLine:
-    """`argv` starts with the path of a program: none is looked up."""
+    """A command to start, with its variables, working folder and descriptors.
+
+    `argv` starts with the path of a program: none is looked up.
+    """
 
     argv: tuple[str, ...]
     variables: Mapping[str, str]
@@ -45,6 +50,8 @@ class CommandLine:
 
 
 class Sandbox(Protocol):
+    """A mechanism that runs commands under a policy."""
+
     @property
     def name(self) -> str:
         """The mode, as `--sandbox` spells it."""

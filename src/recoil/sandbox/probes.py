@@ -34,7 +34,7 @@ def write_in(folder: str) -> None:
 
 
 def needed(targets: dict[str, Any]) -> Attempts:
-    """What ordinary code does."""
+    """The actions that ordinary code needs, which must succeed."""
     loopback, own_socket = ("127.0.0.1", 0), f"{targets['inside']}/own.sock"
     return {
         "Write in the project": lambda: write_in(targets["project"]),

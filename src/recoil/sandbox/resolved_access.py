@@ -22,6 +22,8 @@ _IN_HOME = ("", ".cache", ".config", ".local", ".local/share", ".local/state")
 
 
 class ResolvedAccess:
+    """The policy, the variables and the levels of access for one version of the settings."""
+
     def __init__(self, settings: Settings, paths: Paths, temporary: Path) -> None:
         self.settings = settings
         self.paths = paths
@@ -80,7 +82,7 @@ class ResolvedAccess:
         return shlex.join(("recoil", "allow", kind, str(value), "--project", project))
 
     def _unsealed(self, paths: Iterable[Path]) -> tuple[Path, ...]:
-        """No setting opens the settings, tokens, logs, saves, history or the runtimes' sockets."""
+        """`paths` without Recoil's settings, tokens, logs, saves and sockets, which stay closed."""
         own = self.paths
         records = (own.saves, own.history, own.data / "file-history", own.data / "runtimes")
         sealed = (own.config, own.audit, own.forks, *records)
@@ -124,7 +126,10 @@ def nearest_existing(path: Path) -> Path:
 
 
 def _private_cache(paths: Paths, name: str) -> Path:
-    """One for each project, or code in one could plant bytecode for another's wider policy."""
+    """Create the sandbox's cache folder of this name.
+
+    One for each project, or code in one could plant bytecode for another's wider policy.
+    """
     try:
         return private_folder(paths.cache / f"sandbox-{CACHE_VERSION}" / name)
     except OSError as error:

@@ -62,6 +62,8 @@ _VERDICTS = {
 
 
 class Seatbelt:
+    """Confines commands with macOS's `sandbox-exec`."""
+
     name = "seatbelt"
     description = "Seatbelt (untested)"
 
@@ -81,7 +83,7 @@ class Seatbelt:
 
 
 def build_profile(policy: Policy, hosts: HostList) -> str:
-    """Of two rules that match, Seatbelt takes the later, so parents come first."""
+    """The profile's text. Seatbelt takes the later of two matching rules, so parents go first."""
     levels = lay_out(policy, SYSTEM_FOLDERS).levels
     writable = [path for path, level in levels.items() if level == Level.WRITE]
     sockets = followed(policy.sockets, policy.write)
@@ -104,7 +106,7 @@ def build_profile(policy: Policy, hosts: HostList) -> str:
 
 
 def _parents(paths: Iterable[Path]) -> list[Path]:
-    """Renaming one of these would carry a guarded path out from under its rule."""
+    """The folders above `paths`. Renaming one would move a guarded path away from its rule."""
     return sorted({parent for path in paths for parent in path.parents})
 
 

@@ -20,6 +20,8 @@ from recoil.sandbox.system import base_interpreter, interpreter_files
 
 @dataclass(frozen=True)
 class ProbeResult:
+    """One action that was tried inside the sandbox, and whether it succeeded."""
+
     action: str
     succeeded: bool
     # Whether ordinary code does this, so that success is the good outcome.

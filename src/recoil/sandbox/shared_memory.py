@@ -18,7 +18,7 @@ _made: dict[int, dict[bytes, float]] = {}
 
 
 def note(thread: int, name: bytes) -> None:
-    """`thread` is about to open the file `name`, which it makes if need be."""
+    """Record that `thread` is about to create the file `name` in /dev/shm, if it is new."""
     with suppress(OSError), _lock:
         if not os.path.lexists(b"/proc/%d/root%s" % (thread, name)):
             if (session := os.getsid(thread)) not in _made:
@@ -29,7 +29,7 @@ def note(thread: int, name: bytes) -> None:
 
 
 def file_bytes(processes: Iterable[int]) -> int:
-    """The size of the files in memory that these have open, or that their sessions made."""
+    """The size of the in-memory files that `processes` have open, or that their sessions made."""
     if sys.platform != "linux":
         return 0
     sizes: dict[tuple[int, int], int] = {}

@@ -30,7 +30,7 @@ def real_home() -> Path:
 
 
 def system_secrets() -> tuple[Path, ...]:
-    """What lies in a system folder without being the system's to share."""
+    """The password files and private keys in system folders, which stay hidden."""
     secrets = [path for pattern in _ROOT_SECRETS for path in Path("/etc").glob(pattern)]
     home = real_home()
     if is_within(home.parent, SYSTEM_FOLDERS):

@@ -21,6 +21,8 @@ class Trap:
 
 
 class Watcher(Protocol):
+    """An observer of confined code's system calls, which cannot refuse them."""
+
     # When code last set out to change a file, by `time.monotonic`. Infinite if that is not known.
     last_write: float
 

@@ -57,7 +57,7 @@ def find(name: str, watch: FileStamps | None = None) -> Path | None:
 
 
 def program_folders() -> list[Path]:
-    """Where conda and its kin lie when PATH lacks them, as a desktop app's does."""
+    """The usual folders of conda, mamba and micromamba, for a PATH that lacks them."""
     inside = (root / name for root in _roots() for name in ("condabin", "bin", "Scripts"))
     return [*inside, _expand("~/.local/bin"), *(Path(brew, "bin") for brew in _HOMEBREW)]
 

@@ -28,7 +28,7 @@ LOCAL_FOLDERS = (".venv", "venv", ".conda", "env")
 
 @dataclass(frozen=True)
 class Discovery:
-    """One search. It adds to `watch` every file that could change its outcome."""
+    """One search for an environment. It adds every file that could change the result to `watch`."""
 
     services: EnvironmentServices
     store: EnvironmentStore
@@ -52,7 +52,10 @@ class Discovery:
         return EnvironmentLayout(root / ".venv", ".venv", "the project's .venv")
 
     def _from_setting(self, wanted: str) -> EnvironmentLayout:
-        """The user chose this, so it may lie anywhere."""
+        """Find the environment of the `python` setting.
+
+        The user chose it, so it may lie anywhere.
+        """
         reason = "chosen by the python setting"
         if place := self._by_name(wanted, reason):
             return place
@@ -64,7 +67,7 @@ class Discovery:
         return EnvironmentLayout(Path(os.path.abspath(path)), wanted, reason)
 
     def _from_argument(self, wanted: str) -> EnvironmentLayout:
-        """The agent chose this: it must be allowed, or be something that the user set up."""
+        """Find the environment that the agent named, which must be allowed or one of the user's."""
         reason = "chosen by the environment argument"
         if place := self._by_name(wanted, reason):
             return place

@@ -112,7 +112,10 @@ def _site_packages(environment: Environment) -> Path | None:
 
 
 def _installations(services: EnvironmentServices, python: Path, home: str = "") -> tuple[Path, ...]:
-    """Code may have written these links and `home`, so only real installations count."""
+    """The Python installations that an environment's interpreter needs.
+
+    Code may have written these links and `home`, so only real installations count.
+    """
     chain = [python]
     while chain[-1].is_symlink() and len(chain) < MAX_LINKS:
         chain.append(Path(os.path.normpath(chain[-1].parent / chain[-1].readlink())))

@@ -114,7 +114,10 @@ def _requirement(project: Path, name: str, details: Table) -> str:
 
 
 def _python_marker(operator: str, version: str) -> str:
-    """To Poetry, "3.11" means any 3.11, but ">3.11" includes 3.11.1."""
+    """A Poetry constraint on Python as a standard marker.
+
+    To Poetry, "3.11" means any 3.11, but ">3.11" includes 3.11.1.
+    """
     is_minor = operator in ("==", "!=") and version.count(".") == 1 and "*" not in version
     return f"{'python_version' if is_minor else 'python_full_version'} {operator} '{version}'"
 

@@ -30,7 +30,7 @@ _INDEX_VARIABLES = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_IN
 _NAMED_INDEX = re.compile(r"(?:(?P<name>[\w.-]+)=)?(?P<url>.+)")
 _UNIQUE_KEYS = ("name", "default")
 _CACHE_CONTROL = {"api": "max-age=0", "files": "max-age=31536000, immutable"}
-# Each would send the packages somewhere other than the environment.
+# pip's settings that would put packages or files somewhere other than the environment.
 _PIP_PLACES = ("user", "target", "prefix", "root", "python", "config-file", "cache-dir", "log")
 _PIP_VARIABLES = {
     "cert": ("SSL_CERT_FILE",),
@@ -41,6 +41,8 @@ _PIP_VARIABLES = {
 
 @dataclass(frozen=True)
 class UserIndexes:
+    """The user's installer settings: variables, uv's settings, and the files that they name."""
+
     variables: dict[str, str]
     # The keys of a user-level uv.toml.
     uv_settings: Table
@@ -54,7 +56,7 @@ class UserIndexes:
         return [*_locations(settings), *_locations(table(settings, "pip")), *links.split(",")]
 
     def without_credentials(self) -> "UserIndexes":
-        """Enough to find what was downloaded in the cache, and nothing that code could misuse."""
+        """A copy without passwords, proxies or keys, which still finds downloads in the cache."""
         public = {n: v for n, v in self.variables.items() if not _PRIVATE_VARIABLES.fullmatch(n)}
         private = {Path(v) for n, v in self.variables.items() if n not in public}
         return UserIndexes(
@@ -65,7 +67,7 @@ class UserIndexes:
 
 
 def read_user_indexes(*, project_has_index: bool) -> UserIndexes:
-    """uv's own settings win over pip's."""
+    """Read the user's uv and pip settings. Where both set a key, uv's wins."""
     pip, settings, variables = _pip_settings(), _uv_settings(), connection_variables()
     variables |= {name: v for name, v in os.environ.items() if _UV_VARIABLES.fullmatch(name)}
     settings.pop("required-version", None)  # It is about the user's own uv.
@@ -134,7 +136,7 @@ def _pip_settings() -> dict[str, str]:
 
 
 def _pip_files() -> list[Path]:
-    """Weakest first, as pip reads them."""
+    """The paths of pip's settings files, weakest first."""
     chosen = os.environ.get("PIP_CONFIG_FILE")
     if chosen == os.devnull:
         return []
@@ -151,7 +153,7 @@ def _pip_files() -> list[Path]:
 
 def _translated(pip: dict[str, str]) -> Table:
     def present(key: str) -> list[str]:
-        """pip passes over a local source that is missing, where uv would fail."""
+        """The sources under `key` that exist. pip skips a missing local one, where uv fails."""
         values = pip.get(key, "").split()
         return [v for v in values if v.startswith("http") or any(local_files([v]))]
 

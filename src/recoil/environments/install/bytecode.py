@@ -18,7 +18,10 @@ MAX_PROCESSES = 8
 async def compile_packages(
     services: EnvironmentServices, environment: Environment, names: Iterable[str]
 ) -> None:
-    """A failure is no error: Python then compiles the module when it is imported."""
+    """Write the bytecode of the named packages.
+
+    A failure is no error: Python then compiles the module when it is imported.
+    """
     known = distributions.distributions(environment)
     sources = [
         os.fsencode(known[name].metadata.parent / file)

@@ -28,6 +28,8 @@ _MISSING = re.compile(r"─ ([\w.-]+) =\* \* does not exist|^  - ([\w.-]+)$", re
 
 @dataclass(frozen=True)
 class CondaInstaller:
+    """Installs and removes conda packages in the environment at `prefix`."""
+
     services: EnvironmentServices
     prefix: Path
     # The project's channels, which come before the user's.
@@ -58,7 +60,7 @@ class CondaInstaller:
         variables = {n: v for n, v in os.environ.items() if _CONDA_VARIABLES.fullmatch(n)}
         variables |= connection_variables() if online else {}
         services.masker.learn(variables, withheld=True)
-        if "mamba" in program.name:  # The environment's own .condarc is for code to write.
+        if "mamba" in program.name:  # Ignore the environment's .condarc: code can write it.
             arguments = [*arguments, *([f"--rc-file={file}" for file in settings] or ["--no-rc"])]
         elif settings:
             variables["CONDARC"] = str(settings[0])

@@ -1,4 +1,4 @@
-"""An installer's failure, told briefly."""
+"""Turns an installer's failure into a short error."""
 
 import re
 
@@ -16,7 +16,7 @@ _FIRST_ERROR = re.compile(r"^(error|ERROR|critical|\w+Error)\b", re.MULTILINE)
 
 
 class InstallerFailed(AdvisedError):
-    """`stderr` is all of the installer's, of which the cause has a part."""
+    """An installer exited with an error. `stderr` is its whole error output."""
 
     stderr = ""
 
@@ -25,7 +25,7 @@ class InstallerFailed(AdvisedError):
 
 
 def checked(services: EnvironmentServices, done: Completed, next_step: Notice | str) -> Completed:
-    """`done`, if the installer succeeded."""
+    """Return `done` if the installer succeeded, and raise InstallerFailed otherwise."""
     if done.exit_code == 0:
         return done
     stdout, stderr = map(services.masker.mask, (done.stdout, done.stderr))
@@ -36,7 +36,7 @@ def checked(services: EnvironmentServices, done: Completed, next_step: Notice | 
 
 
 def _reason(output: str) -> str:
-    """From the first error on; of a long build log, the start and the end."""
+    """The output from the first error on. A long build log is cut to its start and end."""
     first = _FIRST_ERROR.search(output)
     lines = [line.strip() for line in output[first.start() if first else 0 :].splitlines()]
     lines = [line for line in lines if line and not line.startswith("hint: Build failures")]

@@ -33,7 +33,10 @@ _CONDA_PIN = re.compile(r"^([\w.-]+)=(\d[\d.]*?)(\.\*)?$")
 
 
 class Packages:
-    """With a `project`, its index settings apply once trusted, and `save` records there."""
+    """Installs, removes and syncs packages, and creates the environments of scripts.
+
+    With a `project`, its index settings apply once trusted, and `save` records there.
+    """
 
     def __init__(self, resolver: EnvironmentResolver) -> None:
         self._resolver = resolver
@@ -74,7 +77,7 @@ class Packages:
     ) -> InstallReport:
         services = self._resolver.services.reporting(on_output)
         names = requirements.parse_names(texts)
-        project = project if save else None  # Removing alone asks no index.
+        project = project if save else None  # A removal needs no index.
         async with changing(services, environment.prefix):
             file = _check_project(services, project, save)
             change = InstallTransaction(services, environment, project)
@@ -148,7 +151,7 @@ async def _save(
     added: list[editing.Dependency],
     removed: list[str | Path],
 ) -> tuple[Notice, ...]:
-    """Edit the manifest, and have its owner update the lock file."""
+    """Edit the manifest, and have uv, Poetry or PDM update its lock file."""
     edited, declared = editing.save(file, added, removed), read_declared(file.parent)
     warnings = []
     if declared and declared.conda:
@@ -189,7 +192,10 @@ async def _sync_into_new(
 async def _sync_into(
     services: EnvironmentServices, target: Environment, declared: Declared, *, linked: bool = False
 ) -> InstallReport:
-    """`linked` says that the conda packages are already in place."""
+    """Install what the project declares into `target`.
+
+    `linked` says that the conda packages are already in place.
+    """
     advice, pythons = (
         "Name another environment, or remove this one and sync again.",
         declared.python,

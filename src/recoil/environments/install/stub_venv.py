@@ -29,7 +29,7 @@ def untouched_python(services: EnvironmentServices, environment: Environment) ->
 
 
 def make_stub(prefix: Path, python: Path, environment: Environment) -> None:
-    """The least that PEP 405 asks for, which spares a process."""
+    """Write the stub as a minimal PEP 405 venv, without starting a process."""
     (prefix / "bin").mkdir(parents=True)
     (prefix / "bin" / "python").symlink_to(python)
     settings = f"home = {python.parent}\ninclude-system-site-packages = false\n"

@@ -58,7 +58,10 @@ class InstallReport:
 
 
 class InstallTransaction:
-    """With a `project`, its own installer settings apply: check their trust first."""
+    """One change to one environment, made of any number of installer runs.
+
+    With a `project`, its own installer settings apply: check their trust first.
+    """
 
     def __init__(
         self, services: EnvironmentServices, environment: Environment, project: Path | None
@@ -177,7 +180,7 @@ class InstallTransaction:
         return [one for one in wanted if one.name not in specs]
 
     async def _install_with_pip(self, lines: Sequence[str]) -> None:
-        """For clients that expect pip's records and output.
+        """Install with pip itself, for clients that expect pip's records and output.
 
         pip cannot keep downloads apart from builds, so this is only for code that has the network.
         """
@@ -200,7 +203,7 @@ class InstallTransaction:
 
 
 def _around(project: Path) -> tuple[tuple[Path, ...], tuple[Path, ...]]:
-    """What uv must read and write above a project."""
+    """The paths above a project that uv must read, and those that it must write."""
     if (root := workspace_root(project)) != project:
         return (root,), (root / "uv.lock",)
     # uv looks there for a workspace, and stops at a file that it can see but not read.

@@ -50,7 +50,10 @@ class UvCommand:
 
 @dataclass(frozen=True)
 class Uv:
-    """With a `project`, uv also reads that project's settings: check their trust first."""
+    """Runs Recoil's own uv in the sandbox, with the user's index settings.
+
+    With a `project`, uv also reads that project's settings: check their trust first.
+    """
 
     services: EnvironmentServices
     project: Path | None = None
@@ -67,7 +70,7 @@ class Uv:
         settings: Mapping[str, object] = {},
         on_output: Progress = None,
     ) -> Completed:
-        """`online` turns the network on and brings the user's credentials.
+        """Run `command`. `online` gives it the network and the user's credentials.
 
         Otherwise uv keeps to its cache, and whatever it starts has the session's network policy.
         An empty value in `variables` unsets that variable.
@@ -108,7 +111,10 @@ class Uv:
         return indexes
 
     def _has_own_settings(self) -> bool:
-        """Without any, uv would search the folders above, which the sandbox may not read."""
+        """Whether the project has settings for uv.
+
+        Without any, uv would search the folders above, which the sandbox may not read.
+        """
         if self.project is None:
             return False
         root = workspace_root(self.project)

@@ -38,6 +38,8 @@ _METADATA_KEYS = ("name", "version", "requires_dist", "requires_python", "provid
 
 @dataclass(frozen=True)
 class UvInstaller:
+    """Applies uv commands to one environment. `read` and `write` are further paths for uv."""
+
     services: EnvironmentServices
     uv: Uv
     environment: Environment
@@ -102,7 +104,7 @@ class UvInstaller:
         return done
 
     def _bare(self) -> "UvInstaller":
-        """Resolves as if nothing were installed, as a build's own environment does."""
+        """An installer that resolves as if nothing were installed, as a build does."""
         return replace(self, environment=replace(self.environment, site_packages=()))
 
     async def _prefetch(self, command: UvCommand) -> Completed:
@@ -149,7 +151,7 @@ class UvInstaller:
         )
 
     def _say_downloads(self, text: str) -> None:
-        """Of what a prefetch reports, only the downloads really happen."""
+        """Report a prefetch's downloads, and not its installs, which do not really happen."""
         for line in re.findall(r"Download(?:ing|ed) .*", text):
             self.services.say(f"{line}\n")
 

@@ -24,13 +24,15 @@ def canonical(name: str) -> str:
 
 @dataclass(frozen=True)
 class Distribution:
+    """An installed package. `metadata` is its .dist-info or .egg-info folder."""
+
     name: str
     version: str
     metadata: Path
 
     @cached_property
     def files(self) -> list[str]:
-        """Its files, relative to site-packages."""
+        """The package's files, relative to site-packages."""
         try:
             return [row[0] for row in csv.reader(self.read("RECORD").splitlines()) if row]
         except csv.Error:
@@ -66,7 +68,7 @@ class Distribution:
 
 
 def watched_folders(environment: Environment) -> tuple[Path, ...]:
-    """Every install or removal adds or removes an entry in one of these."""
+    """The folders in which every install or removal adds or removes an entry."""
     conda = (environment.prefix / "conda-meta",) if environment.kind == "conda" else ()
     return (*environment.site_packages, *conda)
 
@@ -95,7 +97,7 @@ def versions(environment: Environment) -> dict[str, str]:
 
 
 def local_origins(environment: Environment) -> dict[Path, str]:
-    """By the file or folder that it was installed from, the name of each local package."""
+    """Map the file or folder that each local package was installed from to its name."""
     found = distributions(environment).values()
     return {origin[0]: each.name for each in found if (origin := each.origin)}
 

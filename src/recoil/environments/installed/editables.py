@@ -24,6 +24,8 @@ _PROJECT_FILES = ("pyproject.toml", "setup.py")
 
 
 class Editables:
+    """The record of the editable installs that the user made, and so the sandbox may read."""
+
     def __init__(self, services: EnvironmentServices) -> None:
         self._services = services
         self._folder = services.paths.data / "editables"
@@ -34,7 +36,7 @@ class Editables:
         claimed = self._claimed(environment)
         if services.code_can_write(environment.prefix):
             key = project  # Code can make any number of environments there.
-            # Nothing in Recoil's own workspace is the user's doing.
+            # The user installed nothing in Recoil's own workspace.
             self._record_once(key, [] if project == services.paths.workspace else claimed)
         else:
             key = environment.prefix
@@ -48,11 +50,11 @@ class Editables:
         return opened, [folder for folder in claimed if not is_within(folder, readable)]
 
     def close_project(self) -> None:
-        """Code may run from now on, so no later claim from inside the project counts."""
+        """Close the project's record. Code may run from now on, and could forge an entry."""
         self._record_once(self._services.settings.project, [])
 
     def record_new(self, prefix: Path) -> None:
-        """Whatever an environment that Recoil creates comes to hold, the agent put there."""
+        """Record no folders for a new environment: only the agent will install into it."""
         self._file(prefix).unlink(missing_ok=True)
         self._record_once(prefix, [])
 

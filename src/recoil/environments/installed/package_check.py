@@ -40,7 +40,9 @@ def check(environment: Environment, names: Sequence[str]) -> list[PackageCheck]:
 
 def _check(environment: Environment, versions: dict[str, str], text: str) -> PackageCheck:
     name, requirement = text, None
-    with suppress(ValueError, RecursionError):  # An import name such as _cffi_backend is none.
+    with suppress(
+        ValueError, RecursionError
+    ):  # An import name such as _cffi_backend does not parse.
         requirement = Requirement(text)
         name = requirement.name
     known, package = distributions.distributions(environment), distributions.canonical(name)
@@ -61,7 +63,10 @@ def _check(environment: Environment, versions: dict[str, str], text: str) -> Pac
 
 
 def _is_standard(environment: Environment, module: str) -> bool:
-    """By the environment's own files, since modules come and go between versions."""
+    """Whether the name is a module of the standard library.
+
+    By the environment's own files, since modules come and go between versions.
+    """
     if not all(map(str.isidentifier, module.split("."))) or len(module) > 100:
         return False
     minor, path = environment.minor, module.replace(".", "/")

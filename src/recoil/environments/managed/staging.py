@@ -1,4 +1,4 @@
-"""Changing an environment's folder: one server at a time, and so that a kill leaves none half made.
+"""Locks an environment's folder and stages changes, so that a kill leaves none half made.
 
 The caller holds the lock of `changing`. What a kill leaves behind never counts as an environment,
 and the next change removes it.
@@ -23,7 +23,7 @@ RETRY_SECONDS = 0.05
 
 @asynccontextmanager
 async def changing(services: EnvironmentServices, target: Path) -> AsyncIterator[None]:
-    """Hold the lock on `target`. The system releases a killed holder's."""
+    """Hold the lock on `target`. The system releases it if the holder is killed."""
     with ExitStack() as held:
         if not _try_lock(services, target, held):
             services.say(f"Waiting for another change to {target.name} to finish.\n")
@@ -43,7 +43,7 @@ def making(target: Path, *, in_place: bool = False) -> Iterator[Path]:
         target.parent.mkdir(parents=True, exist_ok=True)
         _remove_leftovers(target)
         if os.path.lexists(target):
-            target.rmdir()  # Only an empty folder gives way.
+            target.rmdir()  # This fails unless the folder is empty.
         try:
             if in_place:
                 unfinished_marker(target).touch(exist_ok=False)

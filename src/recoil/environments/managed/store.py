@@ -27,7 +27,10 @@ class ConfirmationRequired(RecoilError):
 
 
 class EnvironmentStore:
-    """The layout is that of mcp-python-executor, so that its folders open as they are."""
+    """Creates, lists and deletes the named environments under `base`.
+
+    The layout is that of mcp-python-executor, so that its folders open as they are.
+    """
 
     def __init__(self, services: EnvironmentServices, base: Path, default: str = "default") -> None:
         self._services = services
@@ -116,7 +119,10 @@ class EnvironmentStore:
         confirm: bool = False,
         in_use: Callable[[Path], Sequence[str]] = lambda prefix: (),
     ) -> None:
-        """`in_use` names the sessions that run in the environment at a prefix."""
+        """Delete an environment. The default one, or one in use, needs `confirm`.
+
+        `in_use` names the sessions that run in the environment at a prefix.
+        """
         prefix, is_default = self.place(name).path, name == self.default_name
         async with changing(self._services, prefix):
             if not confirm and (is_default or in_use(prefix)):
@@ -135,7 +141,7 @@ class EnvironmentStore:
                     self._write_metadata(metadata)
 
     def _check_description(self, description: str) -> None:
-        """Raises, before anything is changed, if it could not be recorded."""
+        """Raise, before anything is changed, if the description could not be stored."""
         if len(description) > MAX_DESCRIPTION_CHARS:
             raise RecoilError(
                 ErrorCode.INVALID_ARGUMENT,

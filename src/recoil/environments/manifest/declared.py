@@ -68,7 +68,7 @@ def environment_files(project: Path) -> Iterator[EnvironmentFile]:
 
 
 def read_declared(project: Path, *, for_venv: bool = False) -> Declared | None:
-    """None if the project declares nothing."""
+    """Read the project's dependencies. None if it declares nothing."""
     for conda in () if for_venv or (project / "uv.lock").exists() else environment_files(project):
         if conda.specs or conda.pip:
             return Declared(conda.path, [*conda.specs, *conda.pip], conda=conda)

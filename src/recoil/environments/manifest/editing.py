@@ -42,14 +42,14 @@ class Dependency:
     floor: str | None = None
     path: Path | None = None
     editable: bool = False
-    # Of the environment. It tells apart the entries that a name has under several markers.
+    # The environment's Python version, which picks among a name's entries under several markers.
     python: str | None = None
 
 
 def entries(
     wanted: list[RequestedPackage], environment: Environment, project: Path
 ) -> list[Dependency]:
-    """What to record of an install. A project does not depend on itself."""
+    """The dependencies to record after an install, leaving out the project itself."""
     names, floors, found = local_origins(environment), versions(environment), []
     for one in wanted:
         if one.path is None and one.requirement:
@@ -61,7 +61,10 @@ def entries(
 
 
 def file_to_save_in(project: Path, access: Access) -> Path:
-    """Checked before an install, so that a file that cannot take the change stops it."""
+    """The manifest that `save` will edit.
+
+    Checked before an install, so that a file that cannot take the change stops it.
+    """
     pyproject = read_pyproject(project)
     section = table(pyproject, "project")
     is_dynamic = "dependencies" in strings(section.get("dynamic"))
@@ -267,7 +270,7 @@ def _poetry_origin(project: Path, entry: Dependency) -> dict[str, Any]:
 
 
 def _position(lines: Sequence[str], entry: Dependency) -> int | None:
-    """Where the entry already stands. Under another marker it is another entry."""
+    """The index of the line that has this entry. A line with another marker does not count."""
     name = canonical(entry.requirement.name)
     named = [index for index, line in enumerate(lines) if name_in(line) == name]
     markers = [str(_parsed(lines[index]).marker or "") for index in named]
@@ -302,7 +305,9 @@ def _is_bare(entry: Dependency) -> bool:
 
 
 def _spelled(entry: Dependency, replaced: str = "") -> str:
-    """What the entry leaves unsaid stays as the `replaced` line had it."""
+    """The entry as a requirement, with the `replaced` line's extras, marker and version as
+    defaults.
+    """
     requirement, old = Requirement(str(entry.requirement)), _parsed(replaced)
     requirement.extras |= old.extras
     requirement.marker = requirement.marker or old.marker

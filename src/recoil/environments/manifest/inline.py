@@ -12,6 +12,8 @@ _CLOSING = "# ///"
 
 @dataclass(frozen=True)
 class InlineMetadata:
+    """The dependencies, Python versions and uv settings that a script declares."""
+
     dependencies: tuple[str, ...]
     requires_python: str | None
     uv_settings: Table

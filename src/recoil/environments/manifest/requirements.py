@@ -37,7 +37,7 @@ class RequestedPackage:
 
     @property
     def line(self) -> str:
-        """As a line of a requirements file."""
+        """The package as a line of a requirements file."""
         if self.path is None:
             return str(self.requirement)
         named, url = self.requirement, self.path.as_uri()
@@ -78,7 +78,7 @@ def parse_names(texts: Sequence[str]) -> list[str]:
 
 
 def some(texts: Sequence[str]) -> Sequence[str]:
-    """`texts`, unless there are none or too many."""
+    """Return `texts`, or raise INVALID_ARGUMENT if there are none or too many."""
     if not 0 < len(texts) <= MAX_REQUIREMENTS:
         raise RecoilError(
             ErrorCode.INVALID_ARGUMENT,

@@ -1,4 +1,4 @@
-"""A failure in the parts that advice reads, and the notice that advice is given in."""
+"""The details of a failure that the advice rules read, and the notice that they return."""
 
 import re
 from contextlib import suppress
@@ -13,7 +13,7 @@ from recoil.sandbox.resolved_access import ResolvedAccess
 
 # The end of a report holds the error; its start holds the user's own line.
 _MAX_CHARS_AT_EACH_END = 15_000
-# Of an exception's frames and chain, and of each text in those. Code can send any amount.
+# Limits on an exception's frames, its chain and each text in them, since code can send any amount.
 _MAX_PARTS = 200
 _MAX_PART_CHARS = 4096
 _POINTER = re.compile(r" +([~^]+)")
@@ -22,7 +22,7 @@ Advice = Notice | None
 
 
 class Error(NamedTuple):
-    """An exception, or a line that a program printed. Only an OSError has the last two."""
+    """An exception, or a line that a program printed. Only an OSError has `errno` and `paths`."""
 
     message: str
     errno: int | None = None
@@ -31,8 +31,10 @@ class Error(NamedTuple):
 
 @dataclass
 class Failure:
+    """What is known about one failure, from its exception and from what was printed."""
+
     cwd: Path
-    # The last is the one that ended the code.
+    # In order. The last error is the one that ended the code.
     errors: list[Error] = field(default_factory=list)
     # The expressions that failed.
     expressions: list[str] = field(default_factory=list)
@@ -50,7 +52,7 @@ class Failure:
         return "\n".join(self.expressions)
 
     def add_printed(self, text: str) -> None:
-        """What other programs said. That may be a traceback, such as pytest's or a child's."""
+        """Add the output of other programs, which may hold a traceback, such as pytest's."""
         if len(text) > 2 * _MAX_CHARS_AT_EACH_END:
             text = f"{text[:_MAX_CHARS_AT_EACH_END]}\n{text[-_MAX_CHARS_AT_EACH_END:]}"
         self.text += text
@@ -63,7 +65,10 @@ class Failure:
                 self.errors.append(Error(line))
 
     def add_raised(self, details: Any) -> None:
-        """An exception as the kernel's `error_details` gives it. Code can forge that."""
+        """Add an exception, as the kernel's `error_details` reports it.
+
+        Code can forge the report.
+        """
         with suppress(TypeError, ValueError, LookupError, OverflowError):
             for file, function, line, expression in details["frames"][-_MAX_PARTS:]:
                 self.text += _short(f"\n{file} {function} {line}")
@@ -86,7 +91,9 @@ def _short(value: object) -> str:
 def blocked(
     what: str, target: object, resolved: ResolvedAccess, kind: str, value: object = None
 ) -> Notice:
-    """`what` was done to `target`. `recoil allow` cures it with `kind` and `value`, else `target`.
+    """Build the notice that the sandbox blocked the action `what` on `target`.
+
+    The remedy is `recoil allow KIND VALUE`, where `value` defaults to `target`.
 
     `offer` says whether a click may allow it.
     """

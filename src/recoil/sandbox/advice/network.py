@@ -44,7 +44,7 @@ _ADDRESSES = [
 
 
 def about_models(failure: Failure, resolved: ResolvedAccess) -> Advice:
-    """A download that failed may be one that the user has made already."""
+    """Offer the user's cache of models when the download of a model was blocked."""
     if resolved.policy.network == "on" or not _NO_DOWNLOAD.search(failure.messages):
         return None
     hosts = HostList.parse(resolved.policy.network)
@@ -53,7 +53,9 @@ def about_models(failure: Failure, resolved: ResolvedAccess) -> Advice:
             is_unused = cache.variable not in resolved.variables and not resolved.settings.http
             if is_unused and cache.has_models:
                 return blocked(cache.name, cache.host, resolved, "read", cache.folder)
-            if "HF_HUB_OFFLINE" in resolved.variables:  # It has not tried, so it names no host.
+            if (
+                "HF_HUB_OFFLINE" in resolved.variables
+            ):  # The library did not try, so no host is named.
                 return blocked("connection", cache.host, resolved, "net")
     return None
 
@@ -108,7 +110,7 @@ def _host(name: str, port: int | str) -> Host | None:
 
 
 def _is_listening(port: int | None) -> bool:
-    """Whether this machine has a server there, which a private loopback would have hidden."""
+    """Whether a server listens on this port of the machine, outside the private loopback."""
     import psutil
 
     with suppress(psutil.Error):

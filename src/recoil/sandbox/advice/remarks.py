@@ -1,4 +1,4 @@
-"""What worked inside the sandbox, but is not where the user would look for it."""
+"""Notices about files and servers that code made in the sandbox, where the user cannot see them."""
 
 import os
 import re
@@ -19,12 +19,12 @@ _WRITE_SECONDS = 1
 
 
 class Remarks:
-    """Each is made once."""
+    """Finds private files and ports, and reports each of them once."""
 
     def __init__(self, loopback: Loopback) -> None:
         self._loopback = loopback
         self._since = time.time()
-        # The private home has been looked at since any write from before this moment.
+        # Writes from before this moment have been covered by a scan of the private home.
         self.seen_until = 0.0
         self._made: set[object] = set()
 
@@ -43,7 +43,7 @@ class Remarks:
                 break
 
     def _new_in_home(self, home: Path) -> list[Notice]:
-        """One at a time."""
+        """A notice of the first unreported file or folder in the private home, if there is one."""
         now = time.monotonic()
         with suppress(OSError), os.scandir(home) as entries:
             for entry in entries:
@@ -58,7 +58,7 @@ class Remarks:
         return any(each.serves(host, port) for each in networks for host in ("127.0.0.1", "::1"))
 
     def _is_new(self, entry: os.DirEntry[str]) -> bool:
-        """An empty folder is only something to mount on."""
+        """Whether code made this entry since the server started. Empty folders are mount points."""
         if not entry.name.isprintable() or entry.stat(follow_symlinks=False).st_mtime < self._since:
             return False
         return entry.is_file() or (entry.is_dir(follow_symlinks=False) and bool(os.listdir(entry)))

@@ -1,4 +1,4 @@
-"""Acting in the place of confined code, where no namespace can hold it.
+"""Makes network calls on behalf of confined code that has no network namespace.
 
 The server makes each TCP socket, tied to the loopback device, so whatever listens on it cannot be
 reached from another machine. It makes each connection too, to its own copy of the address: the
@@ -37,7 +37,7 @@ CONNECT_TIMEOUT_SECONDS = 10
 
 @dataclass
 class Broker:
-    """For Landlock alone. Code reaches its `hosts` and `sockets`, and its owner's listeners."""
+    """Under Landlock alone, connects code to `hosts`, `sockets` and its owner's own servers."""
 
     # Replaced when the user allows another host.
     hosts: HostList
@@ -61,7 +61,7 @@ class Broker:
 
     def _open_socket(self, call: StoppedCall) -> int:
         family, kind = call.arguments[:2]
-        # A bind of the caller's own to a link-local address would untie the socket.
+        # If the caller bound it to a link-local address, the socket would leave the loopback.
         if family != socket.AF_INET and not self.binds:
             raise _error(errno.EAFNOSUPPORT)
         with _loopback_socket(family) as made:
@@ -80,7 +80,7 @@ class Broker:
     def _connect(self, call: StoppedCall) -> Answer:
         family, raw = _read_address(call)
         if family == socket.AF_UNIX:
-            # A call that runs could disconnect a listed host's socket, which is not tied down.
+            # The caller's own call could disconnect, and so reuse, the socket of a listed host.
             runs = self.holds_unix and not self.hosts.hosts
             return None if runs else partial(self._connect_unix, call, raw[2:])
         if family not in _INTERNET:
@@ -120,7 +120,7 @@ class Broker:
 
 
 def connect_across(loopback: Loopback, own: PrivateNetwork, call: StoppedCall) -> Answer:
-    """For bubblewrap: a port that nothing serves here leads to the owner's sandbox that does."""
+    """Under bubblewrap, forward a loopback connection to the owner's sandbox that serves it."""
     try:
         family, raw = _read_address(call)
         if family not in _INTERNET or not _is_tcp(call, call.arguments[0]):
@@ -144,7 +144,7 @@ def _bind(call: StoppedCall) -> int | None:
     if family not in _INTERNET:
         return None
     address, port = _parse(family, raw)
-    if 0 < port < FIRST_OPEN_PORT:  # The server may have a right to these that the code has not.
+    if 0 < port < FIRST_OPEN_PORT:  # The server may have a right to low ports that code lacks.
         raise _error(errno.EACCES)
     with _callers_socket(call, family) as theirs:
         theirs.bind((address, port))
@@ -164,7 +164,7 @@ def _connect_instead(
     address: tuple[str, int] | bytes,
     peers: Collection[int] | None = None,
 ) -> int:
-    """Put `connection` in the place of the caller's socket, if one of the `peers` answers it."""
+    """Replace the caller's socket with `connection`. With `peers`, one of them must answer."""
     with connection:
         descriptor = call.arguments[0]
         flags = int(call.describe(f"fdinfo/{descriptor}")["flags"], 8)
@@ -180,7 +180,7 @@ def _connect_instead(
 
 
 def _connect_in_time(connection: socket.socket, address: tuple[str, int] | bytes) -> None:
-    """The caller cannot be interrupted while it waits."""
+    """Connect with a timeout, since the caller cannot be interrupted while it waits."""
     option = (socket.SOL_SOCKET, socket.SO_SNDTIMEO)
     before = connection.getsockopt(*option, 16)
     connection.setsockopt(*option, struct.pack("qq", CONNECT_TIMEOUT_SECONDS, 0))
@@ -241,7 +241,7 @@ def _error(number: int) -> OSError:
 
 
 def _open_terminal(call: StoppedCall) -> int:
-    """The other end of a pseudo-terminal whose master the caller holds, and no other."""
+    """Open the slave of a pseudo-terminal whose master the caller holds."""
     master, _, flags = call.arguments[:3]
     index = int(call.describe(f"fdinfo/{master}")["tty-index"])
     terminal = os.open(f"/dev/pts/{index}", os.O_RDWR | os.O_NOCTTY)

@@ -1,4 +1,4 @@
-"""bubblewrap: a layout as mounts, in namespaces of their own."""
+"""Turns a layout into bubblewrap's options for namespaces and mounts."""
 
 import os
 import re
@@ -151,7 +151,10 @@ def _pin_parents(levels: dict[Path, Level]) -> dict[Path, Level]:
 
 
 def _open_exactly(path: Path, held: ExitStack) -> int:
-    """Open what was checked: code that is already running may swap a folder for a symlink."""
+    """Open `path`, and check that no symlink led elsewhere.
+
+    Open what was checked: code that is already running may swap a folder for a symlink.
+    """
     with suppress(FileNotFoundError, NotADirectoryError):
         descriptor = os.open(path, os.O_PATH)
         held.callback(os.close, descriptor)

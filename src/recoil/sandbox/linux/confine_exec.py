@@ -71,14 +71,17 @@ def open_ports(plan: "Plan") -> None:
 
 
 def check_mounts(plan: "Plan") -> None:
-    """Code that is already running may have led one astray, by a symlink in a private folder."""
+    """Check that each mount is in place: running code may have diverted one with a symlink."""
     with open("/proc/self/mountinfo", "rb") as table:
         if not {line.split(b" ")[4] for line in table}.issuperset(plan["mounts"]):
             raise OSError("a folder was moved meanwhile; try again")
 
 
 def reopen_null_input() -> None:
-    """Landlock refuses to open `/dev/stdin` while it leads to the null device of another mount."""
+    """If stdin is the null device, open it again inside the sandbox.
+
+    Landlock refuses to open `/dev/stdin` while it leads to the null device of another mount.
+    """
     null = os.open(os.devnull, os.O_RDWR)
     if null and os.fstat(0).st_rdev == os.fstat(null).st_rdev:
         os.dup2(null, 0)

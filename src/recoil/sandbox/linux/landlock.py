@@ -69,7 +69,10 @@ def rules(abi: int, rights: list[tuple[Path, int]]) -> list[tuple[str, int]]:
 
 
 def grants_around_hidden(levels: Mapping[Path, Level]) -> Iterator[tuple[Path, int]]:
-    """Landlock can only add, so grant a folder that holds a hidden one entry by entry."""
+    """Yield the rights for each path, leaving out the hidden folders.
+
+    Landlock can only add, so grant a folder that holds a hidden one entry by entry.
+    """
     hidden = [path for path, level in levels.items() if level == Level.HIDDEN]
     holders = {parent for path in hidden for parent in path.parents}
 

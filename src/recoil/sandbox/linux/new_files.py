@@ -1,4 +1,4 @@
-"""A look at each file that the user's code is about to make, by its full name.
+"""Checks each file that the user's code is about to create by an absolute path.
 
 This catches mistakes, and is no barrier: a relative name or a symlink slips past it.
 """
@@ -26,7 +26,10 @@ TRAPS = {
 
 @dataclass(frozen=True)
 class NewFiles:
-    """`home` is where a private folder stands for the user's home, if one does."""
+    """Notes new shared memory, and refuses a file that would be misplaced in the private home.
+
+    `home` is where a private folder stands for the user's home, if one does.
+    """
 
     sandbox: RunningSandbox
     home: Path | None
@@ -48,7 +51,7 @@ class NewFiles:
         return tuple(os.fsencode(f"{home}/") for home in spellings)
 
     def _is_misplaced(self, call: StoppedCall, name: bytes, is_file: bool) -> bool:
-        """Whether it would go in the private home, while the user would look in their own.
+        """Whether the file would go in the private home, while the user looks in their own.
 
         That is a file directly in it, or anything under a name that their own has, unless the
         name starts with a dot.

@@ -20,7 +20,7 @@ _MOUNT_POINT = stat.S_ISVTX | 0o700
 
 
 def in_force(policy: Policy, layout: Layout) -> dict[Path, Path]:
-    """By place, the folders that stand where code would otherwise find nothing."""
+    """Map each private place, such as /tmp, to its folder, unless the real one is allowed."""
     return {
         place: folder
         for place, folder in policy.private
@@ -38,7 +38,7 @@ def prepare(
     others: Iterable[Path],
     held: ExitStack,
 ) -> set[Path]:
-    """Make in each private folder what lies directly on it. Returns the read-only folders to add.
+    """Create the mount points in the private folders. Returns the read-only folders to add.
 
     `others` are paths that must not be writable for lying in a private folder.
     """
@@ -60,7 +60,7 @@ def prepare(
 
 
 def _remove_unused(folder: Path) -> None:
-    """A mount point that no sandbox uses would pass for an empty folder of the user's."""
+    """Remove unused mount points, which would look like empty folders of the user's."""
     for path in folder.iterdir():
         with suppress(OSError):
             if path.lstat().st_mode == stat.S_IFDIR | _MOUNT_POINT:
@@ -69,7 +69,7 @@ def _remove_unused(folder: Path) -> None:
 
 
 def _make(path: Path, target: str | None, *, is_file: bool) -> None:
-    """Code can write here, so whatever of another kind is in the way is moved aside."""
+    """Create a mount point or a symlink. A file of another kind at `path` is moved aside."""
     with suppress(FileNotFoundError):
         mode = path.lstat().st_mode
         found = os.readlink(path) if stat.S_ISLNK(mode) else None

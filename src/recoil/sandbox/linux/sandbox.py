@@ -49,7 +49,7 @@ _SHARED_DEVICES = ("null", "zero", "full", "random", "urandom", "ptmx", "shm")
 
 
 class Plan(TypedDict):
-    """All that the stage does, as values that `marshal` carries."""
+    """The instructions for `confine_exec.py`, the first stage, as values that `marshal` carries."""
 
     argv: tuple[str, ...]
     variables: dict[str, str]
@@ -73,7 +73,10 @@ class Plan(TypedDict):
 
 @dataclass(frozen=True)
 class LinuxSandbox:
-    """`abi` is 0 without Landlock. `caveat` says why bubblewrap is not in use."""
+    """Confines commands with seccomp, and with Landlock, bubblewrap or both.
+
+    `abi` is 0 without Landlock. `caveat` says why bubblewrap is not in use.
+    """
 
     abi: int
     bwrap: str | None = None
@@ -92,7 +95,10 @@ class LinuxSandbox:
 
     @asynccontextmanager
     async def confine(self, command: CommandLine, policy: Policy) -> AsyncIterator[CommandLine]:
-        """A command with no arguments only sets the confinement up, as a trial."""
+        """Wrap `command` so that it runs under `policy`.
+
+        A command with no arguments only sets the confinement up, as a trial.
+        """
         layout = self._layout(policy)
         guard = FileGuard(layout) if not self.bwrap and can_read_callers() else None
         calls = self._calls(policy, guard)
@@ -233,7 +239,10 @@ class LinuxSandbox:
 
 
 def _allowed_sockets(policy: Policy) -> list[Path]:
-    """An allowed folder does not open Recoil's own sockets, if they lie under it."""
+    """The paths of the Unix sockets that code may connect to.
+
+    An allowed folder does not open Recoil's own sockets, if they lie under it.
+    """
     levels = {real: Level.READ for real, _ in followed(policy.sockets, policy.write)}
     around = landlock.grants_around_hidden(levels | dict.fromkeys(policy.hidden, Level.HIDDEN))
     return [path for path, rights in around if rights != landlock.READ_DIR]

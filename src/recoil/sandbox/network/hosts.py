@@ -18,6 +18,8 @@ _NAT64 = IPv6Network("64:ff9b::/96")
 
 @dataclass(frozen=True)
 class HostList:
+    """The hosts of a `network` setting, with wildcards and optional ports."""
+
     hosts: tuple[Host, ...]
 
     @classmethod
@@ -38,7 +40,7 @@ class HostList:
         return sorted(port for port in ports if port >= FIRST_OPEN_PORT)
 
     def proxy_variables(self, proxy_port: int) -> dict[str, str]:
-        """What makes pip, requests, httpx and curl use the proxy."""
+        """The variables that make pip, requests, httpx and curl use the proxy."""
         local = {host.port for host in self.hosts if is_local(host.name)}
         url = f"http://127.0.0.1:{proxy_port}"
         direct = (
