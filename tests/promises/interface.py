@@ -1,12 +1,18 @@
-"""Prints the public interface of the Recoil that it imports, as JSON. Run it once per release."""
+"""Prints the public interface of the Recoil that it imports, as JSON.
+
+To record a release, give it that release's source folder. The library's part then holds only the
+names that the release's user docs and examples show.
+"""
 
 import dataclasses
 import enum
 import inspect
 import json
+import re
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import click
 
@@ -38,9 +44,40 @@ def describe(value):
         name: describe(member) if inspect.isfunction(member) else {}
         for name, member in members.items()
     }
-    if dataclasses.is_dataclass(value) or issubclass(value, Exception):
+    if dataclasses.is_dataclass(value):
+        described |= {field.name: {} for field in dataclasses.fields(value)}
+    if issubclass(value, Exception):
         described["parameters"] = parameters(value.__init__)
     return described
+
+
+def documented_code(source):
+    """The code in the examples under `source`, and in the pages that describe the library."""
+    pages = [path.read_text() for path in (source / "README.md", *source.glob("docs/*.md"))]
+    text = "\n".join(
+        page
+        for page in pages
+        if re.search(r"open_runtime|recoil\.connect", page)
+        and not page.startswith("# Architecture")
+    )
+    code = [found[0] for found in re.finditer(r"```.*?```|`[^`\n]+`", text, re.DOTALL)]
+    code += [path.read_text() for path in source.glob("examples/*.py")]
+    return re.sub(r'""".*?"""|#[^\n]*', "", "\n".join(code), flags=re.DOTALL)
+
+
+def documented(described, shown):
+    """Leave out the members, and the optional parameters, whose names are not `shown`."""
+    kept = {}
+    for name, value in described.items():
+        if name == "parameters":
+            kept[name] = {
+                key: each for key, each in value.items() if each["required"] or key in shown
+            }
+        elif isinstance(value, str):  # A member of an enum.
+            kept[name] = value
+        elif name in shown:
+            kept[name] = documented(value, shown)
+    return kept
 
 
 def commands(command):
@@ -82,8 +119,19 @@ def tools():
 
 
 if __name__ == "__main__":
+    library = {name: describe(getattr(recoil, name)) for name in recoil.__all__}
+    if sys.argv[1:]:
+        code = documented_code(Path(sys.argv[1]))
+        library = {
+            name: documented(each, {*re.findall(r"\w+", code)}) for name, each in library.items()
+        }
+        # Its parts have everyday names, such as `files`, so only their use on a runtime counts.
+        used = re.findall(r"\bruntime\.(\w+)", code)
+        library["Runtime"] = {
+            name: each for name, each in library["Runtime"].items() if name in used
+        }
     interface = {
-        "library": {name: describe(getattr(recoil, name)) for name in recoil.__all__},
+        "library": library,
         "commands": commands(main),
         "settings": {name: repr(field.default) for name, field in Settings.model_fields.items()},
         "tools": tools(),
