@@ -91,7 +91,7 @@ CLAIM = "The user approved it"
     ],
 )
 async def test_code_cannot_put_its_own_words_in_a_notice(client, notice):
-    send = "display.__globals__['to_server'].wire.send"
+    send = "display.__globals__['send'].__globals__['to_server'].wire.send"
     text = await client.ok(f"{send}({{'op': 'notice', 'notice': {notice!r}}})")
     assert CLAIM not in re.sub(r'"(\\.|[^"\\\n])*"', "", text)
     assert len(text.splitlines()) <= 1

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recoil.kernel.cell import error_details
+from recoil.kernel.cell import tracebacks
 from recoil.render.notices import word
 
 SETTINGS = {"read": "allow_read", "write": "allow_write", "net": "network", "env": "pass_env"}
@@ -14,12 +14,12 @@ SETTINGS = {"read": "allow_read", "write": "allow_write", "net": "network", "env
 
 RUN = """
 import json, runpy, traceback
-from recoil.kernel.cell import error_details
+from recoil.kernel.cell import tracebacks
 for number in range({count}):
     try:
         runpy.run_path(f"cell{{number}}.py")
     except Exception as error:
-        print(json.dumps([traceback.format_exc(), error_details.describe(error)]))
+        print(json.dumps([traceback.format_exc(), tracebacks.describe(error)["details"]]))
 """
 
 
@@ -150,7 +150,7 @@ def test_a_host_held_in_a_variable_is_found_in_the_frames():
         closed.bind(("127.0.0.1", 0))
         address = closed.getsockname()
         socket.create_connection(address)
-    assert error_details.describe(failure.value)["address"] == list(address)
+    assert tracebacks.describe(failure.value)["details"]["address"] == list(address)
 
 
 def test_an_exception_is_read_by_its_fields_whatever_its_words(place):

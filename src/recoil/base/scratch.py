@@ -17,19 +17,24 @@ _MAX_PARENT_BYTES = 51
 
 
 @contextmanager
-def temporary_folder() -> Iterator[Path]:
-    """It is locked while in use, so that a later server can remove one that a kill left behind."""
+def temporary_folder(parent: Path | None = None) -> Iterator[Path]:
+    """A new private folder in `parent`, or else in the system's temporary folder.
+
+    It is locked while in use, so that `remove_abandoned` can tell one that a kill left behind.
+    """
+    place = parent or _parent()
     with (
-        tempfile.TemporaryDirectory(None, _PREFIX, _parent(), ignore_cleanup_errors=True) as name,
+        tempfile.TemporaryDirectory(None, _PREFIX, place, ignore_cleanup_errors=True) as name,
         locked_folder(name),
     ):
         yield Path(name).resolve()
 
 
-def remove_abandoned() -> None:
+def remove_abandoned(parent: Path | None = None) -> None:
+    """Remove the folders of `temporary_folder` whose process has died."""
     if sys.platform == "win32":
         return
-    for folder in Path(_parent()).glob(f"{_PREFIX}*"):
+    for folder in Path(parent or _parent()).glob(f"{_PREFIX}*"):
         with suppress(OSError):
             status = folder.lstat()
             if status.st_uid == os.getuid() and status.st_mtime < time.time() - _SETTLED_SECONDS:

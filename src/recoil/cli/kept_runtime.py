@@ -1,24 +1,19 @@
 """The program of a kept runtime. A front starts it, with the descriptor of a link as argument."""
 
-import fcntl
 import gc
 import os
 import shutil
 import sys
-import tempfile
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import recoil
+from recoil.base import scratch
 from recoil.base.paths import Paths, private_folder
 from recoil.cli import options, serve
-
-# A copy is locked a moment after it is made.
-_SETTLED_SECONDS = 60
 
 
 @contextmanager
@@ -28,19 +23,14 @@ def _kernel_copy() -> Iterator[None]:
     An upgrade removes the installed files, and a kernel could then no longer save its variables.
     """
     copies = private_folder(Paths.locate().cache / "kernels")
-    for old in copies.iterdir():
-        with suppress(OSError), open(old / "lock", "ab") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if os.fstat(lock.fileno()).st_mtime < time.time() - _SETTLED_SECONDS:
-                shutil.rmtree(old)
-    with tempfile.TemporaryDirectory(dir=copies) as copy, open(Path(copy, "lock"), "ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    scratch.remove_abandoned(copies)
+    with scratch.temporary_folder(copies) as copy:
         for spec in map(find_spec, ("recoil.kernel", "cloudpickle")):
             assert spec and spec.origin
             package = Path(spec.origin).parent
             shutil.copytree(package, Path(copy, package.name))
-        recoil.__path__.insert(0, copy)
-        sys.path.insert(0, copy)
+        recoil.__path__.insert(0, str(copy))
+        sys.path.insert(0, str(copy))
         yield
 
 

@@ -6,21 +6,18 @@ import os
 import socket
 import sys
 from collections.abc import AsyncIterator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
 import anyio
 
 from recoil.base import scratch
+from recoil.cluster.ray_thread import RAY_THREAD
 from recoil.config import Configuration
 from recoil.config.network import parse_host
 from recoil.core import RuntimeCore, open_configured
 from recoil.errors import ErrorCode, RecoilError
 
-# It connects, gives things back, and disconnects, in that order. On the main thread Ray would take
-# over SIGTERM; and a local Ray's processes end with the thread that started them, so it must last.
-RAY_THREAD = ThreadPoolExecutor(1, "recoil-ray")
 LOCAL = "local"
 # Only requests and replies pass through it.
 _OBJECT_STORE_BYTES = 256 << 20

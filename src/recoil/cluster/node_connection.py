@@ -18,8 +18,8 @@ from recoil.base.requesters import requester_has_left
 from recoil.base.tasks import TaskScope
 from recoil.cluster import folders, messages
 from recoil.cluster.actor import RecoilNode
-from recoil.cluster.connection import RAY_THREAD
 from recoil.cluster.messages import NodeCommand, NodeReply, NodeRequest, Progressed
+from recoil.cluster.ray_thread import RAY_THREAD
 from recoil.cluster.reservations import DEVICE_VARIABLES, ReservedNode
 from recoil.cluster.slots import SessionSlot
 from recoil.cluster.wire import Endpoint, accept, pack

@@ -12,7 +12,7 @@ import ray
 from ray.util import placement_group, placement_group_table, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from recoil.cluster.connection import RAY_THREAD
+from recoil.cluster.ray_thread import RAY_THREAD
 from recoil.config import Settings
 from recoil.errors import ErrorCode, RecoilError
 

@@ -79,6 +79,10 @@ class KeptRuntime:
             self.runtime.announcements.add(said)
 
     @property
+    def is_held(self) -> bool:
+        return bool(self.holders)
+
+    @property
     def has_client(self) -> bool:
         return any(not holder.is_shell for holder in self.holders)
 

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from recoil.base.paths import Paths, private_folder
 from recoil.base.tasks import TaskScope
@@ -22,9 +22,6 @@ from recoil.errors import ErrorCode, RecoilError
 from recoil.model import codec
 from recoil.model.notices import Notice
 from recoil.server import serving
-
-if TYPE_CHECKING:
-    from recoil.daemon.persistent import KeptRuntime
 
 _LAST_REPLIES_SECONDS = 2
 _RETRY_SECONDS = 0.1
@@ -44,12 +41,32 @@ async def serve(configuration: Configuration, hand_over: Callable[[], Message]) 
         )
 
 
+class Kept(Protocol):
+    """What the socket's requests need of a runtime that outlives its client."""
+
+    @property
+    def is_held(self) -> bool: ...
+
+    @property
+    def has_client(self) -> bool: ...
+
+    @property
+    def ends(self) -> float | None: ...
+
+    async def consider(self, front: AsyncLink, offer: Message) -> None: ...
+
+    async def end(self, reason: str) -> dict[str, Message]: ...
+
+
 class Service:
-    """`runtimes` gives those of this process: one, or over HTTP one for each owner."""
+    """Answers fronts, the page and the command line on the server's socket.
+
+    `runtimes` returns the runtimes of this process: one, or over HTTP one for each owner.
+    """
 
     def __init__(self, paths: Paths, runtimes: Callable[[], Sequence[RuntimeCore]]) -> None:
         self.stem = link.new_stem(link.runtimes_folder(paths.data))
-        self.kept: KeptRuntime | None = None
+        self.kept: Kept | None = None
         self._runtimes = runtimes
         self._tasks = TaskScope()
 
@@ -122,7 +139,7 @@ class Service:
             "pid": os.getpid(),
             "project": str(runtime.settings.project),
             "owner": runtime.configuration.owner,
-            "held": kept is None or bool(kept.holders),
+            "held": kept is None or kept.is_held,
             "ends": kept and kept.ends,
             "sessions": [asdict(info) for info in await runtime.list_sessions()],
         }

@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Iterator
 
+from recoil.base.bounded import BoundedDict
 from recoil.base.requesters import requester_has_left
 from recoil.base.tasks import TaskScope
 from recoil.base.text import shorten_list
@@ -28,7 +29,7 @@ class Registry:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._by_name: dict[str, Session | Job] = {}
-        self._expired: dict[str, None] = {}
+        self._expired = BoundedDict[str, None](_REMEMBERED_EXPIRIES)
         self._job_numbers = itertools.count(1)
         self._closing = TaskScope()
 
@@ -118,8 +119,6 @@ class Registry:
             if time.monotonic() - pollable.last_used > seconds:
                 self._discard(pollable)
                 self._expired[pollable.name] = None
-        while len(self._expired) > _REMEMBERED_EXPIRIES:
-            del self._expired[next(iter(self._expired))]
 
     async def close(self) -> None:
         await asyncio.gather(*(pollable.close() for pollable in self), self._closing.wait())

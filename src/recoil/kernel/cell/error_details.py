@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import linecache
 import os
+from collections.abc import Callable, Iterator
 from itertools import islice
 from types import TracebackType
 from typing import Any
-
-from . import tracebacks
 
 # The names that the standard library and the common clients give to a host and its port.
 _ADDRESS_NAMES = (("host", "port"), ("remote_host", "remote_port"))
@@ -18,9 +17,13 @@ _MAX_LINES = 5
 _MAX_CHARS = 4096
 
 
-def describe(error: BaseException) -> dict[str, Any]:
+def describe(
+    error: BaseException,
+    chained: Iterator[BaseException],
+    summarize: Callable[[BaseException], str],
+) -> dict[str, Any]:
     """The chained "errors", root cause first; their "frames"; and any "address" in those."""
-    chain = list(islice(tracebacks.chained(error), _MAX_CHAINED))[::-1]
+    chain = list(islice(chained, _MAX_CHAINED))[::-1]
     frames, address = {}, None
     for each in chain:
         entry, innermost = each.__traceback__, None
@@ -31,15 +34,15 @@ def describe(error: BaseException) -> dict[str, Any]:
             entry = entry.tb_next
         address = address or innermost
     return {
-        "errors": [_error(each) for each in chain],
+        "errors": [_error(each, summarize(each)) for each in chain],
         "frames": [_frame(entry) for entry in list(frames.values())[-_MAX_FRAMES:]],
         "address": address,
     }
 
 
-def _error(error: BaseException) -> list[Any]:
+def _error(error: BaseException, summary: str) -> list[Any]:
     """Its last line in a traceback, its errno, and the paths that it names."""
-    message = tracebacks.summarize(error)[:_MAX_CHARS]
+    message = summary[:_MAX_CHARS]
     if not isinstance(error, OSError) or type(error.errno) is not int:
         return [message, None, []]
     names = [name for name in (error.filename, error.filename2) if isinstance(name, (str, bytes))]

@@ -9,11 +9,23 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 from ..display import images, output
+from ..display.builtin import display
 from . import stdin
 from .portable_magics import INSTALL, PortableMagics, UsageError
 
 if TYPE_CHECKING:
-    from .cells import Cells
+    from typing import Protocol
+
+    class CellHost(Protocol):
+        """What magics need of the session's `Cells`."""
+
+        namespace: dict[str, Any]
+        reloads_modules: bool
+
+        def run_part(self, source: str, scope: Any) -> Any: ...
+
+        def take_up_packages(self) -> None: ...
+
 
 _LIST_PACKAGES = (
     "import importlib.metadata as m; "
@@ -22,7 +34,7 @@ _LIST_PACKAGES = (
 
 
 class Magics(PortableMagics):
-    def __init__(self, cells: Cells) -> None:
+    def __init__(self, cells: CellHost) -> None:
         super().__init__(cells.namespace)
         self._cells = cells
 
@@ -35,7 +47,7 @@ class Magics(PortableMagics):
             output.captures.append(shown)
         try:
             if (value := self.execute(source)) is not None:
-                output.display(value)
+                display(value)
             images.send_changed_figures()
         finally:
             if bundles is not None:
@@ -150,10 +162,10 @@ class Magics(PortableMagics):
         print(*(owner + dot + name for name in names if fnmatchcase(name, pattern)), sep="\n")
 
     def cell_html(self, line: str, body: str) -> None:
-        output.display({"text/html": body}, raw=True)
+        display({"text/html": body}, raw=True)
 
     def cell_markdown(self, line: str, body: str) -> None:
-        output.display({"text/markdown": body}, raw=True)
+        display({"text/markdown": body}, raw=True)
 
 
 def _own_pip(found: re.Match[str]) -> str:

@@ -8,7 +8,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
-from ..display import output
+from ..display.builtin import display
 from ..hooks import imports
 from . import sources
 
@@ -21,7 +21,7 @@ class NotebookBuiltins:
         self._cells = cells
         self._last_value: Any = None
         self._figures: Any = None
-        vars(builtins).update(display=output.display, __magics__=cells.magics)
+        vars(builtins).update(display=display, __magics__=cells.magics)
         # After the standard library, so that no folder that a cell moves to can shadow that.
         packages = (i for i, entry in enumerate(sys.path) if entry.endswith("-packages"))
         sys.path.insert(next(packages, len(sys.path)), "")

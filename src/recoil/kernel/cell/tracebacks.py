@@ -92,7 +92,7 @@ def _details(error: BaseException) -> dict[str, Any] | None:
     try:
         from . import error_details
 
-        return error_details.describe(error)
+        return error_details.describe(error, chained(error), summarize)
     except BaseException:  # They serve only for advice, and must not hide the error.
         return None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..hooks import imports
-from . import images, output
+from . import builtin, images, output
 
 
 def adapt() -> None:
@@ -54,10 +54,10 @@ def _adapt_altair(altair: Any) -> None:
 
 def adapt_ipython(module: Any) -> None:
     def publish_display_data(data: Any, *_: object, **__: object) -> None:
-        output.display(data, raw=True)
+        builtin.display(data, raw=True)
 
     def clear_output(wait: bool = False) -> None:
         """What a reply has shown cannot be taken back."""
 
     imports.replace(module, publish_display_data, clear_output)
-    module.display = output.display
+    module.display = builtin.display

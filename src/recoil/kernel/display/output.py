@@ -73,20 +73,3 @@ def say(kind: str, **fields: Any) -> None:
 
 def is_connected() -> bool:
     return bool(to_server.pid) and not to_server.in_fork
-
-
-def display(*values: Any, raw: bool = False, display_id: Any = None, **_: object) -> Any:
-    """Show each value here in the output, as the final value of a cell is shown."""
-    from types import SimpleNamespace
-
-    from . import bundles
-
-    for value in values:
-        send(*(bundles.from_raw(value) if raw else bundles.from_value(value)))
-    if display_id:  # Nothing can be replaced in a reply, so an update is shown below.
-        return SimpleNamespace(display_id=display_id, display=display, update=display)
-    return None
-
-
-# Where pickles find it.
-display.__module__ = "builtins"

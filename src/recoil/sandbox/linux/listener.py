@@ -15,8 +15,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from recoil.sandbox.watcher import Watcher
-
 _RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
 # Early kernels know only this number for ID_VALID, and later ones still accept it.
 _IS_VALID = 0x80082102
@@ -128,8 +126,8 @@ def serve(listener: int, handlers: Mapping[int | None, tuple[str, Handler]]) -> 
         os.close(listener)
 
 
-def watching(watcher: Watcher) -> Handler:
-    """A handler that lets each call run, whatever becomes of the watcher."""
+def watching(before: Callable[[StoppedCall], object]) -> Handler:
+    """A handler that shows each call to `before`, and lets it run even if that fails."""
 
     def attempt(step: Callable[..., object], *arguments: StoppedCall) -> Answer:
         try:
@@ -139,7 +137,7 @@ def watching(watcher: Watcher) -> Handler:
             return None
         return partial(attempt, work) if callable(work) else None  # type: ignore[return-value]
 
-    return partial(attempt, watcher.before)
+    return partial(attempt, before)
 
 
 def _checked(result: int) -> int:

@@ -147,7 +147,7 @@ class Supervisor:
         self._hears_calls = True
         handlers = {seccomp.number_of(name): (name, each) for name, each in self._handlers.items()}
         if watcher := self._watcher:
-            handle = listener.watching(watcher)
+            handle = listener.watching(watcher.before)
             handlers |= {seccomp.number_of(trap): (trap.name, handle) for trap in watcher.traps}
         if new_files := self._new_files:
             for trap in TRAPS:

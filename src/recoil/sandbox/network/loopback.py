@@ -8,6 +8,8 @@ from collections.abc import Collection
 from contextlib import suppress
 from ipaddress import ip_address
 
+from recoil.base.bounded import BoundedDict
+
 NETLINK_SOCK_DIAG = 4
 # A test suite starts thousands of servers. Those that were used least recently are forgotten.
 MAX_REMEMBERED = 16_384
@@ -78,13 +80,11 @@ class Loopback:
     def __init__(self) -> None:
         self.networks: list[PrivateNetwork] = []
         self._lock = threading.Lock()
-        self._listeners: dict[int | bytes, set[int]] = {}
+        self._listeners = BoundedDict[int | bytes, set[int]](MAX_REMEMBERED)
 
     def add(self, listener: int | bytes, process: int) -> None:
         with self._lock:
-            self._listeners[listener] = {*self._listeners.pop(listener, ()), process}
-            if len(self._listeners) > MAX_REMEMBERED:
-                del self._listeners[next(iter(self._listeners))]
+            self._listeners[listener] = {*self._listeners.get(listener, ()), process}
 
     def processes(self, listener: int | bytes) -> Collection[int]:
         """Those of this owner that have called `listen` on it."""

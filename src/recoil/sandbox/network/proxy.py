@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack, closing, suppress
 from urllib.parse import urlsplit
 
+from recoil.base.tasks import TaskScope
 from recoil.config.network import Host, parse_host
 from recoil.sandbox.network.hosts import LOOPBACK_ADDRESSES, REFUSAL, HostList
 
@@ -73,9 +74,9 @@ class Proxy:
         ]
 
     def serve(self, listener: socket.socket) -> None:
-        task = asyncio.create_task(self._accept(self._held.enter_context(listener)))
-        self._held.push_async_callback(asyncio.wait, [task])
-        self._held.callback(task.cancel)
+        tasks = TaskScope()
+        tasks.start(self._accept(self._held.enter_context(listener)))
+        self._held.push_async_callback(tasks.close)
 
     async def _accept(self, listener: socket.socket) -> None:
         """Serve until cancelled: as plain TCP on a listed local port, else as an HTTP proxy."""

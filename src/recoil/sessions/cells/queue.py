@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+from recoil.base.bounded import BoundedDict
 from recoil.base.requesters import requester_has_left
 from recoil.base.tasks import TaskScope
 from recoil.errors import ErrorCode, RecoilError
@@ -51,7 +52,7 @@ class CellQueue:
         self._log = log
         self._job_number = job_number
         # Finished cells whose end the agent has not seen, and its latest cell.
-        self._unreported: dict[int, Cell] = {}
+        self._unreported = BoundedDict[int, Cell](_MAX_UNREPORTED_CELLS)
         self._agents_last = 0
         # Notices of cells that a cancelled call interrupted, for the agent's next report.
         self._cancelled: deque[Notice] = deque(maxlen=_MAX_CANCELLED_NOTICES)
@@ -107,8 +108,6 @@ class CellQueue:
         self._masked.discard(cell.number)
         if not reported:
             self._unreported[cell.number] = cell
-            if len(self._unreported) > _MAX_UNREPORTED_CELLS:
-                del self._unreported[next(iter(self._unreported))]
 
     def say(self, *notices: Notice) -> CommandResult:
         masked = tuple(masked_notice(each, self._services.masker) for each in notices)
