@@ -12,6 +12,7 @@ import mcp_types as types
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from mcp import MCPError
 from mcp.server import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.shared.message import SessionMessage
@@ -62,7 +63,11 @@ def sdk_server(dispatcher):
     def giving(model, result=None):
         async def handle(context, _):
             request = {"method": context.method, "params": context.params}
-            return model.model_validate(result or await answers.carry_out(dispatcher, request, id))
+            try:
+                answer = result or await answers.carry_out(dispatcher, request, id)
+            except protocol.ProtocolError as error:
+                raise MCPError(error.code, str(error)) from None
+            return model.model_validate(answer)
 
         return handle
 

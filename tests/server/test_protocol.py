@@ -1,6 +1,7 @@
 import json
 
 import jsonschema
+import mcp
 import pytest
 from support.client import open_client
 from support.raw import raw_server
@@ -100,3 +101,9 @@ async def test_a_missing_interpreter_is_named(serve):
     async with serve(python="/no/such/python") as client:
         reply = await client.python("1")
     assert (reply.code, "/no/such/python" in reply.text) == ("ENV_ERROR", True)
+
+
+async def test_an_unknown_tool_is_a_protocol_error_that_names_the_tools(client):
+    with pytest.raises(mcp.MCPError, match=r"no tool 'pyton'.*Use one of: python") as refused:
+        await client.call("pyton", code="1")
+    assert refused.value.code == -32602

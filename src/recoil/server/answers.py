@@ -33,10 +33,12 @@ async def carry_out(
         result = _render(await dispatcher.call(name, arguments, _progress(params, notify)))
         if name in dispatcher.tools and dispatcher.tools[name].fits_replies:
             fit(result["content"], dispatcher.runtime)
-        return result
     except Exception as error:
         cause = dispatcher.runtime.masker.mask(str(RecoilError.wrapping(error)))
         raise ProtocolError(protocol.INTERNAL_ERROR, cause) from None
+    if name not in dispatcher.tools:  # The specification makes this an error, not a result.
+        raise ProtocolError(protocol.INVALID_PARAMS, result["content"][0]["text"])
+    return result
 
 
 def _progress(params: Message, notify: Callable[[Message], object]) -> Progress | None:

@@ -27,6 +27,8 @@ SCENARIOS = {
     "server-stateless": {
         "sep-2575-server-rejects-undeclared-capability",
         "sep-2575-missing-capability-http-400",
+        "sep-2575-server-no-log-without-loglevel",
+        "sep-2575-http-server-no-independent-requests-on-stream",
     },
 }
 
