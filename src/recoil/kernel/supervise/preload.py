@@ -1,7 +1,8 @@
-"""Running a program's leading imports ahead of time, where the program cannot tell."""
+"""Runs a program's leading imports in a template, and checks that the program could not tell."""
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import fcntl
 import gc
 import os
@@ -9,23 +10,26 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from .. import libc
 from ..cell import tracebacks
 from ..cell.stale_modules import signature
 from ..checkpoint import descriptors, threads
 from ..hooks import imports
 from .process_tree import read_small
 
+# The top-level names of the preloaded modules.
 _names: set[str] = set()
-# One string, since reading many objects in a fork copies the pages that they are on.
+# The preloaded files, as one string: reading many objects in a fork would copy their pages.
 _paths = ""
 _fingerprint = 0
+# Random generators that the system seeded, which each fork must seed again.
 _unseeded: list[Any] = []
-# They use the process id for a probe that ends with the import, or in debugging output.
+# These use the process id only in a probe that ends with the import, or in debugging output.
 _FORGET_PROCESS_ID = ("joblib._multiprocessing_helpers", "psutil._pslinux", "execnet.gateway_base")
 
 
 class _Watch:
-    """Notices imports that read what differs from one program to the next."""
+    """Detects an import that reads `sys.argv` or the process id, which differ in each fork."""
 
     def __init__(self, server_fd: int) -> None:
         self.noticed = False
@@ -33,7 +37,11 @@ class _Watch:
         self._flags = fcntl.fcntl(server_fd, fcntl.F_GETFL)
 
     def __enter__(self) -> _Watch:
-        # An import may take for ever; SIGIO ends this process if the server goes meanwhile.
+        # An import may take for ever, so SIGIO ends this process if the server goes meanwhile.
+        # macOS ignores that signal by default, and a Python handler would wait for C code.
+        self._on_io = _signal.signal(_signal.SIGIO, _signal.SIG_DFL)
+        if set_handler := libc.function("signal"):
+            set_handler(libc.Long(_signal.SIGIO), libc.Long(libc.symbol("_exit")))
         fcntl.fcntl(self._fd, fcntl.F_SETOWN, os.getpid())
         fcntl.fcntl(self._fd, fcntl.F_SETFL, self._flags | os.O_ASYNC)
         readers = ("__getitem__", "__iter__", "__len__", "__contains__")
@@ -46,6 +54,9 @@ class _Watch:
         sys.argv = [""]
         vars(sys.modules["os"])["getpid"] = os.getpid
         fcntl.fcntl(self._fd, fcntl.F_SETFL, self._flags)
+        if (handler := _signal.getsignal(_signal.SIGIO)) == _signal.SIG_DFL:
+            handler = self._on_io  # No import has set its own.
+        _signal.signal(_signal.SIGIO, handler)
 
     def _noting(self, function: Any) -> Any:
         def noted(*arguments: Any) -> Any:
@@ -128,7 +139,10 @@ def _own_generators() -> list[Any]:
 
 
 def _try_import_for_tests(load: Callable[[], object], server_fd: int) -> str | None:
-    """Test libraries are full of generators. Those that the system seeded get new seeds."""
+    """As `_try_import`, but allows random generators, which test libraries are full of.
+
+    The generators that the system seeded are noted, so that `reseed` can give them new seeds.
+    """
     import random
 
     module: Any = random
@@ -185,7 +199,7 @@ def size() -> int:
 
 
 def reseed() -> None:
-    """`random` reseeds itself in a fork; NumPy does not."""
+    """Reseed the preloaded random generators in a fork. Only `random` does that by itself."""
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
     for generator in _unseeded:
@@ -196,6 +210,7 @@ def reseed() -> None:
 
 
 def is_edited() -> bool:
+    """Has any preloaded file changed since it was imported?"""
     return bool(_paths) and _take_fingerprint() != _fingerprint
 
 
