@@ -34,6 +34,10 @@ def git_controls_closed() -> None: ...
 
 
 @notice_kind
+def foreign_program() -> None: ...
+
+
+@notice_kind
 def no_new_files(*, folder: str) -> None: ...
 
 

@@ -49,6 +49,9 @@ WORDING: Wording = {
         "The sandbox keeps .git/hooks and .git/config read-only, so that change was not stored. "
         "Ask the user to make it."
     ),
+    kinds.foreign_program: (
+        "The sandbox ends 32-bit programs, whose system calls it cannot check. Use a 64-bit build."
+    ),
     kinds.no_new_files: (
         "Landlock allows no new files directly in {folder}, which holds Recoil's own files. Use a "
         "folder below it, or ask the user to set RECOIL_HOME elsewhere."

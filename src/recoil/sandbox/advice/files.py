@@ -27,7 +27,7 @@ _MISSING = re.compile(
 _WRITING = re.compile(
     r"""(, |open\(|mode=)["'][rb]?[wax+][bt+]{0,2}["']|O_(WRONLY|RDWR|CREAT)|Read-only file"""
     r"|\b(write_\w+|to_(csv|parquet|json|excel|pickle|feather)|save\w*|mkdir|makedirs|touch"
-    r"|sqlite3\.connect)\("
+    r"|truncate|sqlite3\.connect)\("
 )
 _REMOVING = re.compile(r"\b(unlink|remove|rmtree|rmdir|rename|os\.replace)\(")
 _CONNECTING = re.compile(r"ConnectionError|establish a new connection")

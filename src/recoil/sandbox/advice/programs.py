@@ -5,6 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
+from recoil.model.notices import sandbox as sandbox_notices
 from recoil.sandbox.advice.failure import Advice, Failure, blocked
 from recoil.sandbox.base_env import users_search_path
 from recoil.sandbox.consent import is_too_wide
@@ -21,9 +22,13 @@ _NOT_STARTED = re.compile(
     r"|: ([^:\n]{1,500}): (?:command )?not found$",
     re.MULTILINE,
 )
+# How a shell and subprocess report a program that the seccomp filter has ended.
+_ENDED_BY_FILTER = re.compile(r"Bad system call|Signals\.SIGSYS")
 
 
 def about_programs(failure: Failure, resolved: ResolvedAccess) -> Advice:
+    if _ENDED_BY_FILTER.search(failure.messages):
+        return sandbox_notices.foreign_program()
     names = ["".join(groups) for groups in _NOT_STARTED.findall(failure.messages)]
     if "subprocess.py" in failure.text:
         names += [path for error in failure.errors for path in error.paths]

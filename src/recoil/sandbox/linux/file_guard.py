@@ -10,13 +10,15 @@ the name itself at the right moment can get past the guard (see docs/security.md
 
 import errno
 import os
+import stat
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from recoil.sandbox import git
 from recoil.sandbox.layout import Layout, Level, is_within, level_of
+from recoil.sandbox.linux import landlock
 from recoil.sandbox.linux.call_paths import AT_FDCWD, as_descriptor, resolve
 from recoil.sandbox.linux.listener import Answer, Handler, StoppedCall
 from recoil.sandbox.watcher import Trap
@@ -41,6 +43,7 @@ class _Operand(NamedTuple):
 
 _BY_NAME, _BY_LINK, _BY_DESCRIPTOR = _Operand(None, 0, True), _Operand(None, 0), _Operand(0, None)
 _AT = _Operand(0, 1)
+_TRUNCATE = Trap("truncate", (76, 45))
 
 _METADATA_CALLS = {
     Trap("chmod", (90, None)): [_BY_NAME],
@@ -79,7 +82,7 @@ _CHANGING_CALLS = {
     Trap("openat", (257, 56), (2, _WRITING)): [_Operand(0, 1, True)],
     Trap("openat2", (437, 437)): [_Operand(0, 1, True)],
     Trap("creat", (85, None)): [_BY_NAME],
-    Trap("truncate", (76, 45)): [_BY_NAME],
+    _TRUNCATE: [_BY_NAME],
     Trap("unlink", (87, None)): [_BY_LINK],
     Trap("unlinkat", (263, 35)): [_AT],
     Trap("rmdir", (84, None)): [_BY_LINK],
@@ -111,11 +114,15 @@ class FileGuard:
         self._controls = [path for folder in writable for path in git.controls(folder)]
         # Renaming `.git` would carry its hooks out from under the guard.
         self._pinned = {path.parent for path in self._controls if path.parent.name == ".git"}
+        # Early Landlock would let `truncate` empty any file, so there the call itself never runs.
+        self._truncates = landlock.available_abi() < landlock.TRUNCATION_ABI
 
     @property
     def traps(self) -> tuple[Trap, ...]:
         """The calls to stop. Without a repository, ordinary writes need no check."""
-        return tuple(_OPERANDS if self._controls else _METADATA_CALLS)
+        if self._controls:
+            return tuple(_OPERANDS)
+        return (*_METADATA_CALLS, *([_TRUNCATE] if self._truncates else []))
 
     def handle(self, trap: Trap, then: Handler | None, call: StoppedCall) -> Answer:
         """Refuse the call by raising OSError, or else pass it on to `then`."""
@@ -124,7 +131,32 @@ class FileGuard:
                 self._check_metadata(trap, path, exists)
             elif not (exists and trap in _CREATING_CALLS):
                 self._check_contents(trap, path)
-        return then(call) if then else None
+        answer = then(call) if then else None
+        if trap == _TRUNCATE and self._truncates:
+            return partial(self._truncate, call, answer)
+        return answer
+
+    def _truncate(self, call: StoppedCall, recording: Answer) -> int:
+        """Truncate in the caller's place, through the very folder that is checked."""
+        if callable(recording):
+            recording()
+        name = os.fsdecode(call.read_name(call.arguments[0]))
+        if not (found := resolve(call.thread, AT_FDCWD, name, True)):
+            raise _error(errno.ENOENT)
+        try:
+            path = Path(found.path.replace("//", "/"))
+            if level_of(path, self._levels) != Level.WRITE or is_within(path, self._controls):
+                raise _error(errno.EACCES)
+            if found.status and not stat.S_ISREG(found.status.st_mode):
+                raise _error(errno.EISDIR if stat.S_ISDIR(found.status.st_mode) else errno.EINVAL)
+            file = os.open(path.name, os.O_WRONLY | os.O_NOFOLLOW, dir_fd=found.folder)
+        finally:
+            os.close(found.folder)
+        try:
+            os.ftruncate(file, call.arguments[1])
+        finally:
+            os.close(file)
+        return 0
 
     def _check_metadata(self, trap: Trap, path: Path, exists: bool) -> None:
         # A pipe or a memfd has no name that exists. Scripts run `touch /dev/null`.

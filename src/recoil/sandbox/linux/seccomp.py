@@ -44,6 +44,7 @@ _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16
 _X32_CALLS = 0x40000000
 _ALLOW, _ASK_SERVER, _ERRNO = 0x7FFF0000, 0x7FC00000, 0x00050000
+_KILL = 0x80000000
 _DENY, _ABSENT, _IGNORE = _ERRNO | errno.EACCES, _ERRNO | errno.ENOSYS, _ERRNO | 0
 
 _TIOCSTI, _TIOCLINUX, _TIOCGPTPEER = 0x5412, 0x541C, 0x5441
@@ -108,7 +109,8 @@ def build_filter(calls: Calls) -> bytes:
     program = [
         (_LOAD, 0, 0, _ARCHITECTURE_AT),
         (_IF_EQUAL, 1, 0, ARCHITECTURES[os.uname().machine]),
-        (_RETURN, 0, 0, _ABSENT),
+        # A 32-bit program could not even exit if its calls failed. SIGSYS says what happened.
+        (_RETURN, 0, 0, _KILL),
         (_LOAD, 0, 0, _NUMBER_AT),
         (_IF_AT_LEAST, 0, 1, _X32_CALLS),
         (_RETURN, 0, 0, _ABSENT),
@@ -181,7 +183,10 @@ def _other_rules(calls: Calls) -> list[_Rule]:
     if not calls.limits_of_others:
         rules += [("prlimit64", _ALLOW, [_Argument(0, 0)]), ("prlimit64", _DENY, ())]
     if not calls.truncation_by_name:
-        rules += [("truncate", _DENY, ()), ("openat2", _ABSENT, ())]
+        rules += [
+            ("truncate", _ASK_SERVER if calls.guarded else _DENY, ()),
+            ("openat2", _ABSENT, ()),
+        ]
         # Both modes open a file without the right to write it.
         for mode in (os.O_RDONLY, os.O_ACCMODE):
             for call, index in (("open", 1), ("openat", 2)):

@@ -23,7 +23,7 @@ _NEW_SESSION_CELLS = 10
 _SIGNS = (
     *("denied", "read-only file", "no such file", "not a git repo", "recoil sandbox"),
     *("resol", "unreachable", "connect", "not known", "dns error", "eai_again", "dial tcp"),
-    *("not found", "config file"),
+    *("not found", "config file", "bad system call", "sigsys"),
 )
 
 
