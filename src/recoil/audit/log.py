@@ -36,7 +36,7 @@ _logger = logging.getLogger(__name__)
 
 
 def new_correlation_id() -> str:
-    """Ties together the entries that one call causes."""
+    """A random id, which all the entries that one call causes will share."""
     return os.urandom(16).hex()
 
 
@@ -50,7 +50,11 @@ def daily_files(folder: Path) -> list[tuple[date, Path]]:
 
 
 class AuditLog:
-    """Old files are deleted only with `retention_days`, which a server knows and a command not."""
+    """Appends masked entries to the audit files.
+
+    Old files are deleted only with `retention_days`. A server passes it; a command does not know
+    it.
+    """
 
     def __init__(self, folder: Path, masker: Masker, retention_days: int | None = None) -> None:
         self._masker = masker
@@ -125,6 +129,8 @@ class AuditLog:
 
 
 class _Destination:
+    """One file, or one folder of daily files, that entries are appended to."""
+
     def __init__(self, path: Path, daily: bool, retention_days: int | None) -> None:
         self.path = path
         self._daily = daily

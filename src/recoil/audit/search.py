@@ -37,7 +37,10 @@ def parse_time(text: str) -> datetime:
 
 @dataclass
 class AuditSearch:
-    """An entry matches if, for each field in `patterns`, one of its shell-style patterns does."""
+    """A filter over the audit log.
+
+    An entry matches if each field in `patterns` matches one of that field's shell-style patterns.
+    """
 
     patterns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     since: datetime | None = None

@@ -7,9 +7,10 @@ from recoil.errors import ErrorCode, RecoilError
 
 
 class Admission:
-    """`async with admission:` holds one slot. It does not suspend while a slot is free.
+    """A semaphore with a bounded queue and a timeout. `async with admission:` holds one slot.
 
-    `work` names what is counted and `setting` what raises the limit; both appear in refusals.
+    It does not suspend while a slot is free. `work` names what is counted, and `setting` what
+    raises the limit; both appear in refusals.
     """
 
     def __init__(
@@ -34,7 +35,10 @@ class Admission:
         return len(self._queue)
 
     def try_acquire(self) -> bool:
-        """Take a slot if one is free. None is while anything waits: `release` hands it on."""
+        """Take a slot if one is free.
+
+        This never jumps the queue: `release` serves the queue first.
+        """
         if self.active >= self.max:
             return False
         self.active += 1
@@ -89,7 +93,10 @@ class Admission:
 
 
 class Slot:
-    """One cell's place under a limit: held in an `async with`, and given back at a prompt."""
+    """One cell's slot.
+
+    It is held in an `async with`, and released while the cell waits for input.
+    """
 
     def __init__(self, admission: Admission) -> None:
         self._admission = admission

@@ -11,6 +11,8 @@ import platformdirs
 
 @dataclass(frozen=True)
 class Paths:
+    """Recoil's folders for settings, data, caches and the audit log."""
+
     config: Path
     data: Path
     cache: Path
@@ -18,7 +20,7 @@ class Paths:
 
     @classmethod
     def locate(cls, home: str | os.PathLike[str] | None = None) -> Self:
-        """Under `home` or `RECOIL_HOME`, else in the platform's usual places."""
+        """The folders under `home` or `RECOIL_HOME`, or else in the platform's usual places."""
         if home := home or os.environ.get("RECOIL_HOME"):
             root = Path(home).expanduser().resolve()
             return cls(root / "config", root / "data", root / "cache", root / "audit")
@@ -31,7 +33,7 @@ class Paths:
         )
 
     def for_owner(self, owner: str) -> Self:
-        """Data and caches that no other owner shares. Settings and the audit log stay common."""
+        """The folders of one owner: separate data and caches, but common settings and audit log."""
         return replace(self, data=self.data / "owners" / owner, cache=self.cache / "owners" / owner)
 
     @property

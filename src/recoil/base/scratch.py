@@ -53,9 +53,10 @@ def _parent() -> str:
 def locked_folder(
     folder: str | Path, *, shared: bool = False, wait: bool = False
 ) -> Iterator[None]:
-    """A `flock`, since `filelock` locks no folder and has no shared lock.
+    """Hold a `flock` on a folder. Raises OSError if the lock is taken, or the path is a symlink.
 
-    OSError if it is taken, or is a symlink. Windows needs none: what is open there stays.
+    `filelock` locks no folder and has no shared lock. Windows needs no lock, since open files
+    cannot be removed there.
     """
     if sys.platform == "win32":
         yield

@@ -51,7 +51,7 @@ class Caller:
 
 
 def tally(calls: Sequence[ToolCall], limit: int = 8) -> str:
-    """As in "git.git_log x2, fs.read_file (1 failed)"."""
+    """Count calls by tool, as in "git.git_log x2, fs.read_file (1 failed)"."""
     counts = Counter(call.name for call in calls)
     troubles = Counter(
         (call.name, "failed" if call.finished else "unfinished") for call in calls if not call.ok

@@ -27,6 +27,8 @@ _COMMANDS = {
 
 
 class _Commands(click.Group):
+    """The command group. It imports a command's module only when that command is used."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 

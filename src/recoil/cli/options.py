@@ -14,6 +14,8 @@ from recoil.errors import ErrorCode, RecoilError
 
 
 class _Flag(NamedTuple):
+    """How one setting appears on the command line."""
+
     metavar: str | None
     help: str
     repeatable: bool = False

@@ -36,6 +36,8 @@ def _require(condition: bool) -> None:
 
 @dataclass
 class _Trial:
+    """The steps of the self-test, run through one MCP client."""
+
     _client: mcp.Client
     _project: Path
     _sandbox: str
@@ -132,7 +134,7 @@ class _Trial:
 
 
 async def try_promises(python: Path, sandbox: str, report: _Report) -> None:
-    """The user's settings, saves and project stay untouched."""
+    """Run the self-test. The user's settings, saves and project stay untouched."""
     settings = {f"RECOIL_{key.upper()}" for key in Settings.model_fields}
     env = {name: value for name, value in os.environ.items() if name not in settings}
     with tempfile.TemporaryDirectory(prefix="recoil-", ignore_cleanup_errors=True) as scratch:

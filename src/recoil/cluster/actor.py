@@ -27,6 +27,8 @@ _MAX_BACKLOG_BYTES = 32 << 20
 
 
 class RecoilNode:
+    """The Ray actor. It carries out the server's requests in a local runtime."""
+
     def __init__(self) -> None:
         self._stack = AsyncExitStack()
         self._tasks = TaskScope()
@@ -53,7 +55,10 @@ class RecoilNode:
         return invitation
 
     async def serve(self) -> None:
-        """Requests begin in the order in which they were sent, and then run side by side."""
+        """Serve until the server disconnects.
+
+        Requests start in order, and then run concurrently.
+        """
         async with self._stack:
             self._wire = await self._accepted
             checks = await self._stack.enter_async_context(TaskScope())
@@ -142,7 +147,10 @@ class RecoilNode:
 
 
 class _RelayedAudit(AuditLog):
-    """Only the server writes the log: appends from several machines can tear each other's lines."""
+    """Sends audit entries to the server.
+
+    Appends from several machines could tear each other's lines.
+    """
 
     def __init__(self, send: Callable[[messages.Audited], None]) -> None:
         self._send = send
@@ -156,7 +164,7 @@ def _allows(rule: bytes, server: str, tool: str) -> bool:
 
 
 def _check_sandbox(setup: messages.Setup, chosen: str) -> None:
-    """The server took on its owners because bubblewrap keeps them apart."""
+    """Refuse a node without bubblewrap if the server relies on it to isolate owners."""
     if setup.configuration.owner and setup.sandbox == "bwrap" and chosen != "bwrap":
         raise RecoilError(
             ErrorCode.ENV_ERROR,

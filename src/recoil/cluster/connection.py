@@ -59,7 +59,10 @@ async def open_on_cluster(configuration: Configuration) -> AsyncIterator[Runtime
 
 
 class _Connection:
-    """One that the program made by itself, with `ray.init`, is used as it is and left open."""
+    """Connects to Ray for the first runtime, and disconnects after the last.
+
+    A connection that the program made itself, with `ray.init`, is used as it is and left open.
+    """
 
     def __init__(self) -> None:
         self._address: str | None = None
@@ -119,7 +122,7 @@ class _Connection:
 
 @contextmanager
 def _stdout_as_stderr() -> Iterator[None]:
-    """Ray logs to stdout until it is connected, and the processes that it starts inherit it."""
+    """Redirect stdout, where Ray logs while it connects, and which its processes inherit."""
     sys.stdout.flush()
     kept = os.dup(1)
     os.dup2(2, 1)

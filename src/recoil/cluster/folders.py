@@ -23,7 +23,7 @@ class SharedFolderCheck:
 
 @contextmanager
 def proofs(configuration: Configuration) -> Iterator[list[SharedFolderCheck]]:
-    """Folders that code or Recoil writes to get a file with a new name, while the block lasts."""
+    """Put a marker file with a new name in each writable folder, while the block lasts."""
     settings, paths = configuration.settings, configuration.paths
     written = [
         ("The project", settings.project),

@@ -18,6 +18,8 @@ from recoil.upstream.source import McpConfigSnapshot
 
 @dataclass(frozen=True)
 class Setup:
+    """What an actor needs to open its runtime."""
+
     node: str
     address: str
     configuration: Configuration
@@ -28,21 +30,29 @@ class Setup:
 
 
 class AddSession(NamedTuple):
+    """Asks a node to make a session."""
+
     spec: SessionSpec
     relays_stderr: bool
 
 
 class AllowTools(NamedTuple):
+    """Sets the rule for which upstream tools a session may call."""
+
     # Packed, so that a rule which the node cannot load refuses every call.
     rule: bytes | None
 
 
 class Admit(NamedTuple):
+    """Lets a request's cell start, or refuses it, once the server has decided on its slot."""
+
     request: int
     refusal: RecoilError | None
 
 
 class Cancel(NamedTuple):
+    """Cancels a request on the node."""
+
     request: int
     # If so, the request's cell goes on.
     requester_has_left: bool
@@ -52,6 +62,8 @@ NodeCommand = Command[Any] | AddSession | AllowTools | Admit | Cancel
 
 
 class NodeRequest(NamedTuple):
+    """One numbered command from the server, for one session."""
+
     number: int
     session: str
     # A packed `NodeCommand`. It may hold the host program's objects, which a node may not load.
@@ -63,30 +75,38 @@ class NodeRequest(NamedTuple):
 
 
 class NodeReply(NamedTuple):
+    """The answer to a request, or its error."""
+
     request: int
     value: Any
     error: RecoilError | None
 
 
 class Progressed(NamedTuple):
+    """A progress notification for a request that is still open."""
+
     request: int
     seconds: float
     line: str
 
 
 class Learned(NamedTuple):
-    """Sent both ways, ahead of whatever may hold these secrets."""
+    """New secrets to mask. Sent both ways, ahead of any message that may hold them."""
 
     secret_updates: list[tuple[str, str, bool]]
 
 
 class Audited(NamedTuple):
+    """An audit entry that the server is to write for the node."""
+
     event_type: str
     status: str
     details: Mapping[str, Any]
 
 
 class Stderr(NamedTuple):
+    """What a session wrote to stderr, for a caller that wants it separately."""
+
     session: str
     data: bytes
 

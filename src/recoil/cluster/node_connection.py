@@ -47,12 +47,16 @@ class NodeLost(Exception):
 
 
 class SessionListener(Protocol):
+    """What a remote session is told by its node's connection."""
+
     def on_event(self, event: messages.SessionEvent) -> None: ...
 
     def on_node_lost(self) -> None: ...
 
 
 class NodeConnection:
+    """Starts one actor, sends it requests, and routes its replies."""
+
     def __init__(
         self, runtime: RuntimeCore, place: ReservedNode, on_end: Callable[["NodeConnection"], None]
     ) -> None:
@@ -80,7 +84,10 @@ class NodeConnection:
         progress: bool = False,
         slot: SessionSlot | None = None,
     ) -> int:
-        """Returns the number to pass to `reply`. Requests begin in the order of these calls."""
+        """Send a request, and return the number to pass to `reply`.
+
+        Requests start in this order.
+        """
         if self.ended:
             raise NodeLost(self, sent=False)
         awaits_slot = slot is not None and not slot.held
@@ -101,7 +108,7 @@ class NodeConnection:
             del self._inboxes[self.send(session, command)]
 
     async def reply(self, number: int, on_progress: Progress | None = None) -> Any:
-        """Cancelling this cancels the request on the node."""
+        """Wait for a request's answer. Cancelling the wait cancels the request on the node."""
         inbox = self._inboxes[number]
         try:
             while isinstance(item := await inbox.get(), Progressed):
@@ -119,7 +126,7 @@ class NodeConnection:
         return item.value
 
     async def close(self) -> None:
-        """Hanging up makes the actor clear its files away."""
+        """Disconnect, give the actor time to remove its files, and then kill it."""
         self.opening.cancel()
         if self._watching and not self.ended:
             self._reading.cancel()
@@ -182,7 +189,10 @@ class NodeConnection:
         return answer
 
     async def _watch(self) -> None:
-        """This call stays open, so Ray fails it when the node dies, even one that falls silent."""
+        """Hold a Ray call open.
+
+        Ray fails it when the node dies, even if the node only falls silent.
+        """
         with suppress(RayError):
             await self._actor.serve.remote()
         self._end()
@@ -208,7 +218,10 @@ class NodeConnection:
 
 
 def _variables(settings: Settings, place: ReservedNode) -> dict[str, str]:
-    """The server's, so that `pass_env`, `env:NAME` and masking mean the same on every node."""
+    """The environment variables for an actor.
+
+    They are the server's, so that `pass_env`, `env:NAME` and masking mean the same on every node.
+    """
     servers = {name: value for name, value in os.environ.items() if not name.startswith(_NODES_OWN)}
     # Ray would size thread pools for the actor, which reserves no CPU itself.
     threads = {"OMP_NUM_THREADS": str(math.ceil(settings.session_cpus))}

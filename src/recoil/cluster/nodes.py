@@ -18,6 +18,8 @@ _AVOID_SECONDS = 60
 
 
 class Nodes:
+    """Places sessions on the cluster, and starts and retires the actors that hold them."""
+
     def __init__(self, runtime: RuntimeCore) -> None:
         self._runtime = runtime
         self._connections: dict[ReservedNode, NodeConnection] = {}

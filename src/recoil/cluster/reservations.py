@@ -34,6 +34,8 @@ class ReservedNode:
 
 
 class Reservation:
+    """The CPUs and GPUs that Ray holds for one session."""
+
     # Set once Ray has found room.
     place: ReservedNode
 
@@ -48,7 +50,10 @@ class Reservation:
             RAY_THREAD.submit(remove_placement_group, self._group)
 
     async def placed(self, patience: float, *, with_devices: bool = True) -> Self | None:
-        """None if there is no room. Unless it is placed, it is released."""
+        """Wait for Ray to place the reservation.
+
+        If there is no room, release it and return None.
+        """
         with ExitStack() as unless_placed:
             unless_placed.callback(self.release)
             if node_id := await self._node_id(patience):
@@ -69,7 +74,10 @@ class Reservation:
                 return None
 
     async def _devices(self) -> tuple[tuple[str, str], ...]:
-        """Ray names the GPUs of a reservation only to a task that runs in it."""
+        """The variables that name the reserved GPUs.
+
+        Ray gives them only to a task in the reservation.
+        """
         if not (gpus := self._group.bundle_specs[0].get("GPU")):
             return ()
         task = ray.remote(_assigned_devices).options(
@@ -82,7 +90,7 @@ class Reservation:
 
 
 async def reserve(settings: Settings, avoid: Collection[str]) -> Reservation:
-    """Room for one session; on a node in `avoid` only if there is none elsewhere."""
+    """Reserve room for one session. A node in `avoid` is used only if no other has room."""
     found = await Reservation(settings, f"!in({','.join(avoid)})").placed(0) if avoid else None
     if not (found := found or await Reservation(settings, None).placed(_FULL_SECONDS)):
         raise RecoilError(
@@ -94,7 +102,7 @@ async def reserve(settings: Settings, avoid: Collection[str]) -> Reservation:
 
 
 async def reserve_beside(settings: Settings, place: ReservedNode) -> Reservation:
-    """Room for a fork, on its parent's node."""
+    """Reserve room for a fork, on its parent's node."""
     reservation = Reservation(settings, place.node_id)
     if not await reservation.placed(_FULL_SECONDS, with_devices=False):
         raise RecoilError(

@@ -1,4 +1,4 @@
-"""A session on another node: it is placed there, its commands are forwarded, and a loss is told."""
+"""A session on another node: placing it, forwarding its commands, and reporting the node's loss."""
 
 import asyncio
 import time
@@ -30,7 +30,11 @@ ReserveNode = Callable[[], Awaitable[tuple[Reservation, NodeConnection]]]
 
 
 class RemoteSession(Session):
-    """The first command finds a node. So does the first one after a loss has been reported."""
+    """A proxy for a session on a node.
+
+    Its first command chooses the node, and so does the first command after a loss has been
+    reported.
+    """
 
     def __init__(self, runtime: RuntimeCore, reserve_node: ReserveNode, spec: SessionSpec) -> None:
         super().__init__(runtime.services, runtime.registry, spec)

@@ -15,7 +15,7 @@ awaited_verdict: ContextVar[AdmissionResult | None] = ContextVar("verdict", defa
 
 
 class SessionSlot:
-    """The server's side. A session's cells take turns, so one slot covers them all."""
+    """The server's slot for one remote session. Its cells run in turn, so one slot covers all."""
 
     def __init__(self, admission: Admission) -> None:
         self.verdict: AdmissionResult = asyncio.get_running_loop().create_future()
@@ -48,7 +48,7 @@ class SessionSlot:
 
 
 class RelayedAdmission(Admission):
-    """The node's side."""
+    """Admission on a node: a cell waits for the server's verdict on its slot."""
 
     def __init__(self) -> None:
         pass

@@ -27,6 +27,8 @@ Endpoint = tuple[str, int, bytes]
 
 
 class NodeStream:
+    """Length-prefixed pickles over one TCP connection, between trusted ends."""
+
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
@@ -42,7 +44,7 @@ class NodeStream:
             self._writer.write(_LENGTH.pack(len(data)) + data)
 
     async def __aiter__(self) -> AsyncIterator[Any]:
-        """Until either end closes."""
+        """Yield messages until either end closes."""
         with suppress(EOFError, OSError):
             while True:
                 (size,) = _LENGTH.unpack(await self._reader.readexactly(_LENGTH.size))
@@ -53,7 +55,7 @@ class NodeStream:
 
 
 def pack(value: object) -> bytes:
-    """For what a message holds of the host program's, so that a failure costs only its request."""
+    """Pickle the calling program's objects separately, so that a failure costs only one request."""
     with _refusing():
         return bytes(cloudpickle.dumps(value))
 
@@ -74,7 +76,7 @@ def _refusing() -> Iterator[None]:
 
 
 async def invite(host: str) -> tuple[Endpoint, asyncio.Future[NodeStream]]:
-    """Listen until someone shows the key. Nothing else that a stranger sends is read."""
+    """Listen for one connection that presents a new key. Nothing else from a stranger is read."""
     key = secrets.token_bytes(_KEY_BYTES)
     accepted: asyncio.Future[NodeStream] = asyncio.get_running_loop().create_future()
 
@@ -99,7 +101,7 @@ async def accept(invitation: Endpoint) -> NodeStream:
 
 
 def _tls(protocol: int) -> ssl.SSLContext | None:
-    """Encrypted exactly when Ray's own connections are, and with the same certificates."""
+    """The TLS context, with Ray's certificates, or None if Ray itself does not use TLS."""
     if os.environ.get("RAY_USE_TLS", "").lower() not in ("1", "true"):
         return None
     context = ssl.SSLContext(protocol)

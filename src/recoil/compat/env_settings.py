@@ -31,7 +31,7 @@ def whole(name: str, lowest: int, highest: int) -> int | None:
 
 
 def seconds(name: str, highest: int) -> float | None:
-    """The variable holds milliseconds, and so does `highest`."""
+    """Read a variable that holds milliseconds, up to `highest`, and return it in seconds."""
     milliseconds = whole(name, 1, highest)
     return milliseconds and milliseconds / 1000
 
@@ -49,7 +49,7 @@ def invalid(name: str, wanted: str) -> RecoilError:
 
 
 def create_folder(folder: Path, name: str) -> None:
-    """`name` is the variable that moves it."""
+    """Create `folder`. An error names the variable `name`, which chooses another place."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -34,7 +34,7 @@ class JobFailed(RecoilError):
 
 @dataclass(frozen=True)
 class TimeLimit:
-    """`variable` is the one that sets it, if any."""
+    """A job's timeout, with the `variable` that sets it, if any."""
 
     seconds: float = DEFAULT_TIMEOUT_SECONDS
     variable: str = ""
@@ -45,7 +45,7 @@ USUAL_LIMIT = TimeLimit()
 
 @dataclass(frozen=True)
 class ProgramRun:
-    """After a failure, `ending` says how it ended and `advice` what to do."""
+    """A finished program. After a failure, `ending` says how it ended and `advice` what to do."""
 
     result: Result
     stdout: str
@@ -67,7 +67,7 @@ async def complete(
     work: Callable[..., Awaitable[_Value]],
     limit: TimeLimit = USUAL_LIMIT,
 ) -> _Value:
-    """The value of `work(on_output=...)` as a job: admitted, timed, and ended if the call is."""
+    """Run `work(on_output=...)` as a job, with a slot and a time limit, and return its value."""
 
     async def with_value(_name: str, transcript: Transcript) -> Outcome:
         return Outcome(text="", value=await work(on_output=transcript.write_text))
@@ -86,7 +86,7 @@ async def run_program(
     *,
     merged: bool = False,
 ) -> ProgramRun:
-    """With `merged`, stdout holds both streams in the order they were written."""
+    """Run a program to its end. With `merged`, stdout holds both streams in the order written."""
     stderr = None if merged else call.runtime.services.new_transcript()
     work = partial(call.runtime.scripts.run, program, prepared, stderr=stderr)
     job, _ = await _run_job(call, "script", work, limit, str(program))

@@ -27,11 +27,15 @@ _Method = Callable[[Any, ToolContext, Any], Awaitable[Body | Answer]]
 
 
 class CamelArguments(Arguments):
+    """Arguments whose names are camelCase in the schema."""
+
     model_config = ConfigDict(alias_generator=to_camel)
 
 
 @dataclass(frozen=True)
 class _Declared:
+    """A method that `json_tool` has marked as a tool."""
+
     description: str
     method: _Method
 
@@ -45,6 +49,8 @@ def json_tool(description: str) -> Callable[[_Method], _Declared]:
 
 
 class JsonToolset(ABC):
+    """The base of a toolset whose tools are its methods, each replying with one JSON object."""
+
     runtime: RuntimeCore
     wording: Wording
 

@@ -38,11 +38,15 @@ _SUFFIX_BYTES = 4
 
 
 class CreateArguments(Arguments):
+    """The name and folder of a new session."""
+
     session_name: str = ""
     working_directory: str = Field("", description="Default: the project")
 
 
 class ReplArguments(Arguments):
+    """The arguments of `python_execute`."""
+
     code: str = Field(description='"" waits again for a job that answered "running"')
     session_id: str = Field("", description="From session_create. Default: 'default'")
     timeout: Seconds = Field(DEFAULT_TIMEOUT_SECONDS, description="Seconds (600); 0: no limit")
@@ -81,7 +85,7 @@ async def _execute(call: ToolContext, arguments: ReplArguments) -> Reply:
 
 
 def _reply(call: ToolContext, result: Result) -> Reply:
-    """The first block holds the output alone, and a second what Recoil has to say."""
+    """A reply whose first block holds the output alone, and whose second holds any notices."""
     code = [result.code.value] if result.code else []
     said = Result(notices=(*code, *result.notices, *take_news(call.runtime, result.session))).text
     return Reply([result.output, said] if said else [result.output], result)

@@ -19,7 +19,7 @@ SILENT_ON_CANCELLING: Wording = dict.fromkeys(
 
 
 def own_words(*, runner: str, installer: str) -> Wording:
-    """For a toolset that has none of Recoil's tools. The arguments name two of its own."""
+    """The wording for a toolset with none of Recoil's tools. The arguments name two of its own."""
     return {
         "python_tool": runner,
         "install_call": f'{installer}(packages=["{{package}}"])',

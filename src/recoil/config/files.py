@@ -94,7 +94,11 @@ def editing(path: Path) -> Iterator[None]:
 
 
 class StoredFile(Generic[Model]):
-    """One of Recoil's own JSON files. `after_deleting` ends the advice to delete a bad one."""
+    """One of Recoil's own JSON files.
+
+    If the file is damaged, the error advises deleting it, and `after_deleting` completes that
+    advice.
+    """
 
     def __init__(self, path: Path, model: type[Model], after_deleting: str) -> None:
         self._path = path

@@ -67,7 +67,7 @@ def change(path: Path, project: Path, kind: str, value: str, *, remove: bool = F
 
 
 def _without(grants: list[str], kind: str, value: str, project: Path) -> list[str]:
-    """By hand, a grant may be spelled otherwise, such as `~/data`, or be one of several hosts."""
+    """`grants` without `value`, however it is spelled: as `~/data`, or as one of several hosts."""
     kept, rest = [], []
     for written in grants:
         meant = [written]

@@ -17,9 +17,10 @@ def holds_temporary_folders(folder: Path) -> bool:
 
 
 def kept_apart(settings: Settings, foreign: Path | None) -> tuple[Settings, list[str]]:
-    """An owner's settings without what leads to others' files, and notices on what was left out.
+    """Remove from an owner's settings whatever would reach other owners' files.
 
-    `foreign` is the server's project, if another owner has it.
+    Returns the settings, and a warning for each removal. `foreign` is the server's project, if
+    another owner has it.
     """
     changed: dict[str, object] = {}
     notices = []

@@ -26,7 +26,7 @@ _brief.maxstring = _brief.maxother = 80
 
 @dataclass(frozen=True)
 class Layer:
-    """Checked values. `origin` says, for a key, where its value was written."""
+    """The validated settings of one source. `origin` tells where a key's value was written."""
 
     origin: Callable[[str], str]
     values: Mapping[str, Any] = field(default_factory=dict)
@@ -42,7 +42,7 @@ class Layer:
         return self.only(key for key in self.values if key not in dropped)
 
     def resolved(self) -> Self:
-        """With the allowed paths and the project as they really are now, free of symlinks."""
+        """A copy with the symlinks in the allowed paths and in the project's path resolved."""
         values = dict(self.values)
         for key in values.keys() & PATH_LISTS:
             values[key] = tuple(Path(os.path.realpath(path)) for path in values[key])
@@ -82,7 +82,7 @@ def checked(
 
 
 def name_of(key: str) -> str:
-    """A key may be spelled like its flag."""
+    """The setting that `key` names. A key may be spelled with hyphens, like its flag."""
     return key.replace("-", "_")
 
 
@@ -131,7 +131,7 @@ def _variable(key: str) -> str:
 
 
 def _split(key: str, text: str) -> object:
-    """A variable holds a list as JSON or with separators, and a table as JSON."""
+    """Parse a variable's text: a list as JSON or with separators, and a table as JSON."""
     if key not in (*PATH_LISTS, *_NAME_LISTS, "network", "env"):
         return text
     if text[0] in "[{":

@@ -16,7 +16,7 @@ _WINDOWS_FOLDERS = ("SYSTEMROOT", "PROGRAMFILES", "PROGRAMFILES(X86)")
 
 
 def locate_project(paths: Paths, given: Mapping[str, object]) -> Layer:
-    """A layer with the project's folder. No other setting is checked, so none gets in the way."""
+    """A layer with only the project's folder. Mistakes in other settings are not raised here."""
     named = (
         layers.from_given({"project": given.get("project")})
         or layers.from_variables(["project"])
@@ -42,7 +42,7 @@ def locate_project(paths: Paths, given: Mapping[str, object]) -> Layer:
 
 
 def _belongs_to_windows(folder: Path) -> bool:
-    """Such as System32, where a desktop client's servers start."""
+    """Whether `folder` is a Windows folder such as System32, where clients start servers."""
     places = (os.environ.get(name) for name in _WINDOWS_FOLDERS)
     return any(place and folder.is_relative_to(os.path.realpath(place)) for place in places)
 

@@ -13,7 +13,11 @@ DEFAULT_ORIGIN = "default"
 def merge(
     layers: Iterable[Layer], additions: Iterable[Layer] = ()
 ) -> tuple[Settings, dict[str, str]]:
-    """Later `layers` win: tables merge, and all else is replaced. `additions` only ever widen."""
+    """Combine layers into settings, and return them with the origin of each value.
+
+    Later `layers` win: tables are merged, and other values replaced. `additions` only add to what
+    is allowed.
+    """
     values: dict[str, Any] = {}
     origins: dict[str, list[str]] = {}
     for layer in layers:

@@ -25,7 +25,7 @@ class Host(NamedTuple):
 
 
 def parse_host(text: str, *, lowest_port: int = 1) -> Host:
-    """ValueError unless `text` is HOST or HOST:PORT."""
+    """Parse HOST or HOST:PORT. Raises ValueError for anything else."""
     text = text.strip().lower()
     bare_ipv6 = text.count(":") > 1 and "[" not in text
     parts = _HOST_AND_PORT.fullmatch(f"[{text}]" if bare_ipv6 else text)
@@ -45,6 +45,8 @@ def parse_host(text: str, *, lowest_port: int = 1) -> Host:
 
 
 class Origin(NamedTuple):
+    """A web origin: a scheme, a host and a port."""
+
     scheme: str
     host: Host
 
@@ -53,7 +55,10 @@ class Origin(NamedTuple):
 
 
 def parse_origin(text: str) -> Origin:
-    """As a browser spells it. ValueError unless `text` is SCHEME://HOST or SCHEME://HOST:PORT."""
+    """Parse SCHEME://HOST or SCHEME://HOST:PORT, normalised as a browser would.
+
+    Raises ValueError.
+    """
     scheme, _, rest = text.strip().lower().partition("://")
     host = parse_host(rest.removesuffix("/"))
     if not _SCHEME.fullmatch(scheme) or "*" in host.name:
@@ -74,7 +79,7 @@ def normalise(network: str) -> str:
 
 
 def widen(network: str, more: str) -> str:
-    """The policy that allows what either does."""
+    """The `network` value that allows whatever `network` or `more` allows."""
     if "on" in (network, more):
         return "on"
     return normalise(",".join(policy for policy in (network, more) if policy != "off"))

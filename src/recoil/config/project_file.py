@@ -33,6 +33,8 @@ _SHARES_OF_MEMORY = {"memory_mb": 1 / 2, "total_memory_mb": 3 / 4}
 
 @dataclass(frozen=True)
 class ProjectFile:
+    """The bytes of a project's `recoil.toml`, and its parsed table."""
+
     path: Path
     content: bytes = b""
     table: Mapping[str, object] = field(default_factory=dict)
@@ -45,7 +47,10 @@ class ProjectFile:
         return cls(path, content, table)
 
     def layer(self, *, trusted: bool) -> Layer:
-        """Without trust, keys that refer to the server's variables are left out, unread."""
+        """The file's settings.
+
+        Without trust, keys that refer to the server's variables are left out.
+        """
         table = {
             key: value
             for key, value in self.table.items()

@@ -30,14 +30,14 @@ def machine_memory_mb() -> int:
 
 
 def _anchored(value: object, info: ValidationInfo) -> Path:
-    """An absolute path. A relative one starts at the folder that the context names."""
+    """Make a path absolute. A relative one starts at the folder in the validation context."""
     if not isinstance(value, str | os.PathLike) or not str(value).strip() or "\0" in str(value):
         raise ValueError("not a path")
     return Path(info.context or "", os.path.expanduser(value)).absolute()
 
 
 def _interpreter(value: object, info: ValidationInfo) -> object:
-    """A path is anchored like any other; a bare name is left for the environments to look up."""
+    """Make an interpreter's path absolute. A bare name is left for the environments to look up."""
     if isinstance(value, str) and os.path.basename(value) == value and value[:1] not in ".~":
         return value
     # Never resolved: a venv's interpreter is a symlink, and is another one without it.
@@ -95,6 +95,8 @@ _Toolset = Literal["recoil", "mcp-code-executor", "python-executor", "py3repl", 
 
 
 class Settings(BaseModel):
+    """The validated value of every setting."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     project: _Path = Field(description="the path of a folder")

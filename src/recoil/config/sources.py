@@ -45,13 +45,15 @@ NEED_RESTART = (
 
 
 class _ProjectSource(NamedTuple):
+    """A project's settings file, its layer, and whether the user trusts it."""
+
     file: ProjectFile
     layer: Layer
     trusted: bool
 
 
 class Configuration:
-    """`settings`, the `origins` of their values, and `notices` for the user.
+    """The settings in force, with the origin of each value and warnings for the user.
 
     `given` holds flags or library arguments. `defaults` lets toolsets replace built-in defaults;
     the paths that it allows add to the user's.
@@ -104,7 +106,10 @@ class Configuration:
         return other
 
     def refresh(self) -> bool:
-        """Take up edits to the settings files and the trust store. True if `settings` changed."""
+        """Load the settings files and the trust store again if edited.
+
+        True if `settings` changed.
+        """
         stamps = self._stamp_files()
         if stamps == self._stamps:
             return False
@@ -120,7 +125,7 @@ class Configuration:
         return self.settings is not before
 
     def is_from_user(self, key: str) -> bool:
-        """Is its value a flag's, a variable's or the user's own file's, and not a project's?"""
+        """Whether `key` was set by a flag, a variable or the user's file, not by a project."""
         own = (*self._overrides, *self._user_layers)
         return any(key in layer.values and layer.origin(key) == self.origins[key] for layer in own)
 
@@ -189,7 +194,10 @@ class Configuration:
             )
 
     def _untrusted(self, source: _ProjectSource, below: list[Layer], stated: Settings) -> Layer:
-        """What applies of it. Over HTTP, what one owner's code can write binds nobody else."""
+        """The part of an untrusted project file that applies.
+
+        Over HTTP, a file that one owner's code can write does not affect other owners.
+        """
         layer = tightening(source.layer, merge(below)[0])
         is_own = self.owner and source.file.path.parent == self._folders[-1]
         if stated.http and not is_own:
@@ -222,9 +230,9 @@ class Configuration:
         return self._user_layers
 
     def _survive(self, error: RecoilError) -> None:
-        """A broken file stops a server from starting, but not one that is running.
+        """Raise `error` at startup, and only warn of it in a running server.
 
-        So it locks no owner out, who could then not mend it.
+        Otherwise a broken file would lock out the owner who has to mend it.
         """
         if self._project is None and self.owner is None:
             raise error

@@ -37,7 +37,10 @@ def _folder_name(name: str) -> str:
 
 
 class Token(BaseModel):
-    """`sha256` is None once it is revoked. `projects` are those that this owner alone is given."""
+    """An owner's token, as stored. `sha256` is None once it is revoked.
+
+    `projects` are the folders that this owner alone is given.
+    """
 
     name: Annotated[str, AfterValidator(_folder_name)]
     sha256: str | None
@@ -51,22 +54,29 @@ class Token(BaseModel):
 
 
 class _Stored(BaseModel):
+    """The format of `tokens.json`."""
+
     version: Literal[1]
     tokens: list[Token] = []
 
 
 class TokenStore:
+    """Reads and edits `tokens.json`."""
+
     def __init__(self, paths: Paths) -> None:
         self.file = paths.config / "tokens.json"
         self._stored = StoredFile(self.file, _Stored, " and add the tokens again")
         self._paths = paths
 
     def read(self) -> list[Token]:
-        """Oldest first, the revoked ones included."""
+        """All tokens, oldest first, the revoked ones included."""
         return self._stored.read().tokens
 
     def add(self, name: str, *, metrics_only: bool = False) -> str:
-        """A new token, which is not stored. A revoked name gets back what it had."""
+        """Make and return a token, of which only the hash is stored.
+
+        A revoked owner regains their files.
+        """
         if not _NAME.fullmatch(name):
             raise _refusal(
                 f"{name[:80]!r} cannot name an owner, since it also names their folder.",
@@ -84,7 +94,7 @@ class TokenStore:
         return secret
 
     def revoke(self, name: str) -> bool:
-        """False if it was revoked already."""
+        """Revoke the owner's token. Returns False if it was revoked already."""
         with self._stored.changing() as stored:
             token = _named(stored.tokens, name)
             before, token.sha256 = token.sha256, None
@@ -106,7 +116,7 @@ class TokenStore:
         return next((token.name for token in self.read() if _overlaps(token, project)), None)
 
     def offer_project(self, name: str, project: Path) -> None:
-        """Give `project` to `name` for good, if they are the only owner and nothing would move."""
+        """Assign `project` to `name` permanently, if they are the only owner and have no files."""
         workspace = self._paths.for_owner(name).workspace
         if self._may_take(self.read(), name, project) and not any(workspace.glob("*")):
             with self._stored.changing() as stored:

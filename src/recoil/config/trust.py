@@ -30,7 +30,7 @@ class Claim:
 
 
 def index_claim(project: Path, indexes: Sequence[str]) -> Claim:
-    """The package indexes that a project's files set, however those files otherwise change."""
+    """A claim on a project's package indexes alone. Other edits to its files keep the trust."""
     text = "\n".join(indexes)
     return Claim(project / "(package indexes)", text.encode(errors="backslashreplace"), text)
 
@@ -40,13 +40,18 @@ def trust_command(project: Path) -> str:
 
 
 class _Stored(BaseModel):
+    """The format of `trust.json`."""
+
     version: Literal[1]
     # The digest of what was accepted, by path.
     files: dict[str, str] = {}
 
 
 class TrustStore:
-    """Reads the store on every question, so that `recoil trust` reaches a running server."""
+    """The files that the user trusts.
+
+    It is read at each check, so a running server sees changes.
+    """
 
     def __init__(self, paths: Paths) -> None:
         self.file = paths.config / "trust.json"

@@ -22,6 +22,8 @@ _LIST_GRANTS = (*layers.PATH_LISTS, "pass_env", "allow_tool")
 
 @dataclass(frozen=True)
 class UserFile:
+    """The user's parsed `recoil.toml`."""
+
     path: Path
     table: Mapping[str, Any] = field(default_factory=dict)
     sections: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)

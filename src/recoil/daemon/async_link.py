@@ -30,7 +30,7 @@ class AsyncLink:
             await asyncio.get_running_loop().sock_sendall(self._socket, encode(message))
 
     async def receive(self) -> Message:
-        """Empty once the other side has gone."""
+        """The next message, or an empty one once the other side has disconnected."""
         if line := await self._lines.get():
             return dict(json.loads(line))
         self._lines.put_nowait(line)

@@ -1,4 +1,4 @@
-"""Reaching the runtimes of other processes, without holding them."""
+"""Listing and commanding the runtimes of other processes, through their sockets."""
 
 import asyncio
 import sys
@@ -23,6 +23,8 @@ _LIST_SECONDS = 3
 
 @dataclass(frozen=True)
 class RuntimeInfo:
+    """What a live runtime reports of itself."""
+
     # The name of its history folder.
     id: str
     pid: int
@@ -42,7 +44,7 @@ _INFOS = TypeAdapter(list[RuntimeInfo])
 async def list_runtimes(
     paths: Paths, project: Path | None = None, silent: list[str] | None = None
 ) -> list[RuntimeInfo]:
-    """Newest first. The sockets of those that do not answer in time are added to `silent`."""
+    """The live runtimes, newest first. Sockets that do not answer in time are added to `silent`."""
 
     async def describe(stem: str) -> list[RuntimeInfo]:
         try:
@@ -79,7 +81,7 @@ async def mask(runtime: RuntimeInfo, text: str) -> str:
 
 
 async def stop(runtime: RuntimeInfo) -> dict[str, Message] | None:
-    """Its saves by session, once its sessions have ended. None if a client holds it."""
+    """End a kept runtime, and return its saves by session. Returns None if a client is using it."""
     saves: dict[str, Message] | None = (await _ask(runtime.socket, {"op": "stop"})).get("saves")
     return saves
 

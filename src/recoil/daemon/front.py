@@ -22,7 +22,7 @@ _MAX_LOG_BYTES = 1 << 20
 
 
 class Front:
-    """`arguments` start with the command's name."""
+    """Connects one command line to a runtime. `arguments` start with `serve` or `run`."""
 
     def __init__(self, arguments: Sequence[str]) -> None:
         self._arguments = list(arguments)
@@ -36,11 +36,14 @@ class Front:
                 self._greeter = greeter.Greeter()
 
     def hand_over(self) -> Message:
-        """Stop answering. Gives the conversation so far."""
+        """Stop answering the client, and return the conversation so far."""
         return self._greeter.hand_over() if self._greeter else {}
 
     def use_new_runtime(self, program: Sequence[str]) -> NoReturn:
-        """`program`, given the descriptor of a link, becomes a detached runtime."""
+        """Start `program` as a detached runtime, unless one has appeared meanwhile, and use it.
+
+        `program` gets the descriptor of a link as its last argument.
+        """
         import fcntl
 
         os.makedirs(self._runtimes, mode=0o700, exist_ok=True)
@@ -120,7 +123,7 @@ class Front:
 
 
 def begin() -> Front:
-    """The front of this process's command line. Returns only if no kept runtime takes it."""
+    """Make this process's front. If a kept runtime accepts the command line, this never returns."""
     front = Front(sys.argv[1:])
     if found := front.find():
         front.use(*found)
@@ -147,7 +150,10 @@ def _run(runtime: Link, options: Message) -> NoReturn:
 
 
 def _read_code(code: str | None, file: str | None) -> str:
-    """Empty, which waits for the running cell, if a terminal gives none."""
+    """The code from `-c`, a file or stdin.
+
+    It is empty if stdin is a terminal, which means to wait for the running cell.
+    """
     if code is not None or (file is None and os.isatty(0)):
         return _as_text(code or "")
     from importlib.util import decode_source

@@ -22,7 +22,7 @@ _OTHER_LISTING = ("toolset", "mcp_config", "http")
 
 
 def has_usual_listing(arguments: Sequence[str]) -> bool:
-    """False if a flag, a variable or a settings file may ask for other tools, or for HTTP."""
+    """Whether `listing.json` is sure to be right: nothing asks for other tools, or for HTTP."""
     flags = {word.partition("=")[0].removeprefix("--").replace("-", "_") for word in arguments}
     if "help" in flags or any(
         key in flags or os.environ.get(f"RECOIL_{key.upper()}") for key in _OTHER_LISTING
@@ -38,7 +38,10 @@ def has_usual_listing(arguments: Sequence[str]) -> bool:
 
 
 def _start_of(path: str) -> bytes:
-    """Code can put a pipe or a link to a device there. `safe_files` is too slow to import."""
+    """Read the start of a settings file, without blocking on a pipe that code has put there.
+
+    `safe_files` would do this, but is too slow to import.
+    """
     if os.path.isfile(path):
         with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as file:
             return file.read(_SETTINGS_BYTES) or b""
@@ -57,7 +60,7 @@ class Greeter:
         self._thread.start()
 
     def hand_over(self) -> protocol.Message:
-        """What the runtime needs to carry on, as JSON can hold it."""
+        """Stop serving, and return the conversation's state and the unread input."""
         os.close(self._stop)
         self._thread.join()
         os.close(self._stopped)

@@ -24,7 +24,7 @@ _XDG = {"config": ("XDG_CONFIG_HOME", "~/.config"), "data": ("XDG_DATA_HOME", "~
 
 
 def own_folder(kind: str) -> str:
-    """`config` or `data` of `Paths.locate()`, whose imports take longer than a warm cell."""
+    """Recoil's `config` or `data` folder, found without the slow imports of `Paths.locate()`."""
     if home := os.environ.get("RECOIL_HOME"):
         return os.path.join(os.path.realpath(os.path.expanduser(home)), kind)
     variable, usual = _XDG[kind]
@@ -46,7 +46,7 @@ def new_stem(folder: str) -> str:
 
 
 def is_on_another_host(stem: str) -> bool:
-    """Hosts may share a home folder, and there a live socket refuses every host but its own."""
+    """Whether another host made the socket. In a shared home folder, it would seem stale here."""
     tag, is_tagged, _ = os.path.basename(stem).partition("-")
     return bool(is_tagged) and tag != _host_tag()
 
@@ -59,7 +59,7 @@ def _host_tag() -> str:
 
 
 def files_in(folder: str, suffix: str) -> list[str]:
-    """Their paths without `suffix`, the most recently changed first."""
+    """The files in `folder` that end in `suffix`, as paths without it, newest first."""
     times = {}
     for name in os.listdir(folder) if os.path.isdir(folder) else ():
         if name.endswith(suffix) and not name.startswith("."):
@@ -70,7 +70,7 @@ def files_in(folder: str, suffix: str) -> list[str]:
 
 
 def read_record(stem: str) -> Message:
-    """What a kept runtime has noted of itself. Empty if there is nothing to read."""
+    """Read the record file of a kept runtime. Returns an empty dict if it cannot be read."""
     try:
         with open(stem + RECORD, "rb") as file:
             return dict(json.load(file))
@@ -79,7 +79,7 @@ def read_record(stem: str) -> Message:
 
 
 def build() -> str:
-    """Differs after an upgrade, even to the same version number."""
+    """An id of the installed code. It changes at an upgrade, even to the same version number."""
     return f"{recoil.__version__} {os.stat(recoil.__file__).st_mtime_ns}"
 
 
@@ -105,7 +105,10 @@ def with_address(use: Callable[[str], object], path: str) -> None:
 
 
 def connect(stem: str) -> socket.socket | None:
-    """None if that runtime has ended, or is on another host. A stale socket is removed."""
+    """Connect to a runtime's socket, or remove the socket if it is stale.
+
+    Returns None if the runtime has ended, or is on another host.
+    """
     connection = socket.socket(socket.AF_UNIX)
     try:
         connection.setblocking(False)
@@ -131,20 +134,28 @@ def encode(message: Message) -> bytes:
 
 
 class Link:
+    """A blocking connection to a runtime, for the front."""
+
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(True)
         self._socket = connection
         self._lines = connection.makefile("rb")
 
     def send(self, message: Message, fds: Sequence[int] = ()) -> None:
-        """A runtime that has ended shows at the next `receive`."""
+        """Send a message, with `fds` attached.
+
+        If the runtime has ended, the next `receive` shows it.
+        """
         data = encode(message)
         with suppress(ConnectionError):
             sent = socket.send_fds(self._socket, [data[:1]], fds) if fds else 0
             self._socket.sendall(data[sent:])
 
     def receive(self, timeout: float | None = None) -> Message:
-        """Empty if the runtime has ended. One that is silent for `timeout` seconds has declined."""
+        """The next message, or an empty one if the runtime has ended.
+
+        Silence for `timeout` seconds counts as the runtime declining.
+        """
         self._socket.settimeout(timeout)
         try:
             return dict(json.loads(self._lines.readline()))

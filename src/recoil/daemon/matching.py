@@ -1,4 +1,4 @@
-"""Whether a newcomer has asked for the runtime that is already there."""
+"""Deciding whether a new client may use a kept runtime."""
 
 import os
 import re
@@ -32,7 +32,7 @@ Parse = Callable[[Sequence[str]], dict[str, Any]]
 
 
 class ClientOffer:
-    """A front's offer. Raises RecoilError if its command line is unfit."""
+    """The command line and variables that a front sends. Raises RecoilError if they are invalid."""
 
     def __init__(self, offer: Message, parse: Parse) -> None:
         self.is_shell = offer["arguments"][0] == "run"
@@ -54,7 +54,7 @@ class ClientOffer:
 
 
 class LaunchOptions:
-    """What this process was started for, by its `first` client."""
+    """The options of the client that started this process, which later clients must match."""
 
     def __init__(self, first: ClientOffer) -> None:
         self.first = first
@@ -63,11 +63,11 @@ class LaunchOptions:
         os.environ.pop(_KEEP_VARIABLE, None)  # Each client brings its own.
 
     def configure(self, newcomer: ClientOffer) -> Configuration:
-        """The settings that a new runtime would have now, for a newcomer that `fits`."""
+        """The settings that a new runtime would have now, for a client that `fits`."""
         return toolsets.configure(Paths.locate(), self.first.given | newcomer.keep)
 
     def fits(self, newcomer: ClientOffer, runtime: RuntimeCore) -> bool:
-        """The same folder and flags, and the same values for the variables that count."""
+        """Whether the client has the same folder and flags, and the same relevant variables."""
         if (newcomer.folder, newcomer.flags) != (self.first.folder, self.first.flags):
             return False
         names = {*self._env, *newcomer.env}.difference(_RESOLVED, _SET_BY_SHELLS)
@@ -83,7 +83,7 @@ class LaunchOptions:
     def is_outdated(
         self, newcomer: ClientOffer, fresh: Configuration, runtime: RuntimeCore
     ) -> bool:
-        """Recoil was upgraded, or a settings file has a change that needs a restart."""
+        """Whether Recoil was upgraded, or a settings file has a change that needs a restart."""
         keys = set(NEED_RESTART) - {"keep_seconds"}
         return (
             newcomer.build != self._build

@@ -1,4 +1,4 @@
-"""A runtime that changes hands: who holds it, and when it ends."""
+"""A runtime that outlives its clients: which client is using it, and when it ends."""
 
 import asyncio
 import logging
@@ -27,7 +27,7 @@ _TEMPLATE_SECONDS = 60
 
 
 async def serve_kept(fd: int, parse: Parse) -> None:
-    """`fd` is a link to the front that has started this process, and is its first client."""
+    """Run a kept runtime until it ends. `fd` is a link to the front that started this process."""
     connection = socket.socket(fileno=fd)
     connection.set_inheritable(False)
     front = AsyncLink(connection)
@@ -50,7 +50,7 @@ async def serve_kept(fd: int, parse: Parse) -> None:
 
 
 class KeptRuntime:
-    """One MCP client holds it at a time, or else any number of `recoil run`."""
+    """A runtime that one MCP client at a time may use, or else any number of `recoil run`."""
 
     def __init__(
         self, dispatcher: Dispatcher, terms: LaunchOptions, parse: Parse, stem: str
@@ -142,7 +142,7 @@ class KeptRuntime:
                 self.runtime.launcher.drop_templates()
 
     async def end(self, reason: str) -> dict[str, Message]:
-        """Save the variables, and end every process. Gives the saves, by session."""
+        """Save the variables and end every process. Returns the saves, by session."""
         self._ending = self._ending or self._tasks.start_for_result(self._end(reason))
         return await asyncio.shield(self._ending)
 
@@ -173,7 +173,7 @@ class KeptRuntime:
             await client.close(keep_cells=True)
 
     def _greet(self, newcomer: ClientOffer) -> None:
-        """Say that the sessions are not new. From one `recoil run` to the next that is no news."""
+        """Tell a client that it continues earlier sessions, except between two `recoil run`."""
         if self._was_shell is None or (self._was_shell and newcomer.is_shell):
             return
         names = [host.name for host in self.runtime.registry]
@@ -206,7 +206,10 @@ class KeptRuntime:
                 self._went_on[host.name] = (await host.info()).cells
 
     def _has_lost_its_project(self) -> bool:
-        """Sandboxes hold on to the old folder, even if another has its name."""
+        """Whether the project's folder was removed or replaced.
+
+        Sandboxes still hold the old one.
+        """
         try:
             return self.runtime.settings.project.stat().st_ino != self._project_inode
         except OSError as error:

@@ -38,7 +38,7 @@ def write(stem: str, folder: str, sessions: list[str], **end: object) -> None:
 
 
 async def save_all(runtime: RuntimeCore) -> dict[str, Message]:
-    """Stop each session's cells and save its variables. Those with none are left out."""
+    """Stop each session's cells and save its variables. Empty sessions are left out."""
     store, days = runtime.services.saves, max(runtime.settings.history_days, 1)
     # Nobody asked for them, and each may be as large as a session's memory.
     with suppress(OSError):
@@ -68,7 +68,7 @@ async def _save(session: Session, store: Saves, days: int) -> Message | None:
 
 
 def endings(runtimes: str, folder: str) -> Iterator[tuple[str, Notice]]:
-    """What became of the folder's earlier runtimes, with the stem of each one's record."""
+    """For each ended runtime of `folder`, the stem of its record and a notice of how it ended."""
     for stem in link.files_in(runtimes, link.RECORD):
         record = link.read_record(stem)
         try:

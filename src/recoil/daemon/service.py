@@ -28,7 +28,7 @@ _RETRY_SECONDS = 0.1
 
 
 async def serve(configuration: Configuration, hand_over: Callable[[], Message]) -> None:
-    """A server that is not kept: it ends at SIGTERM, SIGINT or SIGHUP, or when stdin closes."""
+    """Run a server that is not kept. It ends at SIGTERM, SIGINT or SIGHUP, or when stdin closes."""
     async with serving.open_server(configuration) as server, AsyncExitStack() as stack:
         if sys.platform != "win32":
             service = Service(configuration.paths, lambda: server.runtimes())

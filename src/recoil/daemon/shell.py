@@ -25,7 +25,7 @@ _FOREVER_SECONDS = 1e9
 async def run_cell(
     dispatcher: Dispatcher, front: AsyncLink, request: Message, options: Message
 ) -> None:
-    """Until the cell ends, or the front goes. The front answers prompts and passes on Ctrl-C."""
+    """Run a cell until it ends or the front disconnects. The front relays input and Ctrl-C."""
     runtime, name = dispatcher.runtime, options["session"]
     arguments = {"session": name, "wait": _FOREVER_SECONDS, "timeout": options["timeout"]}
     cuts: list[int] = []
@@ -105,5 +105,9 @@ async def _for_terminal(result: Result, runtime: RuntimeCore, *, is_cut: bool = 
 
 
 def _new_file(suffix: str) -> IO[bytes]:
-    """Not in the runtime's own temporary folder, which code can write and which ends with it."""
+    """A file in the system's temporary folder, for the user to open.
+
+    The runtime's own temporary folder would not do: code can write there, and it ends with the
+    runtime.
+    """
     return tempfile.NamedTemporaryFile(prefix="recoil-run-", suffix=suffix, delete=False)

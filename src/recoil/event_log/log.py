@@ -18,7 +18,7 @@ _FLUSH_SECONDS = 0.05
 
 
 class EventLog:
-    """A file of JSON lines. What a full disk refuses waits in memory for the next write."""
+    """Appends events to a file of JSON lines. On a full disk, they wait in memory."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -21,7 +21,10 @@ def read_records(path: Path, position: int = 0) -> Iterator[tuple[Record, int]]:
 
 
 class StoredOutput:
-    """What a log has of one cell's text. A later `Output` replaces all from its offset on."""
+    """One cell's text, rebuilt from its events.
+
+    Each `Output` replaces the text from its offset on.
+    """
 
     def __init__(self, events: Iterable[Event]) -> None:
         self.length = 0
@@ -50,7 +53,7 @@ class StoredOutput:
 
 
 def as_entry(events: list[Event]) -> Entry:
-    """`events` are those of one finished cell."""
+    """Build the history entry of one finished cell from its events."""
     queued, finished, output = events[0], events[-1], StoredOutput(events)
     assert isinstance(queued, CellQueued) and isinstance(finished, CellFinished)
     split = finished.length if finished.result_offset is None else finished.result_offset

@@ -77,7 +77,7 @@ def open_history(paths: Paths, project: Path, days: int) -> Iterator[RuntimeHist
 
 
 def stored_histories(paths: Paths) -> list[StoredHistory]:
-    """Of every project, oldest first. Those of a later release's format are left out."""
+    """The histories of every project, oldest first, except those in a later release's format."""
     found = []
     for path in sorted(paths.history.glob("*/*/runtime.json"), key=lambda path: path.parent.name):
         with suppress(OSError, ValueError, LookupError, TypeError):
@@ -88,7 +88,11 @@ def stored_histories(paths: Paths) -> list[StoredHistory]:
 
 
 def remove_expired(paths: Paths, project: Path, days: int) -> None:
-    """Each keeps to the days that it was written with, or to its project's newer number."""
+    """Delete the histories that are older than their retention.
+
+    Each has the number of days that it was written with. For `project`, `days` replaces that
+    number, unless either is 0.
+    """
     for stored in stored_histories(paths):
         kept = days if days and stored.days and stored.project == project else stored.days
         with suppress(OSError):

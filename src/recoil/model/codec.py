@@ -20,7 +20,7 @@ def dump_record(sequence: int, time: float, actor: Actor, event: Event) -> bytes
 
 
 def load_record(line: bytes) -> Record | None:
-    """None for a line that was cut short, or holds an event of a later release."""
+    """Parse a line of an event log. Returns None for a torn line, or a later release's event."""
     try:
         data = json.loads(line)
         event = _adapter(_EVENTS[data["event"]]).validate_python(data)
@@ -34,7 +34,7 @@ def dump_command(command: Command[Any]) -> dict[str, Any]:
 
 
 def load_command(data: Mapping[str, Any]) -> Command[Any]:
-    """Raises LookupError or ValueError."""
+    """Rebuild a command from `dump_command`'s data. Raises LookupError or ValueError."""
     kinds: dict[str, Any] = {kind.__name__: kind for kind in Command.__subclasses__()}
     command: Command[Any] = _adapter(kinds[data["command"]]).validate_python(data)
     return command

@@ -1,4 +1,4 @@
-"""A session's answer to a command, before it is put into words."""
+"""A session's answer to a command, before it is formatted as text."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,10 @@ from recoil.model.values import PackedValue
 
 @dataclass(frozen=True)
 class Excerpt:
-    """The characters from `start` to `end` of a cell's output: all in `head`, or else both ends."""
+    """The characters from `start` to `end` of a cell's output.
+
+    `head` has all of them or, if there are too many, `head` and `tail` have the two ends.
+    """
 
     start: int
     end: int
@@ -22,6 +25,8 @@ class Excerpt:
 
 @dataclass(frozen=True)
 class CommandResult:
+    """The outcome of a command, as data. `render.replies.to_result` formats it."""
+
     status: Status = Status.OK
     notices: tuple[Notice, ...] = ()
     session: str | None = None

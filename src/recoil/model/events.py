@@ -12,6 +12,8 @@ Actor = Literal["agent", "user"]
 
 @dataclass(frozen=True)
 class SessionOpened:
+    """The first event of a session's log."""
+
     name: str
     project: str
     # For a fork: the log of its parent, which holds the cells up to `last_cell`.
@@ -21,6 +23,8 @@ class SessionOpened:
 
 @dataclass(frozen=True)
 class KernelStarted:
+    """A new interpreter has started for the session."""
+
     python: str
     version: str
     environment: str
@@ -28,6 +32,8 @@ class KernelStarted:
 
 @dataclass(frozen=True)
 class CellQueued:
+    """A cell or job was submitted. This is its first event."""
+
     cell: int
     code: str
     # In the log of jobs: the job's name, such as "script-3".
@@ -36,12 +42,17 @@ class CellQueued:
 
 @dataclass(frozen=True)
 class CellStarted:
+    """A cell has left the queue, and runs."""
+
     cell: int
 
 
 @dataclass(frozen=True)
 class Output:
-    """Text that replaces all from `offset` on. Of a long output, the log has only the ends."""
+    """Text that replaces the cell's output from `offset` on.
+
+    Long output is logged only at its ends.
+    """
 
     cell: int
     offset: int
@@ -50,22 +61,30 @@ class Output:
 
 @dataclass(frozen=True)
 class InputRequested:
+    """A cell waits at a prompt."""
+
     cell: int
 
 
 @dataclass(frozen=True)
 class InputGiven:
+    """A prompt was answered. The answer is not logged, since it may be a password."""
+
     cell: int
 
 
 @dataclass(frozen=True)
 class Noticed:
+    """Recoil gave a notice, about a cell or else about the session."""
+
     cell: int | None
     notice: Notice
 
 
 @dataclass(frozen=True)
 class CellFinished:
+    """A cell has ended. This is its last event."""
+
     cell: int
     status: Status
     seconds: float
@@ -88,7 +107,7 @@ class StateMoved:
 
 @dataclass(frozen=True)
 class SessionClosed:
-    pass
+    """The last event of a session that was closed in good order."""
 
 
 Event = (

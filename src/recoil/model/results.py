@@ -21,6 +21,8 @@ Progress = Callable[[float, str], Awaitable[None]]
 
 
 class Status(StrEnum):
+    """How a cell or job has ended, or that it is still running or waits for input."""
+
     OK = "ok"
     ERROR = "error"
     RUNNING = "running"
@@ -36,6 +38,8 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Image:
+    """A PNG or JPEG picture."""
+
     data: bytes
     mime: str
 
@@ -80,7 +84,10 @@ class CellError:
 
 @dataclass(frozen=True)
 class Result:
-    """`output` is what the code showed, and `notices` is what Recoil has to say."""
+    """The outcome of a cell, a job or an action.
+
+    `output` is what the code showed, and `notices` is what Recoil has to say.
+    """
 
     status: Status = Status.OK
     output: str = ""
@@ -96,7 +103,10 @@ class Result:
 
     @cached_property
     def value(self) -> Any:
-        """That of the final expression, or None. One that cannot cross is an `Opaque`."""
+        """A copy of the final expression's value, or None.
+
+        It is an `Opaque` if it cannot be copied.
+        """
         return self.packed.unpack() if self.packed else None
 
     @property
@@ -124,6 +134,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class Variable:
+    """A variable's name, with its type, size and preview as text."""
+
     name: str
     type: str
     size: str
@@ -132,12 +144,16 @@ class Variable:
 
 @dataclass(frozen=True)
 class Variables:
+    """The variables that were listed, and how many there are in all."""
+
     listed: tuple[Variable, ...]
     total: int
 
 
 @dataclass(frozen=True)
 class SessionInfo:
+    """The state of a session or job."""
+
     name: str
     # "idle", "running" or "input"; a finished job gives its status.
     state: str

@@ -26,7 +26,10 @@ _Decoder = codecs.getincrementaldecoder("utf-8")
 
 
 class Cleaner:
-    """Gives the same text however the bytes are split."""
+    """Applies carriage returns and cursor moves, and strips colours and other escapes.
+
+    The result does not depend on how the bytes are split into chunks.
+    """
 
     def __init__(self) -> None:
         self._decoder = _Decoder("replace")
@@ -39,7 +42,7 @@ class Cleaner:
         self._mid_line = False
 
     def feed(self, data: bytes) -> str:
-        """The text that can no longer change."""
+        """Take more bytes, and return the text that can no longer be redrawn."""
         text = self._unfinished + self._decoder.decode(data.translate(None, _MEANINGLESS))
         self._unfinished = ""
         if "\x1b" in text or "\a" in text:
@@ -53,7 +56,7 @@ class Cleaner:
         return self._release(_SCREEN_CHARS) if self._held > 2 * _SCREEN_CHARS else ""
 
     def flush(self) -> str:
-        """All that is on the screen. A character or an escape that is half written stays back."""
+        """Remove and return all pending text. A half-written character or escape is held back."""
         if not self._held:
             return ""
         while self._below:
@@ -68,7 +71,7 @@ class Cleaner:
 
     @property
     def screen(self) -> str:
-        """What `flush` would give, without giving it."""
+        """The text that `flush` would return, without removing it."""
         return "\n".join([*self._rows, *reversed(self._below)])
 
     @property
@@ -109,7 +112,10 @@ class Cleaner:
         self._rows[-1] += text
 
     def _split_last_row(self) -> None:
-        """Plain text is appended without looking for its lines, which only a move needs."""
+        """Split the last row into lines.
+
+        Plain text is appended unsplit until a cursor move needs that.
+        """
         earlier, newline, last = self._rows[-1].rpartition("\n")
         if newline:
             self._rows[-1:] = earlier, last

@@ -16,7 +16,10 @@ TAIL_CHARS = 1 << 19
 
 
 class OutputLog:
-    """The spill file has no name, and goes when the last session that has this log lets go."""
+    """A cell's text: in memory while it is short, and then in a spill file.
+
+    The spill file has no name, so it is deleted when the last session that has this log drops it.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.length = 0

@@ -31,7 +31,10 @@ Answer = Callable[[str | None], None]
 
 
 class Transcript:
-    """It may gather output before it has a cell. From `attach` on, it writes that cell's events."""
+    """Collects the text, images and notices of one cell or job.
+
+    It may collect before it has a cell. From `attach` on, it also writes that cell's events.
+    """
 
     def __init__(self, masker: Masker, folder: Path) -> None:
         self.log = OutputLog(folder)
@@ -59,7 +62,7 @@ class Transcript:
             emit(replace(self._early.pop(0), cell=cell))
 
     def detach(self) -> None:
-        """Its cell has ended. That also breaks their cycle, which would keep a spill file open."""
+        """Drop the references to the ended cell. Their cycle would keep a spill file open."""
         self._emit, self.ask = None, _end_of_file
 
     def write(self, data: bytes) -> None:
@@ -71,11 +74,11 @@ class Transcript:
         self.write(text.encode(errors="backslashreplace"))
 
     def show_progress(self, text: str) -> None:
-        """Text for progress notifications alone."""
+        """Set the line that progress notifications show. It is not part of the output."""
         self._progress = text.strip().rpartition("\n")[2] or self._progress
 
     def write_result(self, text: str) -> None:
-        """The value or traceback goes on a line of its own, after what was printed."""
+        """Write the final value or the traceback, starting on a new line."""
         if text:
             if self.result_start is None:
                 self.result_start = self._start_line()
@@ -106,7 +109,7 @@ class Transcript:
         self._add(Noticed(self._cell, self.notices[-1]))
 
     def take_notices(self) -> list[Notice]:
-        """Before `attach`: hand the notices over, in place of keeping them for a cell."""
+        """Remove and return the notices collected before `attach`, so that no cell gets them."""
         notices, self.notices = self.notices, []
         self._early = [event for event in self._early if not isinstance(event, Noticed)]
         return notices
@@ -130,7 +133,7 @@ class Transcript:
             self._notice_from_code(Notice(kind, sent))
 
     def flush(self) -> None:
-        """Put the text so far in the log, but for what may be the start of a secret."""
+        """Move the pending text to the log, except an ending that may be the start of a secret."""
         self.log.append(self._masked.feed(self._cleaner.flush()) + self._masked.flush())
 
     def finish(self) -> None:

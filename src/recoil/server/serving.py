@@ -20,7 +20,10 @@ _WARM_UP_END_SECONDS = 0.5
 
 
 class RunningServer:
-    """`stop` gives the reason to end, such as a signal's name."""
+    """A started runtime, ready to serve a transport.
+
+    `stop` resolves to the reason to shut down, such as a signal's name.
+    """
 
     def __init__(self, runtime: RuntimeCore, stop: asyncio.Future[str]) -> None:
         self.runtime = runtime
@@ -38,7 +41,10 @@ class RunningServer:
         await serve_http(app, self.runtime, self.stop, DRAIN_SECONDS)
 
     async def serve_stdio(self, hand_over: Callable[[], Message]) -> None:
-        """`hand_over` stops the front from answering, and gives the conversation so far."""
+        """Serve until stdin closes or a signal comes.
+
+        `hand_over` stops the front from answering, and returns the conversation so far.
+        """
         dispatcher, begun = Dispatcher(self.runtime), hand_over()
         source, sink = take_standard_streams()
         client = StdioClient(dispatcher, source, sink, begun)
@@ -52,7 +58,7 @@ class RunningServer:
 
 @asynccontextmanager
 async def open_server(configuration: Configuration) -> AsyncIterator[RunningServer]:
-    """A runtime with the process's log and signals, and audit lines for its start and end."""
+    """Open a runtime, set up the process's logging and signals, and audit its start and end."""
     stop = _stop_signal()
     async with open_placed(configuration) as runtime:
         handler = logging.StreamHandler()

@@ -28,7 +28,10 @@ _ID_AT_AN_END = re.compile(rb"^\s*\{[^{]*?%b,|,\s*%b\}\s*$" % (_ID, _ID))
 
 
 def take_standard_streams() -> tuple[int, int]:
-    """Copies of stdin and stdout. Nothing else can then read a request, or write into a reply."""
+    """Move stdin and stdout to private descriptors, and return those.
+
+    Nothing else in the process can then read a request or write into a reply.
+    """
     source, sink = os.dup(0), os.dup(1)
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
@@ -108,7 +111,7 @@ def _read(fd: int, feed: Callable[[bytes], None]) -> Stop:
 
 
 def _is_pipe(fd: int) -> bool:
-    """The event loop cannot wait on a file, nor on Windows' pipes."""
+    """Whether the event loop can wait on `fd`. It cannot on a file, or on Windows' pipes."""
     mode = os.fstat(fd).st_mode
     return sys.platform != "win32" and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode))
 

@@ -27,12 +27,15 @@ current_ask: ContextVar[Ask | None] = ContextVar("current_ask", default=None)
 
 
 class Arguments(BaseModel):
-    """Unknown arguments are ignored, since some clients add their own; null means left out."""
+    """The base of a tool's arguments. Null counts as left out.
+
+    Unknown arguments are ignored, since some clients add their own.
+    """
 
     model_config = ConfigDict(extra="ignore", allow_inf_nan=False, defer_build=True)
 
     def given(self) -> dict[str, Any]:
-        """The arguments that the caller means. Some clients fill in all, with empty values."""
+        """The arguments that are neither empty nor the default. Some clients fill in every one."""
         fields = type(self).model_fields
         return {
             name: value
@@ -60,7 +63,7 @@ class ToolContext:
 
 @dataclass(frozen=True)
 class Reply:
-    """For a tool with a reply format of its own. `result` gives status, images and `_meta`."""
+    """A reply in a tool's own format. `result` supplies the status, the images and `_meta`."""
 
     texts: Sequence[str]
     result: Result = field(default_factory=Result)
@@ -79,6 +82,8 @@ _Value = TypeVar("_Value")
 
 @dataclass(frozen=True)
 class Tool(Generic[_Arguments]):
+    """An MCP tool: its name, its description, the model of its arguments, and its handler."""
+
     name: str
     description: str | Callable[[], str]
     arguments: type[_Arguments]
@@ -92,7 +97,7 @@ class Tool(Generic[_Arguments]):
 
     @cached_property
     def schema(self) -> dict[str, Any]:
-        """Flat, with one type per property: the form that every client accepts."""
+        """The input schema, flat and with one type per property, which every client accepts."""
         full = self.arguments.model_json_schema()
         return {**_portable({**full, "description": None}, full.get("$defs", {})), "type": "object"}
 
@@ -113,6 +118,8 @@ class Tool(Generic[_Arguments]):
 
 @dataclass(frozen=True)
 class Prompt:
+    """An MCP prompt, with the function that fills it in."""
+
     name: str
     description: str
     # By name: what the argument is, and whether it is required.
@@ -122,6 +129,8 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Toolset:
+    """The tools, prompts and instructions that one `--toolset` adds to a server."""
+
     tools: Sequence[Tool[Any]]
     prompts: Sequence[Prompt] = ()
     instructions: str = ""

@@ -21,7 +21,7 @@ _ONLINE = {"mcp-code-executor", "python-executor", "py3repl"}
 
 
 def configure(paths: Paths, given: Mapping[str, object]) -> Configuration:
-    """The settings in force, over the defaults of the toolsets that they name."""
+    """Load the settings, with the defaults of the toolsets that they name."""
     plain = Configuration(paths, given)
     defaults = _defaults(plain)
     return Configuration(paths, given, defaults) if defaults else plain
@@ -32,7 +32,10 @@ def build(runtime: "RuntimeCore") -> list["Toolset"]:
 
 
 def _defaults(plain: Configuration) -> dict[str, Any]:
-    """Toolsets share one sandbox: folders add up, the lower limit wins, and so does no network."""
+    """Merge the toolsets' defaults, since the toolsets share one sandbox.
+
+    Lists of folders are joined and the lower limit wins. The network is on only if all want it on.
+    """
     names = plain.settings.toolset
     merged: dict[str, Any] = {"network": "on"} if _ONLINE.issuperset(names) else {}
     if "py3repl" in names:  # Its sessions always get the .env of their folder.

@@ -35,7 +35,10 @@ _deadline: ContextVar[float] = ContextVar("deadline")
 
 
 def checked(tool: UpstreamTool, positional: list[Any], named: Json) -> Json:
-    """The arguments under the schema's own names. CallError, with the signature, if unfit."""
+    """Validate the arguments, and key them by the schema's names.
+
+    Raises CallError, with the tool's signature, if they are invalid.
+    """
     known = [parameter.name for parameter in tool.parameters]
     problems = []
     if len(positional) > len(known):
@@ -53,7 +56,10 @@ def checked(tool: UpstreamTool, positional: list[Any], named: Json) -> Json:
 
 
 def _unfit_for_json(arguments: Json) -> list[str]:
-    """A server drops a message that it cannot parse, and the call would wait for its timeout."""
+    """Describe the arguments that JSON cannot hold.
+
+    A server drops a message that it cannot parse, and the call would wait for its timeout.
+    """
     try:
         pydantic_core.from_json(pydantic_core.to_json(arguments), allow_inf_nan=False)
     except ValueError:
@@ -79,7 +85,10 @@ def _problems(tool: UpstreamTool, arguments: Json) -> list[str]:
 
 
 def _plainly_fit(tool: UpstreamTool, arguments: Json) -> bool:
-    """Most calls pass only text and numbers, which takes a tenth of the time to see directly."""
+    """A fast check for calls with only text and numbers.
+
+    It takes a tenth of full validation's time.
+    """
     plain = _plain_parameters(tool)
     return (
         plain is not None
@@ -90,7 +99,7 @@ def _plainly_fit(tool: UpstreamTool, arguments: Json) -> bool:
 
 @lru_cache(1024)
 def _plain_parameters(tool: UpstreamTool) -> dict[str, tuple[type, ...]] | None:
-    """The types of those that have no other rule. None if there are rules between parameters."""
+    """The types of the parameters that have no rule but a type. None if rules link parameters."""
     rules = {key: rule for key, rule in tool.input_schema.items() if key not in _REMARKS}
     match rules | {"required": rules.get("required", [])}:
         case {"type": "object", "properties": dict(properties), "required": list(), **others}:
@@ -139,7 +148,10 @@ def _match_pattern(_: Any, pattern: str, value: Any, __: Any) -> Iterator[Valida
 
 @lru_cache(256)
 def _matcher(pattern: str) -> pydantic_core.SchemaValidator | None:
-    """Unlike `re`, this engine takes linear time. None for a pattern that it does not support."""
+    """Compile a pattern for pydantic's linear-time engine.
+
+    None if the engine does not support it.
+    """
     try:
         return pydantic_core.SchemaValidator(pydantic_core.core_schema.str_schema(pattern=pattern))
     except pydantic_core.SchemaError:

@@ -20,7 +20,10 @@ MAX_AGE_SECONDS = 24 * 3600
 
 
 class SchemaCache:
-    """Any change to the entry, or to the program or a file that it names, is a miss."""
+    """One server's cached tools.
+
+    A change to its entry, its program or a file it names is a miss.
+    """
 
     def __init__(self, folder: Path, definition: ServerDefinition, project: Path) -> None:
         self._definition = definition
@@ -38,7 +41,7 @@ class SchemaCache:
         return None
 
     def store(self, tools: list[Json]) -> None:
-        """Also clears away what has expired. A cache that cannot be written only costs time."""
+        """Write the tools, and delete expired entries. A failure to write is ignored."""
         stored = {"version": FORMAT_VERSION, "files": self._stamps(), "tools": tools}
         with suppress(OSError):
             folder = private_folder(self._file.parent)

@@ -1,4 +1,4 @@
-"""One life of an upstream server: from its start, through changes to its tools, to its end."""
+"""One connection to an upstream server, from its start to its end."""
 
 import asyncio
 import time
@@ -32,7 +32,10 @@ _STDERR_CHARS = 600
 
 
 class UpstreamConnection:
-    """Starts at once. After it has ended, `failure` says why, in words that follow "because"."""
+    """A connection that starts as soon as it is made.
+
+    After it has ended, `failure` says why, in words that can follow "because".
+    """
 
     def __init__(
         self,
@@ -168,9 +171,9 @@ class UpstreamConnection:
                     await self._list_again()
 
     async def _greet(self) -> bool:
-        """True if it speaks only the protocol without a handshake.
+        """Agree on a protocol version. Returns True if it is one without a handshake.
 
-        The handshake goes first because some older servers exit at any other first request.
+        The handshake is tried first, because some older servers exit at any other first request.
         """
         try:
             await self._session.initialize()
@@ -238,7 +241,7 @@ class UpstreamConnection:
 
 
 def _as_result(raw: object) -> Json:
-    """Checks only what Recoil reads, so that kinds of content it does not know are kept."""
+    """Check the parts of a result that Recoil reads. Unknown kinds of content are kept."""
     if isinstance(raw, dict):
         blocks = raw.setdefault("content", [])
         if isinstance(blocks, list) and all(map(_is_block, blocks)):

@@ -28,7 +28,7 @@ _EXAMPLE = '{"mcpServers": {"git": {"command": "mcp-server-git", "args": []}}}'
 
 @dataclass(frozen=True)
 class ServerDefinition:
-    """How to reach one server: by `argv` or by `url`. With a `problem`, not at all."""
+    """How to reach one server: by `argv` or by `url`. `problem` says why its entry is unusable."""
 
     name: str
     argv: tuple[str, ...] = ()
@@ -42,7 +42,7 @@ class ServerDefinition:
     problem: str | None = None
 
     def named_values(self) -> Iterator[tuple[str, str]]:
-        """Whatever may be a credential, under the name that tells whether it is one."""
+        """Each value that may be a credential, with its name, by which the masker decides."""
         for table in (self.referenced, self.env, self.headers):
             yield from table.items()
         for argument, following in pairwise((*self.argv, "")):
@@ -92,6 +92,8 @@ def _is_recoil(entry: dict[str, Any]) -> bool:
 
 
 class _Entry:
+    """Parses and validates one entry of an `mcpServers` file."""
+
     def __init__(self, entry: dict[str, Any]) -> None:
         self._entry = {key: value for key, value in entry.items() if value is not None}
         self._referenced: dict[str, str] = {}

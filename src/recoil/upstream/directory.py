@@ -24,7 +24,7 @@ _Name = Annotated[str, StringConstraints(max_length=256)]
 
 
 class Request(BaseModel):
-    """What `mcp_tools` may ask. Code can send anything, so every field is checked."""
+    """A request from `mcp_tools`. Code can send anything, so every field is checked."""
 
     op: Literal["call", "help", "lines", "names", "schema", "schemas", "server", "servers"]
     server: _Name | None = None
@@ -47,9 +47,9 @@ class Request(BaseModel):
 
 
 class Credentials(Masker):
-    """What the servers were given. One may repeat it, as in a dump of its variables or headers.
+    """Removes the servers' own credentials from their results, in case a server echoes them.
 
-    Results are data, so nothing else is taken out of them. Output is masked later, like any other.
+    Results are data, so other secrets stay in them. Printed output is masked later, as always.
     """
 
     has_any = False
@@ -62,6 +62,8 @@ class Credentials(Masker):
 
 
 class Directory:
+    """Holds the configured servers, and answers searches and other questions about their tools."""
+
     def __init__(
         self, configuration: Configuration, masker: Masker, pinned: McpConfigSnapshot | None
     ) -> None:
@@ -78,7 +80,7 @@ class Directory:
         return self._source.problem
 
     def refresh(self) -> None:
-        """Take up edits to the file. A server whose entry is unchanged keeps running."""
+        """Load the file again if it was edited. A server whose entry is unchanged keeps running."""
         if not self._source.refresh():
             return
         definitions = self._source.definitions
@@ -113,7 +115,10 @@ class Directory:
     def refusal(
         self, caller: Caller, server: str, tool: str, *, loosely: bool = False
     ) -> CallError | None:
-        """Why the caller may not call the tool. `loosely` lets Python's spelling of it pass."""
+        """The error if the caller may not call the tool.
+
+        `loosely` also accepts its Python spelling.
+        """
         if caller.allowed is None:
             allows = names.may_allow if loosely else names.allows
             if allows(self._configuration.settings.allow_tool, server, tool):

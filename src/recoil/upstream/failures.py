@@ -9,6 +9,8 @@ MAY_HAVE_RUN = "The call may have run and was not repeated: check before you try
 
 
 class Reason(StrEnum):
+    """The class of a failed call."""
+
     TOOL = "tool"
     FORBIDDEN = "forbidden"
     UNKNOWN = "unknown"
@@ -19,6 +21,8 @@ class Reason(StrEnum):
 
 
 class CallError(RecoilError):
+    """A failed call to an upstream tool, with the tool's result if there was one."""
+
     def __init__(
         self, reason: Reason, cause: str, next_step: str, result: dict[str, Any] | None = None
     ) -> None:

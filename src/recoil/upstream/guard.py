@@ -18,7 +18,7 @@ def main(lifeline: int, argv: list[str]) -> int:
     from recoil.kernel.supervise import process_tree
 
     def exit_code(seconds: float | None, *others: int) -> int | None:
-        """The command's, unless the time runs out or one of `others` becomes readable."""
+        """The command's exit code, or None if time runs out or one of `others` becomes readable."""
         deadline = None if seconds is None else time.monotonic() + seconds
         poll = select.poll()
         for fd in (children.exit_fd, *others):

@@ -55,6 +55,8 @@ def never_connected(error: BaseException) -> bool:
 
 
 class _Capped(httpx2.AsyncByteStream):
+    """A response body with a limit on the size of a message."""
+
     def __init__(self, stream: httpx2.AsyncByteStream) -> None:
         self._stream = stream
 

@@ -15,7 +15,7 @@ _REMEMBERED = 1024
 
 
 def python_name(name: str) -> str:
-    """`get-sum` as `get_sum`, `from` as `from_`, and `3d` as `n3d`."""
+    """Make an identifier: `get-sum` becomes `get_sum`, `from` `from_`, and `3d` `n3d`."""
     spelled = _NOT_IN_NAMES.sub("_", name)
     if keyword.iskeyword(spelled):
         return spelled + "_"
@@ -23,7 +23,7 @@ def python_name(name: str) -> str:
 
 
 def find(name: str, names: Collection[str]) -> str | None:
-    """`name` itself, or else the only one that Python spells so."""
+    """`name` if it is in `names`, or else the only one of them whose Python spelling is `name`."""
     if name in names:
         return name
     alike = [each for each in names if python_name(each) == name]
@@ -31,7 +31,7 @@ def find(name: str, names: Collection[str]) -> str | None:
 
 
 def attributes(names: Collection[str]) -> dict[str, str]:
-    """How to write each name after a dot. One that cannot be told from another keeps its own."""
+    """Map each name to its Python spelling. Names whose spellings collide stay as they are."""
     spelled: dict[str, list[str]] = {}
     for name in names:
         spelled.setdefault(python_name(name), []).append(name)
@@ -60,7 +60,10 @@ def allows(patterns: Iterable[str], server: str, tool: str) -> bool:
 
 @lru_cache(_REMEMBERED)
 def may_allow(patterns: tuple[str, ...], server: str, attribute: str) -> bool:
-    """Could `attribute` be Python's spelling of an allowed tool? Needs no list of the tools."""
+    """Whether `attribute` could be the Python spelling of an allowed tool.
+
+    Needs no list of tools.
+    """
     spellings = (attribute, attribute.removesuffix("_"), attribute.removeprefix("n"))
     return any(
         fnmatchcase(spelling, pattern)
@@ -72,7 +75,10 @@ def may_allow(patterns: tuple[str, ...], server: str, attribute: str) -> bool:
 
 @lru_cache(_REMEMBERED)
 def _tool_patterns(patterns: tuple[str, ...], server: str) -> list[str]:
-    """Each half is matched by itself, so that `git.*` says nothing of a server `git.hub`."""
+    """The tool halves of the patterns whose server half matches.
+
+    The halves are matched separately, so that `git.*` does not cover a server called `git.hub`.
+    """
     found: list[str] = []
     for pattern in patterns:
         ways = _splits(pattern)

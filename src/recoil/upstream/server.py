@@ -1,4 +1,4 @@
-"""One upstream server over all its lives: its own pool of calls, and its own back-off."""
+"""One upstream server across its restarts."""
 
 import asyncio
 import time
@@ -34,6 +34,8 @@ _SECOND_CHANCE_SECONDS = 2
 
 
 class Upstream:
+    """Calls one server. It has its own limit on concurrent calls, and backs off after failures."""
+
     def __init__(
         self, definition: ServerDefinition, configuration: Configuration, masker: Masker
     ) -> None:
@@ -63,7 +65,10 @@ class Upstream:
         return bool(self._connection and self._connection.is_open)
 
     async def tools(self, patience: float | None = None) -> dict[str, UpstreamTool]:
-        """Starts the server only if the cache cannot tell. `patience` counts from that start."""
+        """The server's tools, from the cache if possible.
+
+        `patience` counts from the server's start.
+        """
         if self._tools is None and not self.definition.problem:
             self._tools = self._cache.load()
         connection = self._connection
@@ -95,7 +100,10 @@ class Upstream:
         prepare: Callable[[UpstreamTool], Json],
         timeout: float | None = None,
     ) -> Json:
-        """`prepare` gives the arguments, or refuses. A `timeout` also covers queueing and start."""
+        """Call a tool.
+
+        `prepare` returns the arguments, or refuses. `timeout` includes queueing and start.
+        """
         try:
             async with asyncio.timeout(timeout) as deadline:
                 await self._take_turn()

@@ -27,6 +27,8 @@ _AUDIT_STATUS = {Reason.TOOL: "failure", Reason.UNAVAILABLE: "failure", Reason.T
 
 
 class Health(NamedTuple):
+    """Counts of the servers and of their calls."""
+
     configured: int
     connected: int
     active: int
@@ -53,7 +55,10 @@ class Upstreams:
         self._tasks = TaskScope()
 
     def hint(self) -> str:
-        """A sentence for the server's instructions, whose length no number of tools changes."""
+        """A sentence about the servers for the MCP instructions.
+
+        It does not grow with their tools.
+        """
         servers = [name[:40] for name in self._directory.servers]
         if not servers:
             return self._directory.problem or ""
@@ -67,7 +72,7 @@ class Upstreams:
 
     @property
     def problem(self) -> str | None:
-        """What keeps the file of servers, as it now reads, from counting."""
+        """Why the present content of the servers' file is not in force, if it is not."""
         return self._directory.problem
 
     async def connect(self, patience: float) -> None:
@@ -215,5 +220,5 @@ class Upstreams:
 
 
 def _on_one_line(name: str) -> str:
-    """Code chooses the name, and the tally shows it."""
+    """Make a name that code has chosen safe to show in a notice."""
     return name if name.isprintable() else repr(name)[1:-1]

@@ -1,8 +1,4 @@
-"""Which servers are in force.
-
-The file starts programs outside the sandbox. Where code can write to it, it counts only as it read
-when the user started Recoil with it, or as the user has since accepted it.
-"""
+"""Loading the `mcpServers` file, and deciding whether its content may be used."""
 
 import os
 import shlex
@@ -19,12 +15,17 @@ from recoil.upstream.definitions import ServerDefinition
 
 @dataclass(frozen=True)
 class McpConfigSnapshot:
+    """The path and content of the servers' file, as read at startup."""
+
     path: Path
     content: bytes
 
 
 def pin(configuration: Configuration) -> McpConfigSnapshot | None:
-    """The file that the user named, read before any code has run. RecoilError if it is unfit."""
+    """Read the file that the user named, before any code has run.
+
+    Raises RecoilError if it is invalid.
+    """
     path = configuration.settings.mcp_config
     if path is None or not _named_by_user(path, configuration):
         return None
@@ -34,7 +35,7 @@ def pin(configuration: Configuration) -> McpConfigSnapshot | None:
 
 
 class Source:
-    """`definitions`, and the `problem` that keeps the file as it now reads from counting."""
+    """The server `definitions` in force, and any `problem` with the file's present content."""
 
     def __init__(self, configuration: Configuration, pinned: McpConfigSnapshot | None) -> None:
         self._configuration = configuration
@@ -48,7 +49,10 @@ class Source:
             self.definitions = definitions.parse(pinned.path, pinned.content)
 
     def refresh(self) -> bool:
-        """True if anything may have changed. A bad edit leaves the last good servers in force."""
+        """Load the file again.
+
+        True if anything may have changed. A bad edit keeps the last good servers.
+        """
         path = self._configuration.settings.mcp_config
         seen = (path, path and stamp(str(path)), stamp(str(self._configuration.trust.file)))
         if seen == self._seen:
@@ -66,7 +70,7 @@ class Source:
         return True
 
     def take_notices(self) -> list[str]:
-        """What of the file is ignored, each said once for as long as it lasts."""
+        """Warnings about the ignored parts of the file. Each is returned once while it applies."""
         if not self.refresh():
             return []
         problems = [f"The file of MCP servers is ignored. {self.problem}"] if self.problem else []
@@ -79,7 +83,7 @@ class Source:
         return [problem for problem in problems if problem not in told]
 
     def _is_expected(self, path: Path) -> bool:
-        """A toolset may name a usual place, where there need be no file."""
+        """Whether the file must exist. It need not if a toolset merely named its usual place."""
         return bool(self.definitions) or _named_by_user(path, self._configuration)
 
     def _accepted_content(self, path: Path) -> bytes:

@@ -53,7 +53,10 @@ _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 async def open_stdio(
     definition: ServerDefinition, project: Path, on_end: Callable[[str, str], None]
 ) -> AsyncIterator[tuple[Any, Any]]:
-    """The streams of an SDK session. `on_end` gets what became of the server, and its stderr."""
+    """Start a server, and yield an SDK session's streams.
+
+    `on_end` gets why it ended, and its stderr.
+    """
     argv, cwd, variables = _command(definition, project)
     lifeline, held = os.pipe()
     with open(held, "wb") as holding:
@@ -79,7 +82,11 @@ async def open_stdio(
 
 
 def _command(definition: ServerDefinition, project: Path) -> tuple[list[str], Path, dict[str, str]]:
-    """Unless the entry names its own `cwd`, what code plants in the project is not loaded."""
+    """The server's command line, working folder and variables.
+
+    Unless the entry names its own `cwd`, they keep it from loading files that code put in the
+    project.
+    """
     argv, cwd = list(definition.argv), project / (definition.cwd or "")
     inherited = {name: os.environ[name] for name in _ALSO_INHERITED if name in os.environ}
     variables = get_default_environment() | inherited
@@ -92,7 +99,10 @@ def _command(definition: ServerDefinition, project: Path) -> tuple[list[str], Pa
 
 
 class Pipes:
-    """An SDK session reads `incoming`, and writes to this. `on_end` gets a cause, and stderr."""
+    """JSON-RPC over a server's pipes. An SDK session reads `incoming`, and writes with `send`.
+
+    `on_end` gets why the server ended, and its stderr.
+    """
 
     def __init__(
         self, process: asyncio.subprocess.Process, on_end: Callable[[str, str], None]
@@ -109,7 +119,10 @@ class Pipes:
         self._reading = self._tasks.start(self._read(on_end))
 
     async def request(self, method: str, params: Json) -> Any:
-        """The result, unchecked. Going round the session halves what a call costs Recoil."""
+        """Send a request and return its unchecked result.
+
+        Bypassing the SDK's session halves the cost.
+        """
         number = next(self._direct_ids)
         answer: Json | None = None
         if not self._reading.done():
@@ -130,7 +143,7 @@ class Pipes:
 
     @property
     def is_clogged(self) -> bool:
-        """Has the server left so much unread that nothing more should wait in memory?"""
+        """Whether the server has left so much input unread that no more should be buffered."""
         return self._stdin.transport.get_write_buffer_size() > MAX_MESSAGE_BYTES
 
     async def send(self, outgoing: SessionMessage) -> None:
@@ -204,7 +217,10 @@ class Pipes:
             await asyncio.sleep(noise * _REST_FACTOR)
 
     def _route(self, line: bytearray) -> types.JSONRPCMessage | None:
-        """Settle a direct request, or return what the session should get. Most noise is neither."""
+        """Resolve a direct request, or return the message for the SDK's session.
+
+        Other lines are dropped.
+        """
         if (start := line.find(b"{")) < 0:  # A stray `print` may precede a message.
             return None
         try:

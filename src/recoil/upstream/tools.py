@@ -31,6 +31,8 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z])|\n\s*\n")
 
 
 class Parameter(NamedTuple):
+    """One parameter of a tool, as a Python signature shows it."""
+
     name: str
     attribute: str
     kind: str
@@ -44,6 +46,8 @@ class Parameter(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class UpstreamTool:
+    """A tool of another server, with its schemas."""
+
     server: str
     name: str
     attribute: str
@@ -53,7 +57,7 @@ class UpstreamTool:
 
     @cached_property
     def parameters(self) -> list[Parameter]:
-        """The required ones first."""
+        """The tool's parameters, the required ones first."""
         return _parameters(self.input_schema, self.input_schema)
 
     @cached_property
@@ -140,7 +144,7 @@ def _options(schema: Json, root: object) -> list[Json]:
 
 
 def _resolved(schema: object, root: object) -> Json:
-    """With what a `$ref` inside the same document points at."""
+    """`schema` with a `$ref` into the same document replaced by its target."""
     if not isinstance(schema, dict):
         return {}
     start, *steps = _field(schema, "$ref", str).split("/")

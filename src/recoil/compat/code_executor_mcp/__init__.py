@@ -54,7 +54,7 @@ def build(runtime: RuntimeCore) -> Toolset:
 
 
 def _folders(names: tuple[str, ...], project: Path) -> list[Path]:
-    """Without any that leads through a symlink in the project, which code may have made."""
+    """The named folders, except those behind a symlink in the project, which code may have made."""
     real = {name: real_path(_anchored(name, project), [project]) for name in names}
     for name in (name for name, folder in real.items() if folder is None):
         _logger.warning("%s is not opened to code: write it without its symlink.", name)

@@ -45,6 +45,8 @@ _DESCRIPTION = (
 
 
 class ExecuteArguments(CamelArguments):
+    """The arguments of `executePython`."""
+
     code: str
     allowed_tools: list[Annotated[str, Field(max_length=500)]] = Field(
         default_factory=list,
@@ -59,6 +61,8 @@ class ExecuteArguments(CamelArguments):
 
 
 class CodeExecutor:
+    """The two tools, and the session that they share."""
+
     def __init__(self, runtime: RuntimeCore, sources: Sources) -> None:
         settings = runtime.settings
         # One at a time, since the allowed tools and stderr belong to the call that is running.
@@ -154,7 +158,7 @@ class CodeExecutor:
             return (*word_all(report.notices), *news, *take_news(runtime, report.session))
 
     def _standing_notices(self) -> list[str]:
-        """What of the settings and of the file of servers does not count, and why."""
+        """Warnings about the settings and upstream servers that are ignored."""
         notices = filter(None, [*self._sources.notices, self._runtime.upstreams.problem])
         return [self._runtime.masker.mask(notice) for notice in notices]
 

@@ -23,7 +23,7 @@ class Permissions(Arguments):
 
 
 class RateLimiter:
-    """Allows so many calls in any stretch of time of the window's length."""
+    """A sliding-window limit on the number of calls."""
 
     def __init__(self, limit: RateLimit) -> None:
         self._limit = limit
@@ -67,7 +67,7 @@ def timeout_ms(asked: float | None, security: Security) -> float:
 
 
 def check_permissions(permissions: Permissions, runtime: RuntimeCore) -> None:
-    """Refuse a call that counts on more than the sandbox gives."""
+    """Refuse a call that asks for more than the sandbox allows."""
     for path in permissions.read:
         runtime.access.resolve(path)
     for path in permissions.write:
@@ -90,7 +90,7 @@ def check_permissions(permissions: Permissions, runtime: RuntimeCore) -> None:
 def permitting(
     asked: Sequence[str], ceilings: Sequence[Sequence[str]]
 ) -> Callable[[str, str], bool]:
-    """Whether a server's tool is among those `asked` for, and under each ceiling."""
+    """A test of whether a tool is among those `asked` for, and matches every list in `ceilings`."""
     for pattern in asked:
         is_long = pattern.startswith(LONG_NAME_PREFIX) and pattern.count("__") > 1
         if not (is_long or "." in pattern or pattern.endswith("*")):

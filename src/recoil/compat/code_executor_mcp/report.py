@@ -13,7 +13,10 @@ _HEADLINES = {Status.OK: "SUCCESS", Status.TIMEOUT: "TIMEOUT"}
 def reply(
     result: Result, stdout: str = "", stderr: str = "", ms: int = 0, calls: Sequence[ToolCall] = ()
 ) -> Reply:
-    """`stderr` ends with the traceback. `calls` are those that reached a server."""
+    """Build the reply.
+
+    `stderr` ends with the traceback, and `calls` are those that reached a server.
+    """
     success, names = result.status is Status.OK, [call.long_name for call in calls]
     # Some clients show the model only the structured content, so notices go there too.
     error = stderr if success else Result(output=stderr, notices=result.notices).text

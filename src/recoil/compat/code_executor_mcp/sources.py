@@ -36,7 +36,10 @@ _SECTIONS = ("security", "rateLimit", "executors", "python")
 
 @dataclass
 class Sources:
-    """A tool must match each of the `ceilings`. `notices` say what was left out, and why."""
+    """The merged settings.
+
+    A tool must match each list in `ceilings`; `notices` name ignored keys.
+    """
 
     settings: ExecutorSettings = field(default_factory=ExecutorSettings)
     ceilings: list[tuple[str, ...]] = field(default_factory=list)
@@ -44,7 +47,7 @@ class Sources:
 
 
 def read_sources(configuration: Configuration) -> Sources:
-    """A file that cannot be used is a RecoilError, which stops the server from starting."""
+    """Read and merge the files and variables. An unusable file raises RecoilError."""
     found, merged = Sources(), dict[str, Any]()
     project = configuration.settings.project
     for path in _files(configuration):
@@ -67,7 +70,7 @@ def read_sources(configuration: Configuration) -> Sources:
 
 
 def _files(configuration: Configuration) -> list[Path]:
-    """Weakest first."""
+    """The settings files, lowest priority first."""
     if named := env_settings.text("CODE_EXECUTOR_CONFIG_PATH"):
         path = Path(os.path.abspath(os.path.expanduser(named)))
         if not os.path.exists(path):
@@ -90,7 +93,7 @@ def _parse(path: Path, content: bytes) -> Table:
 
 
 def _remove_untrusted(section: Table, above: tuple[str, ...] = ()) -> Iterator[str]:
-    """Take out, and name, each key that would open something or read a variable."""
+    """Remove each key that would widen access or read a variable, and yield its name."""
     for name, value in list(section.items()):
         key = (*above, name)
         if name in _SECTIONS and isinstance(value, dict) and name not in above:
@@ -110,7 +113,7 @@ def _distrust_notice(path: Path, project: Path, ignored: list[str]) -> str:
 
 
 def _checked(written: Table, path: Path) -> ExecutorSettings:
-    """Values are not shown, since one may have come from a variable that holds a secret."""
+    """Validate one file. Errors show no values, since a value may have come from a secret."""
     try:
         settings = ExecutorSettings.model_validate(written)
         if isinstance(hosts := settings.security.allow_network, tuple):
@@ -140,7 +143,7 @@ def _from_variables() -> Table:
 
 
 def _merged(below: Table, above: Table) -> Table:
-    """Sections merge, and all else is replaced. Null counts as left out."""
+    """Lay `above` over `below`. Sections are merged, other values replaced, and null is skipped."""
     merged = dict(below)
     for key, value in above.items():
         if key in _SECTIONS and isinstance(value, dict):

@@ -24,5 +24,5 @@ def build(runtime: RuntimeCore) -> Toolset:
 
 
 def _storage(settings: Settings) -> Path:
-    """Over HTTP the project is the owner's workspace, so that no two owners share a folder."""
+    """The folder for code files. Over HTTP it is in the owner's workspace, so owners share none."""
     return (None if settings.http else env_settings.path("CODE_STORAGE_DIR")) or settings.project

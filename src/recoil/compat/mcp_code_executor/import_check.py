@@ -16,7 +16,7 @@ _IMPORT_LIMIT = TimeLimit(120)
 
 
 async def try_import(call: ToolContext, prepared: ResolvedEnvironment, found: PackageCheck) -> Body:
-    """Each import gets a process of its own, so that one that crashes spoils no other."""
+    """Import a package in a process of its own, so that a crash affects no other check."""
     if not found.satisfies:
         return {"installed": False, "error": str(found)}
     distribution = distributions(prepared.environment).get(found.distribution or "")

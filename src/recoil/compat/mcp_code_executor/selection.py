@@ -30,7 +30,10 @@ def users_environments(storage: Path) -> dict[str, Path]:
 
 
 class Selection:
-    """`config` has `type`, and whichever fields are set."""
+    """The chosen environment.
+
+    `config` is what the tools show: `type`, and the fields that are set.
+    """
 
     def __init__(self, runtime: RuntimeCore, storage: Path) -> None:
         self._runtime, self._storage, self._users = runtime, storage, users_environments(storage)
@@ -41,14 +44,20 @@ class Selection:
         self._is_stated = bool(stated_type or fields)
 
     async def prepare(self) -> ResolvedEnvironment:
-        """With none of the variables set, the environment is the one that Recoil would choose."""
+        """Resolve the chosen environment.
+
+        With no variable set, it is the one Recoil would choose.
+        """
         if self._is_stated:
             return await self._prepare(self.config)
         usual = await self._runtime.resolver.prepare(self._runtime.settings.project)
         return await self._runtime.resolver.prepare(self._storage, usual.environment)
 
     async def change(self, given: dict[str, str]) -> str:
-        """Returns the name or path of the new environment. One that is unusable changes nothing."""
+        """Choose another environment, and return its name or path.
+
+        An unusable one changes nothing.
+        """
         field, _ = _TYPES[given["type"]]
         if field not in given:
             cause = f"The type {given['type']} needs `{field}`."
@@ -76,7 +85,11 @@ class Selection:
         return prepared
 
     def _choice(self, value: str, kind: str) -> Choice:
-        """What the user named may lie anywhere. Text is checked against the allowed folders."""
+        """What to resolve `value` as.
+
+        A path that the user named may lie anywhere. One from the agent must be in an allowed
+        folder.
+        """
         if value in self._users:
             # Over HTTP, one owner's install would reach every other owner.
             modifiable = not self._runtime.settings.http

@@ -1,4 +1,4 @@
-"""The nine tools."""
+"""The nine tools of the `mcp-code-executor` toolset."""
 
 import os
 import secrets
@@ -29,28 +29,40 @@ _FILENAME = "A name for the file; a random suffix is added"
 
 
 class CodeArguments(Arguments):
+    """Code to store and run."""
+
     code: str
     filename: str = Field("", description=_FILENAME)
 
 
 class NewFileArguments(Arguments):
+    """The first content of a new code file."""
+
     content: str
     filename: str = Field("", description=_FILENAME)
 
 
 class FileArguments(Arguments):
+    """The path of a code file."""
+
     file_path: str = Field(description="As an earlier reply gave it")
 
 
 class AppendArguments(FileArguments):
+    """Content to add to a code file."""
+
     content: str
 
 
 class DependenciesArguments(Arguments):
+    """Packages to install or check."""
+
     packages: list[str] = Field(min_length=1)
 
 
 class ConfigureArguments(Arguments):
+    """The environment to switch to."""
+
     type: Literal["conda", "venv", "venv-uv"]
     conda_name: str = Field("", description="For the type conda")
     venv_path: str = Field("", description="For the type venv")
@@ -59,6 +71,8 @@ class ConfigureArguments(Arguments):
 
 @dataclass
 class CodeExecutor(JsonToolset):
+    """The tools, with their storage folder and their chosen environment."""
+
     runtime: RuntimeCore
     storage: Path
     selection: Selection

@@ -6,7 +6,10 @@ from recoil.server.tool import Prompt
 
 
 def _joining(*parts: tuple[str, str], closing: str) -> Callable[[Mapping[str, str]], str]:
-    """Each part is a heading, and the argument that goes under it if it was given."""
+    """Make a prompt's renderer.
+
+    Each part is a heading and the argument to show under it, if given.
+    """
 
     def render(given: Mapping[str, str]) -> str:
         blocks = [f"{heading}:\n{given[name]}" for heading, name in parts if given.get(name)]

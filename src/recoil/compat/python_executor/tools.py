@@ -1,4 +1,4 @@
-"""The eleven tools."""
+"""The eleven tools of the `python-executor` toolset."""
 
 import logging
 from collections.abc import Mapping
@@ -29,6 +29,8 @@ _logger = logging.getLogger(__name__)
 
 @dataclass
 class PythonExecutor(JsonToolset):
+    """The tools, with their store of venvs and their limits."""
+
     runtime: RuntimeCore
     store: EnvironmentStore
     run_limit: TimeLimit
@@ -190,7 +192,7 @@ class PythonExecutor(JsonToolset):
         return arguments.venv_name or self.store.default_name
 
     async def _open(self, arguments: schemas.InVenv) -> Environment:
-        """The default venv is there from its first use."""
+        """Open the named venv. The default one is created on first use."""
         if (name := self._name(arguments)) == self.store.default_name:
             return await self.store.create(name, exist_ok=True)
         return await self.store.open(name)

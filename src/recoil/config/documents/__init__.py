@@ -17,6 +17,8 @@ MAX_FILE_BYTES = 128 * 1024 * 1024
 
 
 class Syntax(Protocol):
+    """The functions that read and edit one file format."""
+
     def load(self, text: str) -> dict[str, Any]: ...
     def render(self, keys: Sequence[str], value: object) -> str: ...
     def put(self, text: str, keys: Sequence[str], value: object) -> str: ...
@@ -30,7 +32,10 @@ def syntax_of(path: Path) -> Syntax:
 
 
 class Document:
-    """`content` is None where there is no file. An edit gives a new document."""
+    """An immutable settings file: an edit returns a new one.
+
+    `content` is None if there is no file.
+    """
 
     def __init__(self, path: Path, content: bytes | None) -> None:
         self.path = path
@@ -54,7 +59,10 @@ class Document:
         return self.table(keys[:-1]).get(keys[-1])
 
     def with_value(self, keys: Sequence[str], value: object) -> Self:
-        """With `value` at `keys`, or with nothing there for None. Only what differs is written."""
+        """A copy with `value` at `keys`, or with that key deleted for None.
+
+        Other text is untouched.
+        """
         present = self.get(keys)
         if present == value:
             return self
@@ -108,7 +116,7 @@ class Document:
 
 
 def _without(table: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:
-    """`table` without `keys`, or the tables that held nothing else."""
+    """A copy of `table` without the value at `keys`, and without the tables that this empties."""
     rest = dict(table)
     inner = rest.pop(keys[0], None)
     if keys[1:] and inner and (remainder := _without(inner, keys[1:])):

@@ -21,6 +21,8 @@ _DECODER = json.JSONDecoder()
 
 
 class _Member(NamedTuple):
+    """Where one member of a JSON object lies in the text."""
+
     name: str
     start: int
     value_start: int
@@ -28,17 +30,19 @@ class _Member(NamedTuple):
 
 
 class _Object(NamedTuple):
+    """Where a JSON object and its members lie in the text."""
+
     start: int
     members: list[_Member]
     closing: int
 
     def find(self, name: str) -> _Member | None:
-        """Of several with one name, the last counts."""
+        """The member called `name`. Of duplicates, the last one counts."""
         return next((member for member in reversed(self.members) if member.name == name), None)
 
 
 def load(text: str) -> dict[str, Any]:
-    """ValueError, with a short reason, unless `text` is an object or empty."""
+    """Parse `text`. Raises ValueError, with a short reason, unless it is an object or empty."""
     plain = _plain(text)
     try:
         value = json.loads(plain) if plain.strip() else {}
@@ -90,7 +94,7 @@ def delete(text: str, keys: Sequence[str]) -> str:
 
 
 def _append(text: str, holder: _Object, written: str, step: str | None) -> str:
-    """The new member goes after any last comment, which stays with what it describes."""
+    """Add a member at the end of an object, after any trailing comment."""
     last = holder.members[-1] if holder.members else None
     end = len(text[: holder.closing].rstrip())
     if rest := _REST_OF_LINE.match(text, end):

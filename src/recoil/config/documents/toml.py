@@ -63,7 +63,7 @@ def _open(text: str, keys: Sequence[str]) -> tuple[tomlkit.TOMLDocument, Any]:
 
 
 def _edit_list(present: object, wanted: object) -> bool:
-    """In place, which keeps the comments on its items. False if they would have to move."""
+    """Edit a list in place, keeping its items' comments. Returns False if that needs reordering."""
     if not (isinstance(present, list) and isinstance(wanted, list)):
         return False
     for gone in [item for item in present if item not in wanted]:

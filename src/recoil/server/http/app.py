@@ -23,6 +23,8 @@ _AUDITED_REFUSALS_PER_SECOND = 10
 
 
 class App:
+    """The ASGI application. It checks each request, then serves MCP, health or metrics."""
+
     def __init__(self, runtime: RuntimeCore) -> None:
         self.address = parse_host(str(runtime.settings.http), lowest_port=0)
         self._metrics = Metrics()

@@ -20,11 +20,15 @@ RESEND_SECONDS = 10
 
 
 class _CutOff(NamedTuple):
+    """A call whose connection closed before its reply, remembered so that a retry is noticed."""
+
     fingerprint: bytes
     forget_at: float
 
 
 class HostedDispatcher(Dispatcher):
+    """A dispatcher that also keeps metrics, and refuses an automatic retry of a broken call."""
+
     def __init__(self, runtime: RuntimeCore, owner: str, metrics: Metrics) -> None:
         super().__init__(runtime, owner)
         self._metrics = metrics
@@ -52,7 +56,7 @@ class HostedDispatcher(Dispatcher):
             self._metrics.calls.labels(tool, status).inc()
 
     def note_cut_off(self, name: str, arguments: Mapping[str, Any]) -> None:
-        """The connection that brought this call closed before its reply was sent."""
+        """Remember that this call's connection closed before its reply was sent."""
         if name == "script" or arguments.get("code"):
             self._cut_off[_session_of(arguments)] = _CutOff(
                 _fingerprint(name, arguments), time.monotonic() + RESEND_SECONDS

@@ -1,4 +1,4 @@
-"""What one token may take of the server."""
+"""The limits on one token's requests and cells."""
 
 import time
 from collections.abc import Iterator
@@ -34,6 +34,8 @@ class Rate:
 
 
 class RequestLimits:
+    """Limits one token's rate of requests, and how many it has open."""
+
     def __init__(self, per_second: int) -> None:
         self._rate = Rate(per_second)
         self._open = 0
@@ -52,7 +54,7 @@ class RequestLimits:
 
 
 class OwnerQuota(Admission):
-    """One owner's part of the server's places for cells, which keeps the rest free for others."""
+    """One owner's share of the server's slots for cells. The rest stay free for other owners."""
 
     def __init__(self, whole: Admission) -> None:
         super().__init__(whole.max, whole.max_queued, whole.timeout)
@@ -84,7 +86,7 @@ class OwnerQuota(Admission):
 
 
 async def read_body(request: Request, limit: int) -> bytes:
-    """A body that declares too great a length is refused unread."""
+    """Read a body of up to `limit` bytes. One that declares a greater length is refused unread."""
     if int(request.headers.get("content-length", 0)) > limit:
         raise _too_large(limit)
     body = bytearray()

@@ -25,7 +25,11 @@ _logger = logging.getLogger(__name__)
 
 
 class _Protocol(HttpToolsProtocol):
-    """httptools is much faster than h11, but would hold headers of any size, before any token."""
+    """Uvicorn's httptools protocol, with a limit on the size of headers.
+
+    httptools is much faster than h11, but would buffer headers of any size before a token is
+    checked.
+    """
 
     _header_bytes = 0
 
@@ -45,9 +49,11 @@ class _Protocol(HttpToolsProtocol):
 
 
 class _Server(uvicorn.Server):
+    """A uvicorn server that installs no signal handlers."""
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """They are Recoil's to handle: calls are drained while the port is still open."""
+        """Leave signals to Recoil, which drains calls while the port is still open."""
         yield
 
 

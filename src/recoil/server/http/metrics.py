@@ -9,6 +9,8 @@ _CALL_SECONDS = (0.001, 0.005, 0.025, 0.1, 0.5, 1, 5, 30, 120, 600)
 
 
 class Metrics:
+    """The server's counters and gauges, and the response that shows them."""
+
     def __init__(self) -> None:
         self._registry = registry = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=registry)

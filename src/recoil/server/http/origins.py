@@ -15,7 +15,10 @@ _SHOWN_CHARS = 100
 
 
 class OriginCheck:
-    """The server's own names hold with any port, since containers and tunnels change the port."""
+    """Refuses a request whose Host or Origin is neither the server's own nor allowed.
+
+    The server's own names are accepted with any port, since containers and tunnels change the port.
+    """
 
     def __init__(self, settings: Settings, bound: Host) -> None:
         self._own_names = (*_LOOPBACK, bound.name)

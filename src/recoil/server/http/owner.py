@@ -1,4 +1,4 @@
-"""All that one token has on a running server."""
+"""The runtime and the limits of one token on a running server."""
 
 import asyncio
 import logging
@@ -25,7 +25,11 @@ _logger = logging.getLogger(__name__)
 
 
 class Owner:
-    """Has a runtime and a transport of its own, so that no name or id leads to another's."""
+    """The holder of one token.
+
+    Each owner has a separate runtime and transport, so no session name or id reaches another
+    owner's.
+    """
 
     def __init__(self, token: Token, server: RuntimeCore, metrics: Metrics) -> None:
         self.token = token

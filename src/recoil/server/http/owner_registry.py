@@ -20,7 +20,7 @@ _logger = logging.getLogger(__name__)
 
 
 class OwnerRegistry:
-    """Refuses to start with more owners than the sandbox can keep apart."""
+    """Finds the owner of a token. Refuses more owners than the sandbox can isolate."""
 
     def __init__(self, runtime: RuntimeCore, metrics: Metrics) -> None:
         self._runtime = runtime
@@ -37,19 +37,19 @@ class OwnerRegistry:
 
     @property
     def owners(self) -> list[Owner]:
-        """Those who may run code, oldest token first."""
+        """The owners who may run code, oldest token first."""
         return [owner for owner in self._by_digest.values() if owner.token.runs_code]
 
     def runtimes(self) -> list[RuntimeCore]:
         return [owner.runtime for owner in self.owners if owner.runtime]
 
     def find(self, token: str) -> Owner | None:
-        """Only hashes are compared, so the time that this takes gives no token away."""
+        """The owner of `token`, if any. Only hashes are compared, so timing reveals no token."""
         self.require_tokens()
         return self._by_digest.get(digest_of(token))
 
     def require_tokens(self) -> None:
-        """While the store cannot be read nobody gets in, but no session is ended."""
+        """Refuse the request if the token store cannot be read. No session is ended for that."""
         self._refresh()
         if self._is_damaged:
             raise Refusal(

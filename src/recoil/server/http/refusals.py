@@ -10,7 +10,7 @@ _SERVER_ERROR = -32000
 
 
 class Refusal(Exception):
-    """Its body is a JSON-RPC error, since MCP clients show the message of one."""
+    """An HTTP error response. Its body is a JSON-RPC error, whose message MCP clients show."""
 
     def __init__(
         self,

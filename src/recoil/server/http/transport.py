@@ -35,7 +35,7 @@ class _Rejected(ProtocolError):
 
 @dataclass
 class _Handshake:
-    """What an Mcp-Session-Id stands for."""
+    """The connection that an Mcp-Session-Id names."""
 
     connection: Connection
     used_at: float = field(default_factory=time.monotonic)
@@ -189,7 +189,7 @@ def _check_media_types(headers: Headers) -> None:
 
 
 def _check_routing(request: Message, headers: Headers) -> None:
-    """Gateways route and authorise by these headers, so each must say what the body does."""
+    """Check that the Mcp-* headers match the body, since gateways route and authorise by them."""
     params = request["params"]
     meta = params.get("_meta")
     if not isinstance(meta, dict) or not {protocol.VERSION_KEY, protocol.CAPABILITIES_KEY} <= {

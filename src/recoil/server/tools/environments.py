@@ -27,6 +27,8 @@ _USED_BY_CHANGES = {
 
 
 class EnvironmentsArguments(Arguments):
+    """The arguments of the `environments` tool."""
+
     action: Literal["list", "create", "delete", "describe"]
     name: str | None = None
     python: str | None = Field(None, description="Version, such as 3.12")

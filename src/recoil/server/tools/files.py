@@ -15,6 +15,8 @@ from recoil.sessions.services import Services
 
 
 class FilesArguments(Arguments):
+    """The arguments of the `files` tool."""
+
     action: Literal["read", "write", "append", "list"]
     path: str | None = Field(None, description="Relative to the project, or absolute")
     content: str | None = None

@@ -32,6 +32,8 @@ _USED_BY_CHANGES = {
 
 
 class PackagesArguments(Arguments):
+    """The arguments of the `packages` tool."""
+
     action: Literal["install", "uninstall", "list", "check", "sync"]
     packages: list[str] | None = Field(None, description="As in pandas>=2, ./lib or -e ./lib")
     environment: str | None = Field(None, description="Default: the project's")
@@ -92,7 +94,7 @@ def _folder(runtime: RuntimeCore, given: str | None) -> Path:
 
 
 def _elsewhere_notice(runtime: RuntimeCore, environment: Environment) -> list[Notice]:
-    """A session keeps its interpreter when the project gains an environment."""
+    """A notice, if the default session runs in another environment than the one changed."""
     if DEFAULT_SESSION not in runtime.registry:
         return []
     prefix = runtime.session().environment_prefix

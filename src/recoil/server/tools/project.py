@@ -18,6 +18,8 @@ from recoil.sessions.jobs.job import JobSpec, Outcome
 
 
 class ProjectArguments(Arguments):
+    """The arguments of the `project` tool."""
+
     action: Literal["info", "test", "lint", "format", "typecheck", "analyze"]
     paths: list[str] = Field(default_factory=list, description="Files, folders or test ids")
     args: list[str] = Field(

@@ -8,6 +8,8 @@ from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Seconds, Tool, T
 
 
 class PythonArguments(Arguments):
+    """The arguments of the `python` tool."""
+
     model_config = ConfigDict(defer_build=False)  # The first cell should not wait for it.
 
     code: str | None = Field(None, description="Omit to wait again for a running cell")

@@ -16,6 +16,8 @@ from recoil.sessions.jobs.scripts import Program
 
 
 class ScriptArguments(Arguments):
+    """The arguments of the `script` tool."""
+
     path: str | None = None
     module: str | None = Field(None, description="As python -m")
     code: str | None = None

@@ -23,6 +23,8 @@ def _known(action: str) -> str:
 
 
 class SessionArguments(Arguments):
+    """The arguments of all the `session` tool's actions together."""
+
     action: Annotated[str, AfterValidator(_known)] = Field(json_schema_extra={"enum": [*_ACTIONS]})
     session: str | None = Field(None, description="The session to act on; default: 'default'")
     name: str | None = Field(None, description="Of the new session, checkpoint, save or variable")

@@ -24,5 +24,5 @@ def build(runtime: RuntimeCore) -> Toolset:
 
 
 def _annotations(name: str) -> dict[str, bool]:
-    """Each tool can delete something. All but one can install or run code, which may go online."""
+    """A tool's MCP hints. Each tool can delete data, and all but `files` may use the network."""
     return {"readOnlyHint": False, "destructiveHint": True, "openWorldHint": name != "files"}
