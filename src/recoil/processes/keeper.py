@@ -1,6 +1,7 @@
 """The server's handle on a keeper, the process that owns one tree of the user's processes."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple, Protocol
@@ -10,6 +11,8 @@ from recoil.sandbox.running import RunningSandbox
 
 # A keeper only scans /proc and signals. One that takes longer has been stopped.
 _ANSWER_SECONDS = 10
+
+logger = logging.getLogger(__name__)
 
 
 class Ended(NamedTuple):
@@ -134,6 +137,8 @@ class ForkedKeeper:
     def _on_message(self, message: Message) -> None:
         if message["op"] == "hello":
             self.pid, self.adopts_orphans = int(message["pid"]), bool(message["adopts"])
+        elif message["op"] == "error":
+            logger.warning("A checkpoint was lost to an error:\n%.4000s", message["text"])
         elif future := self._exits.pop(message["pid"], None):
             future.set_result(int(message["code"]))
 

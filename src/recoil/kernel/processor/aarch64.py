@@ -10,8 +10,6 @@ ptrace differs here in four ways that matter:
 
 from __future__ import annotations
 
-import os
-
 from .. import libc
 from .tracee import Tracee, Unready
 
@@ -19,7 +17,7 @@ CLONE, CLOSE, DUP3, FUTEX, PRCTL, SETSID, TEE, TGKILL = 220, 57, 24, 98, 167, 15
 GET_ROBUST_LIST, SET_ROBUST_LIST, RSEQ, SIGALTSTACK = 100, 99, 293, 132
 EPOLL_CREATE, EPOLL_CTL, EVENTFD, TIMERFD_CREATE, TIMERFD_SETTIME = 20, 21, 19, 85, 86
 EPOLL_WAITS = (22,)
-_EPOLL_PWAIT2, _GETPID, _RESTART_SYSCALL = 441, 172, 128
+_GETPID, _RESTART_SYSCALL = 172, 128
 INTERNAL_CALLS = frozenset(
     (93, FUTEX, 101, 113, 115, 123, 124, 128, 134, 135, 165, 172, 178, 214, 215, 216, 222, 226)
 ) | {233, 278}
@@ -76,8 +74,16 @@ class Registers:
         # The vector registers from before the first `start_call`, until `put_back`.
         self._vectors: bytes | None = None
         self._may_be_redirected = False
-        # The first argument of the call that `failed_by_stop` has found.
-        self._descriptor = -1
+        # From `before_interrupt`: the count of sleeps, the call, and its arguments, SP and PC.
+        self._wait: tuple[int, int, list[int]] = (-1, -1, [])
+
+    def before_interrupt(self) -> None:
+        """If the stop makes a wait fail, its first argument is lost. /proc shows it until then."""
+        sleeps = self._tracee.sleeps()
+        number, *words = self._tracee.read_proc("syscall").split() or [b""]
+        if number.isdigit() and int(number) != CLOSE:
+            signed = [(int(word, 16) + 2**63) % 2**64 - 2**63 for word in words]
+            self._wait = sleeps, int(number), signed
 
     def read(self, at_syscall_stop: bool) -> None:
         values = self.values = self._tracee.read_general(_COUNT)
@@ -100,29 +106,17 @@ class Registers:
         return self._at_syscall_stop
 
     def failed_by_stop(self) -> bool:
-        """Only waits on an epoll or a socket count: there, the lost argument can be checked."""
-        values, folder = self.values, f"/proc/{self._tracee.tid}"
-        number = values[_NUMBER]
-        if values[_X0] != _EINTR or number == CLOSE or not self._is_syscall(values[_PC] - 4):
-            return False
-        # /proc still has the first argument, but shows it only while a call is under way.
-        self._set_call(number)
-        try:
-            with open(f"{folder}/syscall", "rb") as file:
-                self._descriptor = int(file.read().split()[1], 16)
-            target = os.readlink(f"{folder}/fd/{self._descriptor}")
-        except (OSError, IndexError):
-            return False
-        finally:
-            self._set_call(-1)
-        is_epoll = number in (*EPOLL_WAITS, _EPOLL_PWAIT2)
-        if not target.startswith("anon_inode:[eventpoll]" if is_epoll else "socket:"):
+        """False if the wait began as the thread was being stopped. It then sees the EINTR."""
+        values, (sleeps, number, arguments) = self.values, self._wait
+        found = [values[_NUMBER], *values[1:6], values[STACK_POINTER], values[_PC]]
+        is_same_call = found == [number, *arguments[1:]]
+        if values[_X0] != _EINTR or not is_same_call or self._tracee.sleeps() != sleeps + 1:
             return False
         self.call = number
         return True
 
     def restart_failed_call(self) -> None:
-        self.values[_X0] = self._descriptor
+        self.values[_X0] = self._wait[2][0]
         self.values[_PC] -= len(SYSCALL_INSTRUCTION)
         self._tracee.write_general(self.values)
 

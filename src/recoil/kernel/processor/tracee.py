@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .. import libc
+from ..supervise.process_tree import read_small
 
 _GETREGSET, _SETREGSET = 0x4204, 0x4205
 _GENERAL_REGISTERS = 1
@@ -31,6 +32,15 @@ class Tracee:
     def request(self, request: int, address: int = 0, data: Any = 0) -> None:
         if not self.try_request(request, address, data):
             raise OSError(f"ptrace request {request:#x} failed")
+
+    def read_proc(self, name: str) -> bytes:
+        """One of the thread's files in /proc, or nothing if the thread has gone."""
+        return read_small(f"/proc/{self.tid}/task/{self.tid}/{name}")
+
+    def sleeps(self) -> int:
+        """How often the thread has blocked. Each ptrace stop counts too."""
+        count = self.read_proc("status").partition(b"\nvoluntary_ctxt_switches:")[2]
+        return int(count.split(None, 1)[0]) if count else -1
 
     def read_general(self, count: int) -> list[int]:
         values = libc.words(count)

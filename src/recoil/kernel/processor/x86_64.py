@@ -53,6 +53,9 @@ class Registers:
         # The address and number of the call that restart_syscall stands for.
         self._restarted = (0, 0)
 
+    def before_interrupt(self) -> None:
+        """Note what a stop would hide of the thread's call: nothing here."""
+
     def read(self, at_syscall_stop: bool) -> None:
         values = self.values = self._tracee.read_general(_COUNT)
         self.call = values[_CALL]

@@ -13,7 +13,6 @@ from collections.abc import Container, Generator
 from .. import libc
 from ..processor.current import cpu
 from ..processor.tracee import Tracee, Unready
-from .process_tree import read_small
 
 _CONT, _DETACH, _SYSCALL = 7, 17, 24
 _SETOPTIONS, _SEIZE, _INTERRUPT = 0x4200, 0x4206, 0x4207
@@ -79,6 +78,7 @@ class Thread:
     def interrupt(self) -> None:
         self._until_io = False
         if self.attached and not self.stopped:
+            self._registers.before_interrupt()
             self._tracee.try_request(_INTERRUPT)
 
     def end_with_tracer(self) -> None:
@@ -105,7 +105,8 @@ class Thread:
         if self._until_io and (not registers.at_entry or registers.call in cpu.INTERNAL_CALLS):
             self._resume(0)
         elif registers.needs_another_stop():
-            self.interrupt()
+            self._until_io = False
+            self._tracee.request(_INTERRUPT)
             self._tracee.try_request(_CONT)
         else:
             self.stopped = True
@@ -142,8 +143,7 @@ class Thread:
         return self._registers.result()
 
     def snapshot(self) -> Generator[None, None, Snapshot]:
-        status = read_small(f"/proc/{self.tid}/task/{self.tid}/status")
-        sleeps = int(status.partition(b"\nvoluntary_ctxt_switches:")[2].split(None, 1)[0])
+        sleeps = self._tracee.sleeps()
         registers, vectors = self._registers.for_new_thread(), self._registers.preserved_vectors()
         # A thread that has not run has slept twice since: in its call again, and for this stop.
         if (registers, vectors, sleeps) != self._unchanged:
@@ -221,7 +221,7 @@ class Thread:
         return int(mask[0])
 
     def _read_name(self) -> bytes:
-        return read_small(f"/proc/{self.tid}/task/{self.tid}/comm")[:-1]
+        return self._tracee.read_proc("comm")[:-1]
 
 
 def _signal_of(status: int) -> int:
