@@ -26,7 +26,7 @@ from recoil.render.notices import word
 
 HERE = Path(__file__).parent
 # Each has its upgrade step in the changelog.
-INTENDED = {".settings.checkpoints was 8, and is None"}
+INTENDED = {".settings.dotenv was 'on', and is 'auto'", ".settings.checkpoints was 8, and is None"}
 
 
 def releases_with(name):

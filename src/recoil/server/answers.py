@@ -13,7 +13,7 @@ from recoil.server.tool import Prompt, Reply, Tool
 
 
 def listing(dispatcher: Dispatcher) -> Message:
-    """What a `Conversation` needs to know of the server."""
+    """The server's instructions, tools and prompts, in the form that `Conversation` takes."""
     return {
         "instructions": dispatcher.instructions,
         "tools": [_describe_tool(tool) for tool in dispatcher.tools.values() if tool.listed],
@@ -76,7 +76,7 @@ def _text(text: str) -> Message:
 
 
 def _sendable(text: str) -> str:
-    """UTF-8 has no form for a lone surrogate, which code can print."""
+    """Escape lone surrogates, which code can print and UTF-8 cannot encode."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 

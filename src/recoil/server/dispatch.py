@@ -22,7 +22,7 @@ _LAST_REPLIES_SECONDS = 0.5
 
 
 class Dispatcher:
-    """The tools of one owner's runtime."""
+    """Holds the tools and prompts of one owner's runtime, and carries out calls to them."""
 
     def __init__(self, runtime: RuntimeCore, owner: str | None = None) -> None:
         built = toolsets.build(runtime)
