@@ -81,7 +81,7 @@ def _about_path(path: Path, error: Error, source: str, resolved: ResolvedAccess)
             return sandbox_notices.hidden_folder(path=str(path))
         return blocked("reading", path, resolved, "read") if os.access(path, os.R_OK) else None
     place = nearest_existing(path.parent if removing else path)
-    # Under bubblewrap a folder outside looks missing; one that really is missing is no matter.
+    # Under bubblewrap a hidden folder looks missing. One that really is missing needs no advice.
     looks_missing = writing and level == Level.HIDDEN and place in (path, path.parent)
     if (denied or looks_missing) and os.access(place, os.W_OK):
         if is_too_wide(place) or any(is_within(own, [place]) for own in resolved.policy.hidden):
@@ -93,7 +93,7 @@ def _about_path(path: Path, error: Error, source: str, resolved: ResolvedAccess)
 
 
 def _about_new_path(path: Path, place: Path, resolved: ResolvedAccess) -> Advice:
-    """`place`, the nearest folder that exists, is too much to ask for."""
+    """Advice for a new path whose nearest existing folder, `place`, is too wide to allow."""
     if path == place or not is_within(place, [real_home()]):
         return sandbox_notices.blocked_temporary(what="writing", target=str(path))
     new = place / path.parts[len(place.parts)]

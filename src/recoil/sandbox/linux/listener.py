@@ -58,7 +58,7 @@ class StoppedCall:
         return self.read(pointer, _PATH_MAX).partition(b"\0")[0]
 
     def is_waiting(self) -> bool:
-        """If so, what has been read came from the caller, and not from a successor to its id."""
+        """Whether the call still waits. If so, its thread id has not been reused by another."""
         try:
             fcntl.ioctl(self.listener, _IS_VALID, struct.pack("Q", self.identity))
         except OSError:
@@ -66,7 +66,7 @@ class StoppedCall:
         return True
 
     def describe(self, entry: str) -> dict[str, str]:
-        """The numbers in a file of the caller's in /proc, such as `status`."""
+        """The numeric fields of one of the caller's files in /proc, such as `status`."""
         details = Path(f"/proc/{self.thread}/{entry}").read_text(errors="replace")
         return dict(re.findall(r"^([\w-]+):\s*(\d+)", details, re.MULTILINE))
 
@@ -94,7 +94,7 @@ Handler = Callable[[StoppedCall], Answer]
 
 
 def can_take_descriptors() -> bool:
-    """Docker's default filter says no."""
+    """Whether `pidfd_getfd` is allowed. Docker's default seccomp profile denies it."""
     return _libc.syscall(_PIDFD_GETFD, -1, 0, 0) < 0 and ctypes.get_errno() == errno.EBADF
 
 
@@ -127,7 +127,7 @@ def serve(listener: int, handlers: Mapping[int | None, tuple[str, Handler]]) -> 
 
 
 def watching(before: Callable[[StoppedCall], object]) -> Handler:
-    """A handler that shows each call to `before`, and lets it run even if that fails."""
+    """A handler that tells `watcher` of each call, and lets the call run even if that fails."""
 
     def attempt(step: Callable[..., object], *arguments: StoppedCall) -> Answer:
         try:
@@ -147,7 +147,7 @@ def _checked(result: int) -> int:
 
 
 def _answer(call: StoppedCall, handler: Handler) -> threading.Thread | None:
-    """Returns the thread that will answer, if the answer is slow."""
+    """Run `handler` and send its answer. Returns the worker thread if the answer is slow."""
     result: Answer = 0
     failure = 0
     try:

@@ -56,7 +56,7 @@ _SETTING_INODE_FLAGS = (0x40086602, 0x401C5820, 0x40087602, 0x40806685)
 
 @dataclass(frozen=True)
 class Calls:
-    """What confined code may ask of the kernel."""
+    """Which system calls confined code may make, and which of them the server handles."""
 
     internet_sockets: bool
     unix_sockets: bool

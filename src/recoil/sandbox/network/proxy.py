@@ -37,10 +37,10 @@ class _Refused(Exception):
 
 
 class Proxy:
-    """That of one confined command. Everything that it starts ends when `held` closes."""
+    """The HTTP proxy of one confined command. Its tasks end when `held` closes."""
 
     def __init__(self, hosts: HostList, held: AsyncExitStack) -> None:
-        # What leads the command's clients here, once it has a port.
+        # The variables that point clients at the proxy, set once it has a port.
         self.variables: dict[str, str] = {}
         # Replaced when the user allows another host. Call a `listen_` method again after that.
         self.hosts = hosts
