@@ -1,8 +1,12 @@
 """Going back beside work that goes on between cells: threads, tasks, timers and processes."""
 
+import os
+
 import pytest
 from support.client import until
 from support.shared_runtime import text
+
+from recoil.kernel.system import LINUX
 
 CRASH = "import os; os._exit(1)"
 WAYS_BACK = pytest.mark.parametrize("way", ["undo", "crash"])
@@ -86,3 +90,21 @@ async def test_two_forks_make_different_ids(session, threads):
     sessions = [session, await session.fork("one"), await session.fork("two")]
     printed = [(await each.run("print(*ids())")).output for each in sessions]
     assert len(set(" ".join(printed).split())) == 9
+
+
+@pytest.mark.skipif(not LINUX, reason="needs /proc")
+async def test_an_older_background_process_goes_on_and_the_ended_ones_are_named(session, project):
+    os.mkfifo(project / "ask")
+    await text(session, "!sh -c 'while read word < ask; do echo got $word; done' &")
+    await text(session, "import subprocess; child = subprocess.Popen(['sleep', '101'])")
+    await text(session, "!sleep 102 &\nimport time; time.sleep(0.05)")
+    undone = (await session.undo()).text
+    assert "`sleep 101`" in undone and "`sleep 102`" in undone and "while read" not in undone
+    asked = await text(session, "!echo hello > ask\nimport time; time.sleep(0.3)")
+    assert "got hello" in asked
+    assert "while read word" in (await session.run(CRASH)).text
+
+
+async def test_an_undo_that_ends_no_process_names_none(session):
+    for _ in range(10):
+        assert "Ended" not in await go_back(session, "undo") + await go_back(session, "crash")

@@ -7,6 +7,7 @@ from support.client import until
 
 import recoil
 from recoil.kernel.system import LINUX
+from recoil.processes.table import host_pid, memory_share
 
 
 @pytest.fixture
@@ -93,3 +94,76 @@ async def test_cells_past_the_queue_are_refused(limited):
         assert [result.code for result in results] == ["LIMIT_ERROR"] * 2
         await first.interrupt()
         assert (await others[0].run("1")).text == "1"
+
+
+def kept_cells(session):
+    return [each.state.cell for each in session._context.timeline.checkpoints.automatic]
+
+
+async def test_a_named_checkpoint_is_not_dropped_in_vain(limited):
+    async with limited(memory_mb=300) as runtime:
+        session = await runtime.create_session()
+        await session.run("import time; data = bytearray(b'x') * (180 << 20)")
+        await session.checkpoint("loaded")
+        await session.run("n = 1")
+        rewrite = "for n in range(180): data[n << 20 : n + 1 << 20] = bytes(1 << 20)"
+        result = await session.run(rewrite + "; time.sleep(0.002)\ntime.sleep(60)")
+        assert (result.code, "dropped" in result.text) == ("LIMIT_ERROR", False)
+        await session.restore("loaded")
+        assert (await session.run("data[0], 'n' in dir()")).text == "(120, False)"
+
+
+async def test_the_state_for_a_redo_gives_way_with_a_notice(limited):
+    async with limited(memory_mb=250) as runtime:
+        session = await runtime.create_session()
+        await session.run("import time")
+        await session.run("data = b'x' * (130 << 20)")
+        timeline = session._context.timeline
+        left = await timeline.freeze()
+        await session.undo()
+        timeline.checkpoints.keep_for_redo(left)
+        result = await session.run("data = b'y' * (130 << 20); time.sleep(0.03)")
+        assert (result.status, timeline.checkpoints.redo) == ("ok", None)
+        assert "`redo` would return to was dropped" in result.text
+
+
+@pytest.mark.skipif(not LINUX, reason="needs proportional set sizes")
+async def test_old_checkpoints_are_thinned_to_their_budget(limited, monkeypatch):
+    monkeypatch.setattr("recoil.processes.monitor._BUDGET_BYTES", 60 << 20)
+    monkeypatch.setattr("recoil.processes.monitor._IDLE_SECONDS", 0.1)
+    async with limited() as runtime:
+        cheap, costly = [await runtime.create_session() for _ in range(2)]
+        for n in range(1, 31):
+            await cheap.run(f"n = {n}")
+            await costly.run(f"n = {n}; data = bytes([n]) * (8 << 20)")
+        await until(lambda: 11 < len(kept_cells(costly)) < 20 and kept_cells(costly)[-1] == 30)
+        assert kept_cells(costly)[-9:] == list(range(22, 31))
+        assert any(cell and cell < 12 for cell in kept_cells(costly))
+        await cheap.undo(29)
+        assert (await cheap.run("n")).text == "1"
+
+
+async def test_a_server_keeps_a_limited_number_of_old_checkpoints(limited, monkeypatch):
+    monkeypatch.setattr("recoil.processes.checkpoint_memory._MOST_OPTIONAL", 20)
+    async with limited() as runtime:
+        sessions = [await runtime.create_session() for _ in range(3)]
+        for session in sessions:
+            for n in range(40):
+                await session.run(f"n = {n}")
+                assert sum(max(0, len(kept_cells(each)) - 9) for each in sessions) <= 20
+        assert all(len(kept_cells(each)) >= 9 + 5 for each in sessions)
+
+
+@pytest.mark.skipif(not LINUX, reason="needs MADV_POPULATE_WRITE")
+async def test_pages_that_a_cell_rewrote_are_copied_before_the_next_one(limited):
+    async with limited() as runtime:
+        session = await runtime.create_session()
+        await session.run("import numpy; array = numpy.ones(12 << 20)")
+        await session.run("for _ in range(8): array += 0.125")
+        process = session._context.timeline.kernel.process
+        pid = host_pid(process.keeper.root_pid, process.pid)
+        await until(lambda: 2 in kept_cells(session))
+        await until(lambda: memory_share(pid).private > 90 << 20)
+        await session.run("array += 1")
+        await session.undo()
+        assert (await session.run("float(array.sum() / len(array))")).text == "2.0"

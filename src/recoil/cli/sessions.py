@@ -17,7 +17,7 @@ from recoil.config.location import project_folder
 from recoil.daemon import control, link
 from recoil.errors import RecoilError
 from recoil.model.notices import kept as kept_notices
-from recoil.processes.table import proportional_bytes
+from recoil.processes.table import memory_share
 from recoil.render.notices import counted, word, worded_with
 from recoil.render.notices.kept import SHELL_WORDING
 
@@ -102,7 +102,7 @@ def _tree_bytes(pid: int) -> int:
         children = psutil.Process(pid).children(recursive=True)
     except psutil.Error:
         return 0
-    return sum(map(proportional_bytes, [pid, *(child.pid for child in children)]))
+    return sum(memory_share(each).proportional for each in [pid, *(c.pid for c in children)])
 
 
 def _megabytes(size: int) -> str:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from . import libc, roots, shutdown, writers
 from .cell import tracebacks
 from .cell.execution import Executor
-from .checkpoint import freezing, threads, working_folder
+from .checkpoint import freezing, memory, threads, working_folder
 from .checkpoint.background import Background
 from .protocol.server_connection import to_server
 from .protocol.wire import Message, Wire
@@ -33,6 +33,8 @@ class Kernel:
         self._checkpoint_due = self._has_automatic_checkpoints = False
         # As of the newest checkpoint. None once a request may have changed memory.
         self._background: Background | None = None
+        self._rewrites = memory.Rewrites()
+        self._may_have_rewritten = False
         workers.share_definitions(start["cloudpickle"])
         writers.adapt_libraries()
 
@@ -51,6 +53,8 @@ class Kernel:
             if obstacle and to_server.wire.ready(_RETRY_SECONDS):
                 to_server.wire.send({"op": "skipped", "obstacle": obstacle})
                 break
+        if self._may_have_rewritten and self._background:
+            self._report_rewrites()
         if (loop := self._cells.event_loop) and (loop.has_work() or _thread._count()):
             freezing.settle()
             self._executor.run_background_tasks()
@@ -64,9 +68,16 @@ class Kernel:
             self._checkpoint_due = self._has_automatic_checkpoints = True
         handle = getattr(self, "_on_" + request["op"], None)
         if handle:  # A late answer or interrupt has none, nor has a bare call for a checkpoint.
-            if request["op"] != "freeze":
+            if request["op"] not in ("freeze", "unshare"):
                 self._background = None
             self._reply(handle, request)
+
+    def _report_rewrites(self) -> None:
+        """Tell the server what the last cell rewrote in place. It may answer with `unshare`."""
+        self._may_have_rewritten = False
+        size, is_repeated = self._rewrites.look()
+        if size:
+            to_server.wire.send({"op": "rewrote", "bytes": size, "repeated": is_repeated})
 
     def _use_idle_time(self) -> bool:
         """Until a request comes, take a checkpoint when other threads have finished some work.
@@ -111,6 +122,8 @@ class Kernel:
         working_folder.follow()
         reply = self._executor.run(request)
         working_folder.follow()
+        memory.heap.note_cell(worked_hard=reply["check_memory"])
+        self._may_have_rewritten = reply["check_memory"] or bool(self._rewrites.pieces)
         reply["notices"] += writers.flush(request["cell"])
         return {**reply, "has_writers": writers.any_open()}
 
@@ -121,7 +134,7 @@ class Kernel:
             os._exit(1)
 
     def _try_checkpoint(self, settle_seconds: float) -> str | None:
-        """Returns why there is no checkpoint, if there is none."""
+        """Take a checkpoint, or return the obstacle. It also returns in each kernel woken later."""
         background = Background()
         try:
             restore_state = freezing.freeze(settle_seconds)
@@ -189,6 +202,10 @@ class Kernel:
         freezing.settle()  # Until then, ending this kernel would end the copy too.
         return {"obstacle": obstacle} if os.getpid() == pid else None
 
+    def _on_unshare(self, request: Message) -> None:
+        if not (self._cells.event_loop and self._cells.event_loop.has_work()):
+            self._rewrites.unshare(should_stop=to_server.wire.ready)
+
     def _on_release_files(self, request: Message) -> Message:
         from .checkpoint import live_files
 
@@ -234,7 +251,7 @@ class Kernel:
         return {}
 
     def _on_exit(self, request: Message) -> NoReturn:
-        """Finalizers would remove temporary files that a fork of this session still uses."""
+        """Without `finalize`, exit handlers are skipped: a fork may use what they remove."""
         shutdown.end_session(self._cells.namespace, run_finalizers=request["finalize"])
 
 
@@ -258,7 +275,7 @@ def _receive() -> Message:
 
 
 def _exit_if_cut_off(error: OSError) -> NoReturn:
-    """Either the user's code closed the channel, or their signal handler raised `error`."""
+    """Exit if the user's code has closed the channel. If their signal handler raised, raise."""
     traceback = error.__traceback__
     while traceback and tracebacks.is_kernel_file(traceback.tb_frame.f_code.co_filename):
         traceback = traceback.tb_next

@@ -1,17 +1,19 @@
-"""Holding sessions and scripts to their limits on memory and processes."""
+"""Holding sessions and scripts to their limits, and old checkpoints to their budget."""
 
 import asyncio
 import time
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from enum import IntEnum
 from weakref import WeakKeyDictionary
 
 from recoil.config import Settings
 from recoil.config.settings import machine_memory_mb
-from recoil.kernel.system import LINUX
+from recoil.processes import checkpoint_memory
+from recoil.processes.checkpoint_memory import Account, fair_share
 from recoil.processes.keeper import KeeperUser
 from recoil.processes.process import Process
-from recoil.processes.table import Table, proportional_bytes, resident_bytes
+from recoil.processes.table import Table, resident_bytes
 from recoil.sandbox.shared_memory import file_bytes
 
 # At a gigabyte a second, a hog gets about 100 MB past its limit.
@@ -23,24 +25,46 @@ _RELEASE_SECONDS = 0.02
 # With thousands of processes a look is slow; this keeps looks to a tenth of the time.
 _REST_FACTOR = 9
 _MB = 1 << 20
+# A session's optional checkpoints may take this much, or as much as the session itself.
+_BUDGET_BYTES = 1 << 30
+# Thinning goes this far below a budget, so that it is not due again at once.
+_THINNED_TO = 0.8
+# Dropping checkpoints to gain less than this part of a limit would hardly put off a kill.
+_WORTH_DROPPING = 0.05
+# Work that may prove needless must leave memory below this part of its limits.
+_SPARE_UP_TO = 0.9
+
+
+class _Precision(IntEnum):
+    """How a size was found. Each is an upper bound, and costs more than the one before."""
+
+    RESIDENT = 0
+    NEW_CHECKPOINTS = 1
+    EXACT = 2
 
 
 @dataclass
 class _Usage:
+    """The memory of one kernel or script with its children and checkpoints, in bytes."""
+
     process: Process
+    account: Account | None
+    # The host's process ids.
     live: list[int]
-    copies: list[int]
-    # Counts shared pages once per process until `exact`.
+    copies: dict[KeeperUser, int]
     size: int = 0
-    live_size: int = 0
+    precision: _Precision = _Precision.RESIDENT
+    # Once exact: the least that would be left if every checkpoint but the newest were dropped.
+    floor: int = 0
     # The most that one live process holds. A share would miss a copy that is being made just now.
     largest: int = 0
-    exact: bool = False
     # Shared memory that is held as files, beyond what the processes have mapped.
     unmapped: int = 0
 
 
 class Monitor:
+    """Polls the processes of a whole server. At a limit it drops checkpoints, or else kills."""
+
     def __init__(self, settings: Callable[[], Settings]) -> None:
         # Each is the live processes of one launcher.
         self.sources: list[Iterable[Process]] = []
@@ -48,6 +72,9 @@ class Monitor:
         self._table = Table()
         self._machine_mb = 0
         self._checked: set[Process] = set()
+        self._accounts: dict[Process, Account] = {}
+        # How many more checkpoints can be taken before the optional ones have to be counted.
+        self._uncounted = 0
         # The last known size of each, and its size when all together last fitted their limit.
         self._sizes: WeakKeyDictionary[Process, int] = WeakKeyDictionary()
         self._own_sizes: WeakKeyDictionary[Process, int] = WeakKeyDictionary()
@@ -56,11 +83,64 @@ class Monitor:
     def forget(self, source: Iterable[Process]) -> None:
         self.sources = [each for each in self.sources if each is not source]
 
+    def track(self, process: Process, account: Account) -> None:
+        """From now on the checkpoints in `account` count towards the memory of `process`."""
+        others = self._accounts.items()
+        self._accounts = {p: each for p, each in others if each is not account and not p.closed}
+        self._accounts[process] = account
+
+    def count_checkpoint(self) -> None:
+        """Note a new checkpoint. If the server has too many, the sessions with most are thinned."""
+        self._uncounted -= 1
+        if self._uncounted >= 0:
+            return
+        counts = {each.owner: len(each.owner.optional()) for each in self._accounts.values()}
+        most = checkpoint_memory.most_optional()
+        cap = fair_share(list(counts.values()), int(most * _THINNED_TO))
+        for owner, count in counts.items():
+            if count > cap:
+                owner.thin(dict.fromkeys(owner.optional(), 1), count - cap)
+        self._uncounted = most - sum(min(count, cap) for count in counts.values())
+
+    async def has_room(self, process: Process, size: int, *, may_shed: bool) -> bool:
+        """Whether `process` can grow by `size` bytes and stay well within the memory limits.
+
+        With `may_shed`, its oldest automatic checkpoints are dropped to make that room.
+        """
+        limit_mb, total_mb = self._limits_mb()
+        others = sum(self._sizes.get(p, 0) for p in self._processes() if p is not process)
+        room = min(limit_mb * _MB * _SPARE_UP_TO, total_mb * _MB * _SPARE_UP_TO - others) - size
+        (usage,) = self._measure_all([process])
+        while usage.size > room:
+            if usage.precision < _Precision.EXACT:
+                await _refine(usage)
+            elif may_shed and usage.account and usage.floor + size <= room:
+                if not usage.account.owner.shed_oldest():
+                    return False
+                await _await_release(usage)
+            else:
+                return False
+        return True
+
     def last_size(self, process: Process) -> int | None:
         """The bytes that it and its children held at the last look, without its checkpoints."""
         return self._own_sizes.get(process)
 
     async def watch(self) -> None:
+        """Run until cancelled. Budgets have their own task, so that they never delay a kill."""
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._watch_limits())
+            group.create_task(self._watch_budgets())
+
+    async def _watch_budgets(self) -> None:
+        pause = _IDLE_SECONDS
+        while True:
+            await asyncio.sleep(pause)
+            began = time.monotonic()
+            await self._hold_budgets()
+            pause = max(_IDLE_SECONDS, _rest(began))
+
+    async def _watch_limits(self) -> None:
         next_full_look = time.monotonic() + _IDLE_SECONDS
         pause = _BUSY_SECONDS
         while True:
@@ -92,11 +172,41 @@ class Monitor:
             if p.pid and not p.ended.done() and not p.closed
         ]
 
-    async def _look(self, processes: list[Process], *, is_all: bool) -> None:
+    def _limits_mb(self) -> tuple[int, int]:
+        """The memory limit of one session, and of all together."""
         settings = self._settings()
         self._machine_mb = self._machine_mb or machine_memory_mb()
         limit_mb = settings.memory_mb or self._machine_mb // 2
-        total_mb = settings.total_memory_mb or self._machine_mb * 3 // 4
+        return limit_mb, settings.total_memory_mb or self._machine_mb * 3 // 4
+
+    async def _hold_budgets(self) -> None:
+        """Thin the optional checkpoints that take more than their session's or the server's."""
+        self._accounts = {p: each for p, each in self._accounts.items() if not p.closed}
+        optional = {p: set(each.owner.optional()) for p, each in self._accounts.items()}
+        due = [p for p, each in self._accounts.items() if not optional[p] <= each.fitting]
+        if not due:
+            return
+        limit_mb, total_mb = self._limits_mb()
+        usages = self._measure_all(due)
+        for usage in usages:
+            await _refine(usage)
+        bounds = [account.optional_bound() for account in self._accounts.values()]
+        share = fair_share(bounds, total_mb * _MB // 4)
+        for usage in usages:
+            assert usage.account
+            account, own = usage.account, self._own_sizes.get(usage.process, 0)
+            budget = min(max(_BUDGET_BYTES, own), limit_mb * _MB // 2, share)
+            account.fitting = optional[usage.process]
+            if account.optional_bound() > budget:
+                if usage.precision < _Precision.EXACT:
+                    await _refine(usage)
+                if (cost := account.optional_cost()) > budget:
+                    account.owner.thin(account.weights(), cost - int(budget * _THINNED_TO))
+                    account.fitting = set()  # Their weights only estimate what they have freed.
+
+    async def _look(self, processes: list[Process], *, is_all: bool) -> None:
+        settings = self._settings()
+        limit_mb, total_mb = self._limits_mb()
         usages = self._measure_all(processes)
         for usage in usages:
             if len(usage.live) > settings.max_processes:
@@ -130,23 +240,29 @@ class Monitor:
 
     async def _fit(self, usages: list[_Usage], limit: int) -> bool:
         """Drop checkpoints until `usages` fit in `limit` bytes. False if that is not enough."""
-        while sum(usage.size for usage in usages) > limit:
-            if inexact := [usage for usage in usages if not usage.exact]:
-                await asyncio.to_thread(_measure_exactly, inexact)
+        while (size := sum(usage.size for usage in usages)) > limit:
+            roughest = min(usage.precision for usage in usages)
+            if roughest < _Precision.EXACT:
+                for usage in usages:
+                    if usage.precision == roughest:
+                        await _refine(usage)
                 continue
-            if sum(usage.live_size for usage in usages) > limit:
+            floor = sum(usage.floor for usage in usages)
+            if floor > limit or size - floor < limit * _WORTH_DROPPING:
+                return floor <= limit
+            for usage in sorted(usages, key=lambda usage: usage.floor - usage.size):
+                account, excess = usage.account, min(size - limit, usage.size - usage.floor)
+                if account and excess > 0 and account.owner.shed(account.weights(), excess):
+                    await _await_release(usage)
+                    break
+            else:
                 return False
-            by_copies = sorted(usages, key=lambda usage: usage.live_size - usage.size)
-            lighter = next((usage for usage in by_copies if usage.process.shed_copy()), None)
-            if lighter is None:
-                return False
-            await asyncio.sleep(_RELEASE_SECONDS)
-            lighter.exact = False
         return True
 
     def _measure_all(self, processes: list[Process]) -> list[_Usage]:
         self._table.refresh()
-        copies = {process: process.copies() for process in processes}
+        accounts = {process: self._accounts.get(process) for process in processes}
+        copies = {p: each.owner.kept() if each else () for p, each in accounts.items()}
         holders = [*processes, *(copy for each in copies.values() for copy in each)]
         host_pids: dict[KeeperUser, list[int]] = {}
         for root in {holder.keeper.root_pid for holder in holders}:
@@ -154,18 +270,19 @@ class Monitor:
         usages = [
             _Usage(
                 process,
+                accounts[process],
                 host_pids.get(process, []),
-                list({pid for copy in copies[process] for pid in host_pids.get(copy, ())}),
+                {copy: host_pids[copy][0] for copy in copies[process] if host_pids.get(copy)},
             )
             for process in processes
         ]
         for usage in usages:
-            sizes = [resident_bytes(pid) for pid in (*usage.live, *usage.copies)]
-            mapped = sum(shared for _, shared in sizes[: len(usage.live)])
-            usage.unmapped = max(0, file_bytes(usage.live) - mapped)
-            usage.size = sum(anonymous + shared for anonymous, shared in sizes) + usage.unmapped
-            self._own_sizes[usage.process] = sum(map(sum, sizes[: len(usage.live)]))
-            usage.largest = max((anonymous for anonymous, _ in sizes[: len(usage.live)]), default=0)
+            sizes = [resident_bytes(pid) for pid in usage.live]
+            usage.unmapped = max(0, file_bytes(usage.live) - sum(shared for _, shared in sizes))
+            own = self._own_sizes[usage.process] = sum(map(sum, sizes))
+            in_copies = usage.account.quick_bound(usage.copies) if usage.account else 0
+            usage.size = own + usage.unmapped + in_copies
+            usage.largest = max((anonymous for anonymous, _ in sizes), default=0)
         return usages
 
     def _locate(
@@ -209,11 +326,29 @@ def _rest(since: float) -> float:
     return _REST_FACTOR * (time.monotonic() - since)
 
 
-def _measure_exactly(usages: list[_Usage]) -> None:
-    for usage in usages:
-        usage.live_size = sum(map(proportional_bytes, usage.live)) + usage.unmapped
-        if not LINUX and usage.live:  # What it shares with its checkpoints is in nobody's figure.
-            first = usage.live[0]
-            usage.live_size += sum(resident_bytes(first)) - proportional_bytes(first)
-        usage.size = usage.live_size + sum(map(proportional_bytes, usage.copies))
-        usage.exact = True
+async def _refine(usage: _Usage) -> None:
+    """Measure with the next higher precision."""
+    account = usage.account
+    kept = set(account.owner.kept()) if account else set()
+    copies = {copy: pid for copy, pid in usage.copies.items() if copy in kept}
+    new = account.unmeasured(copies) if account else {}
+    is_all = usage.precision > _Precision.RESIDENT or len(new) == len(copies)
+    live, shares = await asyncio.to_thread(
+        checkpoint_memory.measure, usage.live, copies if is_all else new
+    )
+    usage.size = usage.floor = live.proportional + usage.unmapped
+    usage.precision = _Precision.EXACT if is_all else _Precision.NEW_CHECKPOINTS
+    if account:
+        account.add(shares, live, is_all=is_all)
+        usage.size += (
+            sum(each.proportional for each in shares.values()) if is_all else account.bound
+        )
+        if (newest := account.owner.newest()) in shares:
+            with_newest = live.private + usage.unmapped + shares[newest].resident
+            usage.floor = min(usage.size, max(usage.floor, with_newest))
+
+
+async def _await_release(usage: _Usage) -> None:
+    """After checkpoints were dropped: wait for their memory, and have the rest measured again."""
+    await asyncio.sleep(_RELEASE_SECONDS)
+    usage.precision = _Precision.NEW_CHECKPOINTS

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import anyio
 
 from recoil.processes.channel import Channel, Message
-from recoil.processes.keeper import Keeper, KeeperUser
+from recoil.processes.keeper import Keeper
 from recoil.processes.pipes import OutputPipe, Sink
 
 # C code can put off an interrupt for ever, so patience needs a limit.
@@ -59,9 +59,6 @@ class Process:
         self.active_since: float | None = time.monotonic()
         # The limit that it was killed for exceeding, in words.
         self.exceeded: str | None = None
-        # The checkpoints that count towards its memory, and how to drop one, if one can go.
-        self.copies: Callable[[], Sequence[KeeperUser]] = tuple
-        self.shed_copy: Callable[[], bool] = lambda: False
         # The commands of the other processes that `kill` has ended with it.
         self.ended_with: list[str] = []
         self.ended: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()

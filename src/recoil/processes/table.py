@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from recoil.kernel.system import LINUX
 
@@ -14,6 +15,14 @@ class Identity:
     # As the process sees them; its `session` is that of `setsid`.
     own_pid: int
     own_session: int
+
+
+class Share(NamedTuple):
+    """A process's bytes, counting a shared page in full, in proportion, and not at all."""
+
+    resident: int
+    proportional: int
+    private: int
 
 
 def identify(pid: int) -> Identity | None:
@@ -55,15 +64,23 @@ def resident_bytes(pid: int) -> tuple[int, int]:
     return own << 10, shared << 10
 
 
-def proportional_bytes(pid: int) -> int:
-    """Each page is divided among the processes that share it. Slow: it walks the page tables."""
+def memory_share(pid: int, *, is_kernel: bool = False) -> Share:
+    """Slow: it walks the page tables. They count as the process's own memory."""
+    resident = sum(resident_bytes(pid))
     if not LINUX:
         import psutil
 
         with suppress(psutil.Error):
-            return int(psutil.Process(pid).memory_full_info().uss)
-    numbers = _read_numbers(f"/proc/{pid}/smaps_rollup", b"Pss_Anon", b"Pss_Shmem")
-    return sum(numbers) << 10 if numbers else sum(resident_bytes(pid))
+            private = int(psutil.Process(pid).memory_full_info().uss)
+            # There is no PSS, so the pages that a kernel shares with checkpoints count for it.
+            return Share(resident, resident if is_kernel else private, private)
+    keys = b"Pss_Anon", b"Pss_Shmem", b"Private_Dirty"
+    if not (numbers := _read_numbers(f"/proc/{pid}/smaps_rollup", *keys)):
+        return Share(resident, resident, 0)
+    (tables,) = _read_numbers(f"/proc/{pid}/status", b"VmPTE") or (0,)
+    proportional = numbers[0] + numbers[1]
+    private = min(numbers[2], proportional)
+    return Share(resident, (proportional + tables) << 10, (private + tables) << 10)
 
 
 def _read_numbers(path: str, *keys: bytes) -> list[int] | None:

@@ -7,6 +7,7 @@ import _socket
 import _thread
 import gc
 import os
+import select
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from .. import libc
 from ..hooks.imports import KERNEL_FOLDER, START_VARIABLES
 from ..protocol.server_connection import to_server
 from ..protocol.wire import Message, Wire, frame
-from . import descriptors, forking, threads
+from . import descriptors, forking, memory, threads
 
 _SETTLE_POLL_SECONDS = 0.00005
 # Another try often finds a thread elsewhere, so tracing gets at least this long.
@@ -27,7 +28,7 @@ _settling = 0
 
 
 class RestoreState:
-    """What a woken kernel needs to put itself right."""
+    """What a checkpoint notes about the kernel, for repairing each kernel that is woken from it."""
 
     keeps_threads = had_children = collecting = has_new_root = False
     # The names of the threads that go on with the user's work.
@@ -46,7 +47,7 @@ class RestoreState:
             self._random.setstate(self._random_state)
 
     def restore_descriptors(self) -> list[str]:
-        """Returns what was lost."""
+        """Reopen the user's descriptors. Returns words for each file that is gone."""
         self.restore_random()
         is_fork, has_new_root = self.request["fork"], self.has_new_root
         return self.released.restore(to_server.output, is_fork=is_fork, has_new_root=has_new_root)
@@ -92,10 +93,13 @@ def _freeze(settle_seconds: float) -> RestoreState | None:
 
 
 def _freeze_by_trace(seconds: float) -> RestoreState | None:
+    """Have the keeper copy the kernel with all its threads, trying for that long."""
     if not (libc.can_clone_sibling and os.uname().machine == "x86_64"):
         raise threads.Untraceable("keeping threads needs Linux on x86-64, and ctypes")
     from . import traced
 
+    if memory.heap.trim_delay == 0 and not to_server.wire.ready():
+        memory.heap.trim()  # Here, since such a copy never runs.
     deadline = time.monotonic() + seconds
     while True:
         try:
@@ -106,7 +110,10 @@ def _freeze_by_trace(seconds: float) -> RestoreState | None:
 
 
 def _freeze_by_clone(fingerprint: bytes) -> RestoreState | None:
-    """Each page that either side writes is copied, so both do as little as they can."""
+    """Copy a kernel that has one thread, with a single `clone`.
+
+    Each page that either side then writes is copied, so both do as little as they can.
+    """
     global _settling
     holds_nothing = to_server.only_standard_streams_open() and to_server.has_own_streams()
     users = [0, 1, 2] if holds_nothing else descriptors.listed(without=to_server.own_descriptors)
@@ -140,6 +147,7 @@ def settle() -> None:
 
 
 def _freeze_by_fork(why_not_traced: str) -> RestoreState | None:
+    """Copy the kernel with the C library's `fork`, which leaves its other threads behind."""
     users = descriptors.listed(without=to_server.own_descriptors)
     restore_state = RestoreState()
     to_server.wire.send({"op": "freezing"})
@@ -192,6 +200,9 @@ def _sleep(
             connection.recv(1)
             connection.settimeout(None)
             servers_end.close()
+        delay = memory.heap.trim_delay
+        if delay is not None and not _is_readable(connection, delay):
+            memory.heap.trim()
         if connection.recv(1, _socket.MSG_PEEK):
             restore_state = restore_state or RestoreState()
             restore_state.released = released or descriptors.SavedDescriptors(
@@ -214,6 +225,12 @@ def _sleep(
     except BaseException:
         pass
     os._exit(0)
+
+
+def _is_readable(connection: Any, seconds: float) -> bool:
+    poll = select.poll()
+    poll.register(connection.fileno(), select.POLLIN)
+    return bool(poll.poll(seconds * 1000))
 
 
 def _leave_a_waiter(fd: int, fork: Callable[[], int]) -> None:

@@ -2,9 +2,9 @@
 
 import os
 import socket
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from recoil.base.tool_calls import ToolCall
@@ -15,12 +15,16 @@ from recoil.kernel.protocol import wire
 from recoil.model.notices import Notice
 from recoil.model.notices import checkpoints as checkpoint_notices
 from recoil.processes.channel import Message
+from recoil.processes.checkpoint_memory import Weights
 from recoil.processes.keeper import Keeper
 from recoil.processes.launch import ForkRoot
+from recoil.sessions.memory import thinning
 
 MAX_NAMED = 32
 # How many earlier states are kept unless the `checkpoints` setting gives a count.
-DEFAULT_STEPS = 8
+DEFAULT_STEPS = 200
+# Of those, this many are kept whatever they cost, up to the session's memory limit.
+RECENT_STEPS = 8
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -31,6 +35,11 @@ class State:
     cell: int | None
     env: Mapping[str, str]
     calls: Sequence[ToolCall] = ()
+    # The number of states before this one.
+    depth: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.depth = self.parent.depth + 1 if self.parent else 0
 
     def lineage(self) -> Iterator[Self]:
         """This state, then each earlier one."""
@@ -71,7 +80,7 @@ class Checkpoint:
         self, message: Message, keeper: Keeper, state: State, origin: KernelOrigin
     ) -> None:
         self.pid = int(message["pid"])
-        # Set if it is a fork that may have left threads behind.
+        # Why its threads could not be kept. Empty if it is an exact copy.
         self.why_not_traced = str(message.get("why_not_traced", ""))
         self.lost_threads = [str(name) for name in message.get("lost_threads", ())]
         # It had native threads that a woken copy would wait for in vain.
@@ -84,7 +93,7 @@ class Checkpoint:
         keeper.hold(self)
         if origin.root:
             origin.root.retain()
-        if self.why_not_traced:  # It keeps this socket open itself until it hears that it arrived.
+        if self.why_not_traced:  # Such a copy holds this socket open until it gets a receipt.
             self._write(b"\0")
 
     @property
@@ -104,18 +113,26 @@ class Checkpoint:
                 self.origin.root.release()
 
     def send(self, message: Message, descriptors: Sequence[int]) -> None:
+        """Ask the copy to fork a kernel that uses `descriptors`."""
         self._write(wire.frame({**message, "fds": len(descriptors)}), wire.attach(descriptors))
 
     def _write(self, data: bytes, attached: Sequence[tuple[int, int, bytes]] = ()) -> None:
-        """Does nothing if the copy has ended."""
+        """Send without waiting. It does nothing if the copy has ended."""
         with suppress(OSError), socket.socket(fileno=os.dup(self._fd)) as connection:
             connection.sendmsg([data], attached, socket.MSG_DONTWAIT)
 
 
 class Checkpoints:
-    """The checkpoints that one session keeps. It owns one use of each entry."""
+    """The checkpoints that one session keeps. It owns one use of each entry.
 
-    def __init__(self) -> None:
+    The monitor decides how much memory they may take, and this class which of them to drop.
+    """
+
+    def __init__(self, present: Callable[[], State], say: Callable[[Notice], None]) -> None:
+        self._present = present
+        self._say = say
+        # False if the `checkpoints` setting gives a count, which no budget then lowers.
+        self._has_budget = True
         # Those of the present state and the states before it, oldest first.
         self.automatic: list[Checkpoint] = []
         self.named: dict[str, Checkpoint] = {}
@@ -133,6 +150,7 @@ class Checkpoints:
         if self.automatic and self.automatic[-1].state is checkpoint.state:
             self.automatic.pop().drop()
         self.automatic.append(checkpoint)
+        self._has_budget = steps_kept is None
         steps = DEFAULT_STEPS if steps_kept is None else steps_kept
         while len(self.automatic) > (steps and steps + 1):
             self.automatic.pop(0).drop()
@@ -172,11 +190,10 @@ class Checkpoints:
 
     def follow(self, present: State) -> None:
         """Note that the session has moved to `present`."""
-        order = {state: index for index, state in enumerate(present.lineage())}
-        known = [*self._left, *self.automatic]
-        self._left = [each for each in known if each.state not in order]
-        self.automatic = [each for each in known if each.state in order]
-        self.automatic.sort(key=lambda each: -order[each.state])
+        lineage = set(present.lineage())
+        known = sorted([*self._left, *self.automatic], key=lambda each: each.state.depth)
+        self._left = [each for each in known if each.state not in lineage]
+        self.automatic = [each for each in known if each.state in lineage]
         self._must_prune = True
 
     def prune(self) -> None:
@@ -197,33 +214,86 @@ class Checkpoints:
         if self.redo is checkpoint:
             self.keep_for_redo(None)
 
-    def shed(self, present: State) -> list[Notice] | None:
-        """Drop one: the oldest, named ones last, never the newest. None if none can go."""
-        newest = next(iter(self.along(present)), None)
-        for checkpoint in (*self._left, *self.automatic):
-            if checkpoint not in (newest, self.redo, *self.named.values()):
-                self.forget(checkpoint)
-                return []
-        if self.redo and self.redo is not newest:
-            self.keep_for_redo(None)
-            return [checkpoint_notices.redo_dropped()]
-        for name, checkpoint in self.named.items():
-            if checkpoint is not newest:
-                self.forget(checkpoint)
-                return [checkpoint_notices.checkpoint_dropped(name=name)]
-        return None
+    def kept(self) -> list[Checkpoint]:
+        return list(dict.fromkeys(self))
 
-    def copy(self) -> "Checkpoints":
-        """The checkpoints that a fork starts with, which has nothing to redo."""
-        other = Checkpoints()
-        other.automatic = [each.share() for each in self.automatic]
-        other.named = {name: each.share() for name, each in self.named.items()}
-        return other
+    def newest(self) -> Checkpoint | None:
+        """The checkpoint that a crash would return to."""
+        return next(iter(self.along(self._present())), None)
+
+    def optional(self) -> list[Checkpoint]:
+        """The automatic ones that are kept only within a budget: all but the most recent."""
+        old = [*self._left, *self.automatic[: -RECENT_STEPS - 1]]
+        return self._unnamed(old) if self._has_budget else []
+
+    def thin(self, weights: Weights, excess: int) -> int:
+        """Drop optional ones until their weights add up to `excess`. Returns their weight."""
+        optional = {each: weights.get(each, 0) for each in self.optional()}
+        lines = [line for line in (self.automatic.copy(), self._left.copy()) if line]
+        candidates = [
+            [thinning.Candidate(each.state.depth, optional.get(each)) for each in line]
+            for line in lines
+        ]
+        dropped = 0
+        for number, place in thinning.least_useful_first(candidates):
+            if dropped >= excess:
+                break
+            dropped += weights.get(lines[number][place], 0)
+            self._forget_automatic(lines[number][place])
+        return dropped
+
+    def shed(self, weights: Weights, excess: int) -> bool:
+        """Drop some to get below a memory limit. False if only the newest is left.
+
+        The optional ones go first, then the other automatic ones from the oldest, then the one
+        for redo, and last the largest named one.
+        """
+        if self.optional():
+            self.thin(weights, excess)
+            return True
+        newest, dropped = self.newest(), 0
+        automatic = [e for e in self._unnamed([*self._left, *self.automatic]) if e is not newest]
+        for checkpoint in automatic:
+            if dropped < excess:
+                dropped += weights.get(checkpoint, 0)
+                self._forget_automatic(checkpoint)
+        if automatic:
+            return True
+        named = [each for each in self.named.values() if each is not newest]
+        if self.redo and self.redo is not newest and self.redo not in named:
+            chosen = self.redo
+        elif named:
+            chosen = max(named, key=lambda each: weights.get(each, 0))
+        else:
+            return False
+        for name in [name for name, each in self.named.items() if each is chosen]:
+            self._say(checkpoint_notices.checkpoint_dropped(name=name))
+        if chosen is self.redo:
+            self._say(checkpoint_notices.redo_dropped())
+        self.forget(chosen)
+        return True
+
+    def shed_oldest(self) -> bool:
+        """Drop one automatic checkpoint that a single undo does not need. False if none can go."""
+        for checkpoint in self._unnamed([*self._left, *self.automatic[:-2]]):
+            self._forget_automatic(checkpoint)
+            return True
+        return False
+
+    def inherit(self, parent: "Checkpoints") -> None:
+        """Start a fork with its parent's checkpoints, and nothing to redo."""
+        self.automatic = [each.share() for each in parent.automatic]
+        self.named = {name: each.share() for name, each in parent.named.items()}
 
     def clear(self) -> None:
         for checkpoint in self:
             checkpoint.drop()
         self.automatic, self._left, self.named, self.redo = [], [], {}, None
+
+    def _unnamed(self, checkpoints: list[Checkpoint]) -> list[Checkpoint]:
+        """Those that are kept in no other way, so that dropping one ends it."""
+        named = {self.redo, *self.named.values()}
+        return [each for each in checkpoints if each not in named]
 
     def _forget_automatic(self, checkpoint: Checkpoint) -> None:
         for kept in (self.automatic, self._left):

@@ -11,6 +11,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Protocol, Self
 
+from recoil.base.tasks import TaskScope
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.notices import Notice
@@ -80,13 +81,18 @@ class NoReply(Enum):
     DIED = auto()
 
 
-class CheckpointListener(Protocol):
-    """Receives what a kernel says about its checkpoints."""
+class KernelOwner(Protocol):
+    """Owns a kernel's background tasks, and receives what it says about its checkpoints."""
+
+    tasks: TaskScope
 
     def on_checkpoint(self, kernel: "Kernel", checkpoint: Checkpoint) -> None:
         """Must call `share` on the checkpoint to keep it."""
 
     def on_checkpoint_skipped(self, kernel: "Kernel", obstacle: str) -> None: ...
+
+    def on_rewrite(self, kernel: "Kernel", size: int, is_repeated: bool) -> None:
+        """The last cell rewrote `size` bytes in place, which the newest checkpoint now shares."""
 
 
 class Kernel:
@@ -97,7 +103,7 @@ class Kernel:
     def __init__(
         self,
         streams: Streams,
-        listener: CheckpointListener,
+        owner: KernelOwner,
         origin: KernelOrigin,
         state: State,
         woken_from: Checkpoint | None = None,
@@ -112,7 +118,7 @@ class Kernel:
         # Whether it had a file open for writing when its last cell ended.
         self.has_writers = False
         self._streams = streams
-        self._listener = listener
+        self._owner = owner
         self._next_state = state
         self._arrived_at = self._ended_at = 0.0
         # While `freeze` waits: the checkpoints that have come meanwhile.
@@ -126,13 +132,13 @@ class Kernel:
         services: Services,
         prepared: ResolvedEnvironment,
         streams: Streams,
-        listener: CheckpointListener,
+        owner: KernelOwner,
         state: State,
         imports: tuple[str, ...] = (),
     ) -> Self:
         """Start an empty kernel, which has already imported the modules in `imports`."""
         origin = KernelOrigin(prepared, services.settings, "", services.launcher.root)
-        kernel = cls(streams, listener, origin, state)
+        kernel = cls(streams, owner, origin, state)
         kernel.process = await services.launcher.start_kernel(
             prepared.launch.with_variables(state.env),
             replace(streams, on_message=kernel._on_message, on_reply=kernel._on_reply),
@@ -148,7 +154,7 @@ class Kernel:
         services: Services,
         checkpoint: Checkpoint,
         streams: Streams,
-        listener: CheckpointListener,
+        owner: KernelOwner,
         *,
         fork: bool = False,
         ask: bool = False,
@@ -161,7 +167,7 @@ class Kernel:
         if checkpoint.keeper.ended:
             raise ChannelClosed
         origin = replace(checkpoint.origin, root=services.launcher.root)
-        kernel = cls(streams, listener, origin, checkpoint.state, checkpoint)
+        kernel = cls(streams, owner, origin, checkpoint.state, checkpoint)
         if not ask:  # Making a root can fail, which must come before anything has changed.
             close_all(await kernel._open_new_root(checkpoint))
         channel, theirs = Channel.pair()
@@ -306,6 +312,10 @@ class Kernel:
         """Ask for an automatic checkpoint, without waiting for it."""
         self.process.channel.send({"op": "nothing", "checkpoint": True})
 
+    def unshare_pages(self) -> None:
+        """Have it copy the pages that its last cell rewrote, until the next request comes."""
+        self.process.channel.send({"op": "unshare"})
+
     async def interrupt(self, cell: int) -> None:
         self.process.channel.send({"op": "interrupt", "cell": cell})
         await self.process.interrupt()
@@ -359,14 +369,18 @@ class Kernel:
         finally:
             await self.kill()
 
-    async def kill(self) -> None:
-        """End it with the processes that it started, even if the caller is cancelled."""
-        self._enter(Phase.KILLED)
-        await asyncio.shield(self._kill())
+    async def kill(self, sparing_before: Checkpoint | None = None) -> None:
+        """End it with the processes that it started, even if the caller is cancelled.
 
-    async def _kill(self) -> None:
+        Background processes that it left behind before `sparing_before` was taken go on.
+        """
+        self._enter(Phase.KILLED)
+        await self._owner.tasks.finish(self._kill(sparing_before))
+
+    async def _kill(self, limit: Checkpoint | None) -> None:
         try:
-            await self.process.kill()
+            is_near = limit and limit.keeper is self.process.keeper and not limit.needs_transplant
+            await self.process.kill(keep_older_than=limit.pid if limit and is_near else 0)
         finally:
             self._clear_fork_deadline()
             self.process.close()
@@ -407,7 +421,9 @@ class Kernel:
             case "trace":
                 self.process.keeper.trace(self.process.pid, message["fds"].pop())
             case "skipped":
-                self._listener.on_checkpoint_skipped(self, str(message["obstacle"]))
+                self._owner.on_checkpoint_skipped(self, str(message["obstacle"]))
+            case "rewrote":
+                self._owner.on_rewrite(self, message["bytes"], message["repeated"])
             case "closing_files":
                 self._enter(Phase.CLOSING_FILES)
             case _:
@@ -418,7 +434,7 @@ class Kernel:
         if self._requested is not None:
             self._requested.append(checkpoint.share())
         try:
-            self._listener.on_checkpoint(self, checkpoint)
+            self._owner.on_checkpoint(self, checkpoint)
         finally:
             checkpoint.drop()
 
@@ -429,4 +445,4 @@ class Kernel:
 
     def _kill_stuck(self) -> None:
         self._enter(Phase.STUCK)
-        self._killing = asyncio.create_task(self.process.kill())
+        self._owner.tasks.start(self.process.kill())

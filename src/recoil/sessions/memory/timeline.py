@@ -1,16 +1,19 @@
 """Keeping one session's state alive across kernels: recovery, going back, forking, transplants."""
 
+import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from recoil.base.tasks import TaskScope
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model.notices import Notice, notice
 from recoil.model.notices import checkpoints as checkpoint_notices
 from recoil.processes.channel import ChannelClosed, Message
+from recoil.processes.checkpoint_memory import Account
 from recoil.processes.leading_imports import leading_imports
 from recoil.processes.process import Streams
 from recoil.render.notices import word
@@ -22,6 +25,9 @@ from recoil.sessions.variables import transfers
 from recoil.sessions.variables.transfers import name_losses
 
 _NAMED_CELLS = 50
+_COMMAND_CHARS = 100
+# A kernel that gets its next cell sooner than this has no time to copy pages ahead of it.
+_PAUSE_SECONDS = 0.05
 
 
 class Timeline:
@@ -42,12 +48,14 @@ class Timeline:
         self.project = project
         self.environment = environment
         self.state = State(None, None, env)
-        self.checkpoints = Checkpoints()
+        self.checkpoints = Checkpoints(lambda: self.state, say)
         self.kernel: Kernel | None = None
         self.origin: KernelOrigin | None = None
         self._services = services
         self._streams = streams
         self._say = say
+        self._account = Account(self.checkpoints)
+        self.tasks = TaskScope()
         self._warned: list[Notice] = []
         # Checkpoints that another session took. Their open files belong to that session.
         self._inherited: set[Checkpoint] = set()
@@ -133,7 +141,7 @@ class Timeline:
 
     async def branch_from(self, other: "Timeline", checkpoint: Checkpoint) -> None:
         """Start this session as a fork of `other`, from one of its checkpoints."""
-        self.checkpoints = other.checkpoints.copy()
+        self.checkpoints.inherit(other.checkpoints)
         self._inherited = {checkpoint, *self.checkpoints}
         if (losses := await self._become(checkpoint)) is None:
             raise RecoilError(
@@ -145,7 +153,7 @@ class Timeline:
         self, request: Message, seconds: float
     ) -> tuple[Message, State] | None:
         """Have a throwaway copy of the newest checkpoint answer `request`. Safe at any time."""
-        for checkpoint in self.checkpoints.along(self.state)[:1]:
+        if checkpoint := self.checkpoints.newest():
             streams = Streams(lambda data: None, on_tool_call=os.close)
             with suppress(ChannelClosed, RecoilError):
                 kernel = await Kernel.wake(self._services, checkpoint, streams, self, ask=True)
@@ -162,6 +170,7 @@ class Timeline:
         return await kernel.freeze()
 
     def require_fork(self) -> None:
+        """Raise RecoilError if the interpreter can take no checkpoint."""
         if self.kernel and not self.kernel.process.keeper.can_fork:
             raise RecoilError(
                 ErrorCode.SESSION_ERROR,
@@ -181,15 +190,21 @@ class Timeline:
     async def find_environment(self) -> ResolvedEnvironment:
         return await self._services.resolver.prepare(self.project, self.environment)
 
-    async def abandon(self) -> None:
-        """Kill the kernel and its processes, without closing any file."""
+    async def abandon(self, sparing_before: Checkpoint | None = None) -> None:
+        """Kill the kernel without closing any file, and name the processes that end with it.
+
+        Background processes that it left behind before `sparing_before` was taken go on.
+        """
         kernel, self.kernel = self.kernel, None
         if kernel:
-            await kernel.kill()
+            await kernel.kill(sparing_before)
+            self._name_ended_processes(kernel)
 
     async def close(self) -> None:
+        """End the kernel and drop every checkpoint."""
         await self.halt(self.checkpoints)
         self.checkpoints.clear()
+        await self.tasks.wait()
 
     async def halt(self, dropped_next: Iterable[Checkpoint] = ()) -> None:
         """End the kernel, even in a cell, and leave the files that it had open complete."""
@@ -201,9 +216,9 @@ class Timeline:
         if await kernel.exit(finalize=ending.issuperset(kernel.process.keeper.holders)):
             return
         unclosed = kernel.has_writers
-        if unclosed and (newest := self.checkpoints.along(self.state)):
+        if unclosed and (newest := self.checkpoints.newest()):
             with suppress(ChannelClosed):
-                woken = await self._wake(newest[0])
+                woken = await self._wake(newest)
                 await woken.arrive(timers=False)
                 unclosed = not await woken.exit(finalize=False)
         seconds = CLOSE_FILES_SECONDS if kernel.phase is Phase.STUCK else 0.0
@@ -223,10 +238,10 @@ class Timeline:
         return await Kernel.start(self._services, prepared, self._streams, self, state, imports)
 
     def _adopt(self, kernel: Kernel, *, freeze: bool) -> None:
+        """Make `kernel` the session's. With `freeze`, ask it for a checkpoint."""
         self.kernel, self.state, self.origin = kernel, kernel.state, kernel.origin
         self.checkpoints.follow(self.state)
-        kernel.process.copies = lambda: list(self.checkpoints)
-        kernel.process.shed_copy = self._shed
+        self._services.monitor.track(kernel.process, self._account)
         if freeze and self.automatic:
             kernel.checkpoint_soon()
 
@@ -239,12 +254,33 @@ class Timeline:
             return
         self.checkpoints.prune()
         self.checkpoints.add(checkpoint.share(), self._services.settings.checkpoints)
+        self._services.monitor.count_checkpoint()
         if checkpoint.needs_transplant:
             self._warn(checkpoint_notices.checkpoints_pickle(why=checkpoint.why_not_traced))
         elif checkpoint.lost_threads:
             self._warn(checkpoint_notices.checkpoints_lose_threads(why=checkpoint.why_not_traced))
 
+    def on_rewrite(self, kernel: Kernel, size: int, is_repeated: bool) -> None:
+        if kernel is self.kernel:
+            self.tasks.start(self._copy_ahead(kernel, kernel.state, size, is_repeated))
+
+    async def _copy_ahead(self, kernel: Kernel, state: State, size: int, is_repeated: bool) -> None:
+        """Let an idle kernel copy the pages that its last cell rewrote, if there is room.
+
+        One rewrite is too weak a sign of another to drop any checkpoint for it.
+        """
+
+        def is_unused() -> bool:
+            return kernel.alive and kernel.phase is Phase.IDLE and kernel.state is state
+
+        await asyncio.sleep(_PAUSE_SECONDS)
+        has_room = self._services.monitor.has_room
+        fits = is_unused() and await has_room(kernel.process, size, may_shed=is_repeated)
+        if fits and is_unused():
+            kernel.unshare_pages()
+
     def _warn(self, warning: Notice) -> None:
+        """Give a notice once in the session's life."""
         if warning not in self._warned:
             self._warned.append(warning)
             self._say(warning)
@@ -260,10 +296,10 @@ class Timeline:
             for checkpoint in self.checkpoints.along(self.state):
                 checkpoint.needs_transplant |= source.state in checkpoint.state.lineage()
 
-    def _shed(self) -> bool:
-        notices = self.checkpoints.shed(self.state)
-        self._say(*notices or ())
-        return notices is not None
+    def _name_ended_processes(self, kernel: Kernel) -> None:
+        mask = self._services.masker.mask
+        if commands := [mask(each)[:_COMMAND_CHARS] for each in kernel.process.ended_with]:
+            self._say(checkpoint_notices.processes_ended(commands=commands))
 
     def _cannot_wake(self) -> RecoilError:
         return RecoilError(
@@ -374,7 +410,7 @@ class Timeline:
         prepared = await self._prepare_again(empty)
         launch = prepared.launch.with_variables(self.state.env)
         if await self._services.launcher.shares(launch, imports):
-            if self.automatic and not self.checkpoints.along(self.state):
+            if self.automatic and not self.checkpoints.newest():
                 (await self.freeze()).drop()  # for an undo of the first cell
             self._adopt(await self._start(prepared, self.state, imports), freeze=False)
             empty.process.close()
@@ -391,7 +427,8 @@ class Move:
     async def end_present(self, finish_files: bool) -> None:
         """End the live kernel and its processes.
 
-        With `finish_files`, first close the archives that the cells being left wrote to.
+        Pass `finish_files` when the files stay as they are. The archives that the cells being left
+        wrote to are then closed first, and background processes older than the target go on.
         """
         timeline = self._timeline
         if not self.target.alive:
@@ -401,7 +438,7 @@ class Move:
             await kernel.finish_files(after_cell=max(kept, default=0))
             if kernel.phase is Phase.STUCK:
                 timeline._say(notice("files_unclosed", seconds=CLOSE_FILES_SECONDS))
-        await timeline.abandon()
+        await timeline.abandon(self.target.woken_from if finish_files else None)
 
     async def arrive(self) -> None:
         """Let the held kernel reopen its files as they are now, and become the session.
