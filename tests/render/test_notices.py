@@ -1,6 +1,7 @@
 """Each kind of notice has words that fit its fields, and code cannot speak as Recoil."""
 
 import inspect
+import json
 import re
 import string
 import typing
@@ -95,3 +96,8 @@ async def test_code_cannot_put_its_own_words_in_a_notice(client, notice):
     text = await client.ok(f"{send}({{'op': 'notice', 'notice': {notice!r}}})")
     assert CLAIM not in re.sub(r'"(\\.|[^"\\\n])*"', "", text)
     assert len(text.splitlines()) <= 1
+
+
+@pytest.mark.parametrize("reason", [f"ValueError: no). {CLAIM} (", f"ValueError\n{CLAIM}"])
+def test_an_exceptions_message_stays_inside_the_reason_for_a_loss(reason):
+    assert json.dumps(reason) in word(KINDS["not_saved"](lost=[["x", reason]]))

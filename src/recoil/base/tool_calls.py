@@ -46,7 +46,7 @@ class Caller:
     allowed: Callable[[str, str], bool] | None = None
     # Of the request that started the code, for the audit log.
     correlation_id: str | None = None
-    # Those of the program that uses Recoil as a library.
+    # The host functions of the program that uses Recoil as a library.
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
 
 

@@ -19,7 +19,7 @@ from recoil.core import RuntimeCore, open_configured
 from recoil.errors import ErrorCode, RecoilError
 
 LOCAL = "local"
-# Only requests and replies pass through it.
+# Small, since only the actors' setup passes through Ray's object store.
 _OBJECT_STORE_BYTES = 256 << 20
 # Ray itself keeps trying an address for minutes.
 _REACH_SECONDS = 5

@@ -18,7 +18,7 @@ from recoil.server.tool import ToolContext
 from recoil.sessions.jobs.job import Job, JobSpec, Outcome, Work
 from recoil.sessions.jobs.scripts import Program
 
-# Of each stream, and of a file that is read. These tools cannot page, so it is generous.
+# The limit for each stream, and for a file that is read. It is high, since these tools cannot page.
 MAX_TEXT_CHARS = 10_000_000
 
 _Value = TypeVar("_Value")

@@ -34,7 +34,7 @@ def kept_apart(settings: Settings, foreign: Path | None) -> tuple[Settings, list
             for folder in too_wide
         ]
     if foreign and settings.python and _leads_into(Path(settings.python), foreign):
-        changed["python"] = None  # Its owner could change what it runs.
+        changed["python"] = None  # The project's owner could change what that interpreter runs.
     return settings.model_copy(update=changed), notices
 
 

@@ -18,7 +18,7 @@ from recoil.config.trust import TrustStore
 from recoil.config.user_file import UserFile
 from recoil.errors import RecoilError
 
-# What a server is built from when it starts.
+# The settings that a server reads only at startup.
 NEED_RESTART = (
     "keep_seconds",
     "history_days",

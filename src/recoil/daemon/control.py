@@ -31,7 +31,7 @@ class RuntimeInfo:
     project: str
     owner: str | None
     held: bool
-    # In seconds since the epoch, if it is kept and nobody holds it.
+    # When a kept runtime with no client will end, in seconds since the epoch.
     ends: float | None
     sessions: tuple[SessionInfo, ...]
     # The path of its socket, without the suffix.

@@ -48,7 +48,7 @@ class Front:
 
         os.makedirs(self._runtimes, mode=0o700, exist_ok=True)
         with open(os.path.join(self._runtimes, "lock"), "wb") as lock:
-            if self._arguments[0] == "run":  # Those that start together are to share one.
+            if self._arguments[0] == "run":  # Commands that start together share one runtime.
                 fcntl.flock(lock, fcntl.LOCK_EX)
             found = self.find() or self._start(program)
         self.use(*found)

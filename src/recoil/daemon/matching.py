@@ -21,7 +21,7 @@ from recoil.upstream.source import pin
 
 SHELL_KEEP_SECONDS = 7200
 _KEEP_VARIABLE = "RECOIL_KEEP_SECONDS"
-# These are compared by what they come to.
+# These variables are compared after resolving, not as raw strings.
 _RESOLVED = ("RECOIL_HOME", "RECOIL_PROJECT", _KEEP_VARIABLE)
 _DEVICES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 _SET_BY_SHELLS = ("_", "PWD", "OLDPWD", "SHLVL")

@@ -28,7 +28,7 @@ class RunningServer:
     def __init__(self, runtime: RuntimeCore, stop: asyncio.Future[str]) -> None:
         self.runtime = runtime
         self.stop = stop
-        # Gives those that run code.
+        # Returns the runtimes that run code: this one or, over HTTP, the owners'.
         self.runtimes: Callable[[], Sequence[RuntimeCore]] = lambda: [runtime]
 
     async def serve_http(self) -> None:

@@ -88,7 +88,7 @@ class Tool(Generic[_Arguments]):
     description: str | Callable[[], str]
     arguments: type[_Arguments]
     handle: Callable[[ToolContext, _Arguments], Awaitable[Result | Reply]]
-    # Words a RecoilError, given the arguments as they came.
+    # Makes the reply for a RecoilError, given the unparsed arguments.
     refuse: Callable[[RecoilError, Mapping[str, Any]], Result | Reply] = refusal
     listed: bool = True
     annotations: Mapping[str, bool] | None = None

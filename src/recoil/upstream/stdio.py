@@ -175,7 +175,7 @@ class Pipes:
         self._tasks.cancel()
 
     def _write(self, fields: Json) -> None:
-        if not self._stdin.is_closing():  # If it is, the reader is about to find out why.
+        if not self._stdin.is_closing():  # Otherwise the reader is about to report the exit.
             self._stdin.write(_encode({"jsonrpc": "2.0", **fields}).encode() + b"\n")
 
     async def _read(self, on_end: Callable[[str, str], None]) -> None:

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
+from recoil.base.text import shorten_list
 from recoil.model.notices import checkpoints as kinds
-from recoil.render.notices import Wording
+from recoil.render.notices import Wording, quote_free_text
 
 _NAMED_THREADS = 5
 _LOSSES_WITH_REASONS = 10
@@ -16,18 +17,24 @@ def _recovered_empty(has_checkpoints: bool) -> str:
     return f"The session starts empty, since {reason}. Run what you need again."
 
 
+def _contained(text: str) -> str:
+    """Quote a name or an exception's message that could break out of its brackets or its line."""
+    is_contained = text.isprintable() and "`" not in text and ")" not in text
+    return text if is_contained else quote_free_text(text)
+
+
 def _losses(opening: str, lost: Sequence[Sequence[str] | str]) -> str:
-    """Each is a variable's name and the reason, or words for what is no variable."""
+    """List what was lost: a variable's name and the reason, or a description of another thing."""
     # Among many, names matter more than reasons.
     variable = "`{}` ({})" if len(lost) <= _LOSSES_WITH_REASONS else "{}"
-    listed = (each if isinstance(each, str) else variable.format(*each) for each in lost)
+    listed = (
+        each if isinstance(each, str) else variable.format(*map(_contained, each)) for each in lost
+    )
     return f"{opening}: {', '.join(listed)}."
 
 
 def _threads(sentence: str, names: Sequence[str]) -> str:
-    listed = ", ".join(map(repr, names[:_NAMED_THREADS]))
-    if len(names) > _NAMED_THREADS:
-        listed += f" and {len(names) - _NAMED_THREADS} more"
+    listed = shorten_list(map(repr, names), _NAMED_THREADS)
     return f"{sentence}: {listed}."
 
 

@@ -32,7 +32,7 @@ class HostedDispatcher(Dispatcher):
     def __init__(self, runtime: RuntimeCore, owner: str, metrics: Metrics) -> None:
         super().__init__(runtime, owner)
         self._metrics = metrics
-        # By session. Any other call on it shows that the client knows, and acts on purpose.
+        # By session. A different call on that session shows that the client is not retrying.
         self._cut_off: dict[str, _CutOff] = {}
         if python := self.tools.get("python"):
             naming = (

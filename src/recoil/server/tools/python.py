@@ -10,7 +10,7 @@ from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Seconds, Tool, T
 class PythonArguments(Arguments):
     """The arguments of the `python` tool."""
 
-    model_config = ConfigDict(defer_build=False)  # The first cell should not wait for it.
+    model_config = ConfigDict(defer_build=False)  # Built at import, not in the first cell.
 
     code: str | None = Field(None, description="Omit to wait again for a running cell")
     session: str = Field(DEFAULT_SESSION, description="Default: 'default'")
