@@ -200,7 +200,10 @@ class RuntimeCore:
         """The session that a job or an edit belongs to. Over HTTP there is no default one."""
         if name is None and self.settings.http:
             return None
-        return self.session(name or DEFAULT_SESSION)
+        session = self.session(name or DEFAULT_SESSION)
+        if root := session.services.launcher.root:
+            root.refresh()
+        return session
 
     async def run_job(self, spec: JobSpec, on_progress: Progress | None = None) -> Result:
         """Run a job. One that outlasts its `wait` goes on under the name in the result."""
@@ -217,8 +220,9 @@ class RuntimeCore:
         timeout: float,
         on_progress: Progress | None,
     ) -> Result:
-        work = partial(self.scripts.run, program, environment)
         owner = self.session_for_step(session)
+        scripts = self.scripts.using(owner.services) if owner else self.scripts
+        work = partial(scripts.run, program, environment)
         spec = JobSpec("script", work, str(program), wait, timeout, session=owner)
         return await self.run_job(spec, on_progress)
 

@@ -79,6 +79,21 @@ async def _file_undo(setup: Setup) -> str | Limit:
     return "Full: it sees the writes of C libraries and other programs too."
 
 
+async def _forks(setup: Setup) -> str | Limit:
+    from recoil.forks import support
+
+    watch = setup.watch
+    obstacle = support.obstacle(setup.sandbox.name, is_recorded=watch.enabled and not watch.partial)
+    if obstacle is None:
+        obstacle = await support.try_overlays(
+            setup.launcher, setup.interpreter, setup.access, setup.configuration.paths
+        )
+    if obstacle:
+        cause = f"{obstacle.cause[0].upper()}{obstacle.cause[1:]}."
+        return Limit("A fork shares its parent's files.", cause, obstacle.remedy)
+    return "Each has its own files, until it is adopted."
+
+
 def _ptrace_scope() -> int:
     with suppress(OSError):
         return int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text())
@@ -89,4 +104,5 @@ def _ptrace_scope() -> int:
 CHECKS: dict[str, Callable[[Setup], Awaitable[str | Limit]]] = {
     "Checkpoints": _checkpoints,
     "File undo": _file_undo,
+    "Forks": _forks,
 }

@@ -1,12 +1,14 @@
 """Loads a project's `.env`, and notices when an edit changes what it sets."""
 
+import copy
 import io
 import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from weakref import WeakKeyDictionary, proxy
 
 from recoil.base.safe_files import open_regular
 from recoil.config.files import stamp
@@ -16,6 +18,7 @@ from recoil.errors import RecoilError
 from recoil.masking.dotenv import is_dotenv, learn_from_dotenv
 from recoil.model.notices import Notice
 from recoil.model.notices import environments as environment_notices
+from recoil.sandbox.access import Access
 
 # Linux starts no program with a variable of over 128 KiB, so the whole file stays below that.
 MAX_DOTENV_BYTES = 120 * 1024
@@ -46,10 +49,22 @@ class Dotenv:
         self._services = services
         self._project = project
         self._base = base
-        self._file = str(project / ".env")
+        self._file = project / ".env"
         self._stamps = self._take_stamps()
         self.at_launch = self._current = self._load()
         self._edited: set[str] = set()
+        self._views = WeakKeyDictionary[Access, "Dotenv"]()
+
+    def seen_through(self, access: Access) -> "Dotenv":
+        """The same launch, but following the `.env` that `access` leads to, such as a fork's."""
+        if access is self._services.access:
+            return self
+        if access not in self._views:
+            view = self._views[access] = copy.copy(self)
+            # A proxy, or the view would keep its own key alive.
+            view._services = replace(self._services, access=proxy(access))
+            view._stamps, view._edited = (), set(self._edited)
+        return self._views[access]
 
     def current(self) -> Loaded:
         """The same object for as long as the content is the same. It costs one or two stats."""
@@ -73,11 +88,13 @@ class Dotenv:
 
     def _take_stamps(self) -> tuple[object, ...]:
         # The folder's stamp changes when a file such as `.env.local` comes or goes.
-        own = stamp(self._file)
-        return own, own and stamp(str(self._project))
+        locate = self._services.access.locate
+        own = stamp(str(locate(self._file)))
+        return own, own and stamp(str(locate(self._project)))
 
     def _load(self) -> Loaded:
-        if not os.path.lexists(self._file) or os.path.isdir(self._file):
+        file = self._services.access.locate(self._file)
+        if not os.path.lexists(file) or os.path.isdir(file):
             return Loaded()
         loaded, mode = self._read(), self._services.settings.dotenv
         self._services.masker.learn(loaded.variables)
@@ -92,7 +109,7 @@ class Dotenv:
     def _read(self) -> Loaded:
         try:
             real = self._services.access.resolve(self._file)
-            text = read_text(real, inside=real.parent) or ""
+            text = read_text(real, inside=real.parent, root=self._services.access.root) or ""
         except RecoilError as error:
             unread = environment_notices.dotenv_unread(cause=error.cause, next_step=error.next_step)
             return Loaded({}, (unread,))
@@ -102,9 +119,10 @@ class Dotenv:
     def _other_files(self) -> Iterator[str]:
         """The names of files such as `.env.local`. The masker learns their secrets on the way."""
         with suppress(OSError):
-            for name in sorted(filter(is_dotenv, os.listdir(self._project))):
-                path = self._project / name
-                is_other = path.is_file() and not path.samefile(self._file)
+            project = self._services.access.locate(self._project)
+            for name in sorted(filter(is_dotenv, os.listdir(project))):
+                path = project / name
+                is_other = path.is_file() and not path.samefile(project / self._file.name)
                 if is_other and not _NOT_LOADED.fullmatch(name):
                     with suppress(OSError), open(open_regular(path), "rb") as file:
                         learn_from_dotenv(self._services.masker, name, file)

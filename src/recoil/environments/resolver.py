@@ -1,5 +1,6 @@
 """Everything needed to start a project's interpreter."""
 
+import copy
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -64,6 +65,14 @@ class EnvironmentResolver:
         self._activation = Activation(self.services)
         self._editables = Editables(self.services)
         self._known: dict[object, tuple[ResolvedEnvironment, Settings, FileStamps]] = {}
+        # The files that `.env` and `src` are looked for in.
+        self._project_files = self.services
+
+    def for_fork(self, access: Access) -> "EnvironmentResolver":
+        """A resolver that reads the fork's `.env`. Environments stay those of every session."""
+        resolver = copy.copy(self)
+        resolver._known, resolver._project_files = {}, replace(self.services, access=access)
+        return resolver
 
     def discovery(self, project: Path) -> Discovery:
         return Discovery(self.services, self.store, project, FileStamps())
@@ -93,7 +102,7 @@ class EnvironmentResolver:
 
     def learn_secrets(self, project: Path) -> None:
         """Teach the masker the project's .env, which `prepare` does too."""
-        Dotenv(self.services, project, self.services.access.variables())
+        Dotenv(self._project_files, project, self.services.access.variables())
 
     async def _prepare(self, discovery: Discovery, wanted: Choice) -> ResolvedEnvironment:
         services, project, watch = self.services, discovery.project, discovery.watch
@@ -110,18 +119,19 @@ class EnvironmentResolver:
 
         variables, failures = await self._activation.activate(environment, watch)
         services.masker.learn(variables)
-        dotenv = Dotenv(services, project, variables)
+        dotenv = Dotenv(self._project_files, project, variables)
         ignored = (*dotenv.at_launch.notices, *self._absent_variables(dotenv))
         opened, closed = self._editables.folders(environment)
         notices += [*failures, *ignored]
         notices += [environment_notices.editable_hidden(folder=str(folder)) for folder in closed]
-        source = watch.add(project / "src")
+        source = project / "src"
+        has_source = os.path.isdir(watch.add(self._project_files.access.locate(source)))
         launch = InterpreterSpec(
             python=environment.python,
             cwd=project,
             variables=tuple({**variables, **dotenv.at_launch.variables}.items()),
             policy=services.access.policy(read=(*environment.readable, *opened)),
-            import_paths=(source,) if os.path.isdir(source) else (),
+            import_paths=(source,) if has_source else (),
             stamp=stamp,
         )
         return ResolvedEnvironment(launch, environment, dotenv, tuple(notices), ignored)

@@ -146,12 +146,17 @@ class Launcher:
 
     async def widen(self, sandbox: RunningSandbox, launch: InterpreterSpec) -> bool:
         """Give a running sandbox the paths and hosts of `launch`. False if that cannot be done."""
-        model = await self._templates.get((launch, ())) if sandbox.widen_like else None
+        model = await self.sandbox_for(launch) if sandbox.widen_like else None
         if not (model and sandbox.widen_like):
             return False
-        if model.interpreter.sandbox is not sandbox:
+        if model is not sandbox:
             self._templates.discard_in(sandbox)
-        return await sandbox.widen_like(model.interpreter.sandbox)
+        return await sandbox.widen_like(model)
+
+    async def sandbox_for(self, launch: InterpreterSpec) -> RunningSandbox | None:
+        """The sandbox that the processes of `launch` start in. None where there is no fork."""
+        template = await self._templates.get((launch, ()))
+        return template.interpreter.sandbox if template else None
 
     def drop_templates(self) -> None:
         """Free their memory. They are made again when they are next needed."""

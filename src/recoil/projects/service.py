@@ -8,6 +8,7 @@ from pathlib import Path
 from recoil.environments.find.interpreters import server_python
 from recoil.environments.installed.distributions import versions
 from recoil.environments.resolver import EnvironmentResolver, ResolvedEnvironment
+from recoil.environments.services import EnvironmentServices
 from recoil.masking import Masker
 from recoil.model.notices import projects as project_notices
 from recoil.output.transcript import Transcript
@@ -21,6 +22,7 @@ from recoil.projects.typechecking import typecheck
 from recoil.projects.warm_runs import TestProcesses
 from recoil.sandbox.access import Access
 from recoil.workspace.files import Files
+from recoil.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,21 @@ class Projects:
     resolver: EnvironmentResolver
     masker: Masker
     files: Files
+    # For a fork's: the runtime's own, whose warm test runs it shares.
+    origin: "Projects | None" = None
+
+    def using(
+        self, workspace: Workspace, launcher: Launcher, resolver: EnvironmentResolver
+    ) -> "Projects":
+        """The same actions, on the files of a session."""
+        return Projects(workspace.access, launcher, resolver, self.masker, workspace.files, self)
 
     async def run(
         self, action: str, prepared: ResolvedEnvironment, request: ProjectRequest, log: Transcript
     ) -> ToolOutcome:
         """Run any action but `analyze`. `prepared` names both the project and its environment."""
         installed = versions(prepared.environment)
-        tools = ToolRunner(self.resolver.services, prepared.launch, installed, request)
+        tools = ToolRunner(self._services, prepared.launch, installed, request)
         match action:
             case "info":
                 return ToolOutcome(True, info.describe(prepared, tools), prepared.notices)
@@ -58,11 +68,17 @@ class Projects:
         self.resolver.learn_secrets(project)
         variables = tuple(self.access.variables().items())
         launch = InterpreterSpec(server_python(), project, variables, self.access.policy())
-        tools = ToolRunner(self.resolver.services, launch, {}, request)
+        tools = ToolRunner(self._services, launch, {}, request)
         return await analysis.analyze(tools, self.files)
+
+    @property
+    def _services(self) -> EnvironmentServices:
+        return replace(self.resolver.services, access=self.access, launcher=self.launcher)
 
     @cached_property
     def _test_processes(self) -> TestProcesses:
+        if self.origin:
+            return self.origin._test_processes.using(self.launcher)
         return TestProcesses(self.launcher)
 
     async def _test(

@@ -47,6 +47,12 @@ class TestProcesses:
         self._launcher = launcher
         self._learned: dict[tuple[Path, Path], _Learned] = {}
 
+    def using(self, launcher: Launcher) -> "TestProcesses":
+        """The same templates and the same knowledge, for a fork's launcher."""
+        processes = TestProcesses(launcher)
+        processes._learned = self._learned
+        return processes
+
     async def run(
         self, launch: InterpreterSpec, script: Script, transcript: Transcript, *, warm: bool
     ) -> tuple[Completed, int]:

@@ -9,55 +9,20 @@ import ctypes
 import errno
 import os
 import re
-import stat
 import threading
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from recoil.sandbox.layout import is_within
 from recoil.sandbox.linux import mount_helper
+from recoil.sandbox.linux.overlay_layers import Layer, layers_in
 from recoil.sandbox.running import Mount, RunningSandbox
 
 _FSCONFIG, _RECONFIGURE = 431, 7
 _DEV = Path("/dev")
 
 _libc = ctypes.CDLL(None, use_errno=True)
-
-
-@dataclass(frozen=True)
-class Layer:
-    """The folder that holds one overlay's changes to the real folder `lower`."""
-
-    lower: Path
-    folder: Path
-
-    @property
-    def upper(self) -> Path:
-        return self.folder / "upper"
-
-    @classmethod
-    def create(cls, lower: Path, parent: Path) -> "Layer":
-        layer = cls(lower, parent / str(len(os.listdir(parent))))
-        for folder in (layer.folder, layer.upper, layer.folder / "work", layer.folder / "view"):
-            os.mkdir(folder, 0o700)
-        # An overlay's top folder has the attributes of its upper layer.
-        status = os.stat(lower)
-        os.chmod(layer.upper, stat.S_IMODE(status.st_mode))
-        if os.geteuid() == 0:
-            os.chown(layer.upper, status.st_uid, status.st_gid)
-        os.symlink(lower, layer.folder / "lower")
-        return layer
-
-
-def layers_in(parent: Path) -> list[Layer]:
-    """The layers that are stored in `parent`, outermost first."""
-    found = []
-    for folder in parent.iterdir():
-        with suppress(FileNotFoundError):  # A kill came while this one was being made.
-            found.append(Layer(Path(os.readlink(folder / "lower")), folder))
-    return sorted(found, key=lambda layer: layer.lower)
 
 
 @dataclass(frozen=True)
@@ -89,14 +54,16 @@ class Overlays:
         self._roots: list[_SandboxRoot] = []
         self._closed = False
 
-    def root_in(self, sandbox: RunningSandbox) -> int:
-        """A new descriptor of the root that gives a process of `sandbox` this view."""
+    def is_prepared(self, sandbox: RunningSandbox) -> bool:
+        return self._root_of(sandbox) is not None
+
+    def prepare(self, sandbox: RunningSandbox) -> None:
+        """Make the root that gives the processes of `sandbox` this view."""
         with self._lock:
             if self._closed or sandbox.namespace is None:
                 raise OSError(errno.ESRCH, "The fork or its sandbox has ended")
-            for made in self._roots:
-                if made.sandbox is sandbox and made.mounts is sandbox.mounts:
-                    return os.dup(made.root)
+            if self.is_prepared(sandbox):
+                return
             self._release([made for made in self._roots if made.sandbox.namespace is None])
             mounts = sandbox.mounts
             plan = _mounts_to_replace(mounts)
@@ -105,7 +72,14 @@ class Overlays:
             named = [(str(place), source and str(source)) for place, source in plan]
             received = mount_helper.request("copy_with", [self._view, sandbox.namespace], named)
             self._roots.append(_SandboxRoot(sandbox, mounts, *received))
-            return os.dup(self._roots[-1].root)
+
+    def open_root(self, sandbox: RunningSandbox) -> int:
+        """A new descriptor of that root."""
+        with self._lock:
+            self.prepare(sandbox)
+            made = self._root_of(sandbox)
+            assert made
+            return os.dup(made.root)
 
     def refresh(self) -> None:
         """Make the overlays forget what they have cached about the real folders.
@@ -127,6 +101,11 @@ class Overlays:
                     os.close(descriptor)
             self._contexts = {}
             self.root = self._view = self._holder = -1
+
+    def _root_of(self, sandbox: RunningSandbox) -> _SandboxRoot | None:
+        """A root is out of date once its sandbox has gained a mount."""
+        current = (made for made in self._roots if made.mounts is sandbox.mounts)
+        return next(current, None)
 
     def _release(self, roots: list[_SandboxRoot]) -> None:
         for made in list(roots):

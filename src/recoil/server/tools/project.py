@@ -15,6 +15,7 @@ from recoil.model.results import Result, Status
 from recoil.output.transcript import Transcript
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Seconds, Tool, ToolContext
 from recoil.sessions.jobs.job import JobSpec, Outcome
+from recoil.sessions.services import Services
 
 
 class ProjectArguments(Arguments):
@@ -44,33 +45,40 @@ async def _handle(call: ToolContext, arguments: ProjectArguments) -> Result:
     if arguments.action == "test":  # lint and format, which also change files, use every argument.
         given = [name for name, value in arguments.given().items() if value is not False]
         refuse_unused("test", given, ProjectArguments.model_fields.keys() - {"fix"})
+    session = call.runtime.session_for_step(arguments.session or None)
+    services = session.services if session else call.runtime.services
     spec = JobSpec(
         arguments.action,
-        partial(_work, call.runtime, arguments),
+        partial(_work, call.runtime, services, arguments),
         shlex.join([arguments.action, *arguments.paths, *arguments.args]),
         call.wait(arguments.wait),
         arguments.timeout,
-        session=call.runtime.session_for_step(arguments.session or None),
+        session=session,
     )
     return await call.runtime.run_job(spec, call.progress)
 
 
 async def _work(
-    runtime: RuntimeCore, arguments: ProjectArguments, _name: str, transcript: Transcript
+    runtime: RuntimeCore,
+    services: Services,
+    arguments: ProjectArguments,
+    _name: str,
+    transcript: Transcript,
 ) -> Outcome:
     from recoil.projects.tool_runner import ProjectRequest
 
-    folder, code = runtime.access.resolve(arguments.project or "."), arguments.code or None
-    if not os.path.isdir(folder):
+    projects = runtime.projects.using(services.workspace, services.launcher, services.resolver)
+    folder, code = services.access.resolve(arguments.project or "."), arguments.code or None
+    if not os.path.isdir(services.access.locate(folder)):
         cause = f"{folder} is not a folder."
         raise RecoilError(ErrorCode.FILE_ERROR, cause, "Name the project's folder.")
     request = ProjectRequest(
         arguments.paths, arguments.args, code, arguments.fix, transcript.write_text
     )
     if arguments.action == "analyze":
-        return Outcome(text=str(await runtime.projects.analyze(folder, request)))
-    prepared = await runtime.resolver.prepare(folder, arguments.environment or None)
-    done = await runtime.projects.run(arguments.action, prepared, request, transcript)
+        return Outcome(text=str(await projects.analyze(folder, request)))
+    prepared = await services.resolver.prepare(folder, arguments.environment or None)
+    done = await projects.run(arguments.action, prepared, request, transcript)
     if done.ok:
         return Outcome(Status.OK, done.text, done.notices)
     return Outcome(Status.ERROR, done.text, done.notices, ErrorCode.EXECUTION_ERROR)

@@ -163,7 +163,8 @@ class CellRunner:
 
     def _follow_dotenv(self, kernel: Kernel, cell: Cell) -> dict[str, str | None]:
         """The values that edits of `.env` give the kernel. The cell's reply names the new ones."""
-        dotenv, own = kernel.origin.prepared.dotenv, self.timeline.state.env
+        dotenv = kernel.origin.prepared.dotenv.seen_through(self._services.access)
+        own = self.timeline.state.env
         before, now = self._announced.get(dotenv, dotenv.at_launch), dotenv.current()
         if now is not before:
             self._announced = {dotenv: now}
