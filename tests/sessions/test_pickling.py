@@ -77,7 +77,7 @@ async def carried(runtime, code):
     first, second = await runtime.create_session(), await runtime.create_session()
     await text(first, code)
     said = (await first.save("work")).notices[1:] + (await second.resume("work")).notices[1:]
-    return second, " ".join(said)
+    return second, " ".join(notice for notice in said if "earlier save" not in notice)
 
 
 async def test_random_graphs_keep_their_shape(runtime):

@@ -105,7 +105,7 @@ async def test_a_kill_during_a_save_keeps_the_previous_one(session, project):
         server.kill()
     await session.resume("work")
     assert (await session.run("n")).text == "1"
-    assert [path.name for path in file_of("work", project).parent.iterdir()] == ["work.recoil"]
+    assert {path.suffix for path in file_of("work", project).parent.iterdir()} == {".recoil"}
 
 
 def test_a_save_lists_its_variables_and_carries_its_cells(project, tmp_path):
@@ -129,3 +129,60 @@ async def test_a_save_of_format_1_still_opens(project):
         assert (
             await session.run("shared[0].total(), holder['same'] is shared")
         ).text == "(10, True)"
+
+
+async def test_a_save_that_replaces_another_says_so_and_keeps_it(serve):
+    async with serve() as client:
+        await client.ok("weights = 1")
+        assert "replaced" not in await client.do("save", name="model")
+        await client.do("restart")
+        assert "kept as 'model~previous'" in await client.do("save", name="model")
+        assert (await client.call("session", action="save", name="model~previous")).raw.is_error
+        assert "model~previous" in await client.do("list")
+        await client.do("resume", name="model~previous")
+        assert await client.ok("weights") == "1"
+
+
+SETTINGS = """
+import csv, decimal, sys, matplotlib, numpy, pandas, polars, sklearn
+def settings():
+    return (
+        decimal.Decimal(2) / 3, decimal.DefaultContext.prec, str(numpy.array([1 / 3])),
+        numpy.geterr()["divide"], str(pandas.Series([0.5])), pandas.options.mode.chained_assignment,
+        matplotlib.rcParams["lines.linewidth"], sklearn.get_config()["transform_output"],
+        str(polars.Series([0.5])), sys.getrecursionlimit(), csv.field_size_limit(),
+    )
+"""
+CHANGE_SETTINGS = """
+decimal.setcontext(decimal.Context(prec=3, rounding=decimal.ROUND_DOWN))
+decimal.DefaultContext.prec = 5
+numpy.set_printoptions(precision=2); numpy.seterr(divide="raise")
+pandas.set_option("display.float_format", lambda n: f"{n:.0%}", "mode.chained_assignment", "raise")
+matplotlib.rcParams["lines.linewidth"] = 7; sklearn.set_config(transform_output="pandas")
+polars.Config.set_float_precision(4); sys.setrecursionlimit(2000); csv.field_size_limit(9)
+"""
+
+
+@pytest.mark.slow
+async def test_a_save_carries_the_settings_that_change_results(runtime, session):
+    await session.run(SETTINGS)
+    defaults = (await session.run("settings()")).value
+    assert (await session.run(CHANGE_SETTINGS)).status == "ok"
+    changed = (await session.run("settings()")).value
+    assert not [pair for pair in zip(defaults, changed, strict=True) if pair[0] == pair[1]]
+    assert "Not saved" not in (await session.save("tuned")).text
+    later = await runtime.create_session("later")
+    assert "Not loaded" not in (await later.resume("tuned")).text
+    assert (await later.run("settings()")).value == changed
+
+
+@pytest.mark.slow
+async def test_a_library_whose_settings_are_its_defaults_is_not_imported_by_resume(
+    runtime, session
+):
+    names = ["decimal", "matplotlib", "pandas", "polars", "sklearn"]
+    await session.run(f"names = {names}; list(map(__import__, names));")
+    await session.save("plain")
+    later = await runtime.create_session("later")
+    await later.resume("plain")
+    assert (await later.run("import sys; [n for n in names if n in sys.modules]")).value == []

@@ -1,4 +1,4 @@
-"""The pickler: cloudpickle's, less the ways in which that changes a value without saying so.
+"""The pickler for variables: cloudpickle's, corrected where that silently changes a value.
 
 A function of this package that a reducer names is pickled by value, so a save needs no Recoil code.
 """
@@ -16,7 +16,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from . import libraries
+from ..libraries import known
 from .pickling import DeferredCall
 
 _FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
@@ -27,8 +27,9 @@ _MAIN_IN_MEMO = b"cbuiltins\nvars\ncimportlib\nimport_module\nV__main__\n\x85R\x
 
 
 def pickler_class(cloudpickle: Any, rename: Callable[[str], str] = str) -> Any:
-    """`rename` gives the file name that a cell's code has once it is loaded."""
+    """Make the pickler's class. `rename` maps a cell's file name to its name after loading."""
     namespace = vars(sys.modules["__main__"])
+    reducers = {name: r for table in known.hooks("REDUCERS").values() for name, r in table.items()}
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # What reducers keep from one variable to the next.
@@ -38,7 +39,7 @@ def pickler_class(cloudpickle: Any, rename: Callable[[str], str] = str) -> Any:
             super().__init__(file, protocol=pickle.HIGHEST_PROTOCOL)
             file.write(_MAIN_IN_MEMO)
             self.memo = {id(namespace): (0, namespace)}
-            # Shows that a slow step is getting on.
+            # A reducer calls it during slow work, so that the work is not taken for a hang.
             self.alive = alive
             # The globals that the pickled functions use, which are not pickled with them.
             self.used_names: set[str] = set()
@@ -55,9 +56,19 @@ def pickler_class(cloudpickle: Any, rename: Callable[[str], str] = str) -> Any:
                 return _complete_class(value, super().reducer_override(value), cloudpickle)
             if kind is _CACHED_FUNCTION:
                 return _reduce_cached_function(self, value, cloudpickle)
-            return _reduce_standard(value, cloudpickle) or libraries.reduce(self, value)
+            return _reduce_standard(value, cloudpickle) or _reduce_known(self, value, reducers)
 
     return Pickler
+
+
+def _reduce_known(pickler: Any, value: Any, reducers: dict[str, Any]) -> Any:
+    """Apply the reducer that a library's module has for the class of `value`, or for a base."""
+    kind = type(value)
+    if kind not in pickler.cache:
+        names = (f"{str(each.__module__).split('.')[0]}.{each.__name__}" for each in kind.__mro__)
+        pickler.cache[kind] = next(filter(None, map(reducers.get, names)), None)
+    reducer = pickler.cache[kind]
+    return reducer(pickler, value) if reducer else NotImplemented
 
 
 def _renamed(code: types.CodeType, rename: Callable[[str], str]) -> types.CodeType:
@@ -86,7 +97,7 @@ def _fill_cell(cell: Any, contents: list[Any]) -> None:
 
 
 def _reduce_function(pickler: Any, function: Any, cloudpickle: Any, namespace: Any) -> Any:
-    """Unlike cloudpickle's, it keeps its own cells, which other closures may share."""
+    """Pickle a function with its closure's cells, which cloudpickle copies and others may share."""
     if cloudpickle._should_pickle_by_reference(function):
         return NotImplemented
     annotations = _annotations(function)
@@ -106,7 +117,7 @@ def _reduce_function(pickler: Any, function: Any, cloudpickle: Any, namespace: A
 
 
 def _annotations(owner: Any) -> dict[str, Any]:
-    """The attribute that restores them. From Python 3.14 they may use names not yet defined."""
+    """The attribute that restores the annotations. From 3.14 they may use names not yet defined."""
     try:
         return {"__annotations__": dict(owner.__annotations__)}
     except Exception:

@@ -22,8 +22,9 @@ from ..cell import sources, tracebacks
 from ..checkpoint import throwaway_fork
 from ..display import variables
 from ..hooks import imports
+from ..libraries import known
 from ..protocol.wire import Message
-from . import libraries, pickling
+from . import pickling
 from .pickler import pickler_class
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ _UNSHARED_CODE = (types.ModuleType, types.BuiltinFunctionType, types.CodeType)
 
 
 class _Sink:
-    """Passes bytes on to a file, if there is one, and shows that pickling is getting on."""
+    """Passes bytes on to a file, if there is one, and reports each second that pickling goes on."""
 
     def __init__(self, file: BinaryIO | None, alive: Callable[[], None]) -> None:
         self._file = file
@@ -53,6 +54,8 @@ class _Sink:
 
 
 def dump(cells: Cells, request: Message) -> Message:
+    """Write the variables to a file. A fork does the pickling, so a crash in it costs nothing."""
+
     def rename(filename: str) -> str:
         label = request["label"]
         is_own_cell = filename in sources.by_filename and " of " not in filename
@@ -60,11 +63,12 @@ def dump(cells: Cells, request: Message) -> Message:
 
     with imports.standard_library:
         pickler = pickler_class(pickling.load_cloudpickle(request["cloudpickle"]), rename)
-    libraries.reduce_ahead(pickler.cache)
+    for prepare in known.hooks("prepare_pickling").values():
+        prepare(pickler.cache)
 
     def work(skipped: set[str], begin: Callable[[str], None]) -> Message:
         lost = dict.fromkeys(skipped, "pickling it hangs or crashes")
-        state = libraries.global_state()
+        state = _library_settings(lost)
         values = {name: cells.namespace[name] for name in variables.users_names(cells.namespace)}
         values = {name: v for name, v in {**state, **values}.items() if name not in skipped}
         groups, omitted = group_sharing(values, pickler, begin, lost)
@@ -88,6 +92,16 @@ def dump(cells: Cells, request: Message) -> Message:
         return throwaway_fork.run(work, _STALL_SECONDS)
     finally:
         pickler.cache.clear()
+
+
+def _library_settings(lost: dict[str, str]) -> dict[str, Any]:
+    state = {}
+    for library, settings in known.hooks("settings").items():
+        try:
+            state.update(settings())
+        except Exception as error:  # A version that is laid out otherwise.
+            lost[f"the settings of {library}"] = tracebacks.summarize(error)[:120]
+    return state
 
 
 def group_sharing(
@@ -174,13 +188,14 @@ def _changed_folder() -> str | None:
 
 
 def _submodules(namespace: dict[str, Any]) -> list[str]:
-    """After `import xml.dom`, the variable is `xml` alone."""
+    """The submodules that cells imported. After `import xml.dom`, the only variable is `xml`."""
     packages = {each.__name__ for each in namespace.values() if type(each) is types.ModuleType}
     code = "\n".join(sources.by_filename.values())
     return [n for n in list(sys.modules) if "." in n and n.split(".")[0] in packages and n in code]
 
 
 def load(cells: Cells, request: Message) -> Message:
+    """Load the variables of a file, over those of the same names."""
     with imports.standard_library:
         pickling.load_cloudpickle(request["cloudpickle"])
     loaded: list[str] = []

@@ -10,6 +10,10 @@ def saved(*, name: str, count: int, size: int) -> None: ...
 
 
 @notice_kind
+def save_replaced(*, previous: str) -> None: ...
+
+
+@notice_kind
 def resumed(*, name: str, names: Sequence[str]) -> None: ...
 
 

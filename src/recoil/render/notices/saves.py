@@ -23,6 +23,9 @@ WORDING: Wording = {
     kinds.saved: lambda name, count, size: (
         f"Saved {counted(count, 'variable')} as {name!r} ({size:,} bytes)."
     ),
+    kinds.save_replaced: lambda previous: (
+        f"It replaced an earlier save, which is kept as {previous!r} until this one is replaced."
+    ),
     kinds.resumed: _resumed,
     kinds.name_in_save: _in_save,
 }

@@ -71,7 +71,7 @@ async def set_env(session: SessionContext, command: commands.SetEnv) -> CommandR
 @handles(commands.Save, between_cells=True)
 async def save(session: SessionContext, command: commands.Save) -> CommandResult:
     name, saves = command.name, session.services.saves
-    saves.path(name)
+    saves.check_new_name(name)
     cells = []
     with suppress(RecoilError, OSError):  # The variables matter more than a lost history.
         cells = codec.dump_answer(_CODE_HISTORY, await read_history(session, _CODE_HISTORY))
@@ -80,9 +80,12 @@ async def save(session: SessionContext, command: commands.Save) -> CommandResult
         dumped = await transfers.dump(kernel, path, label=name)
         pickles = transfers.on_server(session.services, path)
         details = pickles, kernel.origin.version, session.timeline.state.env, dumped.names, cells
-        size = await asyncio.to_thread(saves.store, name, *details)
+        size, previous = await asyncio.to_thread(saves.store, name, *details)
     saved = save_notices.saved(name=name, count=len(dumped.names), size=size)
-    return session.done(command, saved, *name_losses(checkpoint_notices.not_saved, dumped.lost))
+    replaced = [save_notices.save_replaced(previous=previous)] if previous else []
+    return session.done(
+        command, saved, *replaced, *name_losses(checkpoint_notices.not_saved, dumped.lost)
+    )
 
 
 @handles(commands.Resume, between_cells=True)

@@ -12,7 +12,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from recoil.base import atomic
 from recoil.base.paths import Paths, private_folder, project_key
@@ -24,15 +24,24 @@ from recoil.model.results import SaveInfo
 FORMAT = 1
 _MAGIC = b"recoil-save\n"
 _SUFFIX = ".recoil"
-_NAME = re.compile(r"\w[\w. -]{0,63}")
+# Added to the name of a save that another has replaced. No save can be given such a name directly.
+_PREVIOUS = "~previous"
+_NAME = re.compile(rf"\w[\w. -]{{0,63}}({_PREVIOUS})?")
 _CHUNK_BYTES = 1 << 20
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _HEADER_BYTES = 16 << 20
 _LISTED_VARIABLES = 1000
 
 
+class Stored(NamedTuple):
+    """A new save's size in bytes, and the name that the save which it replaced now has."""
+
+    size: int
+    previous: str | None
+
+
 class Saves:
-    """One project's saves. Another project's code never gets to read them, or to supply them."""
+    """One project's saves. Code in another project can neither read nor supply them."""
 
     def __init__(self, paths: Paths, project: Path) -> None:
         self._root = paths.saves
@@ -46,6 +55,12 @@ class Saves:
                 "Use up to 64 letters, digits, spaces, dots, hyphens and underscores.",
             )
         return self._folder / (name + _SUFFIX)
+
+    def check_new_name(self, name: str) -> None:
+        self.path(name)
+        if name.endswith(_PREVIOUS):
+            cause = f"{name!r} is kept for the save that {name.removesuffix(_PREVIOUS)!r} replaces."
+            raise RecoilError(ErrorCode.INVALID_ARGUMENT, cause, "Save under another name.")
 
     def listing(self) -> list[SaveInfo]:
         """The readable saves, newest first. Reads one line of each."""
@@ -66,8 +81,8 @@ class Saves:
         env: Mapping[str, str],
         variables: Sequence[str] = (),
         cells: Sequence[Any] = (),
-    ) -> int:
-        """`cells`, which built the state, is anything JSON holds. Returns the size in bytes."""
+    ) -> Stored:
+        """Write a save, and keep the one that it replaces. `cells` is the history, as JSON data."""
         end = json.dumps(list(cells)).encode()
         header = {
             "format": FORMAT,
@@ -83,7 +98,7 @@ class Saves:
             private_folder(self._folder)
             self._remove_abandoned_drafts()
             with (
-                locked_folder(self._folder.resolve(), shared=True, wait=True),
+                locked_folder(self._folder.resolve(), wait=True),
                 # The code can put anything there, such as a link to a file that it cannot read.
                 open(open_regular(pickles), "rb") as source,
                 atomic.replacing(self.path(name), private=True) as file,
@@ -94,10 +109,26 @@ class Saves:
                     file.write(chunk)
                 digest.update(end)
                 file.write(end + digest.digest())
-                return file.tell()
+                file.flush()  # A full disk must show before the older saves move.
+                os.fsync(file.fileno())
+                return Stored(file.tell(), self._keep_previous(name))
+
+    def _keep_previous(self, name: str) -> str | None:
+        """Give the present save of this name a second name, and return that, if there is one."""
+        current, previous = self.path(name), self.path(name + _PREVIOUS)
+        if not current.is_file():
+            return None
+        link = self._folder / f".{current.name}.link.tmp"
+        try:  # With a link, the name never lacks a save, even if the server is killed here.
+            os.link(current, link)
+        except OSError:
+            link = current
+        os.replace(link, previous)
+        link.unlink(missing_ok=True)  # A rename onto another link of the same file does nothing.
+        return previous.stem
 
     def cells(self, name: str) -> list[Any]:
-        """What `store` was given as `cells`, for a save that `fetch` has checked."""
+        """The history in a save. Call `fetch` first, which checks the file."""
         with self.path(name).open("rb") as file:
             size = _read_header(name, file)[0].get("cells_bytes", 0)
             file.seek(-size - _DIGEST_BYTES, os.SEEK_END)
@@ -134,7 +165,7 @@ class Saves:
         return dict(header["env"])
 
     def _remove_abandoned_drafts(self) -> None:
-        """Those of saves that were killed. A save under way holds the folder's lock."""
+        """Remove the drafts of saves that were killed. A save under way holds the folder's lock."""
         with suppress(OSError), locked_folder(self._folder.resolve()):
             for draft in self._folder.glob(".*.tmp"):
                 draft.unlink()

@@ -1,18 +1,16 @@
-"""Reducers for connections to databases in memory, whose contents travel with them."""
+"""DuckDB: a database in memory travels with its connection."""
 
 from __future__ import annotations
 
 import pickle
 import sys
 import time
-from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-_ON_A_FILE = "it is, or holds, a connection to a file"
-_SQLITE_SETTINGS = ("isolation_level", "row_factory", "text_factory")
-_SQLITE_PRAGMAS = ("foreign_keys", "user_version", "application_id")
+from ..transfer.reducing import ON_A_FILE, quoted
+
 _DUCKDB_DATABASES = """select database_name, path, database_name = current_database()
 from duckdb_databases() where not internal"""
 _DUCKDB_IMPORT = "attach if not exists ':memory:' as {0}; copy from database snapshot_ to {0}"
@@ -20,64 +18,12 @@ _DUCKDB_TEMPORARY = """select table_name, table_type != 'VIEW'
 from information_schema.tables where table_catalog = 'temp'"""
 
 
-def reduce_sqlite(pickler: Any, connection: Any) -> Any:
-    settings = {name: getattr(connection, name) for name in _SQLITE_SETTINGS}
-    connection.row_factory, connection.text_factory = None, str
-    try:
-        (_, _, path), *others = connection.execute("pragma database_list")
-        if path:
-            raise pickle.PicklingError(_ON_A_FILE)
-        data = _sqlite_file(connection, pickler.omitted)
-        pragmas = [
-            f"pragma {p} = {next(connection.execute(f'pragma {p}'))[0]}" for p in _SQLITE_PRAGMAS
-        ]
-        for _, name, _ in others:
-            if connection.execute(f"select 1 from {_quoted(name)}.sqlite_master").fetchall():
-                pickler.omitted.add(f"its database {name}")
-    finally:
-        connection.row_factory = settings["row_factory"]
-        connection.text_factory = settings["text_factory"]
-    if connection.in_transaction:
-        pickler.omitted.add("its transaction, which is now committed")
-    return _connect_sqlite, (type(connection), data, ";".join(pragmas), settings)
+def settings() -> dict[str, Any]:
+    return {"duckdb's default database": sys.modules["duckdb"].default_connection()}
 
 
-def _sqlite_file(connection: Any, omitted: set[str]) -> bytes:
-    """The database page by page, since a dump as SQL changes row ids and cuts text at a NUL."""
-    import sqlite3
-
-    if not next(connection.execute("pragma page_count"))[0]:
-        return b""
-    if connection.in_transaction and hasattr(connection, "serialize"):
-        connection.execute("savepoint flush_")  # A full-text index writes out what it has pending.
-        connection.execute("release flush_")
-        return bytes(connection.serialize())
-    with TemporaryDirectory() as folder:
-        with closing(sqlite3.connect(path := Path(folder, "copy"))) as copy:
-            if connection.in_transaction:  # A backup would wait for it to end.
-                copy.executescript("\n".join(connection.iterdump()))
-                omitted.add("its implicit row ids and any text after a NUL")
-            else:
-                connection.backup(copy)
-        return path.read_bytes()
-
-
-def _connect_sqlite(kind: Any, data: bytes, pragmas: str, settings: dict[str, Any]) -> Any:
-    import sqlite3
-
-    connection = kind(":memory:")
-    with TemporaryDirectory() as folder:
-        (path := Path(folder, "copy")).write_bytes(data)
-        with closing(sqlite3.connect(path)) as copy:
-            copy.backup(connection)
-    connection.executescript(pragmas)
-    for name, value in settings.items():
-        setattr(connection, name, value)
-    return connection
-
-
-def reduce_duckdb(pickler: Any, connection: Any) -> Any:
-    """Each variable is pickled twice, and exported once."""
+def _reduce_connection(pickler: Any, connection: Any) -> Any:
+    """The export is kept, since each variable is pickled twice: on trial, and for the file."""
     exported = pickler.cache.setdefault("duckdb", {})
     if id(connection) not in exported:
         from concurrent.futures import ThreadPoolExecutor, wait
@@ -99,7 +45,7 @@ def _export_duckdb(connection: Any, earlier: list[Any]) -> tuple[Any, list[str]]
     default = sys.modules["duckdb"].default_connection()
     listed = connection.execute(_DUCKDB_DATABASES).fetchall()
     if any(path and is_current for _, path, is_current in listed):
-        raise pickle.PicklingError(_ON_A_FILE)
+        raise pickle.PicklingError(ON_A_FILE)
     current = next(name for name, _, is_current in listed if is_current)
     omitted = [f"its attached file {path}" for _, path, _ in listed if path]
     temporary = connection.execute(_DUCKDB_TEMPORARY).fetchall()
@@ -111,15 +57,15 @@ def _export_duckdb(connection: Any, earlier: list[Any]) -> tuple[Any, list[str]]
     parent = None if connection is default else _sharing_databases(connection, candidates)
     steps = []
     with connection.cursor() as cursor:
-        for name in [_quoted(name) for name, path, _ in listed if not (path or parent)]:
+        for name in [quoted(name) for name, path, _ in listed if not (path or parent)]:
             data = _snapshot(cursor, [f"copy from database {name} to snapshot_"])
             steps.append((data, _DUCKDB_IMPORT.format(name)))
-    tables = [_quoted(name) for name, is_table in temporary if is_table]
+    tables = [quoted(name) for name, is_table in temporary if is_table]
     copies = [f"create table snapshot_.{name} as from temp.{name}" for name in tables]
     if tables:
         loads = [f"create or replace temp table {name} as from snapshot_.{name}" for name in tables]
         steps.append((_snapshot(connection, copies), ";".join(loads)))
-    return (_connect_duckdb, (parent, connection is default, steps, _quoted(current))), omitted
+    return (_connect_duckdb, (parent, connection is default, steps, quoted(current))), omitted
 
 
 def _sharing_databases(connection: Any, others: list[Any]) -> Any:
@@ -174,5 +120,7 @@ def _connect_duckdb(parent: Any, is_default: bool, steps: list[Any], current: st
     return connection
 
 
-def _quoted(name: str) -> str:
-    return '"{}"'.format(name.replace('"', '""'))
+REDUCERS = {
+    "_duckdb.DuckDBPyConnection": _reduce_connection,
+    "duckdb.DuckDBPyConnection": _reduce_connection,
+}

@@ -1,0 +1,1 @@
+"""What the kernel knows about particular libraries: one module for each. See `known`."""
