@@ -169,3 +169,26 @@ async def test_a_packages_own_generators_are_seeded_as_in_a_cold_run(suite):
 async def test_workers_of_xdist_run_the_tests(suite):
     for _ in range(2):
         assert (await suite.test("-p", "xdist.plugin", "-n", "1")).startswith("1 passed")
+
+
+READS_SETTINGS = """
+import pathlib
+SETTINGS = pathlib.Path("heavy.ini")
+MODE = SETTINGS.read_text() if SETTINGS.exists() else "unset"
+"""
+
+
+@pytest.mark.slow
+async def test_a_file_that_a_package_reads_as_it_is_imported_counts(suite):
+    suite.install(heavy=READS_SETTINGS)
+    await suite.test()
+    assert "seen 2 unset" in await suite.test()
+    for mode in ("one", "two"):
+        suite.folder.fill({"heavy.ini": mode})
+        assert f" {mode} " in await suite.test()
+    (suite.folder.path / "heavy.ini").unlink()
+    assert " unset " in await suite.test()
+    suite.folder.fill(
+        {"conftest.py": "import pathlib; pathlib.Path('heavy.ini').write_text('own')"}
+    )
+    assert " own " in await suite.test()

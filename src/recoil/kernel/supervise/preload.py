@@ -15,6 +15,7 @@ from ..cell import tracebacks
 from ..cell.stale_modules import signature
 from ..checkpoint import descriptors, threads
 from ..hooks import imports
+from .import_reads import ImportReads
 from .process_tree import read_small
 
 # The top-level names of the preloaded modules.
@@ -22,6 +23,8 @@ _names: set[str] = set()
 # The preloaded files, as one string: reading many objects in a fork would copy their pages.
 _paths = ""
 _fingerprint = 0
+# The other files that each import looked at.
+_reads: list[ImportReads] = []
 # Random generators that the system seeded, which each fork must seed again.
 _unseeded: list[Any] = []
 # These use the process id only in a probe that ends with the import, or in debugging output.
@@ -83,7 +86,9 @@ def run(wanted: list[Any], server_fd: int) -> str | dict[str, str] | None:
         from ..testing import run, warm_imports
 
         run.leave_libraries_alone()
-        unsafe = warm_imports.preload(wanted, lambda load: _try_import_for_tests(load, server_fd))
+        unsafe = warm_imports.preload(
+            wanted, lambda load: (_try_import_for_tests(load, server_fd), _reads[-1])
+        )
     _paths = _paths.removeprefix("\0")
     _fingerprint = _take_fingerprint()
     return unsafe
@@ -94,14 +99,17 @@ def _try_import(load: Callable[[], object], server_fd: int) -> str | None:
     paths = []
     modules, opened = set(sys.modules), set(descriptors.listed())
     random_states: list[object] = []
+    _reads.append(reads := ImportReads())
     imports.when_imported("random", lambda random: random_states.append(random.getstate()))
     try:
-        with _Watch(server_fd) as watch:
+        with _Watch(server_fd) as watch, reads:
             load()
     except BaseException as error:
         return f"importing raised {tracebacks.summarize(error)[:200]}"
     if watch.noticed:
         return "importing reads the program's arguments or process id"
+    if reads.have_changed():
+        return "importing reads a file that changed meanwhile"
     for name in set(sys.modules) - modules:
         _names.add(name.partition(".")[0])
         path = getattr(sys.modules[name], "__dict__", {}).get("__file__")
@@ -210,7 +218,9 @@ def reseed() -> None:
 
 
 def is_edited() -> bool:
-    """Has any preloaded file changed since it was imported?"""
+    """Has a preloaded module changed since it was imported, or a file that it looked at?"""
+    if any(reads.have_changed() for reads in _reads):
+        return True
     return bool(_paths) and _take_fingerprint() != _fingerprint
 
 

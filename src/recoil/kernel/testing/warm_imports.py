@@ -1,4 +1,4 @@
-"""Installed packages that a template imported for a test run, where the tests cannot tell.
+"""Preloading installed packages for a test run, in such a way that the tests cannot tell.
 
 A run records its imports, and a template repeats them and takes the modules out of `sys.modules`.
 The next run gets each back when it imports it, provided that nothing which could have changed the
@@ -50,7 +50,7 @@ _own_modules = 0
 
 
 class _Preloaded:
-    """One import of the template's, with its effects."""
+    """One import that the template made, with its effects on the process."""
 
     def __init__(self, name: str, variables: Variables, rewritten: list[str]) -> None:
         self.name, self._rewritten = name, rewritten
@@ -58,6 +58,8 @@ class _Preloaded:
         self._filters: list[Any] = []
         self._sought: set[str] = set()
         self.modules: dict[str, Any] = {}
+        # The `ImportReads` of this import.
+        self.reads: Any = None
 
     def load(self) -> None:
         """Raises if the import warns, or reaches for the project's code."""
@@ -145,6 +147,7 @@ class _Preloaded:
             and not any(name in sys.modules for name in names)  # The tests put stand-ins there.
             and not any(map(sys.modules.get, self._sought - _loaded_anywhere))
             and not any(getattr(PathFinder.find_spec(n, folders), "loader", 0) for n in offered)
+            and not self.reads.have_changed()  # The tests may have written a package's settings.
             and not _is_measured(set(map(_package, names)))
         )
 
@@ -161,8 +164,11 @@ class _RewritingLoader(SourceFileLoader):
         return compile(tree, self.path, "exec", dont_inherit=True)
 
 
-def preload(wanted: list[Any], try_import: Callable[[Any], str | None]) -> dict[str, str]:
-    """Make a run's `recorded` imports. Returns those that a template must leave out, and why."""
+def preload(wanted: list[Any], try_import: Callable[[Any], Any]) -> dict[str, str]:
+    """Make a run's `recorded` imports. Returns those that a template must leave out, and why.
+
+    `try_import` runs an import, and returns what makes it unsafe and the files that it looked at.
+    """
     from tempfile import TemporaryFile
 
     unsafe = {}
@@ -173,11 +179,11 @@ def preload(wanted: list[Any], try_import: Callable[[Any], str | None]) -> dict[
     for entry in wanted:
         _preloaded.append(each := _Preloaded(*entry))
         printed = os.fstat(1).st_size
-        obstacle = try_import(each.load)
+        obstacle, each.reads = try_import(each.load)
         gc.freeze()  # The checks then look at the next import's objects alone.
         if obstacle or os.fstat(1).st_size != printed:
             unsafe[each.name] = obstacle or "importing prints"
-            if try_import(tuple):  # What it left behind would be blamed on the others.
+            if try_import(tuple)[0]:  # What it left behind would be blamed on the others.
                 break
     _is_undisturbed()
     _set_variables([])
@@ -188,7 +194,7 @@ def preload(wanted: list[Any], try_import: Callable[[Any], str | None]) -> dict[
 
 
 def watch() -> None:
-    """From now on, reveal and record."""
+    """Hook the import system, to hand out the hidden modules and to record the run's imports."""
     _machinery._find_and_load = _as_machinery(_import)
 
 
@@ -262,13 +268,13 @@ def _is_measured(packages: set[str]) -> bool:
 
 
 def _as_machinery(function: Any) -> Any:
-    """Tracebacks and the `stacklevel` of warnings pass over frames of this file name."""
+    """Give `function` importlib's file name, whose frames tracebacks and warnings skip."""
     function.__code__ = function.__code__.replace(co_filename="<frozen importlib._bootstrap>")
     return function
 
 
 def _values(module: Any) -> dict[str, Any]:
-    """Without waking a module that loads lazily."""
+    """A module's variables, read without triggering a lazy import."""
     try:
         return object.__getattribute__(module, "__dict__")  # type: ignore[no-any-return]
     except AttributeError:
