@@ -49,8 +49,29 @@ def dspy(ask):
 
     model = DummyLM([{"plan": "Go on.", "code": code.format(finish="SUBMIT")} for code in ACTIONS])
     answer = ask(model, "Add up.", [price], [1, 2])
+    check_dspys_structured_values()
     shown.append(model.history[-1]["messages"])
     return answer
+
+
+def check_dspys_structured_values():
+    import dataclasses
+
+    import dspy
+    import pydantic
+
+    from recoil.integrations.dspy import RecoilInterpreter
+
+    order = pydantic.create_model("Order", count=int)(count=2)
+    line = dataclasses.make_dataclass("Line", ["order"])(order)
+    factory = RecoilInterpreter.factory(timeout=60)
+    agent = dspy.RLM("question -> answer", interpreter_factory=factory)
+    assert RecoilInterpreter.execution_instructions in agent.generate_action.signature.instructions
+    interpreter = factory()
+    interpreter.tools["lines"] = lambda: [line]
+    seen = interpreter.execute("print(order, lines())", {"order": order})
+    interpreter.shutdown()
+    assert seen == "{'count': 2} [{'order': {'count': 2}}]", seen
 
 
 def pydantic_ai(ask):

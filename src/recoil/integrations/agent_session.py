@@ -14,7 +14,7 @@ Functions = Mapping[str, Callable[..., Any]]
 
 
 class AgentSession:
-    """It starts on first use: in `runtime`, or else in one of its own with these `settings`."""
+    """One agent's session. It starts on first use, in `runtime` or else in one with `settings`."""
 
     def __init__(
         self, runtime: BlockingRuntime | None, timeout: float, settings: dict[str, Any]
@@ -31,7 +31,10 @@ class AgentSession:
         return self._session
 
     def run(self, code: str, tools: Functions, final: str) -> tuple[Result, list[Any]]:
-        """A call of the tool called `final` ends the cell. The list then holds what it returned."""
+        """Run one step. Returns its result, and the final answer in a list if there is one.
+
+        A call of the tool named `final` gives that answer, and ends the cell.
+        """
         session, answers = self.open(), list[Any]()
 
         def finish(*positional: Any, **named: Any) -> None:

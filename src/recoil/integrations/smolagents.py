@@ -1,4 +1,4 @@
-"""`CodeAgent(tools, model, executor=RecoilExecutor())`."""
+"""Recoil as the executor of smolagents: `CodeAgent(tools, model, executor=RecoilExecutor())`."""
 
 from typing import Any
 
