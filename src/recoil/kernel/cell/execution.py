@@ -21,6 +21,7 @@ from .notebook_builtins import NotebookBuiltins
 _TEXT_CHUNK_CHARS = 1 << 18
 # Less processor time cannot take more than some tens of megabytes, or start many processes.
 _HARD_WORK_SECONDS = 0.02
+_SHELL_COMMANDS = ("cat", "cd", "conda", "cp", "ls", "mkdir", "mv", "pip", "pwd", "rm", "rmdir")
 _PLAIN_TYPES = (bool, int, float, str, bytes, list, tuple, dict, set)
 # A scalar that is this short goes into the reply as it is.
 _SMALL_VALUE_CHARS = 4000
@@ -77,6 +78,8 @@ class Executor:
             text = _render_error(error)
             if type(error) is NameError and "'__file__'" in text[-200:]:
                 notices.append({"kind": "no_file_variable"})
+            elif not self.cells.is_plain and (word := _bare_command(error, request["code"])):
+                notices.append({"kind": "bare_command", "name": word})
             reply["error"] = tracebacks.describe(error)
             _note_failure(error)
         sent = 0
@@ -211,6 +214,22 @@ def _follow_dotenv(values: dict[str, str | None]) -> None:
                 variables.pop(name, None)
             else:
                 variables[name] = value
+
+
+def _bare_command(error: BaseException, code: str) -> str | None:
+    """The shell command, such as `ls`, that the failed line starts with. IPython would run it."""
+    if isinstance(error, SyntaxError):
+        lines = [error.text or ""] if error.filename in sources.by_filename else []
+    elif type(error) is NameError:
+        lines = [line for line in code.splitlines() if f"'{_first_word(line)}'" in str(error)]
+    else:
+        return None
+    commands = (line for line in lines if _first_word(line) in _SHELL_COMMANDS)
+    return next((_first_word(line) for line in commands if "=" not in line.split()[1:2]), None)
+
+
+def _first_word(line: str) -> str:
+    return "".join(line.split()[:1])
 
 
 def _render_error(error: BaseException) -> str:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ..display import images, output
 from ..display.builtin import display
 from . import stdin
-from .portable_magics import INSTALL, PortableMagics, UsageError
+from .portable_magics import INSTALL, PortableMagics, UsageError, split_options
 
 if TYPE_CHECKING:
     from typing import Protocol
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         def take_up_packages(self) -> None: ...
 
 
+_AUTORELOAD_OPTIONS = ("-p", "--print", "-l", "--log")
 _LIST_PACKAGES = (
     "import importlib.metadata as m; "
     "print(*sorted(d.metadata['Name'] + '==' + d.version for d in m.distributions()), sep=chr(10))"
@@ -34,6 +35,8 @@ _LIST_PACKAGES = (
 
 
 class Magics(PortableMagics):
+    """All the magics of a session. `PortableMagics` explains the names of the methods."""
+
     def __init__(self, cells: CellHost) -> None:
         super().__init__(cells.namespace)
         self._cells = cells
@@ -72,10 +75,14 @@ class Magics(PortableMagics):
         print(*sorted(signs[kind] + name for kind, _, name in parts if kind in signs))
 
     def _ignore(self, line: str) -> None:
-        """These set up a notebook's front end, and there is none."""
+        """For the magics that set up a notebook's front end, since there is none."""
 
     line_matplotlib = line_config = line_precision = line_xmode = line_autosave = _ignore
-    line_colors = line_pprint = line_aimport = line_gui = _ignore
+    line_colors = line_pprint = line_gui = _ignore
+
+    def line_aimport(self, line: str) -> None:
+        if re.search(r"(^|[ ,])-", line):
+            raise UsageError("%aimport cannot leave a module out: every edited one is reloaded.")
 
     def line_load_ext(self, line: str) -> None:
         if line != "autoreload":
@@ -84,12 +91,16 @@ class Magics(PortableMagics):
     line_reload_ext = line_load_ext
 
     def line_autoreload(self, line: str) -> None:
-        if line in ("", "now"):
+        # Each reload is reported in any case, which is what these options ask for.
+        mode = " ".join(word for word in line.split() if word not in _AUTORELOAD_OPTIONS)
+        if mode in ("", "now"):
             from . import reloading
 
             reloading.reload()
+        elif mode in ("0", "off", "1", "explicit", "2", "all", "3", "complete"):
+            self._cells.reloads_modules = mode not in ("0", "off")
         else:
-            self._cells.reloads_modules = line.split()[0] not in ("0", "off")
+            raise UsageError("Write %autoreload, %autoreload 2 or %autoreload 0.")
 
     def run_line_magic(self, name: str, line: str) -> Any:
         if name in ("pip", "pip3", "conda", "mamba", "uv"):
@@ -110,8 +121,9 @@ class Magics(PortableMagics):
     def any_debug(self, line: str, body: str = "") -> None:
         import pdb
 
+        _, line = split_options("%debug", line, "")
         if line or body:
-            pdb.run(body or line, self.namespace, self.scope)
+            pdb.run(f"{line}\n{body}".lstrip("\n"), self.namespace, self.scope)
         elif traceback := getattr(sys, "last_traceback", None):
             pdb.post_mortem(traceback)
         else:
@@ -119,7 +131,7 @@ class Magics(PortableMagics):
 
     def line_who_ls(self, line: str) -> list[str]:
         kinds = {name: type(value).__name__ for name, value in self.namespace.items()}
-        wanted = line.split() or kinds.values()
+        wanted = split_options("%who", line, "")[1].split() or kinds.values()
         return sorted(name for name in kinds if name[:1] != "_" and kinds[name] in wanted)
 
     def line_who(self, line: str) -> None:
@@ -157,19 +169,21 @@ class Magics(PortableMagics):
         self.line_pinfo(line, with_source=True)
 
     def line_psearch(self, line: str) -> None:
-        owner, dot, pattern = line.rpartition(".")
+        owner, dot, pattern = split_options("%psearch", line, "")[1].rpartition(".")
         names = dir(eval(owner, self.namespace, self.scope)) if owner else self.namespace
         print(*(owner + dot + name for name in names if fnmatchcase(name, pattern)), sep="\n")
 
     def cell_html(self, line: str, body: str) -> None:
+        split_options("%%html", line, "isolated")  # HTML is always shown in a frame of its own.
         display({"text/html": body}, raw=True)
 
     def cell_markdown(self, line: str, body: str) -> None:
+        split_options("%%markdown", line, "")
         display({"text/markdown": body}, raw=True)
 
 
 def _own_pip(found: re.Match[str]) -> str:
-    """A `pip` on the PATH may be another environment's, and this one may have none."""
+    """The command for this environment's pip: the one on the PATH may be another's."""
     from importlib.util import find_spec
 
     if found[1] and not find_spec("pip"):

@@ -25,6 +25,7 @@ def _magic_alternative(name: str) -> str:
 WORDING: Wording = {
     kinds.shell_failed: "A shell line ended with status {status}.",
     kinds.extension_ignored: "{name} was not loaded: IPython's extensions do not run here.",
+    kinds.bare_command: "{name} is not Python. Put % before it, as in %ls, %cd or %pwd.",
     kinds.magic_alternative: _magic_alternative,
     kinds.other_way_to_install: "Change it, or use the packages tool.",
     kinds.upgrade_needs_version: "To upgrade a package, name a version, as in pandas>=3.",
