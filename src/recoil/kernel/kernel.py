@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import os
 import sys
+import time
 from typing import Any, NoReturn
 
 from . import libc, roots, shutdown, writers
@@ -120,9 +121,10 @@ class Kernel:
 
     def _on_run(self, request: Message) -> Message:
         working_folder.follow()
+        began = time.process_time()
         reply = self._executor.run(request)
         working_folder.follow()
-        memory.heap.note_cell(worked_hard=reply["check_memory"])
+        memory.heap.note_cell(time.process_time() - began)
         self._may_have_rewritten = reply["check_memory"] or bool(self._rewrites.pieces)
         reply["notices"] += writers.flush(request["cell"])
         return {**reply, "has_writers": writers.any_open()}

@@ -24,6 +24,8 @@ _IDLE_SECONDS = 2.0
 _RELEASE_SECONDS = 0.02
 # With thousands of processes a look is slow; this keeps looks to a tenth of the time.
 _REST_FACTOR = 9
+# A budget is less urgent than a limit.
+_BUDGET_REST_FACTOR, _LONGEST_BUDGET_PAUSE_SECONDS = 40, 30
 _MB = 1 << 20
 # A session's optional checkpoints may take this much, or as much as the session itself.
 _BUDGET_BYTES = 1 << 30
@@ -138,7 +140,8 @@ class Monitor:
             await asyncio.sleep(pause)
             began = time.monotonic()
             await self._hold_budgets()
-            pause = max(_IDLE_SECONDS, _rest(began))
+            rest = _BUDGET_REST_FACTOR * (time.monotonic() - began)
+            pause = max(_IDLE_SECONDS, min(rest, _LONGEST_BUDGET_PAUSE_SECONDS))
 
     async def _watch_limits(self) -> None:
         next_full_look = time.monotonic() + _IDLE_SECONDS

@@ -32,13 +32,13 @@ class Background:
 
     def count_sleeps(self) -> None:
         """Call this once the copy exists: making it stops each thread, which counts as a sleep."""
-        self._sleeps = _sleeps(expected=True) if self._positions else {}
+        self._sleeps = _sleeps() if self._positions else {}
 
     def may_have_run(self) -> bool:
         """Whether a timer's handler or another thread may have changed memory since."""
         if self.timers or self._positions != _positions():
             return True
-        return self.has_threads and self._sleeps != _sleeps(expected=False)
+        return self.has_threads and self._sleeps != _sleeps()
 
     def restart_timers(self) -> None:
         """In a woken kernel: set each timer to the time that it had left."""
@@ -55,15 +55,12 @@ def _positions() -> dict[int, tuple[int, int]]:
     return {ident: (id(frame.f_code), frame.f_lasti) for ident, frame in frames.items()}
 
 
-def _sleeps(*, expected: bool) -> dict[int, int]:
-    """How often each Python thread has gone to sleep.
-
-    A thread that is awake gets its next count if `expected`, and otherwise one that matches none.
-    """
+def _sleeps() -> dict[int, int]:
+    """How often each Python thread has gone to sleep. For one that is awake, its next count."""
     counts = {}
     for thread in threads.python_threads() if LINUX else ():
         status = read_small(f"/proc/self/task/{thread.native_id}/status")
         if found := status.partition(b"\nvoluntary_ctxt_switches:")[2].split(None, 1):
             count, asleep = int(found[0]), b"State:\tS" in status
-            counts[thread.native_id] = count if asleep else count + 1 if expected else -1
+            counts[thread.native_id] = count if asleep else count + 1
     return counts

@@ -7,7 +7,6 @@ import _socket
 import _thread
 import gc
 import os
-import select
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -78,6 +77,7 @@ def freeze(settle_seconds: float) -> RestoreState | None:
 
 
 def _freeze(settle_seconds: float) -> RestoreState | None:
+    memory.heap.trim_kernel(copy_runs=True)
     if libc.can_clone_sibling and (fingerprint := threads.fingerprint_if_alone()) is not None:
         try:
             return _freeze_by_clone(fingerprint)
@@ -98,8 +98,7 @@ def _freeze_by_trace(seconds: float) -> RestoreState | None:
         raise threads.Untraceable("keeping threads needs Linux on x86-64, and ctypes")
     from . import traced
 
-    if memory.heap.trim_delay == 0 and not to_server.wire.ready():
-        memory.heap.trim()  # Here, since such a copy never runs.
+    memory.heap.trim_kernel(copy_runs=False)
     deadline = time.monotonic() + seconds
     while True:
         try:
@@ -200,9 +199,7 @@ def _sleep(
             connection.recv(1)
             connection.settimeout(None)
             servers_end.close()
-        delay = memory.heap.trim_delay
-        if delay is not None and not _is_readable(connection, delay):
-            memory.heap.trim()
+        memory.heap.trim_copy()
         if connection.recv(1, _socket.MSG_PEEK):
             restore_state = restore_state or RestoreState()
             restore_state.released = released or descriptors.SavedDescriptors(
@@ -225,12 +222,6 @@ def _sleep(
     except BaseException:
         pass
     os._exit(0)
-
-
-def _is_readable(connection: Any, seconds: float) -> bool:
-    poll = select.poll()
-    poll.register(connection.fileno(), select.POLLIN)
-    return bool(poll.poll(seconds * 1000))
 
 
 def _leave_a_waiter(fd: int, fork: Callable[[], int]) -> None:

@@ -21,25 +21,36 @@ _SAMPLE_BYTES = 256
 _LEAST_BYTES = 64 << 20
 _MADV_POPULATE_WRITE = 23  # since Linux 5.14
 _PRESENT_BIT = 0x80
-_TRIM_DELAY_SECONDS = 1
+# A cell that uses less processor time cannot have freed much.
+_LIGHT_CELL_SECONDS = 0.004
 
 _malloc_trim: Any = libc.function("malloc_trim") if LINUX else None
 _madvise: Any = libc.function("madvise") if LINUX else None
 
 
 class _Heap:
-    """Decides when a checkpoint returns the C heap's free pages, which it would never use."""
+    """Returns the C heap's free pages to the system, since a checkpoint would never use them.
 
-    # The seconds that a new checkpoint waits first. None until a cell has worked hard.
-    trim_delay: float | None = None
+    After a heavy cell the checkpoint does that itself, and nobody waits. Before the checkpoint of
+    the first light cell the kernel does, so that a run of light cells needs no more of it.
+    """
 
-    def note_cell(self, *, worked_hard: bool) -> None:
-        """After a light cell it waits, so as not to take the processor from the next one."""
-        if _malloc_trim and (worked_hard or self.trim_delay is not None):
-            self.trim_delay = 0 if worked_hard else _TRIM_DELAY_SECONDS
+    _is_due_in_copy = _has_garbage = False
 
-    def trim(self) -> None:
-        _malloc_trim(libc.Long(0))
+    def note_cell(self, processor_seconds: float) -> None:
+        is_heavy = bool(_malloc_trim) and processor_seconds > _LIGHT_CELL_SECONDS
+        self._has_garbage |= is_heavy
+        self._is_due_in_copy = is_heavy
+
+    def trim_kernel(self, *, copy_runs: bool) -> None:
+        """Call this before each checkpoint. A copy that never runs cannot trim itself."""
+        if self._has_garbage and not (copy_runs and self._is_due_in_copy):
+            self._has_garbage = self._is_due_in_copy = False
+            _malloc_trim(libc.Long(0))
+
+    def trim_copy(self) -> None:
+        if self._is_due_in_copy:
+            _malloc_trim(libc.Long(0))
 
 
 heap = _Heap()
