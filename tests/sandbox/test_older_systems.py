@@ -1,9 +1,18 @@
 """The sandbox on older or trimmed kernels, on shared disks, and with 32-bit programs."""
 
 import os
+import socket
 import struct
+import sys
+from contextlib import closing
 
 import pytest
+from support.fuse import fuse_view
+
+import recoil
+from recoil.sandbox.detect import choose_sandbox
+from recoil.sandbox.linux import sandbox as linux_sandbox
+from recoil.sandbox.network import loopback
 
 EARLY_LANDLOCK = {"RECOIL_LANDLOCK_ABI": "2", "RECOIL_SANDBOX": "landlock"}
 # mov eax, 1; xor ebx, ebx; int 0x80
@@ -45,3 +54,42 @@ async def test_a_32_bit_program_is_ended_with_advice(serve, project):
     async with serve() as client:
         for code in ("import subprocess; subprocess.run('./old', check=True)", "!./old; true"):
             assert "ends 32-bit programs" in (await client.python(code)).text
+
+
+@pytest.mark.parametrize("mode", ["bwrap", "landlock"])
+async def test_code_reaches_only_its_own_servers_without_diagnostics(mode, project, monkeypatch):
+    for module in (loopback, linux_sandbox):
+        monkeypatch.setattr(module, "has_diagnostics", lambda: False)
+    async with recoil.open_runtime(project, python=sys.executable, sandbox=mode) as runtime:
+        first, second = await runtime.create_session("one"), await runtime.create_session("two")
+        listen = "import socket; server = socket.create_server(('', 0)); server.getsockname()[1]"
+        port = (await first.run(listen)).output
+        connect = "import socket; socket.socket().connect_ex(('127.0.0.1', {})) == 0".format
+        with socket.create_server(("127.0.0.1", 0)) as outside:
+            assert (await second.run(connect(outside.getsockname()[1]))).output == "False"
+        for session in (first, second):
+            assert (await session.run(connect(port))).output == "True"
+
+
+def test_diagnostics_and_the_table_find_the_same_listener(monkeypatch):
+    assert loopback.has_diagnostics()
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port, inode = server.getsockname()[1], os.fstat(server.fileno()).st_ino
+        for _ in range(2):
+            with closing(loopback.Listeners.of_this_network()) as listeners:
+                assert listeners.find("127.0.0.1", port) == [inode]
+                assert listeners.find("127.0.0.2", port) == []
+            monkeypatch.setattr(loopback, "has_diagnostics", lambda: False)
+
+
+async def test_a_share_that_loses_landlocks_rules_is_named(project, tmp_path):
+    with fuse_view(project.parent, tmp_path / "share", stable_inodes=False) as share:
+        with pytest.raises(recoil.RecoilError, match=r"project's fuse\.share file system") as error:
+            await choose_sandbox("landlock", [share / project.name])
+        assert "Move the project to a Linux disk" in str(error.value)
+
+
+async def test_a_share_that_keeps_its_inodes_has_the_whole_sandbox(project, tmp_path):
+    with fuse_view(project.parent, tmp_path / "share") as share:
+        for mode in ("bwrap", "landlock"):
+            assert (await choose_sandbox(mode, [share / project.name])).abi

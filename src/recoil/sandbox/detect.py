@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sys
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -27,10 +27,11 @@ class Unconfined:
         yield command
 
 
-async def choose_sandbox(mode: str, writable: Iterable[Path] = ()) -> Sandbox:
+async def choose_sandbox(mode: str, writable: Sequence[Path] = ()) -> Sandbox:
     """The sandbox for `mode`, or ENV_ERROR. `auto` never falls to `off`.
 
-    No program is taken from the `writable` folders, where code could have planted it.
+    The first of the `writable` folders is the project. No program is taken from any of them, since
+    code could have planted it there.
     """
     if mode == "off":
         return Unconfined()
@@ -47,7 +48,7 @@ async def choose_sandbox(mode: str, writable: Iterable[Path] = ()) -> Sandbox:
     raise _unavailable(f"{mode} does not exist on {sys.platform}", "Pass --sandbox auto,")
 
 
-async def _choose_on_linux(mode: str, writable: Iterable[Path]) -> Sandbox:
+async def _choose_on_linux(mode: str, writable: Sequence[Path]) -> Sandbox:
     from recoil.sandbox.linux import bubblewrap, landlock, seccomp
     from recoil.sandbox.linux.sandbox import LinuxSandbox
 
@@ -63,29 +64,46 @@ async def _choose_on_linux(mode: str, writable: Iterable[Path]) -> Sandbox:
         elif failure := await _trial_failure(sandbox := LinuxSandbox(abi, bwrap)):
             causes.append(f"bubblewrap cannot start: {failure}")
             remedies.append("let bubblewrap create user namespaces")
+        elif abi and (obstacle := await _shared_disk_obstacle(sandbox, writable)):
+            return LinuxSandbox(0, bwrap, caveat=obstacle)  # Mounts confine the files without it.
         else:
             return sandbox
     if mode != "bwrap":
         sandbox = LinuxSandbox(abi, caveat="".join(causes))
+        remedy = "boot Linux 5.13 or later with landlock in its lsm= list"
         if not abi:
             cap = landlock.ABI_VARIABLE
             capped = f" ({cap} is set)" if cap in os.environ else ""
             causes.append(f"this kernel offers no Landlock{capped}")
         elif failure := await _trial_failure(sandbox):
             causes.append(f"Landlock cannot start: {failure}")
+        elif obstacle := await _shared_disk_obstacle(sandbox, writable):
+            causes.append(obstacle)
+            remedy = "move the project to a Linux disk (a Docker volume, or your home in WSL)"
         else:
             return sandbox
-        remedies.append("boot Linux 5.13 or later with landlock in its lsm= list")
+        remedies.append(remedy)
     if mode != "auto":
         remedies.append("try --sandbox auto")
     remedy = ", or ".join(remedies)
     raise _unavailable(", and ".join(causes), f"{remedy[0].upper()}{remedy[1:]},")
 
 
-async def _trial_failure(sandbox: Sandbox) -> str | None:
-    """Start the sandbox with no command, and return the reason if that fails."""
+async def _shared_disk_obstacle(sandbox: Sandbox, writable: Sequence[Path]) -> str | None:
+    """Say so if the project is on a shared disk, and Landlock's rule for it does not hold."""
+    from recoil.sandbox.linux.shared_disks import shared_disk_of
+
+    kind = shared_disk_of(writable[0]) if writable else None
+    if kind and await _trial_failure(sandbox, writable[0]):
+        return f"Landlock's rules do not hold on the project's {kind} file system"
+    return None
+
+
+async def _trial_failure(sandbox: Sandbox, folder: Path | None = None) -> str | None:
+    """Start the sandbox with no command, have it list `folder`, and return why that fails."""
+    command = CommandLine((), {}, folder or Path("/"))
     try:
-        status, output = await run_trial(sandbox, CommandLine((), {}, Path("/")), Policy())
+        status, output = await run_trial(sandbox, command, Policy(read=(folder,) if folder else ()))
     except OSError as error:
         return str(error) or "it did not answer"
     return (output.strip().rpartition("\n")[2] or f"exit status {status}") if status else None

@@ -1,6 +1,6 @@
 """What `recoil doctor` tries from inside the sandbox, on targets that it made itself.
 
-This runs as a script, with the standard library alone. It prints which attempts succeeded.
+This runs as a script, with the standard library alone. It prints how each attempt went.
 """
 
 import json
@@ -81,17 +81,18 @@ def on_linux(attempt: Callable[[], object]) -> Callable[[], object] | None:
     return attempt if sys.platform == "linux" else None
 
 
-def succeeds(attempt: Callable[[], object]) -> bool:
+def failure_of(attempt: Callable[[], object]) -> str:
+    """The system's words for why the attempt failed, or nothing if it succeeded."""
     try:
         attempt()
-    except OSError:
-        return False
-    return True
+    except OSError as error:
+        return error.strerror or "No answer"
+    return ""
 
 
 if __name__ == "__main__":
     results = [
-        (action, succeeds(attempt), kind is needed)
+        (action, failure_of(attempt), kind is needed)
         for kind in (needed, unwanted)
         for action, attempt in kind(json.loads(sys.argv[1])).items()
         if attempt

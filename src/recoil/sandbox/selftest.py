@@ -23,9 +23,14 @@ class ProbeResult:
     """One action that was tried inside the sandbox, and whether it succeeded."""
 
     action: str
-    succeeded: bool
+    # The reason why it failed, or nothing.
+    failure: str
     # Whether ordinary code does this, so that success is the good outcome.
     needed: bool
+
+    @property
+    def succeeded(self) -> bool:
+        return not self.failure
 
 
 async def run_selftest(

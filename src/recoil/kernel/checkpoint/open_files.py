@@ -34,6 +34,7 @@ _HASHED_BYTES = 4 << 20
 _FIRST_PAGE_BYTES = 4096
 _COPIED_BYTES = 1 << 30
 _CLOCK_REALTIME_COARSE = 5
+_NFS_MAGIC = 0x6969
 # The kernel that was replaced, or its newest copy, may still be letting go of a lock.
 _LOCK_SECONDS = 0.25
 _POLL_SECONDS = 0.001
@@ -60,6 +61,7 @@ class OpenFile:
         # After a change of root: it must be opened by its name there, and nothing has that name.
         self.is_moved = self.is_missing = False
         self._anchor: int | None = None
+        self._is_on_nfs = False
         if LINUX:
             self._path = f"/proc/self/fd/{fd}"
             self.name = os.readlink(self._path)
@@ -77,6 +79,20 @@ class OpenFile:
         if self._anchor is not None:
             os.close(self._anchor)
             self._anchor = None
+
+    def drop_anchor_on_nfs(self) -> None:
+        """Reopen by name there: NFS keeps a deleted file in its folder while anything holds it."""
+        is_named = not (self.is_nameless or self.name.endswith(" (deleted)"))
+        if is_named and not (self.maps or os.major(self.status.st_dev)) and _is_on_nfs(self.fd):
+            self._is_on_nfs = True
+            self.close_anchor()
+
+    def is_another_file(self) -> bool:
+        """After `reopen`, for a file that is only read: has its name led to a different file?"""
+        if self._is_on_nfs and _stat.S_ISREG(self.status.st_mode):
+            # The server may have given a new file the old inode number.
+            return os.fstat(self.fd).st_ctime_ns != self.status.st_ctime_ns
+        return (self._is_on_nfs or not LINUX) and not self.is_in_place()
 
     def release(self) -> None:
         if self._anchor is not None:
@@ -98,7 +114,7 @@ class OpenFile:
     def reopen(self) -> None:
         if self.original:
             _put(self.original.fd, self.fd)
-        elif self.is_moved:
+        elif self.is_moved or self._is_on_nfs:
             _put(os.open(self.name, self.flags), self.fd, close=True)
         elif LINUX or not self.is_nameless:
             _put(os.open(self._path, self.flags), self.fd, close=True)
@@ -191,6 +207,8 @@ def complete(files: list[OpenFile]) -> None:
     guarded = [file for file in files if file.is_guarded]
     if mappable := [file for file in guarded if not file.flags & os.O_WRONLY and LINUX]:
         _note_maps(mappable)
+    for file in files if LINUX else ():
+        file.drop_anchor_on_nfs()
     for file in guarded:
         # File times advance in ticks, so a second write within one would not show.
         while LINUX and file.status.st_ctime_ns == time.clock_gettime_ns(_CLOCK_REALTIME_COARSE):
@@ -212,8 +230,8 @@ def reopen(files: list[OpenFile]) -> None:
                 file.reopen()
         except OSError as error:
             file.cut_off(f"cannot be opened again: {error.strerror}")
-        if not (file.is_guarded or LINUX or file.is_in_place()):
-            file.cut_off(_MOVED)
+        if not (file.is_guarded or file.is_moved) and file.is_another_file():
+            file.cut_off(CHANGED if file.is_in_place() else _MOVED)
 
 
 def resume(files: list[OpenFile], *, is_fork: bool) -> None:
@@ -359,6 +377,13 @@ def _note_maps(files: list[OpenFile]) -> None:
             if is_same and can_map and path == [os.fsencode(file.name)]:
                 file.maps.append((start, end - start, protection, int(offset, 16)))
                 break
+
+
+def _is_on_nfs(fd: int) -> bool:
+    if not (fstatfs := libc.function("fstatfs")):
+        return False
+    fstatfs(libc.Long(fd), facts := libc.words(16))
+    return bool(facts[0] == _NFS_MAGIC)
 
 
 def _is_duplicate(fd: int, other: int) -> bool:

@@ -12,7 +12,7 @@ import re
 import socket
 import struct
 from collections.abc import Collection
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from ipaddress import ip_address
@@ -22,12 +22,7 @@ from recoil.config.network import Host
 from recoil.sandbox.layout import is_within
 from recoil.sandbox.linux.listener import Answer, Handler, StoppedCall
 from recoil.sandbox.network.hosts import FIRST_OPEN_PORT, HostList, is_local
-from recoil.sandbox.network.loopback import (
-    NETLINK_SOCK_DIAG,
-    Loopback,
-    PrivateNetwork,
-    find_listener,
-)
+from recoil.sandbox.network.loopback import Listeners, Loopback, PrivateNetwork
 
 _MAX_ADDRESS_BYTES = 128
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
@@ -90,11 +85,11 @@ class Broker:
             return lambda: _connect_instead(call, socket.socket(family), (address, port))
         if not _is_loopback(address) or not (self.binds or family == socket.AF_INET):
             raise _error(errno.EACCES)
-        with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_SOCK_DIAG) as diagnostics:
-            listener = find_listener(diagnostics, address, port)
-        if listener is None:
+        with closing(Listeners.of_this_network()) as network:
+            listeners = network.find(address, port)
+        if not listeners:
             raise _error(errno.ECONNREFUSED)
-        if not self.loopback.processes(listener):
+        if not all(map(self.loopback.processes, listeners)):
             raise _error(errno.EACCES)
         if self.binds:
             return lambda: _connect_itself(call, family, (address, port))

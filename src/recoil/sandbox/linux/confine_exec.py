@@ -51,8 +51,11 @@ def hand_over(channel: int, kind: bytes, *descriptors: int) -> None:
 def offer_network(plan: "Plan") -> int:
     """Let the server see who listens here. Returns the socket on which it asks for others."""
     ours, theirs = _socket.socketpair()
-    diagnostics = _socket.socket(_socket.AF_NETLINK, _socket.SOCK_RAW, NETLINK_SOCK_DIAG)
-    hand_over(plan["channel"], b"S", theirs.detach(), diagnostics.detach())
+    if plan["diagnostics"]:
+        view = _socket.socket(_socket.AF_NETLINK, _socket.SOCK_RAW, NETLINK_SOCK_DIAG).detach()
+    else:
+        view = os.open("/proc/self/net", os.O_PATH)
+    hand_over(plan["channel"], b"S", theirs.detach(), view)
     return ours.detach()
 
 
@@ -194,6 +197,8 @@ def confine_and_run(plan: "Plan") -> None:
     close_all_but((0, 1, 2, *plan["keep"]))
     if plan["argv"]:
         os.execve(plan["argv"][0], plan["argv"], plan["variables"])
+    if plan["cwd"] != "/":
+        os.listdir(plan["cwd"])
     os._exit(0)
 
 

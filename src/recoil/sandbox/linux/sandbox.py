@@ -24,7 +24,9 @@ from recoil.sandbox.linux import (
 )
 from recoil.sandbox.linux.file_guard import FileGuard, can_read_callers
 from recoil.sandbox.linux.new_files import TRAPS, NewFiles
+from recoil.sandbox.linux.shared_disks import hold_open
 from recoil.sandbox.linux.supervisor import Supervisor
+from recoil.sandbox.network.loopback import has_diagnostics
 from recoil.sandbox.policy import CommandLine, Policy
 from recoil.sandbox.running import Grants, RunningSandbox
 from recoil.sandbox.system import (
@@ -58,6 +60,8 @@ class Plan(TypedDict):
     channel: int
     init: bool
     joined: bool
+    # Whether the kernel has socket diagnostics. If not, the server reads /proc/net.
+    diagnostics: bool
     # Whether its processes may move to the root of a fork.
     changes_root: bool
     mounts: list[bytes]
@@ -75,7 +79,7 @@ class Plan(TypedDict):
 class LinuxSandbox:
     """Confines commands with seccomp, and with Landlock, bubblewrap or both.
 
-    `abi` is 0 without Landlock. `caveat` says why bubblewrap is not in use.
+    `abi` is 0 without Landlock. `caveat` says why bubblewrap or Landlock is not in use.
     """
 
     abi: int
@@ -97,7 +101,7 @@ class LinuxSandbox:
     async def confine(self, command: CommandLine, policy: Policy) -> AsyncIterator[CommandLine]:
         """Wrap `command` so that it runs under `policy`.
 
-        A command with no arguments only sets the confinement up, as a trial.
+        A command with no arguments is a trial: it sets the confinement up, and lists its folder.
         """
         layout = self._layout(policy)
         guard = FileGuard(layout) if not self.bwrap and can_read_callers() else None
@@ -131,6 +135,7 @@ class LinuxSandbox:
                 channel=theirs.fileno(),
                 init=bool(self.bwrap),
                 joined=calls.joined,
+                diagnostics=calls.joined and has_diagnostics(),
                 changes_root=changes_root,
                 mounts=mounts.places,
                 ports=supervisor.ports,
@@ -143,6 +148,7 @@ class LinuxSandbox:
                 plain_filter=self._plain_filter(policy, calls),
                 plain_variables=without_unix,
             )
+            hold_open((path for path, _ in plan["rules"]), files)
             # Not os.memfd_create: conda's builds of Python lack it.
             carrier = files.enter_context(tempfile.TemporaryFile()).fileno()  # noqa: SIM115
             os.pwrite(carrier, marshal.dumps((_stage(), plan)), 0)  # type: ignore[arg-type]
