@@ -94,8 +94,8 @@ def _freeze(settle_seconds: float) -> RestoreState | None:
 
 def _freeze_by_trace(seconds: float) -> RestoreState | None:
     """Have the keeper copy the kernel with all its threads, trying for that long."""
-    if not (libc.can_clone_sibling and os.uname().machine == "x86_64"):
-        raise threads.Untraceable("keeping threads needs Linux on x86-64, and ctypes")
+    if not libc.can_clone_sibling:
+        raise threads.Untraceable("keeping threads needs Linux on x86-64 or ARM64, and ctypes")
     from . import traced
 
     memory.heap.trim_kernel(copy_runs=False)

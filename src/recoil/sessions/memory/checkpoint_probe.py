@@ -35,7 +35,7 @@ async def try_checkpoint(launcher: Launcher, launch: InterpreterSpec) -> Checkpo
             return CheckpointTrial(False, "this interpreter cannot fork")
         cell = {"op": "run", "cell": 1, "code": _START_THREAD, "preamble": ""}
         await process.channel.request(cell)
-        reply = await process.channel.request({"op": "freeze"})
+        reply = await process.channel.request({"op": "freeze", "reuse": False})
     finally:
         process.close()
     if not frozen:
