@@ -59,7 +59,7 @@ def stop(project: str | None, everything: bool) -> None:
 
 
 def _stop(runtime: control.RuntimeInfo) -> bool:
-    """False if variables were lost."""
+    """End one kept runtime, and print its saves. Returns False if variables were lost."""
     try:
         saves = asyncio.run(control.stop(runtime))
     except RecoilError:  # It has ended by itself, or was killed. Its record tells which.
@@ -79,7 +79,7 @@ def _stop(runtime: control.RuntimeInfo) -> bool:
 
 
 def _find_runtimes(project: str | Path | None) -> tuple[list[control.RuntimeInfo], bool]:
-    """Those of `project`, which may be gone, and whether all answered. The rest are named."""
+    """The runtimes of `project`, and whether every runtime answered. Silent ones are printed."""
     folder = Path(os.path.realpath(os.path.expanduser(project))) if project else None
     silent: list[str] = []
     runtimes = asyncio.run(control.list_runtimes(Paths.locate(), folder, silent))

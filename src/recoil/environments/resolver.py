@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from recoil.base.bounded import BoundedDict
 from recoil.config import Configuration, Settings
 from recoil.environments.activation import Activation
 from recoil.environments.dotenv import Dotenv
@@ -64,14 +65,19 @@ class EnvironmentResolver:
         self.store = EnvironmentStore(self.services, configuration.paths.environments)
         self._activation = Activation(self.services)
         self._editables = Editables(self.services)
-        self._known: dict[object, tuple[ResolvedEnvironment, Settings, FileStamps]] = {}
+        self._known = BoundedDict[object, tuple[ResolvedEnvironment, Settings, FileStamps]](
+            MAX_REMEMBERED
+        )
         # The files that `.env` and `src` are looked for in.
         self._project_files = self.services
 
     def for_fork(self, access: Access) -> "EnvironmentResolver":
         """A resolver that reads the fork's `.env`. Environments stay those of every session."""
         resolver = copy.copy(self)
-        resolver._known, resolver._project_files = {}, replace(self.services, access=access)
+        resolver._known, resolver._project_files = (
+            BoundedDict(MAX_REMEMBERED),
+            replace(self.services, access=access),
+        )
         return resolver
 
     def discovery(self, project: Path) -> Discovery:
@@ -96,8 +102,6 @@ class EnvironmentResolver:
         finally:
             self._editables.close_project()
         self._known[key] = prepared, settings, discovery.watch
-        if len(self._known) > MAX_REMEMBERED:
-            del self._known[next(iter(self._known))]
         return prepared
 
     def learn_secrets(self, project: Path) -> None:

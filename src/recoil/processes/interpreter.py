@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import recoil.kernel
+from recoil.base.tasks import TaskScope
 from recoil.errors import ErrorCode, RecoilError
 from recoil.kernel.system import PORTABLE_VARIABLE
 from recoil.processes.channel import close_all
@@ -41,7 +42,9 @@ class Interpreter:
         self._pipe = OutputPipe(self._output)
         self._failure: Exception | None = None
         self._process: asyncio.subprocess.Process | None = None
-        self.lifetime = asyncio.create_task(self._live(sandbox, role, list(descriptors)))
+        # The work that belongs to this interpreter. All of it ends when the process does.
+        self.tasks = TaskScope()
+        self.lifetime = self.tasks.start(self._live(sandbox, role, list(descriptors)))
 
     @property
     def output(self) -> str:

@@ -34,7 +34,7 @@ class Template:
         self._channel, theirs = Channel.pair()
         self._spares: list[Process] = []
         self.interpreter = start(key[0], "template", [theirs])
-        self.ready = asyncio.create_task(self._prepare())
+        self.ready = self.interpreter.tasks.start_for_result(self._prepare())
 
     @property
     def retired(self) -> bool:

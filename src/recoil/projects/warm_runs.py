@@ -8,6 +8,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from recoil.base.bounded import BoundedDict
+from recoil.base.tasks import TaskScope
 from recoil.errors import RecoilError
 from recoil.output.transcript import Transcript
 from recoil.processes.channel import Message
@@ -45,7 +47,8 @@ class TestProcesses:
 
     def __init__(self, launcher: Launcher) -> None:
         self._launcher = launcher
-        self._learned: dict[tuple[Path, Path], _Learned] = {}
+        self._learned = BoundedDict[tuple[Path, Path], _Learned](_MAX_PROJECTS)
+        self._tasks = TaskScope()
 
     def using(self, launcher: Launcher) -> "TestProcesses":
         """The same templates and the same knowledge, for a fork's launcher."""
@@ -62,8 +65,6 @@ class TestProcesses:
         if learned.launch != launch:  # An install, say, which may have mended what was unsafe.
             self._launcher.retire_template(learned.launch, learned.imports)
             learned.launch, learned.left_out, learned.preparing = launch, set(), None
-        if len(self._learned) > _MAX_PROJECTS:
-            del self._learned[next(iter(self._learned))]
         before = learned.imports
         completed, said = await self._run(
             launch, replace(script, imports=before if warm else ()), transcript
@@ -87,7 +88,7 @@ class TestProcesses:
                 learned.preparing.cancel()
             if learned.imports != before:
                 self._launcher.retire_template(launch, before)
-            learned.preparing = asyncio.create_task(self._prepare(launch, learned))
+            learned.preparing = self._tasks.start(self._prepare(launch, learned))
         collected = said.get("collected")
         return completed, collected if isinstance(collected, int) else 0
 

@@ -77,7 +77,7 @@ async def test_the_server_masks_what_a_node_learned_and_knows_its_environment(ru
     plant(project, {"service/.env": "API_KEY=9f8e7d6c5b4a39281706", "key": "9f8e7d6c5b4a39281706"})
     session = await runtime.create_session("service", project="service")
     assert runtime._core.workspace.files.read("key", limit=100).text == "[masked:API_KEY]"
-    assert runtime.sessions_using(session.environment_prefix) == ["service"]
+    assert runtime._core.sessions_using(session.environment_prefix) == ["service"]
     assert not [name for name in os.listdir(project) if name.startswith(".recoil")]
     await session.close()
 
