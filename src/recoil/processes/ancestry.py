@@ -1,4 +1,4 @@
-"""Telling which kernel or job a process of the host belongs to, and what each has open."""
+"""Finds the kernel or job that a process of the host belongs to, and the files that it has open."""
 
 import os
 import stat
@@ -17,7 +17,10 @@ _RETRY_SECONDS = 0.001
 
 
 def owner_of(thread: int, processes: Callable[[], Collection[Process]]) -> Process | None:
-    """The one that is `thread`'s process, or started it. It may wait, so not for the event loop."""
+    """The kernel or job that `thread` is part of, or descends from.
+
+    This may block while a new process's id arrives, so never call it on the event loop.
+    """
     line: dict[int, Identity] = {}
     while thread > 1 and thread not in line and (identity := identify(thread)):
         line[thread], thread = identity, identity.parent

@@ -17,7 +17,7 @@ from recoil.processes.readiness import Stop, when_readable, when_writable
 Message = dict[str, Any]
 
 _READ_BYTES = 32 << 10
-# More than a socket holds, so that a drain ends even if the peer never stops.
+# Enough reads to empty a full socket. The bound ends a drain even if the peer keeps sending.
 _DRAIN_READS = 64
 # A peer that dies before it has said anything is noticed only after this long.
 _TRANSIT_SECONDS = 5
@@ -35,8 +35,9 @@ class ChannelClosed(Exception):
 
 
 class Channel:
-    """Replies answer requests in order; any other message goes to `on_message`.
+    """A non-blocking connection to a template, a keeper or a runner.
 
+    Replies answer requests in order, and any other message goes to `on_message`.
     A handler that wants a message's descriptors pops "fds"; those left are closed.
     """
 
@@ -73,7 +74,7 @@ class Channel:
         return channel, far.detach()
 
     def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
-        """Never blocks. Takes ownership of `descriptors`."""
+        """Queue a message, without blocking. Takes ownership of `descriptors`."""
         self.sent += 1
         if self.closed:
             self.last_unread = True
@@ -98,7 +99,7 @@ class Channel:
         return reply
 
     def drain(self) -> None:
-        """Handle what has already arrived."""
+        """Handle the messages that have already arrived."""
         for _ in range(_DRAIN_READS):
             if self.closed or not self._read():
                 return
@@ -139,7 +140,7 @@ class Channel:
         except BlockingIOError:
             self._stop_writing = self._stop_writing or when_writable(self._write_fd, self._write)
             return
-        except OSError:  # Reading finds the end, after the peer's last words.
+        except OSError:  # The reader closes the channel, after the peer's last messages.
             self.last_unread = True
         self._drop_unsent()
 

@@ -48,7 +48,7 @@ class Interpreter:
 
     @property
     def output(self) -> str:
-        """What it has printed itself."""
+        """What the interpreter has printed to its own stdout and stderr."""
         self._pipe.drain()
         return self._output.text
 
@@ -58,7 +58,7 @@ class Interpreter:
                 self._process.kill()
 
     def failure(self) -> RecoilError:
-        """Why it never answered."""
+        """The error that explains why the interpreter never answered."""
         if isinstance(self._failure, RecoilError):
             return self._failure
         detail = str(self._failure or self.output.strip() or "it gave no answer")

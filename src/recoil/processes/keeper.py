@@ -24,12 +24,12 @@ class Ended(NamedTuple):
 
 
 class Keeper(Protocol):
-    """Process ids are those that the processes see for themselves."""
+    """What the server can ask of a keeper. Process ids are those inside the sandbox."""
 
     can_fork: bool
-    # If not, woken kernels and checkpoints are outside its tree, and it sees no exit of theirs.
+    # Whether the keeper is a subreaper. If not, it cannot see woken kernels and checkpoints exit.
     adopts_orphans: bool
-    # Once it has ended, whatever is left of its tree is about to be killed.
+    # Once the keeper has ended, whatever is left of its tree is about to be killed.
     ended: bool
     # The host's id of the process that the launcher started, an ancestor of the whole tree.
     root_pid: int
@@ -49,12 +49,12 @@ class Keeper(Protocol):
         """
 
     def trace(self, pid: int, link: int) -> None:
-        """Copy `pid` with its threads, as it asks on the socket `link`, which this then owns."""
+        """Have the keeper checkpoint `pid` with its threads. Takes ownership of `link`."""
 
     def hold(self, holder: "KeeperUser") -> None: ...
 
     def release(self, holder: "KeeperUser") -> None:
-        """The tree ends with its last holder."""
+        """Remove a holder. The keeper's whole tree ends when the last one is removed."""
 
     @property
     def holders(self) -> Collection["KeeperUser"]: ...
@@ -69,6 +69,8 @@ class KeeperUser(Protocol):
 
 
 class ForkedKeeper:
+    """A keeper that a template has forked, reached through its channel."""
+
     can_fork = adopts_orphans = True
 
     def __init__(
@@ -78,7 +80,7 @@ class ForkedKeeper:
         sandbox: RunningSandbox,
         reuse: Callable[["ForkedKeeper"], bool],
     ) -> None:
-        """`reuse` is offered the keeper when its last holder has gone."""
+        """`reuse` is called when the last holder has gone, and says whether it took the keeper."""
         self._reuse = reuse
         self.root_pid = root_pid
         self.sandbox = sandbox
@@ -120,12 +122,12 @@ class ForkedKeeper:
             self._channel.close()
 
     def fork_next(self, runner_fd: int) -> None:
-        """End what is left of the tree, and start it anew with another runner."""
+        """Kill what is left of the tree, and fork a new runner that talks on `runner_fd`."""
         self._give_up_watching()
         self._channel.send({"op": "next"}, [runner_fd])
 
     async def _ask(self, message: Message) -> Message:
-        """The reply, which is empty if the keeper has ended or hangs."""
+        """Send a request and return its reply, which is empty if the keeper has ended or hangs."""
         try:
             with suppress(ChannelClosed):
                 async with asyncio.timeout(_ANSWER_SECONDS):

@@ -81,7 +81,7 @@ class Launcher:
         on_output: Callable[[str], None],
         on_message: Callable[[Process, Message], None],
     ) -> Completed:
-        """As `run`, for a program that talks to the server."""
+        """Run a Python program to its end, as `run` does, and pass its messages to `on_message`."""
         stdout, stderr = (Capture(MAX_CAPTURED_BYTES, on_output) for _ in range(2))
         process = await self.start_script(launch, script, Streams(stdout, stderr), on_message)
         return await _complete(process, launch.python.name, stdout, stderr, None)
@@ -93,7 +93,10 @@ class Launcher:
         streams: Streams,
         on_message: Callable[[Process, Message], None],
     ) -> Process:
-        """`on_message` gets the process too, since a message can arrive before this returns."""
+        """Start a Python program, from a template with its leading imports if there is one.
+
+        `on_message` gets the process too, since a message can arrive before this returns.
+        """
         connected: list[Process] = []
 
         def on_connect(process: Process) -> None:
@@ -134,7 +137,7 @@ class Launcher:
         return await self._start(launch, imports, start, streams)
 
     async def shares(self, launch: InterpreterSpec, imports: tuple[str, ...]) -> bool:
-        """Is there a template with these imports? One is made when they are asked for again."""
+        """Whether a template has these imports. One is made on the second request for them."""
         key = (launch, imports)
         return self._templates.note_request(key) and bool(await self._templates.get(key))
 
@@ -159,7 +162,7 @@ class Launcher:
         return template.interpreter.sandbox if template else None
 
     def drop_templates(self) -> None:
-        """Free their memory. They are made again when they are next needed."""
+        """End the templates to free their memory. They are made again when next needed."""
         self._templates.close()
 
     def retire_template(self, launch: InterpreterSpec, imports: Imports) -> None:
@@ -204,7 +207,10 @@ class Launcher:
         )
 
     async def _root_for(self, process: Process, policy: Policy) -> dict[str, int]:
-        """Installers have no private folders, and work on the real files for every session."""
+        """The descriptor of the fork's root for `process`, if it is to work on a fork's files.
+
+        Installers have no private folders, and work on the real files for every session.
+        """
         if not (self.root and policy.private):
             return {}
         try:
@@ -233,7 +239,7 @@ class Launcher:
         descriptors: dict[str, int],
         template: Template | None,
     ) -> Message:
-        """Tell a runner what to become. Closes it unless the reply has its pid."""
+        """Tell a waiting process what to run, and close it unless the reply has its pid."""
         reply: Message = {}
         process.active_since = time.monotonic()
         try:

@@ -21,7 +21,10 @@ _LEADING_LINES = re.compile(
 
 
 def leading_imports(source: str, project_folders: Sequence[Path]) -> tuple[str, ...]:
-    """Import statements up to the last installed package, and never past a project's module."""
+    """The statements that a template may run for `source`.
+
+    They end with the last import of an installed package, and before any module of the project.
+    """
     text = source[:_EXAMINED_CHARS].removeprefix("\ufeff")
     lines = _LEADING_LINES.match(text if len(source) > _EXAMINED_CHARS else text + "\n")
     statements: list[str] = []

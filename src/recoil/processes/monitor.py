@@ -1,4 +1,4 @@
-"""Holding sessions and scripts to their limits, and old checkpoints to their budget."""
+"""Enforces the limits of sessions and scripts, and the memory budget of old checkpoints."""
 
 import asyncio
 import time
@@ -16,13 +16,13 @@ from recoil.processes.process import Process
 from recoil.processes.table import Table, resident_bytes
 from recoil.sandbox.shared_memory import file_bytes
 
-# At a gigabyte a second, a hog gets about 100 MB past its limit.
+# At a gigabyte a second, a growing process gets about 100 MB past its limit.
 _BUSY_SECONDS = 0.1
 # Threads and children can grow while their session is idle.
 _IDLE_SECONDS = 2.0
 # A dropped checkpoint needs a moment to give its memory back.
 _RELEASE_SECONDS = 0.02
-# With thousands of processes a look is slow; this keeps looks to a tenth of the time.
+# With thousands of processes a poll is slow; this keeps polling to a tenth of the time.
 _REST_FACTOR = 9
 # A budget is less urgent than a limit.
 _BUDGET_REST_FACTOR, _LONGEST_BUDGET_PAUSE_SECONDS = 40, 30
@@ -68,7 +68,7 @@ class Monitor:
     """Polls the processes of a whole server. At a limit it drops checkpoints, or else kills."""
 
     def __init__(self, settings: Callable[[], Settings]) -> None:
-        # Each is the live processes of one launcher.
+        # The live processes of each launcher.
         self.sources: list[Iterable[Process]] = []
         self._settings = settings
         self._table = Table()
@@ -77,7 +77,7 @@ class Monitor:
         self._accounts: dict[Process, Account] = {}
         # How many more checkpoints can be taken before the optional ones have to be counted.
         self._uncounted = 0
-        # The last known size of each, and its size when all together last fitted their limit.
+        # Each process's last size with and without checkpoints, and when the total last fitted.
         self._sizes: WeakKeyDictionary[Process, int] = WeakKeyDictionary()
         self._own_sizes: WeakKeyDictionary[Process, int] = WeakKeyDictionary()
         self._fitting: WeakKeyDictionary[Process, int] = WeakKeyDictionary()
@@ -125,7 +125,7 @@ class Monitor:
         return True
 
     def last_size(self, process: Process) -> int | None:
-        """The bytes that it and its children held at the last look, without its checkpoints."""
+        """The bytes that `process` and its children held at the last poll, without checkpoints."""
         return self._own_sizes.get(process)
 
     async def watch(self) -> None:
@@ -144,7 +144,7 @@ class Monitor:
             pause = max(_IDLE_SECONDS, min(rest, _LONGEST_BUDGET_PAUSE_SECONDS))
 
     async def _watch_limits(self) -> None:
-        next_full_look = time.monotonic() + _IDLE_SECONDS
+        next_full_poll = time.monotonic() + _IDLE_SECONDS
         pause = _BUSY_SECONDS
         while True:
             await asyncio.sleep(pause)
@@ -152,18 +152,18 @@ class Monitor:
             processes = self._processes()
             lasting = now - _BUSY_SECONDS / 2
             busy = [p for p in processes if p.active_since and p.active_since < lasting]
-            if processes and now >= next_full_look:
-                await self._look(processes, is_all=True)
-                next_full_look = time.monotonic() + max(_IDLE_SECONDS, _rest(now))
+            if processes and now >= next_full_poll:
+                await self._poll(processes, is_all=True)
+                next_full_poll = time.monotonic() + max(_IDLE_SECONDS, _rest(now))
             elif busy:
-                await self._look(busy, is_all=False)
+                await self._poll(busy, is_all=False)
             pause = min(max(_BUSY_SECONDS, _rest(now)), _IDLE_SECONDS)
 
     async def check(self, process: Process) -> None:
-        """Look now. If `process` is past a limit, it is killed and says which."""
+        """Measure `process` now. If it is past a limit, kill it, and set its `exceeded`."""
         self._checked.add(process)
         try:
-            await self._look([process], is_all=False)
+            await self._poll([process], is_all=False)
         finally:
             self._checked.discard(process)
 
@@ -207,7 +207,7 @@ class Monitor:
                     account.owner.thin(account.weights(), cost - int(budget * _THINNED_TO))
                     account.fitting = set()  # Their weights only estimate what they have freed.
 
-    async def _look(self, processes: list[Process], *, is_all: bool) -> None:
+    async def _poll(self, processes: list[Process], *, is_all: bool) -> None:
         settings = self._settings()
         limit_mb, total_mb = self._limits_mb()
         usages = self._measure_all(processes)
@@ -236,7 +236,7 @@ class Monitor:
         self._sizes.update((usage.process, usage.size) for usage in usages)
 
     def _kill_priority(self, usage: _Usage) -> tuple[bool, int]:
-        """One that is at work, or was just now, goes before an idle one; then the one that grew."""
+        """Sort key for a kill: busy processes before idle ones, and then the one that grew most."""
         process = usage.process
         at_work = process.active_since is not None or process in self._checked
         return at_work, usage.size - self._fitting.get(process, 0)
@@ -308,7 +308,7 @@ class Monitor:
                     found.setdefault(owner, []).extend(table.tree(branch))
 
     def _orphans(self, holders: Collection[KeeperUser], by_own_pid: dict[int, int]) -> set[int]:
-        """Those of `holders`, and the live ones' orphans, that are outside their keeper's tree."""
+        """The host's ids of the holders, and their orphans, that are outside the keeper's tree."""
         identities = self._table.identities
         # Only in a PID namespace do they stay below the root.
         candidates = by_own_pid.values() if 1 in by_own_pid else identities
@@ -352,6 +352,6 @@ async def _refine(usage: _Usage) -> None:
 
 
 async def _await_release(usage: _Usage) -> None:
-    """After checkpoints were dropped: wait for their memory, and have the rest measured again."""
+    """Wait for dropped checkpoints to free their memory, and have the others measured again."""
     await asyncio.sleep(_RELEASE_SECONDS)
     usage.precision = _Precision.NEW_CHECKPOINTS

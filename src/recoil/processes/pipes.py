@@ -1,4 +1,4 @@
-"""Draining a process's output. The server reads, since C code can block a reader in the kernel."""
+"""Reads a process's output in the server: in the kernel, C code could block the reading thread."""
 
 import codecs
 import io
@@ -14,8 +14,9 @@ _buffer = memoryview(bytearray(1 << 20))
 
 
 class OutputPipe:
+    """A pipe whose data goes to `sink` as it arrives. The caller owns `write_fd`."""
+
     def __init__(self, sink: Sink) -> None:
-        """The caller owns `write_fd`."""
         read_fd, self.write_fd = os.pipe()
         os.set_blocking(read_fd, False)
         self._sink = sink
@@ -23,7 +24,7 @@ class OutputPipe:
         self._stop = when_readable(read_fd, self.drain)
 
     def drain(self) -> None:
-        """Pass on what has been written. Never waits, since any descendant may hold the pipe."""
+        """Pass on what has been written so far. Any descendant may hold the pipe, so never wait."""
         if self._file.closed:
             return
         count = self._file.readinto(_buffer)

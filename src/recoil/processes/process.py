@@ -14,7 +14,7 @@ from recoil.processes.channel import Channel, Message
 from recoil.processes.keeper import Keeper
 from recoil.processes.pipes import OutputPipe, Sink
 
-# C code can put off an interrupt for ever, so patience needs a limit.
+# C code can put off an interrupt for ever, so a kill follows after this long.
 INTERRUPT_GRACE_SECONDS = 2.0
 # A channel closes a moment before its process's exit is reported. If no report comes, the user's
 # code closed the channel, or replaced the program.
@@ -22,7 +22,7 @@ _EXIT_REPORT_SECONDS = 1.0
 # Freeing tens of gigabytes takes this long.
 _DEATH_SECONDS = 10.0
 
-# Set by a job, to hear of every process that its work starts.
+# Set by a job, to be told of every process that the job starts.
 process_observer: ContextVar[Callable[["Process"], None] | None] = ContextVar(
     "process_observer", default=None
 )
@@ -40,7 +40,7 @@ class Streams:
     on_reply: Callable[[], None] | None = None
     # Gets, and then owns, the socket of each tool call that the code makes.
     on_tool_call: Callable[[int], None] | None = None
-    # Hears of the process before it runs anything.
+    # Called with the process before it runs anything.
     on_connect: Callable[["Process"], None] | None = field(default_factory=process_observer.get)
 
 
@@ -57,7 +57,7 @@ class Process:
         self.version = ""
         self.closed = False
         self.active_since: float | None = time.monotonic()
-        # The limit that it was killed for exceeding, in words.
+        # If the monitor has killed the process: a clause that names the limit that it exceeded.
         self.exceeded: str | None = None
         # The commands of the other processes that `kill` has ended with it.
         self.ended_with: list[str] = []
@@ -70,7 +70,7 @@ class Process:
         keeper.hold(self)
 
     def connect(self, streams: Streams) -> dict[str, int]:
-        """Returns the descriptors to hand to the process, by name."""
+        """Connect `streams`, and return the process's ends of them, by name."""
 
         def on_message(message: Message) -> None:
             if message["op"] == "exit":
@@ -103,7 +103,7 @@ class Process:
         return descriptors
 
     def connect_waiter(self) -> int:
-        """The descriptor on which a parent other than the keeper reports its exit."""
+        """A descriptor for `waiter.py`, which reports the exit where the keeper cannot see it."""
         self._waiter, theirs = Channel.pair()
         self._waiter.on_message = lambda message: self._on_exit(int(message["code"]))
         return theirs
@@ -132,9 +132,9 @@ class Process:
         return self.ended.done()
 
     async def kill(self, *, keep_older_than: int = 0) -> None:
-        """End it with all it started. Daemons go too, unless a fork of it may own them.
+        """Kill the process and its descendants, and its daemons unless a fork may own them.
 
-        Without such a fork, orphans that started before the process `keep_older_than` go on.
+        Without such a fork, orphans that started before the process `keep_older_than` survive.
         """
         alone = all(holder.frozen for holder in self.keeper.holders if holder is not self)
         if self.pid:
@@ -148,13 +148,13 @@ class Process:
         self._on_exit(None)
 
     async def cause_of_end(self) -> str:
-        """Once its channel has closed: how it ended, as in "was killed by SIGSEGV"."""
+        """How the process ended, as in "was killed by SIGSEGV". Call it once the channel closed."""
         if not await self.ends_within(_EXIT_REPORT_SECONDS):
             return "closed or broke its channel to Recoil"
         return describe_exit(self.ended.result())
 
     async def wait(self) -> int | None:
-        """Its exit code. Cancelling interrupts it, then kills it. Closes it either way."""
+        """Wait for the exit code, and close the process. Cancelling interrupts, then kills it."""
         try:
             return await asyncio.shield(self.ended)
         except asyncio.CancelledError:

@@ -11,6 +11,8 @@ from recoil.kernel.system import LINUX
 
 @dataclass(frozen=True)
 class Identity:
+    """A process's parent on the host, and its own ids inside its PID namespace."""
+
     parent: int
     # As the process sees them; its `session` is that of `setsid`.
     own_pid: int
@@ -18,7 +20,7 @@ class Identity:
 
 
 class Share(NamedTuple):
-    """A process's bytes, counting a shared page in full, in proportion, and not at all."""
+    """A process's memory in bytes, with each shared page counted fully, in part, and not at all."""
 
     resident: int
     proportional: int
@@ -26,7 +28,7 @@ class Share(NamedTuple):
 
 
 def identify(pid: int) -> Identity | None:
-    """None if the process has gone."""
+    """The process's parent and its ids inside its own namespace, or None if it has gone."""
     if LINUX:
         numbers = _read_numbers(f"/proc/{pid}/status", b"PPid", b"NSpid", b"NSsid")
         return Identity(*numbers) if numbers else None
@@ -39,7 +41,7 @@ def identify(pid: int) -> Identity | None:
 
 
 def process_tree(root: int) -> Iterator[int]:
-    """`root`, then its descendants, which are looked for only if they are asked for."""
+    """`root`, then its descendants, which are listed lazily."""
     import psutil
 
     yield root
@@ -54,7 +56,7 @@ def host_pid(root: int, own_pid: int) -> int | None:
 
 
 def resident_bytes(pid: int) -> tuple[int, int]:
-    """Its own memory, and its shared memory. Mapped files do not count: they can be read again."""
+    """A process's anonymous and shared memory. Mapped files can be read again, so do not count."""
     if not LINUX:
         import psutil
 
@@ -65,7 +67,7 @@ def resident_bytes(pid: int) -> tuple[int, int]:
 
 
 def memory_share(pid: int, *, is_kernel: bool = False) -> Share:
-    """Slow: it walks the page tables. They count as the process's own memory."""
+    """A process's exact share of memory, its page tables included. Slow: it walks those tables."""
     resident = sum(resident_bytes(pid))
     if not LINUX:
         import psutil
@@ -97,7 +99,7 @@ def _read_numbers(path: str, *keys: bytes) -> list[int] | None:
 
 
 class Table:
-    """The host's processes. Each is identified once, so a look costs little more than a listing."""
+    """The host's process tree. Each process is identified once, so a refresh is cheap."""
 
     def __init__(self) -> None:
         self.identities: dict[int, Identity] = {}

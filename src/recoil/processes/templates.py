@@ -14,7 +14,7 @@ from recoil.sandbox.running import RunningSandbox
 MAX_TEMPLATES = 12
 MAX_TEMPLATE_BYTES = 2 << 30
 _REMEMBERED_KEYS = 256
-# With two, one is ready while the other is being made.
+# Spare runners. With two, one is ready while the other is being made.
 _SPARES = 2
 # A first import from an environment without bytecode can take this long.
 _START_SECONDS = 60
@@ -24,11 +24,16 @@ StartInterpreter = Callable[[InterpreterSpec, str, Sequence[int]], Interpreter]
 
 
 class Template:
+    """One waiting interpreter that has run some imports, with the spare runners forked from it.
+
+    A runner is a process that waits to become a kernel, a script or a command.
+    """
+
     def __init__(self, start: StartInterpreter, key: Key) -> None:
         self.key = key
         self.forks = False
         self.size_bytes = 0
-        # Why its imports cannot be shared, in its own words.
+        # The template's own report of why its imports cannot be shared, if they cannot.
         self.unsafe: object = None
         self.waiting = 0
         self._channel, theirs = Channel.pair()
@@ -41,7 +46,7 @@ class Template:
         return self._channel.closed
 
     async def _prepare(self) -> bool:
-        """False if it did not start, or if a fork of it would differ from a fresh process."""
+        """Run the imports. False if that fails, or if a fork would differ from a fresh process."""
         imports = self.key[1]
         try:
             async with asyncio.timeout(_START_SECONDS):
@@ -70,26 +75,31 @@ class Template:
             self._channel.send({}, [keepers_end, self._add_spare(keeper)])
 
     def retire(self) -> None:
-        """It ends once the processes forked from it have."""
+        """Stop using the template. Its process exits once those forked from it have."""
         self._channel.close()
         while self._spares:
             self._spares.pop().close()
 
     def _reuse(self, keeper: ForkedKeeper) -> bool:
-        """A keeper is as clean as its template, and using it again saves a fork and an exit."""
+        """Fork a spare runner from a keeper that is free, which saves a fork and an exit.
+
+        A keeper runs none of the user's code, so it is as clean as its template.
+        """
         if self.retired or len(self._spares) >= _SPARES:
             return False
         keeper.fork_next(self._add_spare(keeper))
         return True
 
     def _add_spare(self, keeper: ForkedKeeper) -> int:
-        """Returns the runner's end of its channel."""
+        """Add a spare runner under `keeper`, and return the runner's end of its channel."""
         ours, theirs = Channel.pair()
         self._spares.append(Process(keeper, ours))
         return theirs
 
 
 class Templates:
+    """One launcher's templates, by interpreter and imports. The least recently used are evicted."""
+
     def __init__(self, start: StartInterpreter) -> None:
         self._start = start
         # Dictionaries keep order: least recently used first.
@@ -98,13 +108,16 @@ class Templates:
         self._asked_for: dict[Key, object] = {}
 
     def note_request(self, key: Key) -> bool:
-        """True from the second time on, when a template starts to pay for itself."""
+        """Note that `key` is wanted. True from the second time, when a template saves time."""
         before = key in self._asked_for or (key in self._templates and not key[0].bare)
         _remember(self._asked_for, key)
         return before and key not in self.unusable
 
     async def get(self, key: Key) -> Template | None:
-        """None if there is no fork, or if these imports are not safe to share."""
+        """The template for `key`, started if need be.
+
+        None if the system has no fork, or if these imports are not safe to share.
+        """
         if key in self.unusable or not hasattr(os, "fork"):
             return None
         template = self._templates.pop(key, None)

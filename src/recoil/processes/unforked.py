@@ -13,6 +13,8 @@ from recoil.sandbox.running import RunningSandbox
 
 
 class NoForkKeeper:
+    """The `Keeper` interface for one interpreter that the server has started and signals itself."""
+
     can_fork = adopts_orphans = False
     ended = False
     pid = 0

@@ -35,14 +35,17 @@ class Keeper:
         self._wire = Wire(fd)
         self._children = process_tree.Children()
         self._watched: set[int] = set()
-        # Those to kill at the end. An orphan's exit is never seen here, and its id may be reused.
+        # Groups to kill at the end. An orphan's exit is never seen here, and its id may be reused.
         self._groups: set[int] = set()
         self._exits: dict[int, int] = {}
         self._tracer: Tracer | None = None
         self._handlers = {number: _signal.signal(number, _signal.SIG_IGN) for number in _IGNORED}
 
     def serve(self, runner_fd: int) -> int:
-        """Returns only in a runner, with its channel. A keeper has one runner after another."""
+        """Fork one runner after another, and serve the server's requests while each lives.
+
+        This returns only in a runner, with the descriptor of that runner's channel.
+        """
         try:
             self._wire.send(
                 {"op": "hello", "pid": os.getpid(), "adopts": self._children.adopts_orphans}
@@ -126,7 +129,7 @@ class Keeper:
     def _end(self, message: Message) -> None:
         """Kill a process with all it started, and with `daemons` every branch not in `spare`.
 
-        Orphans that are older than the process `older_than` go on. The reply has the commands of
+        Orphans that are older than the process `older_than` survive. The reply has the commands of
         the others, with "" for a fork of the interpreter.
         """
         pid, spare = message["pid"], set(message["spare"])

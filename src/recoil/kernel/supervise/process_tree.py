@@ -42,14 +42,14 @@ class Children:
         _signal.set_wakeup_fd(self._signal_fd, warn_on_full_buffer=False)
 
     def forget(self) -> None:
-        """Undo all of it, in a forked child."""
+        """In a forked child, restore the signal handling and close the descriptors."""
         _signal.set_wakeup_fd(-1)
         _signal.signal(_signal.SIGCHLD, self._handler)
         os.close(self.exit_fd)
         os.close(self._signal_fd)
 
     def reap(self) -> dict[int, int]:
-        """The exit code of each child that has ended."""
+        """Reap the children that have ended, and return their exit codes by process id."""
         try:
             os.read(self.exit_fd, 4096)
         except BlockingIOError:
@@ -108,9 +108,10 @@ def branches(
 def end_subtrees(
     chosen: Callable[[ProcessInfo], bool], skipped: Container[int] = (), *, groups: bool = True
 ) -> list[tuple[ProcessInfo, str]]:
-    """Kill those `branches` and, with `groups`, their process groups. Returns who ran what.
+    """Kill the chosen `branches` and, with `groups`, their process groups.
 
-    It lists them until it finds nobody new, since a process may fork while it is being listed.
+    Returns each killed process with its command. The scan repeats until it finds no new process,
+    since a process may fork while it is being listed.
     """
     killed: dict[int, tuple[ProcessInfo, str]] = {}
     while members := [m for m in branches(chosen, skipped) if m.alive and m.pid not in killed]:

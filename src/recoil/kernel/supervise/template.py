@@ -11,7 +11,7 @@ from . import keeper, preload, process_tree
 
 
 def serve(wire: Wire) -> Wire:
-    """Returns only in a runner, with that runner's channel."""
+    """Fork a keeper for each request. Returns only in a runner, with that runner's channel."""
     children = process_tree.Children()
     keepers: set[int] = set()
     # Collections in a fork would otherwise copy every page that holds an object.
@@ -36,17 +36,17 @@ def serve(wire: Wire) -> Wire:
                 keepers.add(pid)
             os.close(keeper_fd)
             os.close(runner_fd)
-        _bury(children, keepers)
+        _reap(children, keepers)
     # bubblewrap takes everything with it when its first child ends, so wait for the keepers.
     while keepers:
         select.select([children.exit_fd], [], [])
-        _bury(children, keepers)
+        _reap(children, keepers)
     children.end_all()
     os._exit(0)
 
 
-def _bury(children: process_tree.Children, keepers: set[int]) -> None:
-    """Reap, and end what a killed keeper left behind."""
+def _reap(children: process_tree.Children, keepers: set[int]) -> None:
+    """Reap the children that have ended, and kill the orphans of any keeper that was killed."""
     exits = children.reap()
     killed = any(code for pid, code in exits.items() if pid in keepers)
     keepers.difference_update(exits)

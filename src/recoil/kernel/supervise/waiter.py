@@ -1,4 +1,7 @@
-"""`python waiter.py PID` reports on descriptor 0 how its child ends: only a parent can know."""
+"""`python waiter.py PID` sends its child's exit code on descriptor 0.
+
+Without a subreaper the keeper is not a woken kernel's parent, and only a parent learns that code.
+"""
 
 import os
 import sys
