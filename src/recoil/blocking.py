@@ -125,6 +125,7 @@ class BlockingSession(BlockingPollable):
     restart = _blocking(Session.restart)
     reload = _blocking(Session.reload)
     undo = _blocking(Session.undo)
+    redo = _blocking(Session.redo)
     checkpoint = _blocking(Session.checkpoint)
     restore = _blocking(Session.restore)
     changes = _blocking(Session.changes)

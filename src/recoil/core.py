@@ -36,7 +36,7 @@ from recoil.sandbox.detect import choose_sandbox
 from recoil.sandbox.policy import Sandbox
 from recoil.sessions.announcements import Announcements
 from recoil.sessions.auditing import audited
-from recoil.sessions.file_actions import FileActions
+from recoil.sessions.going_back.reverting import FileCommand
 from recoil.sessions.interface import Placement, Pollable, Session, SessionSpec
 from recoil.sessions.jobs.job import Job, JobSpec, not_a_session
 from recoil.sessions.jobs.scripts import Program, Scripts
@@ -118,9 +118,9 @@ class RuntimeCore:
         project = configuration.settings.project
         file_watch = FileWatch(configuration, access, masker, history.folder.name)
         learn_secrets = partial(self.resolver.learn_secrets, project)
-        files = Files(access, masker, learn_secrets, file_watch.own_write)
+        files = Files(access, masker, learn_secrets, partial(file_watch.edit, file_watch.history))
         # The user's own disk, which every session has unless it is a fork.
-        self.workspace = Workspace(project, access, file_watch, files)
+        self.workspace = Workspace(project, access, file_watch, file_watch.history, files)
         self.services = Services(
             configuration,
             self.workspace,
@@ -277,7 +277,7 @@ class RuntimeCore:
         await self.registry.close()
         await self.placement.close()
         await self.launcher.close()
-        self.workspace.file_watch.close()
+        await asyncio.to_thread(self.workspace.file_watch.close)
         if "upstreams" in vars(self):
             await self.upstreams.close()
 
@@ -298,8 +298,24 @@ class RuntimeCore:
             case commands.Resume():
                 return await self._resume_into_new(name, command)
             case commands.ListChanges() | commands.Revert():
-                actions = FileActions(self.services, await self.list_sessions(), name, command)
-                return await asyncio.to_thread(actions.carry_out)
+                return await self._act_on_files(name, command)
+
+    async def _act_on_files(
+        self, name: str | None, command: commands.ListChanges | commands.Revert
+    ) -> CommandResult:
+        """Have the session whose steps they are do it if it lives, since it may hold the files."""
+        sessions = {each.step_owner.id: each for each in self.registry.sessions()}
+        is_of_default = command.cell or command.since is not None or command.name
+        wanted = name or (DEFAULT_SESSION if is_of_default else None)
+        if session := next((each for each in sessions.values() if each.name == wanted), None):
+            return await session.send(command)
+        action = FileCommand(self.services, command, name, sessions)
+        selection = await action.select()
+        session = sessions.get(selection.steps[0].owner) if selection.steps else None
+        if session and selection.is_explicit and isinstance(command, commands.Revert):
+            ids = tuple(step.id for step in selection.steps)
+            return await session.send(replace(command, cell=None, step_ids=ids))
+        return await action.carry_out(selection)
 
     def _is_for_runtime(self, name: str | None, command: Command[Any]) -> bool:
         if isinstance(command, commands.Resume):
@@ -375,9 +391,7 @@ async def open_configured(
         history = stack.enter_context(open_history(*retention))
         asyncio.get_running_loop().run_in_executor(None, remove_expired, *retention)
         runtime = RuntimeCore(configuration, access, masker, shared, history)
-        asyncio.get_running_loop().run_in_executor(
-            None, runtime.workspace.file_watch.store.remove_expired
-        )
+        asyncio.get_running_loop().run_in_executor(None, runtime.workspace.history.remove_expired)
         shared.monitor.sources.append(runtime.launcher.processes)
         stack.callback(shared.monitor.forget, runtime.launcher.processes)
         if delegation is None:  # Else the server does it.

@@ -88,17 +88,27 @@ class Runtime:
         session: str | None = None,
         cell: int | None = None,
         *,
+        since: int | None = None,
+        name: str | None = None,
         path: str | None = None,
         offset: int = 0,
     ) -> Result:
         """List what a step, by default the latest, did to files. With `path`, show a diff."""
-        return await self._request(session, commands.ListChanges(cell, path, offset))
+        return await self._request(
+            session, commands.ListChanges(cell, path, offset, since=since, name=name)
+        )
 
     async def revert(
-        self, session: str | None = None, cell: int | None = None, *, path: str | None = None
+        self,
+        session: str | None = None,
+        cell: int | None = None,
+        *,
+        since: int | None = None,
+        name: str | None = None,
+        path: str | None = None,
     ) -> Result:
         """Put those files, or just `path`, back as they were. Memory stays."""
-        return await self._request(session, commands.Revert(cell, path))
+        return await self._request(session, commands.Revert(cell, path, since=since, name=name))
 
     async def close(self) -> None:
         """End every session and job. Leaving the `open_runtime` block does this too."""

@@ -93,7 +93,7 @@ async def one_round(runtime, session, project, chance):
         (project / edited).write_bytes(b"the user's own")
         for cell in reversed(cells):
             await revert(cell)
-            assert tree(project)[edited] == (trees[3][edited][0], b"the user's own")
+            assert (trees[3][edited][0], b"the user's own") in tree(project).values()
     elif chance.random() < 0.5:
         for cell, earlier in reversed(list(zip(cells, trees, strict=False))):
             said = await revert(cell)

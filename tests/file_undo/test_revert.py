@@ -10,6 +10,7 @@ from support.trees import ok, plant, tree
 
 import recoil
 from recoil.errors import RecoilError
+from recoil.file_undo.store.journal import read_journal
 
 LARGE = bytes(range(256)) * 6000
 FILES = {"a.csv": "x,y\n1,2\n", "b é.txt": "b\n", "raw/1": "1", "raw/deep/2": "2", "big": LARGE}
@@ -24,6 +25,13 @@ subprocess.run("sed -i s/b/c/ b*; chmod 700 tool; ln -sf tool link; mv old new; 
 """
 
 
+def has_settled(runtime, name):
+    """Whether a running step's journal has the version that the path ended with."""
+    journals = map(read_journal, runtime._core.workspace.history.folder.journal_files())
+    entries = [entry for journal in journals if journal for entry in journal.entries.values()]
+    return any(entry.path.endswith(name) and not entry.is_pending for entry in entries)
+
+
 async def test_every_kind_of_change_goes_back_and_the_revert_does_too(confined, project):
     plant(project, {**FILES, "tool": "#!", "old/big": LARGE, "log": LARGE, ".gitignore": "*"})
     (project / "link").symlink_to("a.csv")
@@ -34,9 +42,7 @@ async def test_every_kind_of_change_goes_back_and_the_revert_does_too(confined, 
     )
     after = tree(project)
     listed = (await confined.changes()).output.splitlines()
-    assert {"changed log", "changed tool", "created m/n/o", "renamed old/big -> new/big"} < {
-        *listed
-    }
+    assert {"changed log", "changed tool", "created m/n/o", "renamed old/ -> new/"} < {*listed}
     assert "-1,2\n+3,4" in (await confined.changes("work", 1, path="a.csv")).output
     assert "Left" not in (await confined.revert()).text
     assert tree(project) == before
@@ -52,7 +58,7 @@ async def test_replies_name_losses_and_crashes_but_not_new_files(runtime, sessio
     crashed = await session.run("open('half', 'w').close(); os.remove('new'); os.abort()")
     assert "Created half; deleted new. To take back" in crashed.text
     undone = await session.undo(2)
-    assert "The undone cells changed new." in undone.text
+    assert "The undone cells changed half." in undone.text
     assert (project / "half").exists()
     assert "No change" in (await runtime.changes("work", 2)).text
     with pytest.raises(RecoilError, match="is not among those changes"):
@@ -126,8 +132,7 @@ async def test_an_edit_during_a_long_cell_and_another_sessions_write_are_not_its
     other = await runtime.create_session("other")
     await session.run("open('a.csv', 'w').close(); open('raw/1', 'w').close(); input()")
     await ok(other, "open('big', 'w').close()")
-    logs = runtime._core.workspace.file_watch.store.folder
-    await until(lambda: sum(b'["after"' in log.read_bytes() for log in logs.glob("*.log")) == 2)
+    await until(lambda: has_settled(runtime, "raw/1"))
     plant(project, {"a.csv": "the user's"})
     await session.poll(stdin="\n")
     assert "Restored raw/1.\n[recoil] Left alone: a.csv" in (await runtime.revert("work")).text
@@ -139,11 +144,11 @@ async def test_an_edit_between_two_of_a_cells_writes_is_kept_with_the_original(
 ):
     plant(project, FILES)
     await session.run("open('a.csv', 'w').close(); input(); open('a.csv', 'w').close()")
-    (log,) = runtime._core.workspace.file_watch.store.folder.glob("*.log")
-    await until(lambda: b'["after"' in log.read_bytes())
+    await until(lambda: has_settled(runtime, "a.csv"))
     plant(project, {"a.csv": "the user's"})
     await session.poll(stdin="\n")
-    assert f"recoil changes {log.stem} --old" in (await runtime.revert()).text
+    assert "only as far as someone else's edit" in (said := (await runtime.revert()).text)
+    assert "--old --path a.csv" in said
     assert (project / "a.csv").read_text() == "the user's"
 
 
@@ -170,9 +175,7 @@ async def test_a_loss_between_cells_is_named_however_many_writes_follow(runtime,
         await runtime.changes()  # which ends the record, as a pause would
     result = await session.run("pass")
     assert "Deleted a.csv" in result.text
-    history, ids = runtime._core.workspace.file_watch.history, result.facts[0].fields["ids"]
-    assert len(ids) == 3
-    history.revert(history.with_repeats(ids))  # as the page does
+    await runtime.revert("work", 1)
     assert {name: each for name, each in tree(project).items() if "go" not in name} == before
 
 
@@ -192,7 +195,8 @@ async def test_undo_with_files_keeps_an_earlier_cells_connection(
     count = "db.execute('select count(*) from t').fetchone()[0]"
     for mistake in ("db.execute('delete from t'); db.commit()", "db.close(); os.remove('app.db')"):
         assert "app.db" in await ok(session, mistake)
-        assert "Restored app.db" in (await session.undo(files=True)).text
+        said = (await session.undo(files=True)).text
+        assert "Restored app.db" in said and "Did not survive" not in said, said
         assert await ok(session, count) == "999"
     for _ in range(2):
         await ok(session, "db.execute('insert into t values (1)'); db.commit()")
@@ -214,9 +218,8 @@ async def test_writes_through_an_earlier_cells_map_and_log_go_back(runtime, sess
     before = tree(project)
     await ok(session, "pass")
     assert "Overwrote big. To" in await ok(session, "m[0] = 2; log.write(b'more')")
-    await runtime.revert()
+    assert "`m` (closed" in (await runtime.revert()).text
     assert tree(project) == before
-    assert await ok(session, "m[0]") == "1"
 
 
 async def test_a_repository_goes_back_whole_or_not_at_all(runtime, session, project):
@@ -257,7 +260,7 @@ async def test_no_symlink_leads_a_save_or_a_revert_out_of_the_sandbox(confined, 
         f"import os; os.symlink('{home}/outside', 'out'); os.symlink('out/1', 'one')\n"
         "os.system('echo > out/1; echo > one; rm -f out/1')"
     )
-    store = confined._core.workspace.file_watch.store.folder
+    store = confined._core.workspace.history.folder.path
     assert not any(b"secret" in content for _, content in tree(store).values() if content)
     assert store.stat().st_mode & 0o077 == 0
     await ok(

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -15,6 +16,7 @@ from support.trees import ok, plant, tree
 
 import recoil
 from recoil.cli.main import main
+from recoil.file_undo.store import eviction
 
 MIB = 1 << 20
 # The command, killed just before its nth rename.
@@ -23,7 +25,7 @@ import itertools, os, sys
 from recoil.cli.main import main
 count = itertools.count(1)
 def hook(event, _):
-    if event == "os.rename" and next(count) == 3:
+    if event == "os.rename" and next(count) == 4:
         os.kill(os.getpid(), 9)
 sys.addaudithook(hook)
 main(["revert", "--yes"])
@@ -31,7 +33,7 @@ main(["revert", "--yes"])
 ON_A_SMALL_DISK = """
 import asyncio, os, pathlib, recoil, sys
 async def main():
-    pathlib.Path("data").write_bytes(bytes(5 << 20))
+    pathlib.Path("data").write_bytes(os.urandom(5 << 20))
     pathlib.Path("log").write_text("start")
     async with recoil.open_runtime(".", python=sys.executable) as runtime:
         session = await runtime.create_session()
@@ -81,27 +83,31 @@ async def test_a_revert_that_is_killed_loses_nothing_and_can_be_run_again(sessio
     assert tree(project) == after
 
 
-async def test_old_records_make_way_and_a_file_too_large_is_named(project):
-    plant(project, {name: os.urandom(MIB + 9) for name in "abc"} | {"huge": bytes(4 * MIB)})
+async def test_old_records_make_way_and_a_file_too_large_is_named(project, monkeypatch):
+    plant(
+        project,
+        {name: os.urandom(MIB + ord("z") - ord(name)) for name in "abc"}
+        | {"huge": os.urandom(4 * MIB)},
+    )
     async with recoil.open_runtime(project, python=sys.executable, file_history_mb=3) as runtime:
         session, store = (
             await runtime.create_session("work"),
-            runtime._core.workspace.file_watch.store.folder,
+            runtime._core.workspace.history.folder.path,
         )
-        for name in "abc":
-            assert "not kept" not in await ok(session, f"open({name!r}, 'w').close()")
+        said = [await ok(session, f"open({name!r}, 'w').close()") for name in "abc"]
+        assert "not kept" not in str(said) and "the only old copy of a was dropped" in said[2]
         assert "so not kept: huge." in await ok(session, "open('huge', 'w').close()")
         assert sum(len(content or b"") for _, content in tree(store).values()) <= 3 * MIB
         assert "huge (its old contents were not kept)" in (await runtime.revert()).text
         assert "Restored b" in (await runtime.revert("work", 2)).text
-        assert "No change" in (await runtime.changes("work", 1)).text
-    for path in store.iterdir():
-        os.utime(path, (0, time.time() - 15 * 86_400))
+        assert "a (its old contents were not kept)" in (await runtime.revert("work", 1)).text
+    in_15_days = time.time() + 15 * 86_400
+    monkeypatch.setattr(eviction, "time", SimpleNamespace(time=lambda: in_15_days))
     async with recoil.open_runtime(project, python=sys.executable):
-        await until(lambda: not any(store.iterdir()))
+        await until(lambda: not any(store.glob("packs/*")) and not any(store.glob("index*")))
 
 
-async def test_an_undo_says_so_when_part_of_a_cells_record_has_made_way(project):
+async def test_an_undo_is_refused_when_part_of_a_cells_record_has_made_way(project):
     plant(project, {name: os.urandom(2 * MIB) for name in "ab"})
     async with recoil.open_runtime(project, python=sys.executable, file_history_mb=3) as runtime:
         session = await runtime.create_session()
@@ -109,15 +115,18 @@ async def test_an_undo_says_so_when_part_of_a_cells_record_has_made_way(project)
         await ok(session, f"import os; os.remove('a'); os.system({later!r})")
         plant(project, {"go": ""})
         await until(lambda: not (project / "b").exists())
-        said = (await session.undo(files=True)).text
-        assert "Restored b." in said and "their record has made way" in said
+        assert "the only old copy of" in await ok(session, "x = 1")
+        with pytest.raises(recoil.RecoilError, match=r"old contents of [ab] are not kept"):
+            await session.undo(2, files=True)
+        assert await ok(session, "x") == "1" and os.listdir(project) == ["go"]
 
 
 async def test_settings_of_zero_keep_nothing(project):
     plant(project, {"a": "1"})
     async with recoil.open_runtime(project, python=sys.executable, history_days=0) as runtime:
         assert "Overwrote a" in await ok(await runtime.create_session(), "open('a', 'w').close()")
-    assert not any(runtime._core.workspace.file_watch.store.folder.iterdir())
+    store = runtime._core.workspace.history.folder.path
+    assert not any(store.glob("packs/*")) and not any(store.glob("index*"))
     async with recoil.open_runtime(project, python=sys.executable, file_history_mb=0) as runtime:
         session = await runtime.create_session()
         assert await ok(session, "x = open('a', 'w').close()") == ""
@@ -128,7 +137,7 @@ async def test_settings_of_zero_keep_nothing(project):
 
 async def test_a_change_that_cannot_be_recorded_is_named(runtime, session, project):
     plant(project, {"a": "1"})
-    runtime._core.workspace.file_watch.store.folder.parent.write_text("in the way")
+    runtime._core.workspace.history.folder.path.parent.write_text("in the way")
     said = await ok(session, "open('a', 'w').close()")
     assert "Changes to a could not be recorded (File exists)" in said
 
@@ -147,7 +156,7 @@ async def test_a_server_out_of_descriptors_says_that_it_may_have_missed_changes(
 
 async def test_a_fault_while_saving_is_reported(runtime, session, project, monkeypatch):
     plant(project, {"a": "1"})
-    monkeypatch.setattr(runtime._core.workspace.file_watch.store, "reserve", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(runtime._core.workspace.history.folder, "room", lambda *_, **__: 1 / 0)
     assert "not have been recorded (division by zero)" in await ok(
         session, "open('a', 'w').close()"
     )

@@ -1,27 +1,42 @@
 """`recoil changes` and `recoil revert`: what code did to a project's files. No server is needed."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 
 import click
 
+from recoil.audit import AuditLog
+from recoil.audit.calls import AuditedCall
+from recoil.audit.search import parse_time
 from recoil.base.paths import Paths
 from recoil.cli.options import project_option
 from recoil.cli.terminal import printable, say
 from recoil.config.location import project_folder, workspace
 from recoil.errors import ErrorCode, RecoilError
-from recoil.file_undo.history import FileHistory, brief, open_history
-from recoil.render.notices import word
+from recoil.file_undo.history import (
+    FileHistory,
+    brief,
+    open_history,
+    revert_step,
+    with_unfinished_reverts,
+)
+from recoil.file_undo.steps import Selection, Step
+from recoil.file_undo.versions import is_file
+from recoil.masking import Masker
+from recoil.model.notices import files as notices
+from recoil.render.notices import counted, word
 from recoil.render.notices.files import author, listing
 
 
-def _choosing_a_change(command: Callable[..., Any]) -> Callable[..., Any]:
+def _choosing_changes(command: Callable[..., Any]) -> Callable[..., Any]:
+    since = "Everything from this change's ID on, or since a time such as 2h."
     for parameter in (
         click.option("--owner", metavar="NAME", help="Whose changes, on a hosted server."),
         project_option,
         click.option("--path", metavar="PATH", help="One file or folder, from the project."),
+        click.option("--since", metavar="WHEN", help=since),
         click.argument("change", required=False),
     ):
         command = parameter(command)
@@ -35,86 +50,129 @@ def _history_of(project: str | None, owner: str | None) -> FileHistory:
     return open_history(paths, folder)
 
 
-def _choose(history: FileHistory, change: str | None) -> list[str]:
-    """The records of the change that has this id, or else of the latest."""
-    group = dict(history.headers()).get(change or "")
-    if change and not group:
-        cause = f"There is no change {change[:80]!r} in {history.store.project}."
-        raise RecoilError(ErrorCode.INVALID_ARGUMENT, cause, "`recoil changes --all` lists them.")
-    return history.latest(lambda header: not group or header.group == group.group)
+def _choose(history: FileHistory, change: str | None, since: str | None) -> Selection:
+    """The step that has the id `change`, all steps since `since`, or else the latest."""
+    if change and since:
+        raise click.UsageError("Give either CHANGE or --since.")
+    steps = history.steps()
+    by_id = {step.id: step for step in steps}
+    if since:
+        start = by_id[since].time if since in by_id else _moment(history, since)
+        return Selection([step for step in steps if step.time >= start])
+    if change and change not in by_id:
+        raise _unknown(history, f"change {change[:80]!r}")
+    chosen = [by_id[change]] if change else [step for step in steps if step.is_listed][:1]
+    return with_unfinished_reverts(chosen, steps)
 
 
-def _title(history: FileHistory, ids: list[str]) -> str:
-    whose = history.whose(ids)
-    by = author(whose["session"], whose["cell"], whose["is_revert"])
-    return printable(f"{max(ids)}  {datetime.fromtimestamp(whose['time']):%Y-%m-%d %H:%M:%S}  {by}")
+def _moment(history: FileHistory, since: str) -> float:
+    try:
+        return parse_time(since).timestamp()
+    except (RecoilError, ValueError):
+        raise _unknown(history, f"change, or time such as 2h, called {since[:80]!r}") from None
 
 
-def _show(history: FileHistory, ids: list[str], path: str | None) -> None:
-    click.secho(_title(history, ids), bold=True)
-    for each in history.changes(ids, path):
-        click.echo(f"  {listing(**vars(each))}")
+def _unknown(history: FileHistory, what: str) -> RecoilError:
+    cause = f"There is no {what} in {history.project}."
+    return RecoilError(ErrorCode.INVALID_ARGUMENT, cause, "`recoil changes --all` lists them.")
+
+
+def _title(step: Step) -> str:
+    by = author(step.name or step.session, step.cell, step.kind in ("revert", "move"))
+    return printable(f"{step.id}  {datetime.fromtimestamp(step.time):%Y-%m-%d %H:%M:%S}  {by}")
+
+
+def _show(history: FileHistory, selection: Selection, path: str | None) -> None:
+    listed = [step for step in selection.steps if step.is_listed] or selection.steps
+    heading = _title(listed[-1])
+    if not selection.is_explicit:
+        heading = f"The net change by {counted(len(listed), 'step')}, from {heading}"
+    click.secho(heading, bold=True)
+    for each in history.changes(selection, path):
+        click.echo(f"  {listing(each.path, each.kind, each.kept, each.to)}")
 
 
 @click.command("changes")
-@_choosing_a_change
+@_choosing_changes
 @click.option("--all", "every", is_flag=True, help="List every change on record, newest first.")
 @click.option("--old", is_flag=True, help="Print the old contents of --path, unmasked.")
 def command(
     change: str | None,
+    since: str | None,
     path: str | None,
     project: str | None,
     owner: str | None,
     every: bool,
     old: bool,
 ) -> None:
-    """Show what the latest cell or job, or CHANGE, did to files. With --path, show a diff."""
+    """Show what the latest step, or CHANGE, did to files. With --path, show a diff."""
     history = _history_of(project, owner)
     if old and not path:
         raise click.UsageError("--old needs --path.")
-    if not (ids := _choose(history, change)):
-        say(f"No change to a file is on record in {history.store.project}.")
+    selection = _choose(history, change, since)
+    if not selection.steps:
+        say(
+            f"No change to a file is on record in {history.project}"
+            + (" since then." if since else ".")
+        )
     elif every:
-        _list_all(history, path)
+        _list_all(history, selection.steps if since else history.steps(), path)
     elif path and old:
-        file, size = history.old_contents(ids, path)
-        with file:
-            while chunk := file.read(min(size, 1 << 20)):
-                size -= sys.stdout.buffer.write(chunk)
-    elif path and (diff := history.diff_if_file(ids, path)) is not None:
+        _print_old(history, selection, path)
+    elif path and (diff := history.diff_if_file(selection, path)) is not None:
         click.echo("\n".join(map(printable, diff.splitlines())))
     else:
-        _show(history, ids, path)
+        _show(history, selection, path)
 
 
-def _list_all(history: FileHistory, path: str | None) -> None:
-    groups: dict[str, list[str]] = {}
-    for record_id, header in history.headers():
-        groups.setdefault(header.group, []).append(record_id)
-    for ids in groups.values():
-        if (paths := brief(history.changes(ids, path)))["names"]:
+def _list_all(history: FileHistory, steps: Sequence[Step], path: str | None) -> None:
+    for step in (each for each in steps if each.is_listed):
+        paths = brief(each.path for each in history.changes(Selection([step]), path))
+        if paths["names"]:
             names = [*paths["names"], "..."] if paths["more"] else paths["names"]
-            click.echo(f"{_title(history, ids)}: {', '.join(names)}")
+            click.echo(f"{_title(step)}: {', '.join(names)}")
+
+
+def _print_old(history: FileHistory, selection: Selection, path: str) -> None:
+    versions = history.versions(selection, path)
+    if not (before := versions.change.before) or not is_file(before):
+        cause = f"{path[:300]!r} was no file before that change."
+        raise RecoilError(ErrorCode.FILE_ERROR, cause, "List the changes without --old.")
+    sys.stdout.buffer.writelines(versions.read(before))
 
 
 @click.command("revert")
-@_choosing_a_change
+@_choosing_changes
 @click.option("--yes", "-y", is_flag=True, help="Ask nothing.")
 def revert(
-    change: str | None, path: str | None, project: str | None, owner: str | None, yes: bool
+    change: str | None,
+    since: str | None,
+    path: str | None,
+    project: str | None,
+    owner: str | None,
+    yes: bool,
 ) -> None:
-    """Put files back as they were before the latest cell or job, or before CHANGE.
+    """Put files back as they were before the latest step, before CHANGE, or at --since.
 
     A file that has changed since is left and named, and the exit status is then 1. A revert is
     itself the latest change, so a second one takes it back.
     """
     history = _history_of(project, owner)
-    if not (ids := _choose(history, change)):
-        cause = f"No change to a file is on record in {history.store.project}."
+    selection = _choose(history, change, since)
+    if not selection.steps:
+        cause = f"No change to a file is on record in {history.project}" + (
+            " since then." if since else "."
+        )
         raise RecoilError(ErrorCode.FILE_ERROR, cause, "Name the project with --project.")
     if not yes:
-        _show(history, ids, path)
+        _show(history, selection, path)
         click.confirm("Take this back?", abort=True)
-    said = history.revert(ids, path)
-    click.echo(word(said))
-    sys.exit(1 if said.fields["left"] else 0)
+    audit = AuditLog(Paths.locate().audit, Masker())
+    with AuditedCall(audit, "session", action="revert", owner=owner, via="command"):
+        plan = history.plan(selection, [path] if path else ())
+        history.carry_out(plan, revert_step(selection.steps))
+    click.echo(word(history.describe(plan)))
+    is_whole = all(step.is_whole for step in selection.steps)
+    if not is_whole:
+        click.echo(word(notices.files_forgotten()))
+    sys.exit(0 if is_whole and not plan.left else 1)

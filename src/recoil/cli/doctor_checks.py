@@ -68,9 +68,9 @@ async def _checkpoints(setup: Setup) -> str | Limit:
 
 
 async def _file_undo(setup: Setup) -> str | Limit:
-    if not setup.watch.enabled:
+    if not setup.watch.history.enabled:
         return "Off, by your settings."
-    if reason := setup.watch.partial:
+    if reason := setup.watch.history.partial:
         return Limit(
             "File undo is partial: it misses C libraries and other programs.",
             f"{reason[0].upper()}{reason[1:]}.",
@@ -83,7 +83,9 @@ async def _forks(setup: Setup) -> str | Limit:
     from recoil.forks import support
 
     watch = setup.watch
-    obstacle = support.obstacle(setup.sandbox.name, is_recorded=watch.enabled and not watch.partial)
+    obstacle = support.obstacle(
+        setup.sandbox.name, is_recorded=watch.history.enabled and not watch.history.partial
+    )
     if obstacle is None:
         obstacle = await support.try_overlays(
             setup.launcher, setup.interpreter, setup.access, setup.configuration.paths

@@ -1,101 +1,64 @@
-"""What a run of records did to each path, in sum."""
+"""The net change that a run of entries made, as a user would list it."""
 
 import stat
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from os.path import basename, dirname, isfile
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
-from recoil.file_undo.records import FileRecordLog, PathEntry
-from recoil.file_undo.states import FileState, is_file, is_folder, same, same_content
+from recoil.file_undo import databases
+from recoil.file_undo.net import Node, net_nodes
+from recoil.file_undo.steps import Entry
+from recoil.file_undo.versions import Version, is_file, is_folder, may_differ, same_content
 
-Kind = Literal["created", "overwritten", "changed", "renamed", "deleted"]
+ChangeKind = Literal["created", "overwritten", "changed", "renamed", "deleted"]
 
 
 @dataclass(frozen=True)
 class Change:
-    """A folder's `path` ends in a slash. "changed" is for a new mode or for added text."""
+    """The net change to one path. "changed" is for new metadata, or for text added at the end."""
 
+    # A folder's path ends in a slash.
     path: str
-    kind: Kind
-    # Can it be put back?
+    kind: ChangeKind
+    # False if the old contents could not be kept.
     kept: bool = True
-    # Where a renamed file went.
+    # Where a renamed file or folder went.
     to: str | None = None
+    before: Version | None = field(default=None, compare=False)
+    after: Version | None = field(default=None, compare=False)
+    # The ids of the steps that touched the path, oldest first.
+    steps: tuple[str, ...] = field(default=(), compare=False)
 
 
-def summarize(records: Iterable[FileRecordLog]) -> list[Change]:
-    """The records come oldest first."""
-    spans: dict[str, PathEntry] = {}
-    lost, overwritten = set(), set()
-    moves: dict[str, str] = {}
-    for record in records:
-        moves |= (own_moves := record.moves())
-        for entry in record.changes():
-            if entry.path not in spans and not record.can_restore(entry, own_moves):
-                lost.add(entry.path)
-            if not entry.appended:
-                overwritten.add(entry.path)
-            spans.setdefault(entry.path, PathEntry(entry.path, entry.before)).after = entry.after
-    moves = _with_folders(moves, spans)
-    changes, arrivals = dict[str, Change](), set(moves.values())
-    for path, span in sorted(spans.items()):
-        kind = _kind(span.before, span.after, path in overwritten)
-        slash = "/" if is_folder(span.before or span.after) else ""
-        database = path.removesuffix("-wal").removesuffix(".wal").removesuffix("-shm")
-        if path in moves and kind == "deleted":
-            changes[path] = Change(path + slash, "renamed", to=moves[path] + slash)
-        elif kind and database != path and (database in spans or isfile(database)):
-            # Merely opening a database makes these two, and reading it changes its -shm.
-            if path.endswith("wal") and span.after and span.after.size:
-                changes.setdefault(database, Change(database, "overwritten", path not in lost))
-        elif kind and not (kind == "created" and path in arrivals):
-            changes[path] = Change(path + slash, kind, path not in lost)
-    # And `git status` rewrites the index.
-    return [] if all(path.endswith("/.git/index") for path in changes) else list(changes.values())
+def summarize(entries: Iterable[Entry]) -> list[Change]:
+    """The changes, by path. Temporary files and the side effects of reading are left out."""
+    nodes = [
+        node
+        for node in net_nodes(entry for entry in entries if not entry.is_temporary)
+        if not all(entry.is_incidental for entry in node.entries)
+    ]
+    arrived = {node.after.stamp: node for node in nodes if node.after and is_file(node.after)}
+    changes: list[Change] = []
+    arrivals = set()
+    for node in nodes:
+        before, after = node.before, node.after
+        if node.is_moved and is_folder(before) and is_folder(after):
+            changes.append(_change(node, node.old_path, "renamed", to=f"{node.path}/"))
+        if before and after is None and is_file(before) and before.stamp in arrived:
+            arrivals.add(new := arrived[before.stamp].path)
+            changes.append(_change(node, node.old_path, "renamed", to=new))
+        elif kind := _kind(before, after, node.entries):
+            changes.append(_change(node, node.old_path if after is None else node.path, kind))
+    changes = [each for each in changes if not (each.kind == "created" and each.path in arrivals)]
+    logs = {node.path for node in nodes if node.entries[0].is_database_log}
+    return _with_logs_as_databases(_with_replacements_joined(changes), logs)
 
 
-def _with_folders(moves: dict[str, str], spans: dict[str, PathEntry]) -> dict[str, str]:
-    """Add the folders that were renamed with those files, and their symlinks and empty folders."""
-
-    def note(old: str, new: str) -> bool:
-        gone, made = spans.get(old), spans.get(new)
-        if old in moves or not (gone and made) or gone.after or not same(gone.before, made.after):
-            return False
-        moves[old] = new
-        return True
-
-    for old, new in list(moves.items()):
-        while note(old := dirname(old), new := dirname(new)):
-            pass
-    for path in sorted(spans):
-        if dirname(path) in moves:
-            note(path, f"{moves[dirname(path)]}/{basename(path)}")
-    return moves
-
-
-def _kind(before: FileState | None, after: FileState | None, overwritten: bool) -> Kind | None:
-    if same(before, after) and not (before and after and _may_differ(before, after)):
-        return None
-    if before is None or after is None:
-        return "created" if before is None else "deleted"
-    if stat.S_IFMT(before.mode) != stat.S_IFMT(after.mode):
-        return "overwritten"
-    is_intact = same_content(before, after) and before.mode != after.mode
-    return "overwritten" if overwritten and not is_intact else "changed"
-
-
-def _may_differ(before: FileState, after: FileState) -> bool:
-    """Large files can be replaced by others of the same size and time."""
-    is_hashed = before.digest and after.digest
-    return is_file(before) and not is_hashed and before.touched != after.touched
-
-
-def outermost(changes: Sequence[Change]) -> list[str]:
+def outermost(paths: Iterable[str]) -> list[str]:
     """The paths, without what lies in a folder that is among them, or in a repository's store."""
     names: list[str] = []
     folder = ""
-    for path in sorted(change.path for change in changes):
+    for path in sorted(set(paths)):
         top, git, inner = path.partition(".git/")
         is_in_store = bool(inner) and top[-1:] in ("", "/")
         path = top + git if is_in_store else path
@@ -103,3 +66,53 @@ def outermost(changes: Sequence[Change]) -> list[str]:
             names.append(f"files in {path}" if is_in_store else path)
             folder = path if path.endswith("/") else ""
     return names
+
+
+def _change(node: Node, path: str, kind: ChangeKind, to: str | None = None) -> Change:
+    slash = "/" if is_folder(node.before or node.after) else ""
+    kept = kind == "renamed" or not node.entries[0].is_lost
+    steps = tuple(dict.fromkeys(entry.step for entry in node.entries))
+    return Change(path + slash, kind, kept, to, node.before, node.after, steps)
+
+
+def _kind(
+    before: Version | None, after: Version | None, entries: Sequence[Entry]
+) -> ChangeKind | None:
+    if not may_differ(before, after):
+        return None
+    if before is None or after is None:
+        return "created" if before is None else "deleted"
+    if stat.S_IFMT(before.mode) != stat.S_IFMT(after.mode):
+        return "overwritten"
+    is_intact = same_content(before, after) and (
+        bool(before.digest) or is_folder(before) or all(entry.is_in_place for entry in entries)
+    )
+    return "changed" if is_intact or all(entry.is_appended for entry in entries) else "overwritten"
+
+
+def _with_replacements_joined(changes: list[Change]) -> list[Change]:
+    """Join a deletion and a creation at one path, which a folder renamed onto another leads to."""
+    deleted = {each.path: each for each in changes if each.kind == "deleted"}
+    created = {each.path: each for each in changes if each.kind == "created"}
+    both = deleted.keys() & created.keys()
+    joined = [each for each in changes if each.path not in both or each.kind == "renamed"]
+    for path in both:
+        old, new = deleted[path], created[path]
+        if may_differ(old.before, new.after):
+            steps = tuple(dict.fromkeys(old.steps + new.steps))
+            joined.append(Change(path, "overwritten", old.kept, None, old.before, new.after, steps))
+    return joined
+
+
+def _with_logs_as_databases(changes: list[Change], logs: Collection[str]) -> list[Change]:
+    """Show a write to a database's log as a write to the database, and sort by path."""
+    by_path = {(each.path, each.kind == "renamed"): each for each in changes}
+    for log in [each for each in changes if each.path in logs and each.kind != "renamed"]:
+        database = databases.database_of(log.path)
+        if log.kind != "deleted":
+            as_database = Change(database, "overwritten", log.kept, steps=log.steps)
+            by_path.setdefault((database, False), as_database)
+        # A log that is deleted alone takes its commits with it, so that change stays in the list.
+        if (database, False) in by_path:
+            del by_path[log.path, False]
+    return [by_path[key] for key in sorted(by_path)]

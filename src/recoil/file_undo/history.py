@@ -1,247 +1,262 @@
-"""Listing, comparing and reverting one project's changes. It needs no server."""
+"""Listing, comparing and taking back the changes in one file history. It needs no server."""
 
 import io
 import os
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO, get_args
 
 from recoil.base.paths import Paths
-from recoil.base.safe_files import open_parent, open_regular
+from recoil.base.safe_files import open_regular
 from recoil.errors import ErrorCode, RecoilError
-from recoil.file_undo import diffs
-from recoil.file_undo.changes import Change, Kind, outermost, summarize
-from recoil.file_undo.recording import Recording
-from recoil.file_undo.records import FileRecordLog, Header, PathEntry, read_header, read_record
-from recoil.file_undo.reverting import Revert
+from recoil.file_undo import chunks, diffs
+from recoil.file_undo.changes import Change, outermost, summarize
+from recoil.file_undo.disk import Disk
+from recoil.file_undo.restore.handles import OwnHandles
+from recoil.file_undo.restore.plan import Plan, Reason
+from recoil.file_undo.restore.planning import Planner
+from recoil.file_undo.restore.restoration import Restoration
+from recoil.file_undo.restore.sources import Sources
 from recoil.file_undo.scope import Scope
-from recoil.file_undo.states import FileState, is_file, look_at, same
-from recoil.file_undo.store import Store, new_id, time_of
+from recoil.file_undo.steps import Entry, Selection, Step, new_id
+from recoil.file_undo.store import indexing, migration
+from recoil.file_undo.store.folder import HistoryFolder
+from recoil.file_undo.store.journal import Journal, read_journal
+from recoil.file_undo.versions import Version, is_file
 from recoil.masking import Masker
 from recoil.masking.dotenv import learn_from_dotenv
-from recoil.model.notices import Notice, notice
+from recoil.model.notices import Notice
+from recoil.model.notices import files as notices
+from recoil.model.results import FileOutcome, LeftPath
 
 _NAMED = 5
-_LOCK_SECONDS = 60
+_NO_HANDLES = OwnHandles()
 
 
 class FileHistory:
-    """Paths are relative to the project, or absolute. `ids` name records, in any order.
+    """One project's steps and what they did to files. Every method does blocking I/O.
 
-    Without a `scope`, which is for the user's own commands, any path that was recorded will do.
+    A path that is passed in is relative to the project, or absolute. Without a `scope`, which is
+    for the user's own commands, a way back may write to any path that was recorded.
     """
 
-    def __init__(self, store: Store, masker: Masker, scope: Scope | None = None) -> None:
-        self.store = store
+    def __init__(
+        self,
+        folder: HistoryFolder,
+        disk: Disk,
+        masker: Masker,
+        scope: Callable[[], Scope] | None = None,
+    ) -> None:
+        self.folder, self.disk, self.project = folder, disk, disk.project
         self._masker = masker
-        self._scope = scope or Scope([Path("/")])
-        self._prefix = os.path.join(store.project, "")
+        self._scope = scope or (lambda: Scope([Path("/")]))
+        self._prefix = os.path.join(self.project, "")
 
-    def headers(self, since: str = "") -> Iterator[tuple[str, Header]]:
-        """Each record's id and header, newest first."""
-        for record_id in self.store.ids():
-            if record_id >= since and (header := read_header(self.store.log(record_id))):
-                yield record_id, header
+    def catch_up(self) -> None:
+        """Index what has been written since the last reader. RecoilError on a full disk."""
+        old = migration.old_logs(self.folder)
+        if old or indexing.has_finished_journals(self.folder):
+            try:
+                with self.folder.locked():
+                    if old:
+                        migration.migrate(self.folder, self.disk)
+                    indexing.index_journals(self.folder, self.disk)
+            except OSError as error:
+                raise RecoilError(
+                    ErrorCode.FILE_ERROR,
+                    f"The file history in {self.folder.path} cannot be written: {error.strerror}.",
+                    "If the disk is full, free some space there; then try again.",
+                ) from error
 
-    def latest(self, wanted: Callable[[Header], bool] = lambda header: True) -> list[str]:
-        """The records of the latest such cell, job or revert that changed anything."""
-        group, ids = "", []
-        for record_id, header in self.headers():
-            if record_id < group:
-                break
-            if header.group >= group and wanted(header):
-                if header.group == group:
-                    ids.append(record_id)
-                elif summarize(self._read([record_id])):
-                    group, ids = header.group, [record_id]
-        return ids
+    # Listing
 
-    def with_repeats(self, ids: Sequence[str]) -> list[str]:
-        """These records and those of the same cells between them, which a notice may leave out."""
-        first, last = min(ids), max(ids)
-        between = (each for each in self.store.ids() if first <= each <= last)
-        groups = {each: h.group for each in between if (h := read_header(self.store.log(each)))}
-        wanted = {groups.get(each) for each in ids}
-        return [each for each, group in groups.items() if group in wanted]
+    def steps(self, owner: str | None = None) -> list[Step]:
+        """The steps that have changed files, newest first: all, or those of one `StepOwner.id`."""
+        self.catch_up()
+        running = [each for each in self._running() if owner in (None, each.step.owner)]
+        with self.folder.open() as (index, _):
+            steps = {step.id: step for step in index.steps(owner)}
+        for journal in running:
+            if entries := [entry for entry in journal.entries.values() if entry.is_change]:
+                known = steps.get(journal.step.id)
+                is_listed = bool(summarize(entries)) or bool(known and known.is_listed)
+                is_whole = not known or known.is_whole
+                steps[journal.step.id] = replace(
+                    journal.step, is_listed=is_listed, is_whole=is_whole
+                )
+        return sorted(steps.values(), key=lambda step: step.id, reverse=True)
 
-    def changes(self, ids: Sequence[str], path: str | None = None) -> list[Change]:
-        """With `path`, only what is at it or under it."""
-        wanted = self._matcher(path)
-        found = summarize(self._read(ids))
-        return self._shown([c for c in found if wanted(c.path) or (c.to and wanted(c.to))])
+    def entries(self, selection: Selection) -> list[Entry]:
+        """The selected entries. Those of a step that is still running are pending."""
+        ids = {step.id for step in selection.steps}
+        # The journals come first, so that one which is indexed meanwhile is seen at least once.
+        running = [journal for journal in self._running() if journal.step.id in ids]
+        self.catch_up()
+        with self.folder.open() as (index, _):
+            entries = {entry.time: entry for entry in index.entries(ids, selection.since)}
+        for journal in (each for each in running if each.step.position >= selection.since):
+            for entry in journal.entries.values():
+                if entry.is_change:
+                    entries.setdefault(entry.time, replace(entry, is_pending=True))
+        return [e for e in entries.values() if selection.with_temporary or not e.is_temporary]
 
-    def whose(self, ids: Sequence[str]) -> dict[str, Any]:
-        """For a notice: who made the newest of these records, and when."""
-        header = read_header(self.store.log(max(ids))) or Header("")
-        by = {"session": header.session, "cell": header.cell, "is_revert": bool(header.reverts)}
-        return {**by, "time": time_of(max(ids))}
+    def changes(self, selection: Selection, path: str | None = None) -> list[Change]:
+        """The net change, with paths as a reply shows them. With `path`, only at or under it."""
+        return self.named(self._changes(self.entries(selection), path))
 
-    def describe(self, recordings: Sequence[Recording], **more: object) -> list[Notice]:
-        """A notice of what one cell or job has just changed, if anything."""
-        changes, header = self._shown(summarize(recordings)), recordings[0].header
-        if failure := next((each.failure for each in recordings if each.failure), None):
-            return [notice("files_unrecorded", reason=failure, paths=brief(changes))]
-        fields = {
-            "ids": [each.id for each in recordings],
-            "paths": {k: brief([c for c in changes if c.kind == k]) for k in get_args(Kind)},
-            "not_kept": brief([change for change in changes if not change.kept]),
-        }
-        said = notice("files_changed", session=header.session, cell=header.cell, **fields, **more)
-        return [said] if changes else []
-
-    def _shown(self, changes: Sequence[Change]) -> list[Change]:
+    def named(self, changes: Iterable[Change]) -> list[Change]:
         return [
-            replace(change, path=self._name(change.path), to=change.to and self._name(change.to))
-            for change in changes
+            replace(each, path=self.name(each.path), to=each.to and self.name(each.to))
+            for each in changes
         ]
 
-    def diff_if_file(self, ids: Sequence[str], path: str) -> str | None:
-        """None for a folder with changes in it, or a renamed file: those are better listed."""
-        changes = self.changes(ids, path)
-        is_file = all(c.path == self._name(self._real(path)) and not c.to for c in changes)
-        return self.diff(ids, path) if is_file else None
+    def name(self, path: str) -> str:
+        """An absolute path as a reply shows it: from the project, masked and printable."""
+        name = self._masker.mask(path.removeprefix(self._prefix) or "./")
+        return name if name.isprintable() else ascii(name)[1:-1]
 
-    def diff(self, ids: Sequence[str], path: str) -> str:
-        """Unified and masked. One line, for what is not text or is no longer known."""
-        real = self._real(path)
-        spans = [(r, r.entries[real]) for r in self._read(ids) if real in r.entries]
-        if not spans or not self._scope.allows(real):
+    # Contents
+
+    def versions(self, selection: Selection, path: str) -> "FileVersions":
+        """The two ends of one path's net change. RecoilError if the steps did not change it."""
+        entries, real = self.entries(selection), self._real(path)
+        found = [each for each in summarize(entries) if each.path.rstrip("/") == real]
+        if not found or not self._scope().allows(real):
             raise self._unchanged(path)
-        (record, first), after = spans[0], spans[-1][1].after
-        name = self._name(real)
-        sizes = f"{name}: {_describe(first.before)} before, {_describe(after)} after"
+        return FileVersions(self, entries, found[0])
+
+    def diff_if_file(self, selection: Selection, path: str) -> str | None:
+        """None for a folder with changes in it, or a renamed file: those are better listed."""
+        changes, real = self._changes(self.entries(selection), path), self._real(path)
+        is_one_file = all(change.path == real and not change.to for change in changes)
+        return self.diff(selection, path) if is_one_file else None
+
+    def diff(self, selection: Selection, path: str) -> str:
+        """A unified diff with secrets masked. One line, for what is not text or is not kept."""
+        versions = self.versions(selection, path)
+        before, after = versions.change.before, versions.change.after
+        name = self.name(versions.change.path)
+        sizes = f"{name}: {_describe(before)} before, {_describe(after)} after"
         try:
-            old = self._text(real, first.before, lambda: self._open_old(record, first))
-            new = self._text(real, after, lambda: self._open_version(real, after, max(ids)))
-        except (OSError, RecoilError):
+            old, new = (self.text_of(versions, version) for version in (before, after))
+        except RecoilError:
             return f"{sizes}; not both versions are kept"
         if old is None or new is None:
             return self._masker.mask(f"{sizes}; not text that can be compared")
         return diffs.unified(name, old, new) or self._masker.mask(sizes)
 
-    def old_contents(self, ids: Sequence[str], path: str) -> tuple[BinaryIO, int]:
-        """An open file, and how much of it is the old version. Nothing is masked."""
-        real = self._real(path)
-        for record in self._read(ids):
-            if (entry := record.entries.get(real)) and entry.before and is_file(entry.before):
-                return self._open_old(record, entry), entry.before.size
-        raise self._unchanged(path)
+    def text_of(self, versions: "FileVersions", version: Version | None) -> str | None:
+        """One of a file's two versions as masked text. None if it is not text, or is too large."""
+        if version is None:
+            return ""
+        if not is_file(version) or version.size > diffs.MAX_BYTES:
+            return None
+        if b"\0" in (content := b"".join(versions.read(version))):
+            return None
+        learn_from_dotenv(self._masker, versions.change.path, io.BytesIO(content))
+        return self._masker.mask(content.decode("utf-8-sig", "replace"))
 
-    def _open_old(self, record: FileRecordLog, entry: PathEntry) -> BinaryIO:
-        if record.has_copy(entry):
-            return record.open_copy(entry)
-        if not record.can_restore(entry, moves := record.moves()):
-            cause = f"The old contents of {self._name(entry.path)} were not kept."
-            raise RecoilError(ErrorCode.FILE_ERROR, cause, "Use a backup.")
-        path = moves.get(entry.path, entry.path)
-        return self._open_version(path, record.entries[path].after, record.log.stem)
+    # Going back
 
-    def revert(
-        self, ids: Sequence[str], path: str | None = None, *, for_undo: bool = False
-    ) -> Notice:
-        """What cannot go back is left, and named in the notice."""
-        import filelock
+    def plan(
+        self, selection: Selection, paths: Sequence[str] = (), own: OwnHandles = _NO_HANDLES
+    ) -> Plan:
+        """What taking back the selection would do: all of it, or what is at or under `paths`."""
+        entries, only = self.entries(selection), self._matcher(paths) if paths else None
+        if only and not self._changes(entries, None, only):
+            raise self._unchanged(paths[0])
+        with self.folder.open() as (index, contents):
+            sources = Sources(self.disk, index, contents, entries)
+            return Planner(self.disk, self._scope(), sources, own, only).plan(selection, entries)
 
-        wanted = self._matcher(path)
-        self.store.create()
-        try:
-            with filelock.FileLock(self.store.folder.with_suffix(".lock"), timeout=_LOCK_SECONDS):
-                records = self._read(ids)
-                if not any(wanted(entry.path) for r in records for entry in r.changes()):
-                    raise self._unchanged(path)
-                header = records[-1].header
-                if records[-1].cut_at and header.reverts:  # It was killed: start it over.
-                    records = self._read([*ids, *header.reverts])
-                else:
-                    header = replace(header, group=new_id(), cell=None, reverts=tuple(ids))
-                return self._revert(records, wanted, header, for_undo)
-        except filelock.Timeout:
-            cause = "Another revert is still running in this project."
-            raise RecoilError(ErrorCode.FILE_ERROR, cause, "Try again when it ends.") from None
+    def prepare(self, plan: Plan, step: Step, own: OwnHandles = _NO_HANDLES) -> Restoration:
+        """Do all that can fail of `plan`, to be recorded as `step`. No path changes yet."""
+        step = replace(step, reverts=[each.id for each in plan.steps if each.id != step.id])
+        return Restoration(self.folder, self.disk, plan, step, own)
 
-    def _revert(
-        self,
-        records: list[FileRecordLog],
-        wanted: Callable[[str], bool],
-        header: Header,
-        for_undo: bool,
-    ) -> Notice:
-        for record in records:
-            record.complete()
-        recording = Recording(self.store, header)
-        recording.start()
-        revert = Revert(recording, self._scope, for_undo=for_undo)
-        try:
-            revert.take_back(records, wanted)
-        finally:
-            recording.finish(trim=True)
-        done = self._shown(summarize([recording]))
-        left = [(self._name(path), *why) for path, why in sorted(revert.left.items())]
-        return notice(
-            "files_reverted",
-            restored=brief([replace(c, path=c.to or c.path) for c in done if c.kind != "deleted"]),
-            removed=brief([change for change in done if change.kind == "deleted"]),
-            left=sorted(left, key=lambda each: each[1] in ("tied", "not_empty"))[: 4 * _NAMED],
-            all_left=len(left),
-            project=str(self.store.project),
+    def carry_out(self, plan: Plan, step: Step, own: OwnHandles = _NO_HANDLES) -> None:
+        if plan.targets:
+            self.prepare(plan, step, own).commit()
+
+    def outcome(self, plan: Plan) -> FileOutcome:
+        """What a plan restores, removes and leaves, with paths as a reply shows them."""
+        left = {each.path for each in plan.left}
+        return FileOutcome(
+            [self.name(path) for path in plan.restored if path not in left],
+            [self.name(path) for path in plan.removed if path not in left],
+            [LeftPath(self.name(each.path), each.reason.value) for each in plan.left],
+            plan.fingerprint,
         )
 
-    def _read(self, ids: Sequence[str]) -> list[FileRecordLog]:
-        """Oldest first, without those that have been deleted."""
-        records = []
-        for log in map(self.store.log, sorted(set(ids))):
-            with suppress(FileNotFoundError):
-                if log.stem.isalnum() and (header := read_header(log)):
-                    records.append(read_record(log, header))
-        return records
+    def describe(self, plan: Plan) -> Notice:
+        """A notice of what carrying out the plan has done."""
+        outcome = self.outcome(plan)
+        left = sorted(plan.left, key=lambda each: each.reason in (Reason.TIED, Reason.NOT_EMPTY))
+        return notices.files_reverted(
+            restored=brief(outcome.restored),
+            removed=brief(outcome.removed),
+            left=[(self.name(e.path), e.reason.value, e.copy_in) for e in left[: 4 * _NAMED]],
+            all_left=len(left),
+            project=str(self.project),
+        )
 
-    def _open_version(self, path: str, state: FileState | None, since: str) -> BinaryIO:
-        """The file as it was in `state`: what is there now, or what a later change saved."""
-        if same(look_at([path])[path], state):
-            with open_parent(Path(path)) as place:
-                return open(place.open(os.O_RDONLY), "rb")
-        for record_id in reversed([each for each in self.store.ids() if each > since]):
-            for record in self._read([record_id]):
-                entry = record.entries.get(path)
-                if entry and entry.changed and same(entry.before, state):
-                    return self._open_old(record, entry)
-        raise FileNotFoundError(path)
+    def _running(self) -> list[Journal]:
+        journals = list(filter(None, map(read_journal, self.folder.journal_files())))
+        for journal in journals:
+            indexing.observe_pending(journal, self.disk, is_live=True)
+        return journals
 
-    def _text(
-        self, path: str, state: FileState | None, opened: Callable[[], BinaryIO]
-    ) -> str | None:
-        if state is None:
-            return ""
-        if not is_file(state) or state.size > diffs.MAX_BYTES:
-            return None
-        with opened() as file:
-            content = file.read(state.size)
-        if b"\0" in content:
-            return None
-        learn_from_dotenv(self._masker, path, io.BytesIO(content))
-        return self._masker.mask(content.decode("utf-8-sig", "replace"))
+    def _changes(
+        self, entries: Sequence[Entry], path: str | None, only: Callable[[str], bool] | None = None
+    ) -> list[Change]:
+        only = only or self._matcher([path] if path else [])
+        return [
+            each for each in summarize(entries) if only(each.path) or (each.to and only(each.to))
+        ]
 
     def _real(self, path: str) -> str:
         """Only folders are resolved, since the path may itself have been a symlink."""
         with suppress(ValueError):
-            parent, name = os.path.split(os.path.normpath(self.store.project / path))
+            parent, name = os.path.split(os.path.normpath(self.project / path))
             return os.path.join(os.path.realpath(parent), name)
         raise self._unchanged(path)
 
-    def _matcher(self, path: str | None) -> Callable[[str], bool]:
-        prefix = os.path.join(self._real(path), "") if path else ""
-        return lambda each: f"{each}/".startswith(prefix)
+    def _matcher(self, paths: Sequence[str]) -> Callable[[str], bool]:
+        # A folder on the way may have become a symlink since, so the path as spelled counts too.
+        spelled = (os.path.normpath(self.project / path) for path in paths)
+        prefixes = tuple(os.path.join(each, "") for each in (*map(self._real, paths), *spelled))
+        return lambda path: not paths or f"{path}/".startswith(prefixes)
 
-    def _name(self, path: str) -> str:
-        name = self._masker.mask(path.removeprefix(self._prefix) or "./")
-        return name if name.isprintable() else ascii(name)[1:-1]
+    def _unchanged(self, path: str) -> RecoilError:
+        cause = f"{path[:300]!r} is not among those changes."
+        return RecoilError(ErrorCode.FILE_ERROR, cause, "List the changes without a path.")
 
-    def _unchanged(self, path: str | None) -> RecoilError:
-        what = f"{path[:300]!r} is not among those changes" if path else "That record is gone"
-        return RecoilError(ErrorCode.FILE_ERROR, f"{what}.", "List the changes without a path.")
+
+class FileVersions:
+    """One file's net change, and the contents at its two ends."""
+
+    def __init__(self, history: FileHistory, entries: Sequence[Entry], change: Change) -> None:
+        self.change = change
+        self._history, self._entries = history, entries
+
+    def read(self, version: Version) -> Iterator[bytes]:
+        """Yield the contents of `change.before` or `change.after`. Nothing is masked."""
+        history, change = self._history, self.change
+        with suppress(OSError), history.folder.open() as (index, contents):
+            sources = Sources(history.disk, index, contents, self._entries)
+            digest, later = sources.find(version)
+            if digest:
+                yield from contents.read(digest, version.size)
+                return
+            for path, present in history.disk.look({change.path, change.to or change.path}).items():
+                if is_file(present) and any(sources.has_contents(path, present, v) for v in later):
+                    with history.disk.open_file(path) as file:
+                        yield from (chunk for _, chunk in chunks.read_chunks(file, version.size))
+                    return
+        cause = f"Those contents of {history.name(change.path)} were not kept."
+        raise RecoilError(ErrorCode.FILE_ERROR, cause, "Use a backup.")
 
 
 def open_history(paths: Paths, project: Path, *more_folders: Path) -> FileHistory:
@@ -251,19 +266,38 @@ def open_history(paths: Paths, project: Path, *more_folders: Path) -> FileHistor
     for folder in (project, *more_folders):
         with suppress(OSError), open(open_regular(folder / ".env"), "rb") as file:
             learn_from_dotenv(masker, ".env", file)
-    return FileHistory(Store(paths, project), masker)
+    return FileHistory(HistoryFolder.of_project(paths, project), Disk(project), masker)
 
 
-def brief(changes: Sequence[Change]) -> dict[str, Any]:
+def with_unfinished_reverts(steps: Sequence[Step], all_steps: Sequence[Step]) -> Selection:
+    """Select `steps`, so that a revert of them that was killed is finished and not taken back."""
+    ids = {step.id for step in steps}
+    for step in all_steps:
+        if step.is_unfinished and step.reverts and (step.id in ids or ids & {*step.reverts}):
+            ids |= {step.id, *step.reverts}
+    return Selection([step for step in all_steps if step.id in ids], is_explicit=True)
+
+
+def revert_step(steps: Sequence[Step], runtime: str = "") -> Step:
+    """The step as which a revert of `steps`, newest first, is recorded. It is their session's."""
+    if killed := next((s for s in steps if s.is_unfinished and s.kind == "revert"), None):
+        return replace(killed, runtime=runtime)  # Finishing a revert continues its step.
+    owners = {step.owner for step in steps}
+    if len(owners) != 1:
+        return Step(new_id(), "revert", runtime=runtime)
+    return Step(new_id(), "revert", steps[0].session, steps[0].owner, runtime, steps[0].position)
+
+
+def brief(paths: Iterable[str]) -> notices.Paths:
     """For a notice: the first few paths, and how many more there are."""
-    names = outermost(changes)
+    names = outermost(paths)
     return {"names": names[:_NAMED], "more": max(0, len(names) - _NAMED)}
 
 
-def _describe(state: FileState | None) -> str:
-    if state is None or not state.mode:
-        return "unknown" if state else "nothing"
-    if stat.S_ISLNK(state.mode):
-        return f"a symlink to {state.digest!r}"
-    size = f"{state.size:,} bytes " if is_file(state) else ""
-    return f"{size}({stat.filemode(state.mode)})"
+def _describe(version: Version | None) -> str:
+    if version is None or not version.mode:
+        return "unknown" if version else "nothing"
+    if stat.S_ISLNK(version.mode):
+        return f"a symlink to {version.digest!r}"
+    size = f"{version.size:,} bytes " if is_file(version) else ""
+    return f"{size}({stat.filemode(version.mode)})"

@@ -1,36 +1,36 @@
-"""Hearing of each change to a file before it happens, and recording it for whoever makes it."""
+"""Hearing of each change to a file before it happens, and finding the recorder that it is for."""
 
 import asyncio
 import errno
 import itertools
 import math
-import os
 import socket
 import sys
-import threading
 import time
-from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from recoil.config import Configuration
-from recoil.file_undo import calls
-from recoil.file_undo.calls import Intent, Target
-from recoil.file_undo.history import FileHistory
-from recoil.file_undo.recording import Recording, is_quick, is_recorded
-from recoil.file_undo.records import Header
+from recoil.config.merging import DEFAULT_ORIGIN
+from recoil.file_undo.disk import Disk
+from recoil.file_undo.live_history import LiveHistory
+from recoil.file_undo.record import calls
+from recoil.file_undo.record.calls import Intent, ReleasedCall, Target
+from recoil.file_undo.record.open_files import Processes, Relation
+from recoil.file_undo.record.recorder import Recorder
 from recoil.file_undo.scope import Scope
-from recoil.file_undo.states import FileState, in_folders, status_at
-from recoil.file_undo.steps import StepOwner
-from recoil.file_undo.store import Store, new_id
+from recoil.file_undo.steps import StepKind, StepOwner
+from recoil.file_undo.store.folder import Budget, HistoryFolder
 from recoil.masking import Masker
-from recoil.model.notices import Notice, notice
+from recoil.model.notices import Notice
+from recoil.model.notices import files as notices
 from recoil.processes import ancestry
 from recoil.processes.channel import Message
 from recoil.processes.process import Process, process_observer
-from recoil.processes.table import host_pid
+from recoil.processes.table import host_pid, identify
 from recoil.sandbox.access import Access
 from recoil.sandbox.linux.call_paths import EXHAUSTED
 from recoil.sandbox.watcher import Trap
@@ -40,8 +40,6 @@ if TYPE_CHECKING:
 
 # Far too short for the system to have given a thread's id to another.
 _REMEMBER_SECONDS = 1
-# Copying more would hold up a session's end, and with it the last writes to these very files.
-_MAX_FLUSHED_BYTES = 64 << 20
 
 
 class FileWatch:
@@ -55,143 +53,190 @@ class FileWatch:
         self, configuration: Configuration, access: Access, masker: Masker, runtime: str
     ) -> None:
         settings = configuration.settings
-        limits = settings.file_history_mb << 20, settings.history_days
-        self.store = Store(configuration.paths, settings.project, *limits)
-        self.runtime = runtime
-        self.enabled = bool(settings.file_history_mb) and sys.platform != "win32"
-        # Why only Python's own writes are seen, if so.
-        self.partial: str | None = None
-        self.used = False
+        follows_disk = configuration.origins["file_history_mb"] == DEFAULT_ORIGIN
+        budget = Budget(settings.file_history_mb << 20, settings.history_days, follows_disk)
+        # The history of the user's own disk.
+        self.history = LiveHistory(
+            HistoryFolder.of_project(configuration.paths, settings.project, budget),
+            Disk(settings.project),
+            self.scope,
+            masker,
+            runtime,
+            enabled=bool(settings.file_history_mb) and sys.platform != "win32",
+        )
         # On a cluster, the nodes hear of the writes.
         self.last_write = math.inf if settings.ray else 0.0
         self._configuration = configuration
         self._access = access
-        self._masker = masker
         self._scope_for = settings
         self._scope = self._find_scope()
         # Replaced whole, since the listeners' threads read it.
-        self._writers: dict[Process, Writer] = {}
-        self._known: dict[int, Writer] = {}
+        self._recorders: dict[Process, Recorder] = {}
+        self._host_pids: dict[Process, int | None] = {}
+        self._known: dict[int, Recorder] = {}
         self._known_until = 0.0
-        self._others = Writer(self, "background")
-        self._numbers = itertools.count(1)
-        if self.enabled:
+        self._unowned = self.recorder(self.history, None, "job", "background")
+        self._edit_numbers = itertools.count(1)
+        if self.history.enabled:
             access.watcher = self
 
-    @property
     def scope(self) -> Scope:
         if (settings := self._configuration.settings) is not self._scope_for:
             self._scope, self._scope_for = self._find_scope(), settings
         return self._scope
 
-    @property
-    def history(self) -> FileHistory:
-        return FileHistory(self.store, self._masker, self.scope)
-
     def unwatched(self, reason: str) -> None:
-        self.partial, self.last_write = reason, math.inf
+        self.history.partial, self.last_write = reason, math.inf
 
     def before(self, call: "StoppedCall") -> Callable[[], None] | None:
         try:
             targets = calls.targets(call)
         except OSError as error:
-            if isinstance(error, PermissionError):
-                self._writer_of(call.thread).missed = notice("files_missed")
-            elif error.errno == errno.ENAMETOOLONG:
-                missed = notice("files_maybe_missed", reason="their paths are too long")
-                self._writer_of(call.thread).missed = missed
-            elif error.errno in EXHAUSTED:  # Finding out whose call it is would fail too.
-                for each in self._writers.values():
-                    each.missed = notice("files_maybe_missed", reason=error.strerror)
+            self._note_unresolved(call, error)
             return None
         now = time.monotonic()
         if targets and now > self.last_write:
             self.last_write = now
-        if not self._if_recorded(targets):
+        if not self._may_be_recorded(targets):
+            calls.close(targets)
             return None
-        writer = self._known.get(call.thread) if now < self._known_until else None
-        if writer and writer.is_quick(targets):
-            writer.save(targets)
+        released = ReleasedCall(call.thread, call.arguments, opens=call.name in calls.ALL_OPENS)
+        recorder = self._known.get(call.thread) if now < self._known_until else None
+        if recorder and recorder.is_quick(targets):
+            recorder.save(targets, released)
             return None
-        return lambda: self._writer_of(call.thread).save(targets)
+        return lambda: self._recorder_of_thread(call.thread).save(targets, released)
 
-    def adopt(self, writer: "Writer", process: Process) -> None:
-        if self.enabled:
-            live = {each: owner for each, owner in self._writers.items() if not each.closed}
-            self._writers = live | {process: writer}
-            process.on_file_change = partial(self._on_report, writer) if self.partial else None
+    def recorder(
+        self, history: LiveHistory, owner: StepOwner | None, kind: StepKind, name: str | None = None
+    ) -> Recorder:
+        """Make a recorder. `adopt` then gives it the processes whose changes it records."""
+        processes = Processes(
+            lambda: self.pids_of(recorder),
+            lambda pid: self._relation(recorder, pid),
+            lambda: self.history.partial is None,
+        )
+        recorder = Recorder(history, processes, owner, kind, name)
+        history.recorders.add(recorder)
+        return recorder
+
+    def adopt(self, recorder: Recorder, process: Process) -> None:
+        if self.history.enabled:
+            live = {each: owner for each, owner in self._recorders.items() if not each.closed}
+            self._recorders = live | {process: recorder}
+            self._host_pids = {each: pid for each, pid in self._host_pids.items() if each in live}
+            recorder.expect_reopened_files()
+            if self.history.partial:
+                process.on_file_change = partial(self._on_report, recorder)
+
+    def recorder_of(self, pid: int) -> Recorder | None:
+        """The recorder of the kernel or job that a process of the host belongs to."""
+        process = ancestry.owner_of(pid, lambda: self._recorders)
+        return self._recorders.get(process) if process else None
+
+    def recorders(self, history: LiveHistory) -> list[Recorder]:
+        """The recorders of the live kernels and jobs that write to `history`."""
+        found = dict.fromkeys((self._unowned, *self._recorders.values()))
+        return [each for each in found if each.history is history]
 
     @asynccontextmanager
     async def job(
-        self, name: str, owner: StepOwner | None, say: Callable[[Notice], None]
+        self,
+        history: LiveHistory,
+        name: str,
+        owner: StepOwner | None,
+        say: Callable[[Notice], None],
     ) -> AsyncIterator[None]:
-        """Record the changes of the processes that the block starts."""
-        writer = Writer(self, name, owner.id if owner else None)
-        await writer.begin(None)
-        token = process_observer.set(writer.adopt)
+        """Record the changes of the processes that the block starts, as one step."""
+        recorder = self.recorder(history, owner, "job", name)
+        await recorder.begin()
+        token = process_observer.set(partial(self.adopt, recorder))
         try:
             yield
         finally:
             process_observer.reset(token)
-            await writer.end(say)
+            await recorder.end(say)
+            await recorder.close_soon()
 
     @contextmanager
-    def own_write(
-        self, real: Path, intent: Intent, owner: StepOwner | None
+    def edit(
+        self, history: LiveHistory, real: Path, intent: Intent, owner: StepOwner | None
     ) -> Iterator[list[Notice]]:
         """Record a write by the server itself. What there is to say is in the list afterwards."""
         said: list[Notice] = []
-        if not (self.enabled and self.scope.records(str(real))):
+        if not (history.enabled and history.scope.records(str(real))):
             yield said
             return
-        self.used, name = True, f"files-{next(self._numbers)}"
-        recording = Recording(
-            self.store, Header(new_id(), name, owner.id if owner else new_id(), self.runtime)
-        )
-        recording.start()
-        try:
-            with recording.lock:
-                missing = (str(folder) for folder in real.parents if not os.path.lexists(folder))
-                recording.save_paths([*missing, str(real)], intent)
+        recorder = self.recorder(history, owner, "edit", f"files-{next(self._edit_numbers)}")
+        parents = [str(folder) for folder in reversed(real.parents[:-1])]
+        missing = [path for path, version in history.disk.look(parents).items() if version is None]
+        with recorder.own_step(said):
+            recorder.save_paths([*missing, str(real)], intent)
             yield said
-        finally:
-            recording.finish()
-        said += self.history.describe([recording])
-
-    def end_background(self) -> None:
-        """Close the records of what has changed between cells, so that all of it can go back."""
-        for writer in {self._others, *self._writers.values()}:
-            writer.end_background()
 
     def close(self) -> None:
-        self.end_background()
-        if self.enabled and not self._configuration.settings.history_days:
-            for record_id, header in self.history.headers():
-                if header.runtime == self.runtime:
-                    self.store.remove(record_id)
+        for recorder in self.recorders(self.history):
+            recorder.close()
+        self.history.close()
 
-    def _if_recorded(self, targets: list[Target]) -> list[Target]:
-        """All of them if any is in scope. Otherwise they are closed."""
-        scope = self.scope
-        if any(is_recorded(target, scope) for target in targets):
-            return targets
-        calls.close(targets)
-        return []
+    def _may_be_recorded(self, targets: Sequence[Target]) -> bool:
+        scope = self.scope()
+        for target in targets:
+            if scope.area(target.path) or (target.status and scope.is_environment(target.path)):
+                return True
+        return bool(targets) and self.history.disk.ignores_case
+
+    def _note_unresolved(self, call: "StoppedCall", error: OSError) -> None:
+        if isinstance(error, PermissionError):
+            self._recorder_of_thread(call.thread).report.missed = notices.files_missed()
+        elif error.errno == errno.ENAMETOOLONG:
+            missed = notices.files_maybe_missed(reason="their paths are too long")
+            self._recorder_of_thread(call.thread).report.missed = missed
+        elif error.errno in EXHAUSTED:  # Finding out whose call it is would fail too.
+            for each in self._recorders.values():
+                each.report.missed = notices.files_maybe_missed(reason=str(error.strerror))
 
     def _find_scope(self) -> Scope:
-        hidden = (*self._access.policy().hidden, self._access.temporary.resolve())
-        return Scope(self._access.folders(write=True), hidden)
+        policy = self._access.policy()
+        aliases = {place: folder.resolve() for place, folder in policy.private}
+        temporary = {self._access.temporary.resolve(), *aliases.values()}
+        return Scope(self._access.folders(write=True), policy.hidden, temporary, aliases)
 
-    def _writer_of(self, thread: int) -> "Writer":
-        process = ancestry.owner_of(thread, lambda: self._writers)
-        writer = self._writers.get(process, self._others) if process else self._others
+    def _recorder_of_thread(self, thread: int) -> Recorder:
+        process = ancestry.owner_of(thread, lambda: self._recorders)
+        recorder = self._recorders.get(process, self._unowned) if process else self._unowned
+        identity = identify(thread) if process and process not in self._host_pids else None
+        if process and identity and identity.own_pid == process.pid:
+            self._host_pids[process] = thread
         if time.monotonic() >= self._known_until:
             self._known, self._known_until = {}, time.monotonic() + _REMEMBER_SECONDS
-        self._known[thread] = writer
-        return writer
+        self._known[thread] = recorder
+        return recorder
 
-    def _on_report(self, writer: "Writer", message: Message) -> None:
-        """From the kernel's audit hook, which waits until its socket is shut down."""
+    def pids_of(self, recorder: Recorder) -> list[int]:
+        """The host's ids of the recorder's live kernel or job."""
+        own = [each for each, owner in self._recorders.items() if owner is recorder]
+        return [pid for each in own if not each.closed and (pid := self._host_pid(each))]
+
+    def _host_pid(self, process: Process) -> int | None:
+        if process not in self._host_pids and process.pid:
+            keeper = process.keeper
+            # Where the keeper adopts no orphans, a woken kernel is not below it. Nor is there a
+            # namespace then, so the kernel's own id is the host's.
+            found = host_pid(keeper.root_pid, process.pid) if keeper.adopts_orphans else process.pid
+            self._host_pids[process] = found
+        return self._host_pids.get(process)
+
+    def _relation(self, recorder: Recorder, pid: int) -> Relation:
+        if pid in self.pids_of(recorder) or (other := self.recorder_of(pid)) is recorder:
+            return Relation.OWN
+        is_idle = (
+            other and other.owner_id and other.owner_id == recorder.owner_id and not other.in_step
+        )
+        return Relation.IDLE_KERNEL if is_idle else Relation.OTHER
+
+    def _on_report(self, recorder: Recorder, message: Message) -> None:
+        """Handle a message from the kernel's audit hook, which waits until its socket is shut."""
         try:
             waiting = socket.socket(fileno=message["fds"][-1])
         except OSError:
@@ -201,188 +246,13 @@ class FileWatch:
         def save() -> None:
             try:
                 with suppress(OSError, ValueError, LookupError, TypeError):
-                    if targets := self._if_recorded(calls.reported(message["paths"])):
-                        writer.save(targets)
+                    targets = calls.reported(recorder.history.disk, message["paths"])
+                    if self._may_be_recorded(targets):
+                        recorder.save(targets, None)
+                    else:
+                        calls.close(targets)
             finally:
                 with waiting, suppress(OSError):
                     waiting.shutdown(socket.SHUT_RDWR)
 
         asyncio.get_running_loop().run_in_executor(None, save)
-
-
-class Writer:
-    """A session or a job, as the maker of changes. Those between cells count for the last one."""
-
-    def __init__(self, watch: FileWatch, name: str, identity: str | None = None) -> None:
-        self.identity = identity or new_id()
-        # Why some of its changes were not seen.
-        self.missed: Notice | None = None
-        # The ids of the records of each cell that changed something.
-        self.records: dict[int | None, list[str]] = {}
-        # When each cell began, and when each named checkpoint was taken, as ids.
-        self.marks: dict[int | str | None, str] = {}
-        self._watch = watch
-        self._name = name
-        # The group and the cell that a change made now counts for.
-        self._cause: tuple[str, int | None] = new_id(), None
-        self._lock = threading.RLock()
-        self._recording: Recording | None = None
-        self._unreported: dict[Hashable, Recording] = {}
-        self._last_cause: tuple[str, int | None] | None = None
-        self._in_cell = self._waking = False
-        self._process: Process | None = None
-        self._host_pid: int | None = None
-        # Files that stay open are written with no call to stop, so each cell starts by saving them.
-        self._held: dict[str, Intent] = {}
-        # Any of these may be open again in a checkpoint that wakes.
-        self._ever_held: dict[str, Intent] = {}
-        self._copies: dict[str, tuple[FileState, Path]] = {}
-        self._copies_id = new_id()
-
-    def adopt(self, process: Process) -> None:
-        self._process, self._host_pid, self._waking = process, None, not self._in_cell
-        self._held = self._ever_held | self._held
-        self._watch.adopt(self, process)
-
-    def inherit(self, parent: "Writer") -> None:
-        self.records |= {cell: ids.copy() for cell, ids in parent.records.items()}
-        self._ever_held = parent._ever_held | parent._held
-
-    async def begin(self, cell: int | None) -> None:
-        if not self._watch.enabled:
-            return
-        self._watch.used = True
-        if self._recording or self._held or self._copies:
-            await asyncio.to_thread(self._begin, cell)
-        else:
-            self._begin(cell)
-
-    async def end(self, say: Callable[[Notice], None], *, crashed: bool = False) -> None:
-        if self._recording or self._unreported or self.missed:
-            for said in await asyncio.shield(asyncio.to_thread(self._end, crashed)):
-                say(said)
-        self._in_cell = False
-
-    def is_quick(self, targets: Sequence[Target]) -> bool:
-        return self._recording is not None and all(map(is_quick, targets))
-
-    def save(self, targets: Sequence[Target]) -> None:
-        try:
-            with self._lock:
-                if self._waking and all(map(_is_reopened, targets)):
-                    self._held = self._held | {target.path: target.intent for target in targets}
-                    return
-                while not self._open().save_all(targets, self._watch.scope):
-                    self._retire()
-                    if self._in_cell:
-                        self._save_held()
-        except Exception as error:  # The change goes ahead all the same.
-            self.missed = notice("files_maybe_missed", reason=str(error))
-            raise
-        finally:
-            calls.close(targets)
-
-    def end_background(self) -> None:
-        with self._lock:
-            if not self._in_cell:
-                self._retire()
-
-    @asynccontextmanager
-    async def flushing(self) -> AsyncIterator[None]:
-        """Around a kernel's end: what it writes on closing files counts with the last change."""
-        if self._held and self._last_cause and not self._in_cell:
-            await asyncio.to_thread(self._expect_flush, self._last_cause)
-        unreported = self._unreported.copy()
-        try:
-            yield
-        finally:
-            if self._recording:
-                await asyncio.shield(asyncio.to_thread(self.end_background))
-                self._unreported = unreported
-
-    def mark(self, checkpoint: str) -> None:
-        self.end_background()
-        self.marks[checkpoint] = new_id()
-
-    def close(self) -> None:
-        self.end_background()
-        if self._copies:
-            self._watch.store.remove(self._copies_id)
-
-    def _begin(self, cell: int | None) -> None:
-        with self._lock:
-            if self._recording:
-                self._retire()
-            group = self.marks[cell] = new_id()
-            self._cause, self._in_cell, self._waking = (group, cell), True, False
-            if self._held or self._copies:
-                self._save_held()
-
-    def _expect_flush(self, cause: tuple[str, int | None]) -> None:
-        with self._lock, suppress(OSError):
-            self._retire()
-            if sum(os.lstat(path).st_size for path in self._held) <= _MAX_FLUSHED_BYTES:
-                self._cause = cause
-                self._save_held()
-
-    def _end(self, crashed: bool) -> list[Notice]:
-        with self._lock:
-            self._retire()
-            self._in_cell = False
-            finished, self._unreported = self._unreported.values(), {}
-            missed, self.missed = self.missed, None
-        said = [missed] if missed else []
-        details = {"partial": self._watch.partial, "crashed": crashed}
-        for _, group in itertools.groupby(finished, lambda each: each.header.group):
-            said += self._watch.history.describe(list(group), **details)
-        return said
-
-    def _open(self) -> Recording:
-        if self._recording is None:
-            group, cell = self._cause
-            header = Header(group, self._name, self.identity, self._watch.runtime, cell)
-            self._recording = Recording(self._watch.store, header)
-            self._recording.start(until_quiet=not self._in_cell)
-        return self._recording
-
-    def _retire(self) -> None:
-        if recording := self._recording:
-            self._recording = None
-            recording.finish()
-            self._held = self._held | {p: recording.intents[p] for p in recording.still_open}
-            if recording.changes():
-                self._keep_for_report(recording)
-                self._last_cause = recording.header.group, recording.header.cell
-                self.records.setdefault(recording.header.cell, []).append(recording.id)
-
-    def _keep_for_report(self, recording: Recording) -> None:
-        """A thread may repeat a write for days. The first and the latest of those tell it all."""
-        changes = frozenset((entry.path, entry.appended) for entry in recording.changes())
-        key: Hashable = recording.header.group, recording.failure, changes
-        if key in self._unreported:
-            self._unreported.pop(key := ("latest", key), None)
-        self._unreported[key] = recording
-
-    def _save_held(self) -> None:
-        if self._host_pid is None and self._process:
-            self._host_pid = host_pid(self._process.keeper.root_pid, self._process.pid)
-        paths = filter(self._watch.scope.records, self._held)
-        ours = ancestry.open_in_tree(self._host_pid, paths) if self._host_pid else set()
-        self._held = {path: self._held[path] for path in sorted(ours)}
-        self._ever_held = self._ever_held | self._held
-        earlier, self._copies = self._copies, {}
-        for path, name, folder in in_folders(self._held):
-            with suppress(OSError):
-                appends = self._held[path] is Intent.APPEND
-                intent = Intent.APPEND if appends else Intent.UPDATE
-                target = Target(path, folder or -1, status_at(name, folder), intent)
-                spare = self._watch.store.folder / self._copies_id / new_id()
-                if copy := self._open().save_open(target, earlier.get(path), spare):
-                    self._copies[path] = copy
-        for _, copy_path in earlier.values():
-            self._watch.store.remove_copy(copy_path)
-
-
-def _is_reopened(target: Target) -> bool:
-    """A checkpoint that wakes opens its files again, which changes none."""
-    return target.status is not None and target.intent in (Intent.APPEND, Intent.UPDATE)

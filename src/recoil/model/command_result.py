@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from recoil.base.tool_calls import ToolCall
 from recoil.errors import ErrorCode
 from recoil.model.notices import Notice
-from recoil.model.results import CellError, Image, Status
+from recoil.model.results import CellError, FileOutcome, Image, Status
 from recoil.model.values import PackedValue
 
 
@@ -41,3 +41,4 @@ class CommandResult:
     # Whether `output` is a page, which must join up with the next exactly.
     paged: bool = False
     value: PackedValue | None = None
+    files: FileOutcome | None = None

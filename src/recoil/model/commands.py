@@ -11,7 +11,13 @@ from typing import Any, ClassVar, Generic, TypeVar
 from recoil.model.command_result import CommandResult
 from recoil.model.events import Actor
 from recoil.model.results import Entry, Inventory, SessionInfo, Variables
-from recoil.model.validation import check_name, check_positive, check_sizes, check_variables
+from recoil.model.validation import (
+    check_at_most_one,
+    check_name,
+    check_positive,
+    check_sizes,
+    check_variables,
+)
 from recoil.model.values import PackedValue
 
 DEFAULT_SESSION = "default"
@@ -223,18 +229,34 @@ class Resume(Command[CommandResult], action="resume"):
 
 
 @dataclass(frozen=True)
-class Undo(Command[CommandResult], action="undo"):
-    """Go back to before the last `steps` cells."""
+class Planned:
+    """The arguments with which the page shows a plan first, and then has that very plan done."""
+
+    # Only refuse what could not be done, and answer with the plan for files.
+    dry_run: bool = field(default=False, kw_only=True)
+    # Refuse unless the plan for files still has this fingerprint.
+    plan: str | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Undo(Command[CommandResult], Planned, action="undo"):
+    """Go back to before the last `steps` cells, or to before `cell` began."""
 
     steps: int = 1
+    cell: int | None = None
+    files: bool = False
     # Refuse unless this is still the latest cell in memory.
     from_cell: int | None = None
-    # Only refuse what could not be undone, and change nothing.
-    dry_run: bool = False
-    files: bool = False
 
     def __post_init__(self) -> None:
         check_positive(self.steps, "steps")
+        check_positive(self.cell, "cell")
+        check_at_most_one(steps=None if self.steps == 1 else self.steps, cell=self.cell)
+
+
+@dataclass(frozen=True)
+class Redo(Command[CommandResult], Planned, action="redo"):
+    """Return to what the last undo, restore, replace or adopt left."""
 
 
 @dataclass(frozen=True)
@@ -248,7 +270,7 @@ class NameCheckpoint(Command[CommandResult], action="checkpoint"):
 
 
 @dataclass(frozen=True)
-class Restore(Command[CommandResult], action="restore"):
+class Restore(Command[CommandResult], Planned, action="restore"):
     """Return to a named checkpoint."""
 
     name: str
@@ -263,17 +285,33 @@ class Fork(Command[str], action="fork"):
 
 
 @dataclass(frozen=True)
-class ListChanges(Command[CommandResult], action="changes", read_only=True):
-    """List what a step did to files. With a file's `path`, show a diff."""
+class ChoiceOfSteps:
+    """The arguments that choose steps. With none of them, the choice is the latest step."""
 
     cell: int | None = None
     path: str | None = None
+    # All steps since this cell began, or with 0 since the session did.
+    since: int | None = field(default=None, kw_only=True)
+    # All steps since this checkpoint.
+    name: str | None = field(default=None, kw_only=True)
+    # The steps with these ids.
+    step_ids: tuple[str, ...] = field(default=(), kw_only=True)
+
+    def __post_init__(self) -> None:
+        check_positive(self.since or None, "since")
+        check_at_most_one(cell=self.cell, since=self.since, name=self.name)
+
+
+@dataclass(frozen=True)
+class ListChanges(Command[CommandResult], ChoiceOfSteps, action="changes", read_only=True):
+    """List the net change that steps made to files. With a file's `path`, show a diff."""
+
     offset: int = 0
 
 
 @dataclass(frozen=True)
-class Revert(Command[CommandResult], action="revert"):
-    """Put back the files that a step changed. Memory stays."""
+class Revert(Command[CommandResult], ChoiceOfSteps, Planned, action="revert"):
+    """Put back the files that steps changed. Memory stays."""
 
-    cell: int | None = None
-    path: str | None = None
+    # More paths, beside `path`.
+    paths: tuple[str, ...] = field(default=(), kw_only=True)

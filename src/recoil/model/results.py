@@ -83,6 +83,25 @@ class CellError:
 
 
 @dataclass(frozen=True)
+class LeftPath:
+    """A path that a way back left as it was. `reason` is a keyword, such as "edited"."""
+
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class FileOutcome:
+    """What a way back did to files. Paths are relative to the project; a folder's ends in "/"."""
+
+    restored: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    left: list[LeftPath] = field(default_factory=list)
+    # The fingerprint of the plan.
+    plan: str = field(default="", repr=False, compare=False)
+
+
+@dataclass(frozen=True)
 class Result:
     """The outcome of a cell, a job or an action.
 
@@ -97,6 +116,8 @@ class Result:
     cell: int | None = None
     code: ErrorCode | None = None
     error: CellError | None = None
+    # Set if the call has moved files.
+    files: FileOutcome | None = field(default=None, kw_only=True)
     # The data behind `notices`.
     facts: tuple[Notice, ...] = field(default=(), repr=False, compare=False, kw_only=True)
     packed: PackedValue | None = field(default=None, repr=False, compare=False, kw_only=True)

@@ -45,3 +45,9 @@ def check_positive(number: int | None, name: str) -> None:
     if number is not None and number < 1:
         cause = f"`{name}` cannot be {number}."
         raise RecoilError(ErrorCode.INVALID_ARGUMENT, cause, "Give a number from 1 up.")
+
+
+def check_at_most_one(**arguments: object) -> None:
+    if len(given := [f"`{name}`" for name, value in arguments.items() if value is not None]) > 1:
+        cause = f"{' and '.join(given)} cannot be given together, so nothing was done."
+        raise RecoilError(ErrorCode.INVALID_ARGUMENT, cause, "Give one of them.")

@@ -44,6 +44,7 @@ def to_result(report: CommandResult, limit: int) -> Result:
         report.cell,
         report.code,
         error,
+        files=report.files,
         facts=facts,
         packed=report.value,
     )

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from recoil.errors import RecoilError
-from recoil.model.results import Progress
+from recoil.model.results import FileOutcome, Progress
 from recoil.server import protocol
 from recoil.server.dispatch import Dispatcher
 from recoil.server.fitting import fit
 from recoil.server.protocol import Message, ProtocolError
 from recoil.server.tool import Prompt, Reply, Tool
+
+_MAX_PATHS = 2000
 
 
 def listing(dispatcher: Dispatcher) -> Message:
@@ -65,10 +67,22 @@ def _render(reply: Reply) -> Message:
         meta["cell"] = result.cell
     if result.code is not None:
         meta["code"] = result.code.value
+    if result.files is not None:
+        meta["files"] = _files(result.files)
     rendered = {"content": content, "isError": result.status.is_failure, "_meta": {"recoil": meta}}
     if reply.structured is not None:
         rendered["structuredContent"] = dict(reply.structured)
     return rendered
+
+
+def _files(outcome: FileOutcome) -> Message:
+    """The lists of a way back. Those that are too long for a reply say how many are left out."""
+    left = [{"path": each.path, "reason": each.reason} for each in outcome.left]
+    lists: Message = {"restored": outcome.restored, "removed": outcome.removed, "left": left}
+    more = {key: len(items) - _MAX_PATHS for key, items in lists.items() if len(items) > _MAX_PATHS}
+    return {key: items[:_MAX_PATHS] for key, items in lists.items()} | (
+        {"more": more} if more else {}
+    )
 
 
 def _text(text: str) -> Message:

@@ -1,9 +1,10 @@
 """The parts of one local session, which the handlers of its commands work on."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal, TypeVar
 
 from recoil.errors import ErrorCode, RecoilError
+from recoil.file_undo.steps import Position
 from recoil.model import commands, events
 from recoil.model.command_result import CommandResult
 from recoil.model.commands import Command
@@ -13,7 +14,8 @@ from recoil.model.validation import check_sizes
 from recoil.sessions.cells.cell import Cell
 from recoil.sessions.cells.queue import CellQueue
 from recoil.sessions.cells.runner import CellRunner
-from recoil.sessions.interface import SessionSpec
+from recoil.sessions.going_back.bookmarks import Bookmark, Bookmarks
+from recoil.sessions.interface import RunningJob, SessionSpec
 from recoil.sessions.memory.checkpoints import State
 from recoil.sessions.services import Services
 
@@ -36,10 +38,15 @@ class SessionContext:
         self.queue = CellQueue(services, spec.name, self.log)
         self.runner = CellRunner(services, spec, self.queue, self.log)
         self.timeline = self.runner.timeline
+        self.bookmarks = Bookmarks()
+        self.running_jobs: Mapping[str, RunningJob] = {}
         self.closed = False
         if parent:
             self.queue.archive.inherit(parent.queue.archive)
-            self.runner.writer.inherit(parent.runner.writer)
+            self.bookmarks.named = {
+                name: Bookmark(each.position) for name, each in parent.bookmarks.named.items()
+            }
+            self.runner.recorder.ever_open |= parent.runner.recorder.ever_open
         name, origin = services.masker.mask(spec.name), parent.log.path.name if parent else None
         last_cell = self.queue.archive.last_number
         self.log.append(events.SessionOpened(name, str(spec.project), origin, last_cell))
@@ -73,15 +80,14 @@ class SessionContext:
             self.log.append(events.Noticed(None, each), command.actor)
         return result
 
-    def log_move(
-        self, cause: Literal["undo", "restore", "restart", "fork"], by: Command[Any]
-    ) -> None:
+    def log_move(self, cause: Literal["restart", "fork"], by: Command[Any]) -> None:
         self.log.append(events.StateMoved(cause, self.timeline.state.latest_cell), by.actor)
 
     def add_as_cell(self, state: State, comment: str, command: Command[Any]) -> None:
         """Record `state`, which an action has led to, as a cell that can be undone."""
         cell = self.queue.add(commands.Run(comment, actor=command.actor))
         state.cell, self.timeline.state = cell.number, state
+        self.step_owner.position = max(self.step_owner.position, Position(cell.number))
         self.runner.finish(cell, Status.OK, reported=True)
         if self.timeline.kernel and self.timeline.automatic:
             self.timeline.kernel.checkpoint_soon()

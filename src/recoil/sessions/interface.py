@@ -2,13 +2,13 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from recoil.errors import ErrorCode, RecoilError
-from recoil.file_undo.steps import StepOwner
+from recoil.file_undo.steps import Position, StepOwner
 from recoil.model import commands
 from recoil.model.command_result import CommandResult
 from recoil.model.commands import DEFAULT_TIMEOUT_SECONDS, Answer, Command
@@ -32,6 +32,15 @@ class SessionSpec:
     # Gets the error stream, which is otherwise part of the output.
     on_stderr: Callable[[bytes], None] | None
     step_owner: StepOwner
+
+
+@dataclass(frozen=True)
+class RunningJob:
+    """A job of a session that has not finished yet."""
+
+    began_at: Position
+    # Interrupts the job, and waits for its end.
+    stop: Callable[[], Awaitable[object]]
 
 
 class Pollable(ABC):
@@ -122,6 +131,7 @@ class Session(Pollable):
         # Those of this program that cells can call by name.
         self.functions: dict[str, Callable[..., Any]] = {}
         self.step_owner = spec.step_owner
+        self.running_jobs: dict[str, RunningJob] = {}
         self._registry = registry
         self._allowed_tools: Callable[[str, str], bool] | None = None
         registry.add(self)
@@ -196,9 +206,16 @@ class Session(Pollable):
         """Bring edited project modules up to date in place. It is a cell, so it can be undone."""
         return await self.request(commands.Reload(wait))
 
-    async def undo(self, steps: int = 1, *, files: bool = False) -> Result:
-        """Go back to before the last `steps` cells. With `files`, their files go back too."""
-        return await self.request(commands.Undo(steps, files=files))
+    async def undo(self, steps: int = 1, *, cell: int | None = None, files: bool = False) -> Result:
+        """Go back to before the last `steps` cells, or to before `cell` began.
+
+        With `files`, what the session's cells, jobs and edits have done to files goes back too.
+        """
+        return await self.request(commands.Undo(steps, cell, files))
+
+    async def redo(self) -> Result:
+        """Return to what the last `undo`, `restore`, replace or `adopt` left."""
+        return await self.request(commands.Redo())
 
     async def checkpoint(self, name: str) -> Result:
         """Keep the present state under `name`."""
@@ -209,14 +226,30 @@ class Session(Pollable):
         return await self.request(commands.Restore(name, files))
 
     async def changes(
-        self, cell: int | None = None, *, path: str | None = None, offset: int = 0
+        self,
+        cell: int | None = None,
+        *,
+        since: int | None = None,
+        name: str | None = None,
+        path: str | None = None,
+        offset: int = 0,
     ) -> Result:
-        """List what `cell`, or else the latest step, did to files. With `path`, show a diff."""
-        return await self.request(commands.ListChanges(cell, path, offset))
+        """List what `cell`, or else the latest step, did to files. With `path`, show a diff.
 
-    async def revert(self, cell: int | None = None, *, path: str | None = None) -> Result:
-        """Put those files, or just `path`, back as they were. Memory stays."""
-        return await self.request(commands.Revert(cell, path))
+        `since` gives the net change since that cell began, and `name` since that checkpoint.
+        """
+        return await self.request(commands.ListChanges(cell, path, offset, since=since, name=name))
+
+    async def revert(
+        self,
+        cell: int | None = None,
+        *,
+        since: int | None = None,
+        name: str | None = None,
+        path: str | None = None,
+    ) -> Result:
+        """Put back the files that `changes` lists, or just `path`. Memory stays."""
+        return await self.request(commands.Revert(cell, path, since=since, name=name))
 
     async def fork(self, name: str | None = None) -> "Session":
         """A new, independent session with a copy of the present state.

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from recoil.file_undo.steps import StepOwner
 from recoil.model import commands
 from recoil.model.commands import Answer, Command
 from recoil.model.results import Progress
@@ -33,6 +32,7 @@ class LocalSession(Session):
         origin = parent._context if parent else None
         self._context: SessionContext = SessionContext(services, spec, origin)
         self._context.runner.functions = self.functions
+        self._context.running_jobs = self.running_jobs
         if parent:
             self.functions.update(parent.functions)
             self.allowed_tools = parent.allowed_tools
@@ -75,7 +75,7 @@ class LocalSession(Session):
             name=name,
             env=timeline.state.env,
             on_stderr=None,
-            step_owner=StepOwner(name),
+            step_owner=self.step_owner.fork(name),
         )
         fork = LocalSession(self.services, self._registry, spec, self)
         try:

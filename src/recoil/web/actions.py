@@ -6,6 +6,7 @@ import itertools
 from starlette.responses import JSONResponse, Response
 
 from recoil.errors import ErrorCode, RecoilError
+from recoil.file_undo.history import revert_step
 from recoil.html.entries import CellView, cells_in_memory
 from recoil.model.commands import Describe, Fork, Interrupt, Poll, Run, Undo
 from recoil.model.notices import sessions as session_notices
@@ -65,7 +66,7 @@ async def confirm_back(page: PageRequest) -> Response:
         action=page.url("back", **steps),
         cell=cell,
         undone=[each.number for each in undone],
-        changes=await asyncio.to_thread(page.files.changes, ids) if ids else [],
+        changes=await asyncio.to_thread(page.changes, ids) if ids else [],
     )
 
 
@@ -80,13 +81,18 @@ async def confirm_revert(page: PageRequest) -> Response:
     return await page.html(
         "revert.html",
         action=page.url("revert", ids=page.text("ids"), path=path),
-        changes=await asyncio.to_thread(page.files.changes, page.ids, path or None),
+        changes=await asyncio.to_thread(page.changes, page.ids, path or None),
     )
 
 
 async def revert(page: PageRequest) -> Response:
-    ids = await asyncio.to_thread(page.files.with_repeats, page.ids)
-    said = word(await asyncio.to_thread(page.files.revert, ids, page.text("path") or None))
+    def carry_out() -> str:
+        selection, history = page.select(page.ids), page.files
+        plan = history.plan(selection, [*filter(None, [page.text("path")])])
+        history.carry_out(plan, revert_step(selection.steps))
+        return word(history.describe(plan))
+
+    said = await asyncio.to_thread(carry_out)
     await page.announce(session_notices.user_reverted(said=said))
     return JSONResponse({"message": said})
 

@@ -13,7 +13,7 @@ from recoil.daemon.control import RuntimeInfo, list_runtimes
 from recoil.errors import ErrorCode, RecoilError
 from recoil.event_log.reading import read_records
 from recoil.event_log.store import StoredHistory, stored_histories
-from recoil.file_undo.store import Store
+from recoil.file_undo.store.folder import HistoryFolder
 from recoil.html.entries import newest_first
 from recoil.model.events import KernelStarted, SessionClosed, SessionOpened
 
@@ -49,9 +49,9 @@ class SessionRow:
         return _identifier(self.log)
 
     @property
-    def store(self) -> Store:
+    def store(self) -> HistoryFolder:
         """Its project's changes to files."""
-        return Store(self.paths, self.history.project)
+        return HistoryFolder.of_project(self.paths, self.history.project)
 
     @property
     def is_live(self) -> bool:

@@ -17,7 +17,9 @@ from recoil.config.files import FILE_NAME
 from recoil.config.user_file import UserFile
 from recoil.daemon import control
 from recoil.errors import ErrorCode, RecoilError
-from recoil.file_undo.history import FileHistory, open_history
+from recoil.file_undo.changes import Change
+from recoil.file_undo.history import FileHistory, open_history, with_unfinished_reverts
+from recoil.file_undo.steps import Selection
 from recoil.html import documents
 from recoil.model.commands import Answer, Command
 from recoil.model.notices import Notice
@@ -64,6 +66,13 @@ class PageRequest:
     @cached_property
     def files(self) -> FileHistory:
         return open_history(self.chosen.paths, self.chosen.history.project, self.chosen.project)
+
+    def select(self, ids: list[str]) -> Selection:
+        steps = self.files.steps()
+        return with_unfinished_reverts([step for step in steps if step.id in ids], steps)
+
+    def changes(self, ids: list[str], path: str | None = None) -> list[Change]:
+        return self.files.changes(self.select(ids), path)
 
     def standing(self, kind: str, value: str) -> str:
         """Of something that was blocked: "allowed" since, "offered" here, or "manual"."""

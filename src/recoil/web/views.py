@@ -84,7 +84,9 @@ async def variable(page: PageRequest) -> Response:
 
 
 async def diff(page: PageRequest) -> Response:
-    text = await asyncio.to_thread(page.files.diff, page.ids, page.text("path"))
+    text = await asyncio.to_thread(
+        lambda: page.files.diff(page.select(page.ids), page.text("path"))
+    )
     if runtime := page.chosen.runtime:
         text = await control.mask(runtime, text)
     lines = text.removesuffix("\n").split("\n")

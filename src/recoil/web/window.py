@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from itertools import chain, dropwhile, islice
 from operator import attrgetter
 
-from recoil.file_undo.records import read_header
-from recoil.file_undo.store import time_of
+from recoil.file_undo.history import open_history
 from recoil.html.entries import CellView, Mark, read_entries
 from recoil.model import events
 from recoil.model.notices import sandbox as sandbox_notices
@@ -83,7 +82,7 @@ class Cursor:
 
 def version(session: SessionRow) -> str:
     """Differs whenever the timeline does."""
-    sources = (session.log, session.history.jobs, session.store.folder)
+    sources = (session.log, session.history.jobs, session.store.journals)
     statuses = (path.stat() for path in sources if path.exists())
     return "-".join(f"{status.st_size + status.st_mtime_ns:x}" for status in statuses)
 
@@ -140,12 +139,10 @@ def _is_shown(entry: Entry) -> bool:
 
 def _file_records(session: SessionRow) -> Iterator[ChangedFiles]:
     """Newest first. Those of no kind are there so that a reader can stop at any time."""
-    store = session.store
-    for identifier in store.ids():
-        if (time := time_of(identifier)) < min(session.opened, default=0):
+    for step in open_history(session.paths, session.history.project).steps():
+        if step.time < min(session.opened, default=0):
             return
-        header, kind = read_header(store.log(identifier)), None
-        if header and header.runtime == session.history.folder.name:
-            is_write = header.cell is None and (header.session or "").startswith("files-")
-            kind = "revert" if header.reverts else "write" if is_write else None
-        yield ChangedFiles(f"files-{identifier}", time, time, [identifier], kind)
+        kind = None
+        if step.runtime in ("", session.history.folder.name) and step.is_listed:
+            kind = {"revert": "revert", "move": "revert", "edit": "write"}.get(step.kind)
+        yield ChangedFiles(f"files-{step.id}", step.time, step.time, [step.id], kind)

@@ -18,7 +18,7 @@ from typing import BinaryIO
 from recoil.base import atomic
 from recoil.base.safe_files import OpenParent, open_parent
 from recoil.errors import ErrorCode
-from recoil.file_undo.calls import Intent
+from recoil.file_undo.record.calls import Intent
 from recoil.file_undo.steps import StepOwner
 from recoil.masking import MARKER, Masker
 from recoil.masking.dotenv import learn_from_dotenv

@@ -5,20 +5,23 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from recoil.model.notices import files as kinds
+from recoil.model.notices.files import Paths
 from recoil.model.results import call_text
-from recoil.render.notices import Wording
+from recoil.render.notices import Wording, counted
 
-# The first few paths, as "names", and how many "more" there are.
-Paths = Mapping[str, Any]
-
-_REASONS = {
+REASONS = {
     "edited": "changed since",
+    "partly": "put back only as far as someone else's edit",
+    "shared": "another program had it open; revert with its path does it anyway",
     "busy": "still being written",
+    "open": "a process has it open; close it first",
     "not_kept": "its old contents were not kept",
     "not_empty": "holds other files",
+    "working_folder": "it is the working folder",
     "forbidden": "no longer writable",
-    "open": "its database is open; use undo with files=true",
-    "tied": "goes back only with another that was left",
+    "tied": "a related file could not go back",
+    # Only in event logs of version 0.1.
     "no_room": "no room to keep its present contents",
 }
 
@@ -59,7 +62,7 @@ def _changed(
     **_: object,
 ) -> str:
     """New files alone need no line, unless a crash leaves the agent unsure of what was done."""
-    shown = paths if crashed else {kind: paths[kind] for kind in ("overwritten", "deleted")}
+    shown = paths if crashed else {k: paths[k] for k in ("overwritten", "deleted") if k in paths}
     lists = {kind.replace("overwritten", "overwrote"): each for kind, each in shown.items()}
     if not (parts := [_sentence(**lists)])[0] and not not_kept["names"]:
         return ""
@@ -97,12 +100,50 @@ def _reverted(
 ) -> str:
     lines = [_sentence(restored=restored, removed=removed) or "No file was changed."]
     if left:
-        named = [f"{path} ({_REASONS.get(why, why)})" for path, why, _ in left]
-        lines.append(f"Left alone: {_names({'names': named, 'more': all_left - len(left)})}.")
-    for path, _, record in [each for each in left if each[1] == "edited" and each[2]][:1]:
+        named = [f"{path} ({REASONS.get(why, why)})" for path, why, _ in left]
+        lines.append(f"Left alone: {_names(Paths(names=named, more=all_left - len(left)))}.")
+    for path, _, record in [each for each in left if each[1] in ("edited", "partly") and each[2]][
+        :1
+    ]:
         words = ("recoil", "changes", record, "--old", "--path", path, "--project", project)
         lines.append(f"The user can print its old copy with: {shlex.join(words)}")
     return "\n".join(lines)
+
+
+def _range(since: int | None, name: str | None) -> str:
+    if name is not None:
+        return f"since checkpoint {name!r}"
+    return f"since cell {since} began" if since else "since its start"
+
+
+def _range_call(action: str, session: str, since: int | None, name: str | None, **more: Any) -> str:
+    where = {"session": None if session == "default" else session, "since": since, "name": name}
+    given = {key: value for key, value in {**where, **more}.items() if value is not None}
+    return call_text("session", action=action, **given)
+
+
+def _net_listed(
+    session: str,
+    since: int | None,
+    name: str | None,
+    steps: int,
+    path: str | None,
+    offset: int,
+    more: int,
+) -> str:
+    text = (
+        f"The net change by {counted(steps, 'step')} of session {session!r} {_range(since, name)}."
+    )
+    following = _range_call("changes", session, since, name, path=path, offset=offset)
+    return f"{text} {more:,} more lines: {following}." if more else text
+
+
+def _later_changes_stay(
+    paths: Paths, session: str, since: int | None, name: str | None, only_cells: bool
+) -> str:
+    steps = "The undone cells" if only_cells else "The session's later steps"
+    revert = _range_call("revert", session, since, name)
+    return f"{steps} changed {_names(paths)}. To take back: {revert}."
 
 
 def _none(session: str | None, cell: int | None) -> str:
@@ -111,28 +152,45 @@ def _none(session: str | None, cell: int | None) -> str:
 
 
 WORDING: Wording = {
-    "files_changed": _changed,
-    "files_listed": _listed,
-    "files_reverted": _reverted,
-    "files_stay": lambda paths, session, cell, **_: (
+    kinds.files_changed: _changed,
+    kinds.files_listed: _listed,
+    kinds.net_change_listed: _net_listed,
+    kinds.later_changes_stay: _later_changes_stay,
+    kinds.files_evicted: lambda paths: (
+        f"To stay within --file-history-mb, the only old copy of {_names(paths)} was dropped."
+    ),
+    kinds.no_net_change: lambda session, since, name: (
+        f"No change to a file is on record for session {session!r} {_range(since, name)}."
+    ),
+    kinds.files_reverted: _reverted,
+    kinds.files_stay: lambda paths, session, cell, **_: (
         f"The undone cells changed {_names(paths)}. "
         f"To take back those of cell {cell}: {_call('revert', session, cell)}."
     ),
-    "files_forgotten": "Some changes to files stay: their record has made way for newer ones.",
-    "files_unrecorded": lambda reason, paths: (
+    kinds.files_forgotten: "Some changes to files stay: their record has made way for newer ones.",
+    kinds.files_unrecorded: lambda reason, paths: (
         f"Changes to {_names(paths)} could not be recorded ({reason}), and may not be revertible."
     ),
-    "files_partial": _partial,
-    "files_missed": "A process refused inspection, so its changes to files were not recorded.",
-    "files_maybe_missed": "Some changes to files may not have been recorded ({reason}).",
-    "files_unclosed": lambda seconds: (
+    kinds.files_partial: _partial,
+    kinds.files_missed: "A process refused inspection, so its changes to files were not recorded.",
+    kinds.files_maybe_missed: "Some changes to files may not have been recorded ({reason}).",
+    kinds.files_unclosed: lambda seconds: (
         "The interpreter ended before it had closed its open files"
         + (f" (it gets {seconds:g} s for that)" if seconds else "")
         + ", so they may be incomplete. Check them; next time, close them in a cell first."
     ),
-    "no_file_changes": _none,
+    kinds.no_file_changes: _none,
 }
 # For the toolsets that stand in for other servers, whose replies have no such lines.
 UNSAID: dict[str, Any] = dict.fromkeys(
-    ("files_changed", "files_missed", "files_maybe_missed", "files_unrecorded", "files_stay"), ""
+    (
+        kinds.files_changed,
+        kinds.files_missed,
+        kinds.files_maybe_missed,
+        kinds.files_unrecorded,
+        kinds.files_stay,
+        kinds.later_changes_stay,
+        kinds.files_evicted,
+    ),
+    "",
 )

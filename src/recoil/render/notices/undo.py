@@ -17,6 +17,9 @@ WORDING: Wording = {
     kinds.restored: lambda name, state, files: (
         f"Restored {name!r}: memory is as it was {state}. {_unless(files)}".rstrip()
     ),
+    kinds.redone: "Redone: memory is as it was {state}. Another redo returns from here.",
+    kinds.no_redo: "This cannot be redone. {cause}",
+    kinds.jobs_stopped: lambda names: f"Stopped, since they began later: {', '.join(names)}.",
     kinds.lasting_calls: "These tool calls cannot be taken back: {tally}.",
     kinds.checkpoint_kept: "Checkpoint {name!r} holds the memory {state}. " + NOT_ROLLED_BACK,
     kinds.not_rolled_back: NOT_ROLLED_BACK,

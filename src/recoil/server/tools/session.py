@@ -32,7 +32,12 @@ class SessionArguments(Arguments):
     environment: str | None = Field(None, description="create: name or path")
     env: list[str] | None = Field(None, description="create, set_env: KEY=value")
     replay: list[int] = Field([], max_length=1000, description="restart: cells to run again")
-    cell: int | None = Field(None, description="interrupt, output, changes, revert")
+    cell: int | None = Field(
+        None, description="undo: go to before it; interrupt, output, changes, revert"
+    )
+    since: int | None = Field(
+        None, ge=0, description="changes, revert: all from this cell on; 0: ever"
+    )
     offset: int = Field(0, ge=0, description="output, history, variables, list")
     steps: int = Field(1, ge=1, description="undo")
     path: str | None = Field(None, description="export (.ipynb, .py, .html), changes, revert")
@@ -45,6 +50,10 @@ async def _handle(call: ToolContext, arguments: SessionArguments) -> Result:
     session = _take_session(action, given)
     if not given.get("cell"):  # Some clients fill in 0 for none.
         given.pop("cell", None)
+    if given.get("since") == 0 and (
+        action not in ("changes", "revert") or {"cell", "name"} & {*given}
+    ):
+        del given["since"]
     if "env" in given:
         given["env"] = parse_variables(given["env"])
     if "replay" in given:
@@ -67,9 +76,10 @@ def _take_session(action: str, given: dict[str, Any]) -> str | None:
 
 TOOL = Tool(
     "session",
-    "Manage sessions. undo: back to before the last cells. checkpoint, restore: keep memory under "
-    "a name, return to it. fork: an independent copy. These restore all of memory. "
-    "changes, revert: list, diff (path) or take back what the latest cell or job did to files. "
+    "Manage sessions. undo: back to before the last cells, or any cell. redo: forward again. "
+    "checkpoint, restore: keep memory under a name, return to it. fork: an independent copy. "
+    "These restore all of memory. changes, revert: list, diff (path) or take back what the latest "
+    "step, or all since a cell or checkpoint (name), did to files. "
     "save, resume: variables on disk, across restarts. variables: what is defined. output: page "
     "through a cell's long output. history, export: the cells that led to the present state. "
     "reload: bring edited project modules up to date, keeping all state.",

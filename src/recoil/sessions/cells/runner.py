@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from recoil.base.tool_calls import Caller
 from recoil.environments.dotenv import Dotenv, Loaded, changed_names
 from recoil.errors import ErrorCode, RecoilError
 from recoil.event_log.log import EventLog
-from recoil.file_undo.watch import Writer
+from recoil.file_undo.steps import Position
 from recoil.model.events import KernelStarted, StateMoved
 from recoil.model.notices import Notice, failure
 from recoil.model.notices import cells as cell_notices
@@ -41,13 +42,17 @@ class CellRunner:
     def __init__(
         self, services: Services, spec: SessionSpec, queue: CellQueue, log: EventLog
     ) -> None:
-        self.writer = Writer(services.workspace.file_watch, spec.name, spec.step_owner.id)
+        watch = services.workspace.file_watch
+        self.recorder = watch.recorder(services.workspace.history, spec.step_owner, "cell")
+        # The cells that crashed, by the state in which each began.
+        self.crashed_after: dict[State, list[int]] = {}
+        self._step_owner = spec.step_owner
         streams = Streams(
             self._on_output,
             spec.on_stderr,
             on_message=self._on_message,
             on_tool_call=self._on_call,
-            on_connect=self.writer.adopt,
+            on_connect=partial(watch.adopt, self.recorder),
         )
         self.timeline = Timeline(
             services, spec.project, spec.environment, spec.env, streams, self._on_notice
@@ -76,11 +81,12 @@ class CellRunner:
             self._transcript, self.running = cell.transcript, cell
             status = Status.INTERRUPTED
             try:
-                await self.writer.begin(cell.number)
+                self._step_owner.position = Position(cell.number)
+                await self.recorder.begin(cell.number)
                 cell.begin()
                 status, code = await self._execute(cell, kernel)
             finally:
-                await self.writer.end(cell.transcript.notice, crashed=status is Status.CRASHED)
+                await self.recorder.end(cell.transcript.notice, crashed=status is Status.CRASHED)
                 self._transcript, self.running = self.pending, None
                 while self._answering:
                     self._answering.pop().cancel()
@@ -192,6 +198,7 @@ class CellRunner:
 
     async def _recover_from_crash(self, cell: Cell, kernel: Kernel, *, killed: bool) -> _Ending:
         status, before = cell.stop_reason or Status.CRASHED, self.timeline.state
+        self.crashed_after.setdefault(before, []).append(cell.number)
         before.calls = [*before.calls, *cell.transcript.calls]  # for an undo that passes here
         cause = "ignored the interrupt and was killed" if killed else await kernel.cause_of_end()
         cell.transcript.notice(checkpoint_notices.crashed(cell=cell.number, cause=cause))

@@ -1,20 +1,44 @@
 """Listing and reverting what a session's steps did to files."""
 
-import asyncio
+from dataclasses import replace
 
 from recoil.model import commands
 from recoil.model.command_result import CommandResult
 from recoil.sessions.context import SessionContext
-from recoil.sessions.file_actions import FileActions
-from recoil.sessions.handlers.lifecycle import describe
+from recoil.sessions.going_back.reverting import FileCommand, LiveSession, ReleaseFiles
 from recoil.sessions.handlers.table import handles
 
 
 @handles(commands.ListChanges)
+async def list_changes(session: SessionContext, command: commands.ListChanges) -> CommandResult:
+    return await _carry_out(session, command, None)
+
+
 @handles(commands.Revert)
-async def act_on_files(
-    session: SessionContext, command: commands.ListChanges | commands.Revert
+async def revert(session: SessionContext, command: commands.Revert) -> CommandResult:
+    """A running cell keeps its handles, so the files that it has open are left."""
+    if session.runner.running:
+        return await _carry_out(session, command, None)
+
+    async def in_turn() -> CommandResult:
+        kernel = session.timeline.kernel
+        release = kernel.release_files if kernel and kernel.alive else None
+        return await _carry_out(session, command, release)
+
+    return await session.between_cells(in_turn)
+
+
+async def _carry_out(
+    session: SessionContext,
+    command: commands.ListChanges | commands.Revert,
+    release_files: ReleaseFiles | None,
 ) -> CommandResult:
-    live = [await describe(session, commands.Describe())]
-    actions = FileActions(session.services, live, session.name, command)
-    return await asyncio.to_thread(actions.carry_out)
+    owner, bookmark = session.step_owner, session.bookmarks.named.get(command.name or "")
+    live = LiveSession(
+        owner, session.runner.recorder, bookmark.position if bookmark else None, release_files
+    )
+    action = FileCommand(session.services, command, session.name, [owner.id], live)
+    result = await action.carry_out(await action.select())
+    if isinstance(command, commands.Revert) and not command.dry_run:
+        return replace(session.done(command, *result.notices), files=result.files)
+    return result

@@ -1,78 +1,78 @@
-"""Naming checkpoints, and going back to earlier states."""
+"""Naming checkpoints, and going to other states."""
 
-from typing import Literal
+from dataclasses import replace
 
 from recoil.errors import ErrorCode, RecoilError
 from recoil.model import commands
 from recoil.model.command_result import CommandResult
 from recoil.model.notices import Notice
-from recoil.model.notices import undo as undo_notices
+from recoil.model.notices import undo as notices
 from recoil.sessions.context import SessionContext
-from recoil.sessions.file_actions import go_back, require_history
+from recoil.sessions.going_back import destinations
+from recoil.sessions.going_back.bookmarks import Bookmark
+from recoil.sessions.going_back.destinations import Destination
+from recoil.sessions.going_back.moving import move, preview
 from recoil.sessions.handlers.table import handles
-from recoil.sessions.memory.checkpoints import Checkpoint
-from recoil.sessions.memory.undo import checkpoint_before, name_lasting_calls, named_checkpoint
 
 
 @handles(commands.Undo, between_cells=True)
 async def undo(session: SessionContext, command: commands.Undo) -> CommandResult:
     await session.runner.ready()
-    kept = session.services.settings.checkpoints
-    if command.from_cell not in (None, session.timeline.state.latest_cell or 0):
+    present = session.timeline.state
+    if command.from_cell not in (None, present.latest_cell or 0):
         raise RecoilError(
             ErrorCode.SESSION_ERROR,
             "The session has moved on meanwhile, so nothing was undone.",
             "Look at it again first.",
         )
-    checkpoint = checkpoint_before(session.timeline, command.steps, kept)
-    if command.dry_run:
-        return CommandResult()
-    state = checkpoint.state.describe()
-    said = undo_notices.undone(steps=command.steps, state=state, files=command.files)
-    return await _go_to(session, checkpoint, command, "undo", said)
+    if command.cell:
+        destination = destinations.before_cell(session, command.cell, with_files=command.files)
+        steps = sum(cell >= command.cell for cell in present.cells())
+    else:
+        steps = command.steps
+        destination = destinations.before_last_cells(session, steps, with_files=command.files)
+    state = destination.checkpoint.state.describe()
+    said = notices.undone(steps=steps, state=state, files=command.files)
+    return await _go(session, destination, command, said)
+
+
+@handles(commands.Redo, between_cells=True)
+async def redo(session: SessionContext, command: commands.Redo) -> CommandResult:
+    destination = destinations.last_left(session)
+    said = notices.redone(state=destination.checkpoint.state.describe())
+    return await _go(session, destination, command, said)
+
+
+@handles(commands.Restore, between_cells=True)
+async def restore(session: SessionContext, command: commands.Restore) -> CommandResult:
+    destination = destinations.named(session, command.name, with_files=command.files)
+    state = destination.checkpoint.state.describe()
+    said = notices.restored(name=command.name, state=state, files=command.files)
+    return await _go(session, destination, command, said)
 
 
 @handles(commands.NameCheckpoint, between_cells=True)
 async def name_checkpoint(
     session: SessionContext, command: commands.NameCheckpoint
 ) -> CommandResult:
-    name, checkpoints = command.name, session.timeline.checkpoints
+    name, checkpoints, owner = command.name, session.timeline.checkpoints, session.step_owner
     checkpoints.check_room_for(name)
     checkpoint = await session.timeline.freeze()
     checkpoints.name(name, checkpoint)
-    session.runner.writer.mark(name)
+    session.bookmarks.named[name] = Bookmark(owner.mark())
+    await session.runner.recorder.cut_soon()
+    session.services.workspace.history.pin(owner, name, owner.position)
     state = checkpoint.state.describe()
-    return session.done(command, undo_notices.checkpoint_kept(name=name, state=state))
+    return session.done(command, notices.checkpoint_kept(name=name, state=state))
 
 
-@handles(commands.Restore, between_cells=True)
-async def restore(session: SessionContext, command: commands.Restore) -> CommandResult:
-    checkpoint = named_checkpoint(session.timeline, session.name, command.name)
-    state = checkpoint.state.describe()
-    said = undo_notices.restored(name=command.name, state=state, files=command.files)
-    return await _go_to(session, checkpoint, command, "restore", said)
-
-
-async def _go_to(
+async def _go(
     session: SessionContext,
-    checkpoint: Checkpoint,
-    command: commands.Undo | commands.Restore,
-    cause: Literal["undo", "restore"],
+    destination: Destination,
+    command: commands.Undo | commands.Redo | commands.Restore,
     said: Notice,
 ) -> CommandResult:
-    lasting = name_lasting_calls(session.timeline.state, checkpoint.state)
-    watch, writer = session.services.workspace.file_watch, session.runner.writer
-    if command.files:
-        require_history(watch)
-    states, name = (session.timeline.state, checkpoint.state), said.fields.get("name")
-    async with session.timeline.moving_to(checkpoint) as move:
-        if command.files:  # The kernel must write nothing more, not even on closing.
-            await move.end_present(finish_files=False)
-        for each in await go_back(watch, writer, *states, name, command.files):
-            session.runner.pending.notice(each)
-        async with writer.flushing():
-            if not command.files:
-                await move.end_present(finish_files=True)
-            await move.arrive()
-    session.log_move(cause, command)
-    return session.done(command, said, *lasting)
+    if command.dry_run:
+        return CommandResult(files=(await preview(session, destination)).files)
+    moved = await move(session, destination, command.actor, command.plan)
+    return replace(session.done(command, said, *moved.notices), files=moved.files)

@@ -43,7 +43,7 @@ async def restart(session: SessionContext, command: commands.Restart) -> Command
     await session.runner.halt()
 
     async def start_over() -> CommandResult:
-        async with session.runner.writer.flushing():
+        async with session.runner.recorder.flushing():
             await session.timeline.start_over()
         session.log_move("restart", command)
         origin = (await session.runner.ready()).origin
@@ -72,8 +72,10 @@ async def restart(session: SessionContext, command: commands.Restart) -> Command
 async def close(session: SessionContext, command: commands.Close) -> None:
     session.closed = True
     await session.runner.halt()
-    async with session.runner.turn, session.runner.writer.flushing():
+    async with session.runner.turn, session.runner.recorder.flushing():
         await session.timeline.close()
-    session.runner.writer.close()
+    await session.runner.recorder.close_soon()
+    if session.bookmarks.named:
+        session.services.workspace.history.unpin(session.step_owner)
     session.log.append(events.SessionClosed(), command.actor)
     session.log.flush()

@@ -1,10 +1,12 @@
 """Jobs: scripts, installs and test runs, which are polled and interrupted like a session's cell."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from recoil.errors import ErrorCode, RecoilError
+from recoil.file_undo.steps import START
 from recoil.model import commands
 from recoil.model.command_result import CommandResult
 from recoil.model.commands import Answer, Command
@@ -13,7 +15,7 @@ from recoil.model.results import CellError, Progress, SessionInfo, Status
 from recoil.output.transcript import Transcript
 from recoil.sessions.cells.cell import Cell
 from recoil.sessions.cells.queue import CellQueue, QueueCommand
-from recoil.sessions.interface import Pollable, Session
+from recoil.sessions.interface import Pollable, RunningJob, Session
 from recoil.sessions.services import Services
 
 
@@ -90,11 +92,24 @@ class Job(Pollable):
             raise not_a_session(self.name)
         return answer  # type: ignore[no-any-return]
 
+    @asynccontextmanager
+    async def _listed_as_running(self) -> AsyncIterator[None]:
+        """Let the job's session stop it, should the session go back to before it began."""
+        running = self._spec.session.running_jobs if self._spec.session else {}
+        began_at = self._spec.session.step_owner.position if self._spec.session else START
+        running[self.name] = RunningJob(began_at, lambda: self.send(commands.Interrupt()))
+        try:
+            yield
+        finally:
+            del running[self.name]
+
     async def _do(self, cell: Cell) -> None:
-        watch, session = self.services.workspace.file_watch, self._spec.session
+        workspace, session = self.services.workspace, self._spec.session
         owner = session.step_owner if session else None
-        recorded = watch.job(self.name, owner, lambda said: cell.transcript.notice(said))
-        async with cell.slot, recorded:
+        recorded = workspace.file_watch.job(
+            workspace.history, self.name, owner, lambda said: cell.transcript.notice(said)
+        )
+        async with self._listed_as_running(), cell.slot, recorded:
             cell.begin()
             try:
                 outcome = self.outcome = await self._spec.work(self.name, cell.transcript)

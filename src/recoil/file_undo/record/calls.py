@@ -1,16 +1,21 @@
 """Which paths a system call is about to change."""
 
 import os
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
-from recoil.file_undo.states import in_folders, status_at
+from recoil.file_undo.disk import Disk, status_at
 from recoil.sandbox.linux.call_paths import AT_FDCWD, as_descriptor, resolve
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _EXCHANGE = 2
+_NO_FOLLOW = 0x100
 _MAX_REPORTED = 4
+# How long a thread that can run may wait for a processor.
+_LONGEST_WAIT_SECONDS = 2
 
 
 class Intent(IntEnum):
@@ -26,7 +31,10 @@ class Intent(IntEnum):
 
 
 class Target(NamedTuple):
-    """`path` has no symlink before its last name. Whoever gets a target closes its `folder`."""
+    """A path that is about to change, with its open folder, which the receiver must close.
+
+    `path` has no symlink before its last name.
+    """
 
     path: str
     folder: int
@@ -35,6 +43,8 @@ class Target(NamedTuple):
 
 
 class StoppedCall(Protocol):
+    """A system call that waits for the server, as the sandbox's listener presents it."""
+
     @property
     def thread(self) -> int: ...
     @property
@@ -43,6 +53,33 @@ class StoppedCall(Protocol):
     def arguments(self) -> Sequence[int]: ...
     def read(self, pointer: int, size: int) -> bytes: ...
     def read_name(self, pointer: int) -> bytes: ...
+
+
+class ReleasedCall:
+    """A stopped call that was let go on. seccomp does not say when such a call has finished."""
+
+    __slots__ = ("_arguments", "_released_at", "is_over", "opens", "thread")
+
+    def __init__(self, thread: int, arguments: Sequence[int], *, opens: bool) -> None:
+        self.thread = thread
+        self.opens = opens
+        self.is_over = False
+        self._arguments = arguments
+        self._released_at = time.monotonic()
+
+    def may_be_running(self) -> bool:
+        """Whether the call may have yet to take effect. Ask this before looking at its paths."""
+        if not self.is_over:
+            try:
+                with open(f"/proc/{self.thread}/syscall", "rb") as file:
+                    words = file.read().split()
+            except OSError:
+                words = []
+            if words == [b"running"]:
+                self.is_over = time.monotonic() > self._released_at + _LONGEST_WAIT_SECONDS
+            else:
+                self.is_over = [int(word, 16) for word in words[1:7]] != list(self._arguments)
+        return not self.is_over
 
 
 class _Operand(NamedTuple):
@@ -83,9 +120,20 @@ CALLS: dict[str, tuple[tuple[int, int | None], list[_Operand]]] = {
     "fchmod": ((91, 52), [_Operand(0, None, _METADATA, True)]),
     "fchmodat": ((268, 53), [_Operand(0, 1, _METADATA, True)]),
     "fchmodat2": ((452, 452), [_Operand(0, 1, _METADATA, True)]),
+    "chown": ((92, None), [_Operand(None, 0, _METADATA, True)]),
+    "fchown": ((93, 55), [_Operand(0, None, _METADATA, True)]),
+    "lchown": ((94, None), [_Operand(None, 0, _METADATA)]),
+    "fchownat": ((260, 54), [_Operand(0, 1, _METADATA, True)]),
+    "setxattr": ((188, 5), [_Operand(None, 0, _METADATA, True)]),
+    "lsetxattr": ((189, 6), [_Operand(None, 0, _METADATA)]),
+    "fsetxattr": ((190, 7), [_Operand(0, None, _METADATA, True)]),
+    "removexattr": ((197, 14), [_Operand(None, 0, _METADATA, True)]),
+    "lremovexattr": ((198, 15), [_Operand(None, 0, _METADATA)]),
+    "fremovexattr": ((199, 16), [_Operand(0, None, _METADATA, True)]),
 }
 # The argument that has the flags of an open, and those of them that make it a write.
 OPENS = {"open": (1, WRITING), "openat": (2, WRITING)}
+ALL_OPENS = frozenset((*OPENS, "openat2", "creat"))
 
 
 def intent_of_open(flags: int) -> Intent:
@@ -107,6 +155,8 @@ def targets(call: StoppedCall) -> list[Target]:
             intent = intent_of_open(flags)
         elif call.name == "renameat2" and arguments[4] & _EXCHANGE:
             intent = Intent.MOVE
+        elif call.name == "fchownat" and arguments[4] & _NO_FOLLOW:
+            follows = False
         name = "" if index is None else os.fsdecode(call.read_name(arguments[index]))
         start = AT_FDCWD if descriptor is None else as_descriptor(arguments[descriptor])
         if name != os.devnull:
@@ -122,17 +172,19 @@ def targets(call: StoppedCall) -> list[Target]:
     return found
 
 
-def reported(paths: Sequence[tuple[str, int | str]]) -> list[Target]:
+def reported(disk: Disk, paths: Sequence[tuple[str, int | str]]) -> list[Target]:
     """What the kernel's audit hook names: paths, each with an intent or the flags of an open."""
     intents = {
         os.path.normpath(path): intent_of_open(how) if isinstance(how, int) else Intent[how]
         for path, how in paths[:_MAX_REPORTED]
     }
-    return [
-        Target(path, os.dup(folder), status_at(name, folder), intents[path])
-        for path, name, folder in in_folders(filter(os.path.isabs, intents))
-        if folder is not None
-    ]
+    found = []
+    for path in filter(os.path.isabs, intents):
+        with suppress(OSError), disk.open_parent(path) as place:
+            assert place.folder is not None
+            status = status_at(str(place.name), place.folder)
+            found.append(Target(path, os.dup(place.folder), status, intents[path]))
+    return found
 
 
 def close(targets: Sequence[Target]) -> None:

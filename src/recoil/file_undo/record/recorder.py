@@ -1,0 +1,510 @@
+"""Recording the changes to files that one session's cells, or one job, make."""
+
+import asyncio
+import os
+import stat
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
+
+from recoil.base.safe_files import SAFE_FLAGS
+from recoil.file_undo.disk import Spelling, look, name_of, status_at
+from recoil.file_undo.holders import Holders
+from recoil.file_undo.live_history import LiveHistory
+from recoil.file_undo.record import calls
+from recoil.file_undo.record.calls import Intent, ReleasedCall, Target
+from recoil.file_undo.record.open_files import OpenFile, Processes
+from recoil.file_undo.record.reports import Report
+from recoil.file_undo.record.segment import Fields, Pending, Segment
+from recoil.file_undo.record.settling import Observation, Observer, carry, update_baseline
+from recoil.file_undo.scope import Area
+from recoil.file_undo.steps import START, Entry, Step, StepKind, StepOwner, new_id
+from recoil.file_undo.versions import MAX_SMALL_BYTES, is_folder
+from recoil.model.notices import Notice
+from recoil.model.notices import files as notices
+
+# Each is a descriptor of the server's. Further files are followed only if they stay open.
+_MAX_FOLLOWED_FILES = 64
+# A longer journal is cut, so that neither it nor the server's memory grows without end.
+_MAX_JOURNAL_BYTES = 16 << 20
+_RETRY_SECONDS = 0.001
+_TEMPORARY: Fields = {"is_temporary": True}
+_NO_FIELDS: Fields = {}
+
+
+class Recorder:
+    """Records the steps of one kernel or job, as a series of segments.
+
+    A cut ends a segment: at the start and the end of a cell, at a checkpoint, and before a way
+    back. A path that is still changing then is carried into the next segment, so nothing falls
+    between two. Changes between cells belong to the previous cell.
+
+    The listeners' threads, the history's ticker and worker threads all call in. The lock can be
+    held while a large file is copied, so the event loop never takes it.
+    """
+
+    def __init__(
+        self,
+        history: LiveHistory,
+        processes: Processes,
+        owner: StepOwner | None,
+        kind: StepKind,
+        name: str | None = None,
+    ) -> None:
+        self.history = history
+        self.owner = owner
+        self.in_step = False
+        self.report = Report(history.reader)
+        # The paths that were ever open at a cut. A checkpoint that wakes may have them open again.
+        self.ever_open: dict[str, Intent] = {}
+        self._processes = processes
+        self._lock = threading.RLock()
+        session, self.owner_id = (owner.session, owner.id) if owner else (None, "")
+        self._step = Step(new_id(), kind, session, self.owner_id, history.runtime, name=name)
+        self._last_changing: Step | None = None
+        self._segment: Segment | None = None
+        self._spelling: Spelling | None = None
+        self._to_carry: list[Observation] = []
+        self._move: tuple[Entry, ReleasedCall | None] | None = None
+        self._last_calls: dict[int, ReleasedCall] = {}
+        self._followed: dict[int, OpenFile] = {}
+        self._open_bytes = 0
+        self._tick = 0
+        self._may_have_woken = False
+
+    # For the event loop
+
+    async def begin(self, cell: int | None = None) -> None:
+        """Start a step. For a cell, the owner's position is that cell's already."""
+        if not self.history.enabled:
+            return
+        self.history.is_used = True
+        step = replace(self._step, id=new_id(), cell=cell) if cell else self._step
+        if self._segment or self._to_carry or self._may_have_woken:
+            await asyncio.to_thread(self._begin, step)
+        else:
+            self._step, self.in_step = step, True
+
+    async def end(self, say: Callable[[Notice], None], *, crashed: bool = False) -> None:
+        """End the step, and say what it has changed."""
+        if self._segment or self._to_carry or not self.report.is_empty or self.history.has_news:
+            for said in await asyncio.shield(asyncio.to_thread(self._end, crashed)):
+                say(said)
+        self.in_step = False
+
+    async def cut_soon(self) -> None:
+        """Cut, so that all that has changed so far can be listed and taken back."""
+        if self._segment or self._to_carry:
+            await asyncio.to_thread(self.cut)
+
+    async def close_soon(self) -> None:
+        if self._segment or self._to_carry:
+            await asyncio.shield(asyncio.to_thread(self.close))
+
+    @asynccontextmanager
+    async def flushing(self) -> AsyncIterator[None]:
+        """Around a kernel's end: what it writes on closing its files belongs to the last change."""
+        if self._segment or self._to_carry:
+            await asyncio.to_thread(self.cut, None if self.in_step else self._last_changing)
+        try:
+            yield
+        finally:
+            if self._segment:
+                await asyncio.shield(asyncio.to_thread(self._cut_unreported))
+
+    def expect_reopened_files(self) -> None:
+        """A checkpoint is waking, and may open any file again that an earlier kernel had open."""
+        self._may_have_woken = bool(self.ever_open)
+
+    # For other threads
+
+    def is_quick(self, targets: Sequence[Target]) -> bool:
+        """Whether `save` would copy little, walk through no folder, and wait for no other work."""
+        for _, _, status, intent in targets:
+            if status and (status.st_size > MAX_SMALL_BYTES or _moves_folder(status, intent)):
+                return False
+        return self._segment is not None
+
+    def save(self, targets: Sequence[Target], call: ReleasedCall | None) -> None:
+        """Save the operands of one call, and close them. For a rename the destination is first."""
+        try:
+            with self._lock:
+                if call:
+                    if last := self._last_calls.get(call.thread):
+                        last.is_over = True
+                    self._last_calls[call.thread] = call
+                self._save(targets, call)
+        except Exception as error:  # The change goes ahead all the same.
+            self.report.missed = notices.files_maybe_missed(reason=str(error))
+            raise
+        finally:
+            calls.close(targets)
+
+    def save_paths(self, paths: Sequence[str], intent: Intent) -> None:
+        """Save paths that the server itself is about to change."""
+        with self._lock:
+            self._save_paths(self._open_segment(), iter(paths), intent, None)
+
+    @contextmanager
+    def own_step(self, said: list[Notice]) -> Iterator[None]:
+        """Make the block a step. What there is to say of it is added to `said`."""
+        self.in_step = self.history.is_used = True
+        try:
+            yield
+        finally:
+            said += self._end(crashed=False)
+
+    def cut(self, step: Step | None = None, *, forget: Collection[str] = ()) -> None:
+        """End the segment, and go on as `step` if that is given.
+
+        Changes to the paths in `forget` are left off the record, since a way back has made them.
+        """
+        with self._lock:
+            self._cut(step, forget)
+            self._resume()
+
+    def tick(self) -> bool:
+        """Settle the paths that have been quiet for a tick. False if no more ticks are needed."""
+        if segment := self._segment:
+            segment.journal.touch()
+        if not self._lock.acquire(blocking=False):
+            return True
+        try:
+            return self._on_tick()
+        finally:
+            self._lock.release()
+
+    def open_paths(self) -> list[str]:
+        """The files that the step's processes had open for writing at the last cut."""
+        with self._lock:
+            self._resume()
+            pending = self._segment.pending if self._segment else {}
+            return [path for path, each in pending.items() if each.open_file]
+
+    def open_bytes(self) -> int:
+        """The size of those files, whose baselines do not count against the budget."""
+        return self._open_bytes
+
+    def note_visit(self, inode: int) -> None:
+        """A job or an edit of the same session is about to write to this file, and records that."""
+        if open_file := self._followed.get(inode):
+            open_file.was_visited = True
+
+    def close(self) -> None:
+        with self._lock:
+            self._cut(None, ())
+            for live in self._to_carry:
+                if live.pending.open_file:
+                    live.pending.open_file.close()
+            self._to_carry = []
+            if segment := self._segment:
+                segment.settle(
+                    [(p, each.entry.before, None) for p, each in segment.pending.items()]
+                )
+                self._close_segment(segment)
+
+    # With the lock
+
+    def _begin(self, step: Step) -> None:
+        with self._lock:
+            self.cut(step)
+            self.in_step = True
+            if self._may_have_woken:
+                self._may_have_woken = False
+                self._save_reopened()
+            self.history.keep_ticking(self)
+
+    def _end(self, crashed: bool) -> list[Notice]:
+        with self._lock:
+            for pid in self._processes.likely() if self._last_calls else ():
+                if last := self._last_calls.get(pid):
+                    last.is_over = True  # The kernel's main thread has sent its reply since.
+            self._cut(None, ())
+            self.in_step = False
+            if any(live.version and live.version.is_large for live in self._to_carry):
+                self.history.in_background(self._resume_locked)
+            else:
+                self._resume()
+            said = self.report.take(
+                self._labelled(self._step).position, self.history.partial, crashed=crashed
+            )
+        return [*said, *self.history.take_news()]
+
+    def _cut_unreported(self) -> None:
+        with self._lock, self.report.unchanged():
+            self.cut()
+
+    def _resume_locked(self) -> None:
+        with self._lock:
+            self._resume()
+
+    def _save(self, targets: Sequence[Target], call: ReleasedCall | None) -> None:
+        segment = self._segment
+        if segment is None or (self.owner and segment.step.position != self.owner.position):
+            self.cut()
+            segment = self._open_segment()
+        if self._move:
+            self._finish_move(segment, waits=True)
+        located = self.history.locate(targets, self._spelling)
+        for target, area in located:
+            if area is None and self.history.scope.is_environment(target.path):
+                self._save_environment(segment, target)
+        if any(target.intent is Intent.MOVE for target, _ in located):
+            self._save_rename(segment, located, call)
+        else:
+            for target, area in located:
+                if area:
+                    self._save_one(segment, target, area, call)
+        self.history.keep_ticking(self)
+
+    def _save_one(
+        self, segment: Segment, target: Target, area: Area, call: ReleasedCall | None
+    ) -> Pending:
+        if target.status and self._step.kind != "cell" and self.owner:
+            self.history.note_visit(self, target.status.st_ino)
+        if target.status and target.status.st_size > MAX_SMALL_BYTES:
+            self.history.finish_background_work()
+        pending = segment.save(target, _TEMPORARY if area is Area.TEMPORARY else _NO_FIELDS)
+        pending.call, pending.tick, pending.waits_for_cut = call, self._tick, False
+        if target.status is None:
+            if self._spelling:
+                self._spelling.note_made(target.path)
+        elif open_file := pending.open_file:
+            if target.intent is Intent.REMOVE and pending.is_carried:
+                self.history.keep_inode(target.path, target.status.st_ino)
+            elif target.intent >= Intent.APPEND and call and call.opens:
+                open_file.own_opens += 1
+        elif target.intent in (Intent.UPDATE, Intent.APPEND):
+            self._follow(pending, target)
+        return pending
+
+    def _follow(self, pending: Pending, target: Target) -> None:
+        """Watch a file that is opened for update, since another program may write to it too."""
+        assert target.status
+        if len(self._followed) < _MAX_FOLLOWED_FILES and stat.S_ISREG(target.status.st_mode):
+            with suppress(OSError):
+                file = os.open(name_of(target.path), SAFE_FLAGS, dir_fd=target.folder)
+                pending.open_file = OpenFile(file, self._processes, is_new=False)
+                pending.open_file.own_opens = 1
+                self._followed[pending.open_file.inode] = pending.open_file
+
+    def _save_environment(self, segment: Segment, target: Target) -> None:
+        """Nothing in an environment is recorded, but the user must hear of its removal."""
+        if target.status and target.intent is not Intent.MOVE:
+            is_lost = stat.S_ISDIR(target.status.st_mode)  # A symlink to one can come back.
+            segment.save(target, {"is_lost": is_lost}).tick = self._tick
+
+    def _save_rename(
+        self,
+        segment: Segment,
+        located: Sequence[tuple[Target, Area | None]],
+        call: ReleasedCall | None,
+    ) -> None:
+        if len(located) < 2:
+            return  # An operand leads nowhere, so the call will fail.
+        (new, new_area), (old, old_area) = located
+        scope, status = self.history.scope, old.status
+        is_folder_move = bool(status and _moves_folder(status, old.intent))
+        is_environment = scope.is_environment(old.path) or scope.is_environment(new.path)
+        if is_environment and is_folder_move:
+            old_area = old_area or (Area.WRITABLE if scope.is_environment(old.path) else None)
+            new_area = new_area or (Area.WRITABLE if scope.is_environment(new.path) else None)
+        stays_in_sight = old_area is new_area
+        if is_folder_move and stays_in_sight and old_area and new.intent is not Intent.MOVE:
+            self._save_folder_move(segment, old, new, old_area, call)
+            return
+        # Nothing watches over a file that is moved out of sight, so that one is copied.
+        for target, area in ((new, new_area), (old, old_area)):
+            if area is None:
+                continue
+            leaves = target.intent is Intent.MOVE and not stays_in_sight
+            self._save_one(
+                segment, target._replace(intent=Intent.WRITE) if leaves else target, area, call
+            )
+            for source in (old, new) if new.intent is Intent.MOVE else (old,):
+                paths = [target.path + name for name in _descendants(source)]
+                self._save_paths(segment, filter(scope.records, paths), Intent.WRITE, call)
+
+    def _save_folder_move(
+        self, segment: Segment, old: Target, new: Target, area: Area, call: ReleasedCall | None
+    ) -> None:
+        if old.path == new.path:
+            return
+        if new.status:
+            self._save_one(segment, new._replace(intent=Intent.METADATA), area, call)
+        elif self._spelling:
+            self._spelling.note_made(new.path)
+        fields = _TEMPORARY if area is Area.TEMPORARY else _NO_FIELDS
+        version = look(name_of(old.path), old.folder)
+        self._move = segment.add(old.path, version, None, moved_to=new.path, **fields), call
+
+    def _finish_move(self, segment: Segment, *, waits: bool) -> bool:
+        """Find out whether the last rename of a folder has happened. False if it is under way."""
+        assert self._move
+        move, call = self._move
+        assert move.before and move.moved_to
+        while True:
+            is_under_way = call is not None and call.may_be_running()
+            arrived = self.history.disk.look([move.moved_to])[move.moved_to]
+            has_happened = bool(
+                arrived and is_folder(arrived) and arrived.inode == move.before.inode
+            )
+            if has_happened or not is_under_way:
+                break
+            if not waits:
+                return False
+            time.sleep(_RETRY_SECONDS)
+        self._move = None
+        segment.finish_move(move, has_happened=has_happened)
+        return True
+
+    def _save_paths(
+        self, segment: Segment, paths: Iterator[str], intent: Intent, call: ReleasedCall | None
+    ) -> None:
+        for path, name, folder in self.history.disk.in_folders(paths):
+            with suppress(OSError):
+                target = Target(path, folder or -1, status_at(name, folder), intent)
+                self._save_one(
+                    segment, target, self.history.scope.area(path) or Area.WRITABLE, call
+                )
+
+    def _save_reopened(self) -> None:
+        pending = self._segment.pending if self._segment else {}
+        paths = [path for path in self.ever_open if path not in pending]
+        holders, likely = Holders(set(map(name_of, paths))), self._processes.likely()
+        for path, version in self.history.disk.look(paths).items():
+            if version and holders.among(likely, version.inode):
+                segment = self._open_segment()
+                self._save_paths(segment, iter([path]), self.ever_open[path], None)
+                segment.pending[path].is_carried = True
+
+    def _open_segment(self) -> Segment:
+        if self._segment is None:
+            history = self.history
+            history.come_alive()
+            self._segment = Segment(history.folder, history.disk, self._labelled(self._step))
+            self._spelling = Spelling(history.disk) if history.disk.ignores_case else None
+        return self._segment
+
+    def _labelled(self, step: Step) -> Step:
+        return replace(step, position=self.owner.position if self.owner else START)
+
+    def _cut(self, step: Step | None, forget: Collection[str]) -> None:
+        self._resume()
+        self._step = step or self._step
+        if (segment := self._segment) is None:
+            return
+        if self._move:
+            self._finish_move(segment, waits=True)
+        observed = Observer(self.history.disk, segment, self._processes).all()
+        self._last_calls = {key: call for key, call in self._last_calls.items() if not call.is_over}
+        is_idle = all(o.is_live and o.pending.is_carried and o.is_unchanged for o in observed)
+        if observed and is_idle and not segment.has_settled and not self._is_full(segment):
+            for each in observed:
+                each.pending.fields.clear()
+            if segment.step != (labelled := self._labelled(self._step)):
+                segment.relabel(labelled)
+            return
+        self._open_bytes = sum(
+            each.version.size for each in observed if each.is_open and each.version
+        )
+        self._settle(segment, observed, forget)
+        self._close_segment(segment)
+
+    def _settle(
+        self, segment: Segment, observed: Sequence[Observation], forget: Collection[str] = ()
+    ) -> None:
+        ends = []
+        for each in observed:
+            pending, version = each.pending, each.version
+            was_visited = bool(pending.open_file and pending.open_file.was_visited)
+            if each.path in forget or (was_visited and not self.in_step):
+                version = pending.entry.before  # Another step has this change on record.
+            elif not self.in_step and pending.is_carried and pending.fields.get("is_shared"):
+                pending.fields["is_incidental"] = True  # Another program's, between two cells.
+            if pending.open_file:
+                pending.open_file.was_visited = False
+                self._followed.pop(pending.open_file.inode, None)
+            if each.is_live:
+                self._keep_for_carrying(segment, each)
+            elif each.version and each.version.is_large and pending.intent is Intent.UPDATE:
+                self._refresh_baseline(each)
+            ends.append((each.path, version, each.content))
+        segment.settle(ends)
+
+    def _keep_for_carrying(self, segment: Segment, live: Observation) -> None:
+        old = live.pending
+        live.pending = replace(old)
+        old.open_file = None  # The next segment takes it over.
+        if live.version and live.version.is_large and segment.copy_of(old.entry):
+            old.fields["is_baseline"] = True
+        if live.is_open:
+            self.ever_open[live.path] = (
+                Intent.APPEND if old.intent is Intent.APPEND else Intent.UPDATE
+            )
+        self._to_carry.append(live)
+
+    def _refresh_baseline(self, closed: Observation) -> None:
+        """Have the next opening of a database that has changed find its contents stored."""
+        entry, version, history = closed.pending.entry, closed.version, self.history
+        if version and entry.before and not (closed.is_unchanged or entry.is_lost):
+            history.after_indexing(update_baseline, closed.path, version)
+
+    def _close_segment(self, segment: Segment) -> None:
+        self._segment, self._followed = None, {}
+        if changes := segment.close():
+            self._last_changing = segment.step
+            self.history.note_change(segment.step)
+            self.report.add(segment.step, changes, segment.journal.failure)
+        self.history.note_closed(segment)
+
+    def _resume(self) -> None:
+        """Open the next segment for the paths that were still changing at the last cut."""
+        if self._to_carry:
+            waiting, self._to_carry = self._to_carry, []
+            segment = self._open_segment()
+            for live in waiting:
+                carry(self.history.folder, self.history.disk, segment, live)
+                if open_file := live.pending.open_file:
+                    self._followed[open_file.inode] = open_file
+
+    def _is_full(self, segment: Segment) -> bool:
+        return segment.journal.size > min(_MAX_JOURNAL_BYTES, self.history.folder.budget.size / 4)
+
+    def _on_tick(self) -> bool:
+        if (segment := self._segment) is None:
+            return False
+        if self._move and not self._finish_move(segment, waits=False):
+            return True
+        self._tick += 1
+        quiet = [
+            path
+            for path, each in segment.pending.items()
+            if each.tick < self._tick - 1 and not each.waits_for_cut
+        ]
+        self._settle(segment, Observer(self.history.disk, segment, self._processes).finished(quiet))
+        is_busy = any(
+            not (each.open_file or each.waits_for_cut) or each.tick >= self._tick - 1
+            for each in segment.pending.values()
+        )
+        if self._is_full(segment) or not (self.in_step or is_busy):
+            self.cut()
+        return self.in_step or is_busy
+
+
+def _moves_folder(status: os.stat_result, intent: Intent) -> bool:
+    return intent is Intent.MOVE and stat.S_ISDIR(status.st_mode)
+
+
+def _descendants(target: Target) -> list[str]:
+    """What follows a folder's path in the path of each thing under it."""
+    if target.status is None or not stat.S_ISDIR(target.status.st_mode):
+        return []
+    top = name_of(target.path)
+    return [
+        f"{parent[len(top) :]}/{name}"
+        for parent, folders, files, _ in os.fwalk(top, dir_fd=target.folder)
+        for name in (*folders, *files)
+    ]

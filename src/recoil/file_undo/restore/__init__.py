@@ -1,0 +1,1 @@
+"""Going back: a plan with no effect, then its preparation, then the commit."""

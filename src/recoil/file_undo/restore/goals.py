@@ -1,0 +1,108 @@
+"""Which of a path's old versions a way back is to reach."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from recoil.file_undo.databases import INDEX_SUFFIX
+from recoil.file_undo.restore.plan import Reason
+from recoil.file_undo.steps import Entry, Selection
+from recoil.file_undo.versions import Version, is_file, same
+
+
+@dataclass(slots=True)
+class Goal:
+    """How far back a path's entries can be followed."""
+
+    # The oldest entry that is taken back, whose `before` is wanted. None if none is.
+    entry: Entry | None
+    # Why older entries are not taken back, if that must be said.
+    obstacle: Reason | None = None
+
+
+class Goals:
+    """The rules for following entries back. With `is_forced`, other programs' commits go too."""
+
+    def __init__(
+        self, selection: Selection, entries: Sequence[Entry], *, is_forced: bool = False
+    ) -> None:
+        self._is_forced = is_forced
+        self._times = {entry.time for entry in entries}
+        kinds = ("revert", "move") if selection.keeps_moves else ("revert",)
+        self._reverts = {step.id for step in selection.steps if step.kind in kinds}
+        if selection.is_explicit:
+            self._reverts.clear()
+        self.links = HardLinks(entry for entry in entries if not self.stays(entry))
+        self.links.note_later_versions(entries)
+
+    def stays(self, entry: Entry) -> bool:
+        """Whether the entry is a revert's that took back a change which is not selected now."""
+        return entry.step in self._reverts and entry.restores not in self._times
+
+    def of(self, entries: Sequence[Entry]) -> Goal:
+        """Follow one path's entries back, from the newest, while each leads to the next."""
+        numbers = {entry.time: number for number, entry in enumerate(entries)}
+        # Every reader writes to SQLite's index, so gaps in its entries mean nothing.
+        is_index = entries[0].is_database_log and entries[0].path.endswith(INDEX_SUFFIX)
+        reached, number = None, len(entries) - 1
+        while number >= 0:
+            entry = entries[number]
+            if reached and not is_index and not self._leads_to(entry.after, reached.before):
+                return Goal(reached, Reason.PARTLY)
+            if entry.restores in numbers and numbers[entry.restores] < number:
+                # An earlier way back has covered the entries in between.
+                number = numbers[entry.restores]
+            elif self.stays(entry):
+                break
+            elif entry.is_shared and entry.is_incidental and not entry.is_database_log:
+                return Goal(reached, Reason.PARTLY)  # It was written between two of the steps.
+            elif entry.is_shared and not (self._is_forced or is_index):
+                return Goal(reached, Reason.SHARED)
+            reached, number = entries[number], number - 1
+        return Goal(reached)
+
+    def _leads_to(self, after: Version | None, before: Version | None) -> bool:
+        return same(after, before) or self.links.explains(after, before)
+
+
+class HardLinks:
+    """The versions of files that have several names. A write through one name changes them all."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        entries = sorted(entries, key=lambda entry: entry.time)
+        versions = [version for entry in entries for version in (entry.before, entry.after)]
+        inodes = {each.inode for each in versions if each and is_file(each) and each.links > 1}
+        # By inode: the first entry that saw the file, and all versions that entries ended with.
+        self.first: dict[int, Entry] = {}
+        self._later: dict[int, list[Version]] = {inode: [] for inode in inodes}
+        for entry in entries if inodes else ():
+            if entry.before and is_file(entry.before) and entry.before.inode in inodes:
+                self.first.setdefault(entry.before.inode, entry)
+
+    def note_later_versions(self, entries: Iterable[Entry]) -> None:
+        for entry in entries if self._later else ():
+            if entry.after and is_file(entry.after) and entry.after.inode in self._later:
+                self._later[entry.after.inode].append(entry.after)
+
+    def oldest(self, entry: Entry) -> Entry:
+        """The entry that has the oldest version of the file which `entry` starts with."""
+        first = (
+            self.first.get(entry.before.inode) if entry.before and is_file(entry.before) else None
+        )
+        return first if first and first.time < entry.time else entry
+
+    def newest(self, version: Version | None) -> Version | None:
+        """The last version that the steps gave this file, under any of its names."""
+        if version and is_file(version) and (later := self._later.get(version.inode)):
+            return max([version, *later], key=lambda each: each.touched)
+        return version
+
+    def explains(self, after: Version | None, before: Version | None) -> bool:
+        """Whether a write through another name leads from the one version to the other."""
+        if not (after and before and after.inode == before.inode):
+            return False
+        return any(same(each, before) for each in self._later.get(before.inode, ()))
+
+    def entry_for(self, path: str, inode: int, time: int) -> Entry:
+        """An entry for a name that no step has touched, though the steps touched its file."""
+        first = self.first[inode]
+        return replace(first, time=time, path=path, after=self.newest(first.before), restores=None)

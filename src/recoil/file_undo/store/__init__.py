@@ -1,0 +1,1 @@
+"""The file history on disk: journals, an SQLite index, and packs of chunks."""
