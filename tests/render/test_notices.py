@@ -42,7 +42,7 @@ def sample(annotation):
 
 
 def test_the_declared_kinds_are_those_that_have_words():
-    assert {name for name in _wording() if "file" not in name} <= KINDS.keys() <= _wording().keys()
+    assert KINDS.keys() == _wording().keys()
 
 
 @pytest.mark.parametrize("kind", KINDS.values())

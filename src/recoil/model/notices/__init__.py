@@ -76,11 +76,6 @@ def is_kernel_kind(name: str) -> bool:
     return name in declared_kinds() and declared_kinds()[name].from_kernel
 
 
-def notice(kind: str, /, **fields: Any) -> Notice:
-    """An unchecked notice, for the kinds about changes to files, which are not declared yet."""
-    return Notice(kind, fields)
-
-
 def failure(error: RecoilError) -> Notice:
     """A notice of an error that ends a cell, or that a request survives."""
     return Notice("error", {"cause": error.cause, "next_step": error.next_step})

@@ -54,8 +54,9 @@ class CellRunner:
             on_tool_call=self._on_call,
             on_connect=partial(watch.adopt, self.recorder),
         )
+        announce = partial(services.announce, session=spec.name)
         self.timeline = Timeline(
-            services, spec.project, spec.environment, spec.env, streams, self._on_notice
+            services, spec.project, spec.environment, spec.env, streams, self._on_notice, announce
         )
         self.turn = asyncio.Lock()
         self.running: Cell | None = None

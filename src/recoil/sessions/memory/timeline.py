@@ -10,8 +10,9 @@ from pathlib import Path
 from recoil.base.tasks import TaskScope
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
-from recoil.model.notices import Notice, notice
+from recoil.model.notices import Notice
 from recoil.model.notices import checkpoints as checkpoint_notices
+from recoil.model.notices import files as file_notices
 from recoil.processes.channel import ChannelClosed, Message
 from recoil.processes.checkpoint_memory import Account
 from recoil.processes.leading_imports import leading_imports
@@ -44,6 +45,7 @@ class Timeline:
         env: Mapping[str, str],
         streams: Streams,
         say: Callable[..., None],
+        announce: Callable[[Notice], None],
     ) -> None:
         self.project = project
         self.environment = environment
@@ -52,6 +54,8 @@ class Timeline:
         self.kernel: Kernel | None = None
         self.origin: KernelOrigin | None = None
         self._services = services
+        # For a notice that must reach the agent even if the session has closed.
+        self._announce = announce
         self._streams = streams
         self._say = say
         self._account = Account(self.checkpoints)
@@ -223,7 +227,7 @@ class Timeline:
                 unclosed = not await woken.exit(finalize=False)
         seconds = CLOSE_FILES_SECONDS if kernel.phase is Phase.STUCK else 0.0
         if unclosed or seconds:  # The session may be gone, and with it any next reply.
-            self._services.announce(said := notice("files_unclosed", seconds=seconds))
+            self._announce(said := file_notices.files_unclosed(seconds=seconds))
             logging.getLogger("recoil").warning(word(said))
 
     async def _start_empty(self) -> None:
@@ -437,7 +441,7 @@ class Move:
             kept = set(self.target.state.cells()).intersection(timeline.state.cells())
             await kernel.finish_files(after_cell=max(kept, default=0))
             if kernel.phase is Phase.STUCK:
-                timeline._say(notice("files_unclosed", seconds=CLOSE_FILES_SECONDS))
+                timeline._say(file_notices.files_unclosed(seconds=CLOSE_FILES_SECONDS))
         await timeline.abandon(self.target.woken_from if finish_files else None)
 
     async def arrive(self) -> None:
