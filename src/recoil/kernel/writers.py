@@ -12,20 +12,21 @@ import fcntl
 import gc
 import os
 import sys
-from collections.abc import Container
 from typing import Any
 
 from . import libc
+from .database_files import DATABASE_SUFFIXES
 from .hooks import imports
+from .libraries import known
 from .protocol.server_connection import LISTING, to_server
 
-# What SQLite and duckdb keep beside a database. The first is an index, the rest are logs.
-DATABASE_SUFFIXES = ("-shm", "-wal", "-journal", ".wal")
 _BUFFERED = (_io.BufferedWriter, _io.BufferedRandom)
 _STREAMS = frozenset((_io.TextIOWrapper, *_BUFFERED, _io.FileIO))
 
 
 class _Writer:
+    """A descriptor that is open for writing on a regular file."""
+
     def __init__(self, inode: int) -> None:
         self.inode = inode
         # Weak references to Python's streams on it. None for a C library's file.
@@ -39,10 +40,6 @@ class _Writer:
 
 
 _writers: dict[int, _Writer] = {}
-# dbm.dumb keeps no file open: each database, weakly, with its stamps at the end of the last cell.
-dumb_databases: dict[int, tuple[Any, object]] = {}
-# The path of each dbm.gnu and dbm.ndbm object by its id, since they do not tell it.
-dbm_paths: dict[int, str] = {}
 
 
 def any_open() -> bool:
@@ -61,27 +58,16 @@ def stamp(path: str) -> object:
     return status.st_size, status.st_mtime_ns
 
 
-def dumb_stamp(database: Any) -> object:
-    return stamp(database._datfile), stamp(database._dirfile)
-
-
-def database_of(path: str) -> str:
-    """The database whose log or index `path` is, or else `path`."""
-    return next((path[: -len(end)] for end in DATABASE_SUFFIXES if path.endswith(end)), path)
-
-
 def flush(cell: int = 0) -> list[dict[str, Any]]:
     """Write out the buffers of open files. Returns a notice for each that failed."""
     if to_server.only_standard_streams_open():
         _writers.clear()
     else:
         _find_writers()
-    if not _writers and not dumb_databases:
+    if not _writers and "dbm.dumb" not in sys.modules:  # dbm.dumb keeps no file open.
         return []
     pending = [(each(), "flush") for writer in _writers.values() for each in writer.streams]
-    pending += [(file, "flush") for file in hdf5_files(_writers)]
-    dumb = [each for reference, _ in dumb_databases.values() if (each := reference()) is not None]
-    pending += [(each, "sync") for each in dumb if getattr(each, "_modified", False)]
+    pending += [call for calls in known.hooks("flush").values() for call in calls(_writers)]
     failures = {}
     for each, method in pending:
         try:
@@ -91,13 +77,8 @@ def flush(cell: int = 0) -> list[dict[str, Any]]:
             failures[name] = {"kind": "flush_failed", "name": str(name), "reason": error.strerror}
         except Exception:  # It is closed, or gone.
             continue
-        else:
-            if method == "sync":
-                each._modified = False
     if not all(writer.streams for writer in _writers.values()):
         libc.flush_streams()
-    dumb_databases.clear()
-    dumb_databases.update({id(each): (_weakref.ref(each), dumb_stamp(each)) for each in dumb})
     for fd, writer in _writers.items():
         if (now := stamp(f"{LISTING}/{fd}")) != writer.stamp:
             writer.stamp, writer.changed_in_cell = now, cell or writer.changed_in_cell
@@ -114,18 +95,6 @@ def finish(after_cell: int = -1) -> None:
         flush()
 
 
-def hdf5_files(fds: Container[int | None]) -> list[Any]:
-    h5py: Any = sys.modules.get("h5py")
-    found = []
-    for each in h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE) if hasattr(h5py, "File") else ():
-        try:
-            if each.get_vfd_handle() in fds:
-                found.append(h5py.File(each))
-        except Exception:  # Its driver has no descriptor.
-            continue
-    return found
-
-
 def call_quietly(objects: list[Any], method: str) -> None:
     for each in objects:
         try:
@@ -135,16 +104,16 @@ def call_quietly(objects: list[Any], method: str) -> None:
 
 
 def _find_writers() -> None:
-    known = dict(_writers)
+    earlier = dict(_writers)
     _writers.clear()
     new = {}
     for fd in _users_descriptors():
         try:
             status = os.fstat(fd)
             if _stat.S_ISREG(status.st_mode) and fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE:
-                if fd not in known or not known[fd].is_current(fd, status.st_ino):
-                    known[fd] = new[fd] = _Writer(status.st_ino)
-                _writers[fd] = known[fd]
+                if fd not in earlier or not earlier[fd].is_current(fd, status.st_ino):
+                    earlier[fd] = new[fd] = _Writer(status.st_ino)
+                _writers[fd] = earlier[fd]
         except OSError:  # the listing's own
             continue
     # A new stream is usually a young object, which saves a look at all of a large heap.
@@ -180,28 +149,7 @@ def _descriptor_of(stream: Any) -> int:
         return -1
 
 
-def _track_dumb_databases(dumb: Any) -> None:
-    original = dumb._Database.__init__
-
-    def __init__(self: Any, *arguments: Any, **options: Any) -> None:
-        original(self, *arguments, **options)
-        dumb_databases[id(self)] = (_weakref.ref(self), None)
-
-    dumb._Database.__init__ = __init__
-
-
-def _track_paths(dbm: Any) -> None:
-    original = dbm.open
-
-    def open(path: Any, *arguments: Any) -> Any:
-        database = original(path, *arguments)
-        dbm_paths[id(database)] = os.path.realpath(os.fsdecode(path))
-        return database
-
-    dbm.open = open
-
-
 def adapt_libraries() -> None:
-    imports.when_imported("dbm.dumb", _track_dumb_databases)
-    imports.when_imported("dbm.gnu", _track_paths)
-    imports.when_imported("dbm.ndbm", _track_paths)
+    imports.when_imported("dbm.dumb", lambda dumb: known.load("dbm").track_dumb_databases(dumb))
+    imports.when_imported("dbm.gnu", lambda gnu: known.load("dbm").track_paths(gnu))
+    imports.when_imported("dbm.ndbm", lambda ndbm: known.load("dbm").track_paths(ndbm))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Container
 from typing import Any
 
 from .. import writers
 from ..display import output
+from ..libraries import known
 from . import objects, open_files
 
 # Outer ones first, and where each keeps its stream.
@@ -20,7 +20,6 @@ CLASSES = {
     "lzma.LZMAFile": "_fp",
     "compression.zstd.ZstdFile": "_fp",
 }
-_PARQUET = "pyarrow.parquet.ParquetWriter"
 # How such formats start, whichever library writes them. MP4 has its mark after a length.
 _MAGIC = (b"PAR1", b"ARROW1", b"ORC", b"PK\3\4", b"%PDF", b"\x89HDF", b"RIFF")
 _MP4_MAGIC = b"ftyp"
@@ -28,13 +27,15 @@ _MP4_MAGIC = b"ftyp"
 
 def finish(fds: set[int], *, report: bool) -> None:
     """Close those on `fds`. With `report`, name the ones that have no known way to be closed."""
-    instances = objects.by_class(["_io.TextIOWrapper", *CLASSES, _PARQUET])
+    instances = objects.by_class(["_io.TextIOWrapper", *CLASSES])
     texts = [each for each in instances["_io.TextIOWrapper"] if objects.descriptor_of(each) in fds]
     writers.call_quietly(texts, "flush")
-    known = [(each, fd) for each in instances[_PARQUET] for fd in fds if _writes_to(each, fd)]
-    known += on_descriptors(instances, fds)
-    writers.call_quietly([each for each, _ in known] + writers.hdf5_files(fds), "close")
-    if report and (paths := list(filter(None, map(_unfinished, fds - {fd for _, fd in known})))):
+    archives = on_descriptors(instances, fds)
+    # A library's writer may write through an archive's stream, so it is closed first.
+    finished = {fd for close in known.hooks("finish").values() for fd in close(fds)}
+    writers.call_quietly([archive for archive, _ in archives], "close")
+    finished.update(fd for _, fd in archives)
+    if report and (paths := list(filter(None, map(_unfinished, fds - finished)))):
         output.say("files_unfinished", paths=sorted(set(paths)))
 
 
@@ -46,15 +47,6 @@ def on_descriptors(instances: objects.Instances, fds: Container[int]) -> list[tu
         for archive in instances[kind]
         if (fd := objects.descriptor_of(getattr(archive, attribute, None))) in fds
     ]
-
-
-def _writes_to(parquet: Any, fd: int) -> bool:
-    try:
-        is_path = isinstance(parquet.where, (str, os.PathLike))
-        target = os.stat(parquet.where if is_path else parquet.where.fileno())
-        return bool(parquet.is_open and os.path.samestat(target, os.fstat(fd)))
-    except (AttributeError, OSError, TypeError, ValueError):  # It is not a file of this machine.
-        return False
 
 
 def _unfinished(fd: int) -> str | None:

@@ -9,11 +9,11 @@ from __future__ import annotations
 import _socket
 import _stat
 import os
+import sys
 from collections.abc import Container
 from typing import TYPE_CHECKING
 
 from ..protocol.server_connection import LISTING
-from ..writers import dumb_databases
 
 if TYPE_CHECKING:
     from .open_files import OpenFile
@@ -108,7 +108,7 @@ class SavedDescriptors:
     def close_cut_off(self, namespace: dict[str, object], *, is_fork: bool) -> list[str]:
         """After `restore`, once other threads run: close and name what has lost its file."""
         files = [file for file in self.files if file.why_cut_off]
-        if not files and not dumb_databases:
+        if not files and "dbm.dumb" not in sys.modules:  # dbm.dumb keeps no file open.
             return []
         from . import cut_off
 

@@ -6,7 +6,8 @@ import _stat
 import os
 from typing import Any
 
-from .. import writers
+from ..database_files import database_of
+from ..libraries import known
 from ..protocol.server_connection import to_server
 from . import cut_off, descriptors, open_files
 
@@ -16,11 +17,11 @@ def release(paths: list[str], replaced: list[str], namespace: dict[str, Any]) ->
 
     The files in `replaced` will not be rewritten in place, so no writer of theirs can stay open.
     """
-    wanted = {writers.database_of(path) for path in (*paths, *replaced)}
+    wanted = {database_of(path) for path in (*paths, *replaced)}
     files = []
     for fd in descriptors.listed(without=to_server.own_descriptors):
         status = os.fstat(fd)
-        if _stat.S_ISREG(status.st_mode) and writers.database_of(open_files.path_of(fd)) in wanted:
+        if _stat.S_ISREG(status.st_mode) and database_of(open_files.path_of(fd)) in wanted:
             files.append(open_files.OpenFile(fd, status, in_copy=False))
     try:
         open_files.complete(files)
@@ -28,12 +29,8 @@ def release(paths: list[str], replaced: list[str], namespace: dict[str, Any]) ->
     finally:
         for file in files:
             file.close_anchor()
-    for key, (reference, _) in list(writers.dumb_databases.items()):
-        if (database := reference()) is not None:
-            names = (database._datfile, database._dirfile)
-            is_reverted = any(os.path.realpath(os.fsdecode(name)) in wanted for name in names)
-            stamp = None if is_reverted else writers.dumb_stamp(database)
-            writers.dumb_databases[key] = reference, stamp
+    for note in known.hooks("note_reverted").values():
+        note(wanted)
     closed = [file for file in files if file.why_cut_off]
     for file in closed:
         if file.fd in (1, 2):

@@ -40,6 +40,19 @@ def by_class(classes: Iterable[str], *, untracked: bool = False) -> Instances:
     return found
 
 
+def of_python_classes(classes: set[str]) -> Instances:
+    """As `by_class`, for classes written in Python. It avoids copying the page of every object."""
+    kinds = {}
+    for dotted in classes:
+        module, _, name = dotted.rpartition(".")
+        family = [kind] if (kind := getattr(sys.modules.get(module), name, None)) else []
+        for member in family:
+            family += type.__subclasses__(member)
+        kinds[dotted] = family
+    found = gc.get_referrers(*(kind for family in kinds.values() for kind in family))
+    return {name: [e for e in found if type(e) in family] for name, family in kinds.items()}
+
+
 def holders(namespace: dict[Any, Any], loss_of: Callable[[Any], str | None]) -> dict[str, str]:
     """For each variable that holds something lost, the first thing that `loss_of` says of it."""
     found = {}

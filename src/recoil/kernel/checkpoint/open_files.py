@@ -16,6 +16,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .. import libc, writers
+from ..database_files import JOURNAL_SUFFIXES, database_of
 from ..hooks.imports import KERNEL_FOLDER
 from ..system import LINUX
 from . import locks, sqlite_caches
@@ -136,7 +137,7 @@ class OpenFile:
         """Differs if the file has been written to, or a database's log beside it has."""
         status = os.fstat(self.fd)
         content = self.is_mapped_for_writing() and hash(os.pread(self.fd, _HASHED_BYTES, 0))
-        beside = [writers.stamp(self.name + suffix) for suffix in writers.DATABASE_SUFFIXES[1:]]
+        beside = [writers.stamp(self.name + suffix) for suffix in JOURNAL_SUFFIXES]
         return status.st_size, status.st_mtime_ns, content, beside
 
     def is_written_since(self) -> bool:
@@ -272,7 +273,7 @@ def _grouped(files: Iterable[OpenFile]) -> list[list[OpenFile]]:
     """The descriptors by file. A database and its logs are one group, and share their fate."""
     groups: dict[Any, list[OpenFile]] = {}
     for file in files:
-        key = file.status.st_ino if file.is_nameless else writers.database_of(file.name)
+        key = file.status.st_ino if file.is_nameless else database_of(file.name)
         groups.setdefault(key, []).append(file)
     return list(groups.values())
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import _io
 import _socket
 import _thread
-import gc
 import sys
 from typing import Any
 
 from ..hooks.imports import standard_library
+from ..libraries import known
 from . import children, objects, threads
 from .freezing import RestoreState
 
@@ -52,32 +52,21 @@ def shares_memory() -> bool:
 
 def _repair(state: RestoreState) -> tuple[dict[int, str], dict[int, str]]:
     """Returns what was lost by each object's id, and by each descriptor."""
-    instances = _instances({*children.DISOWNING, *_WITHOUT_THREADS, *_FUTURES})
-    children.forget_helpers()
-    casualties = _apply(instances, children.DISOWNING)
+    disown, replace_threads, renew = map(known.by_class, ("DISOWN", "REPLACE_THREADS", "RENEW"))
+    instances = objects.of_python_classes({*disown, *replace_threads, *renew, *_FUTURES})
+    for forget in known.hooks("forget_helpers").values():
+        forget()
+    casualties = _apply(instances, disown)
     if state.keeps_threads:
         children.quieten(state.threads)
     else:
-        casualties |= _apply(instances, _WITHOUT_THREADS)
+        casualties |= _apply(instances, replace_threads)
     broken = {fd: what for fd, what in state.released.still_broken().items() if what}
     state.resume_threads()
-    casualties |= _apply(instances, children.RENEWING)
+    casualties |= _apply(instances, renew)
     if state.threads and not state.keeps_threads:
         casualties |= _apply(instances, _FUTURES)
     return casualties, broken
-
-
-def _instances(classes: set[str]) -> objects.Instances:
-    """For classes written in Python. Listing every object would copy the pages that they are on."""
-    kinds = {}
-    for dotted in classes:
-        module, _, name = dotted.rpartition(".")
-        family = [kind] if (kind := getattr(sys.modules.get(module), name, None)) else []
-        for member in family:
-            family += type.__subclasses__(member)
-        kinds[dotted] = family
-    found = gc.get_referrers(*(kind for family in kinds.values() for kind in family))
-    return {name: [e for e in found if type(e) in family] for name, family in kinds.items()}
 
 
 def _may_have_children(state: RestoreState) -> bool:
@@ -100,47 +89,7 @@ def _apply(instances: objects.Instances, repairs: children.Repairs) -> dict[int,
     return casualties
 
 
-def _renew_loop(loop: Any) -> str | None:
-    if loop.is_closed():
-        return None
-    stale = (loop._selector, loop._ssock, loop._csock)
-    loop._selector = type(loop._selector)()
-    if loop._signal_handlers:
-        sys.modules["signal"].set_wakeup_fd(-1)
-    loop._make_self_pipe()
-    if loop._signal_handlers:
-        sys.modules["signal"].set_wakeup_fd(loop._csock.fileno())
-    for each in stale:
-        each.close()
-    if loop.is_running():  # Closed, it refuses work at once; open, it would never do it.
-        loop._thread_id = None
-        loop.close()
-        return "its thread"
-    for transport in list(loop._transports.values()):
-        transport.abort()
-    return None
-
-
-def _renew_thread_pool(pool: Any) -> None:
-    pool._threads = set()
-    pool._work_queue = type(pool._work_queue)()
-    pool._idle_semaphore = type(pool._idle_semaphore)(0)
-
-
-def _end_async_process(transport: Any) -> None:
-    if transport.get_returncode() is None:
-        transport._process_exited(children.KILLED)
-        for pipe in transport._pipes.values():
-            pipe.pipe.close()
-
-
 _FUTURES: children.Repairs = {"concurrent.futures._base.Future": children.fail_future}
-_WITHOUT_THREADS: children.Repairs = {
-    "asyncio.selector_events.BaseSelectorEventLoop": _renew_loop,
-    "asyncio.base_subprocess.BaseSubprocessTransport": _end_async_process,
-    "concurrent.futures.thread.ThreadPoolExecutor": _renew_thread_pool,
-    "multiprocessing.pool.ThreadPool": children.renew_pool,
-}
 
 
 def _name_holders(

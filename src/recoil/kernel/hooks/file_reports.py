@@ -7,6 +7,7 @@ import fcntl
 import os
 import sys
 
+from ..database_files import INDEX_SUFFIX, SQLITE_JOURNAL_SUFFIXES
 from ..protocol.server_connection import to_server
 from ..protocol.wire import Wire
 from ..system import LINUX
@@ -46,7 +47,8 @@ def _on_event(event: str, arguments: Any) -> None:
             path = _real_path(arguments[name], -1 if folder is None else arguments[folder], follows)
             paths.append([path, arguments[2] if intent == "OPEN" else intent])
         if event == "sqlite3.connect":
-            paths += [[paths[0][0] + suffix, "UPDATE"] for suffix in ("-wal", "-shm", "-journal")]
+            suffixes = (INDEX_SUFFIX, *SQLITE_JOURNAL_SUFFIXES)
+            paths += [[paths[0][0] + suffix, "UPDATE"] for suffix in suffixes]
         _report(paths)
     except (OSError, ValueError, TypeError):
         pass  # The call itself will say what is wrong with its arguments.

@@ -1,7 +1,8 @@
-"""DuckDB: a database in memory travels with its connection."""
+"""DuckDB: saving a database that is in memory, and closing one whose file was cut off."""
 
 from __future__ import annotations
 
+import os
 import pickle
 import sys
 import time
@@ -9,6 +10,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from .. import writers
+from ..checkpoint.closing import Closed, detach, journals_kept
+from ..checkpoint.objects import Instances
+from ..checkpoint.open_files import OpenFile
 from ..transfer.reducing import ON_A_FILE, quoted
 
 _DUCKDB_DATABASES = """select database_name, path, database_name = current_database()
@@ -124,3 +129,35 @@ REDUCERS = {
     "_duckdb.DuckDBPyConnection": _reduce_connection,
     "duckdb.DuckDBPyConnection": _reduce_connection,
 }
+
+
+CUT_OFF_CLASSES = ("duckdb.DuckDBPyConnection",)
+
+
+def cut_off(instances: Instances, files: list[OpenFile]) -> Closed:
+    paths = {file.name for file in files}
+    connections = instances["duckdb.DuckDBPyConnection"]
+    if any(file.locks for file in files):
+        connections.append(sys.modules["duckdb"].default_connection())
+    # Closing one closes its cursors, so all are asked first.
+    for connection, (cut, is_default) in [(each, _ask_duckdb(each, paths)) for each in connections]:
+        if cut:
+            with journals_kept(cut.values()):
+                writers.call_quietly([connection], "rollback")
+                if is_default or not detach(connection, cut):
+                    writers.call_quietly([connection], "close")
+            yield connection, next(iter(cut.values()))
+
+
+def _ask_duckdb(connection: Any, paths: set[str]) -> tuple[dict[str, str], bool]:
+    """The connection's databases among `paths`, and whether its default one is among them."""
+    query = "select database_name, path, database_name = current_database() from duckdb_databases()"
+    try:
+        with connection.cursor() as cursor:
+            rows = [row for row in cursor.execute(query).fetchall() if row[1]]
+            cut = {name: real for name, p, _ in rows if (real := os.path.realpath(p)) in paths}
+            if cut:  # They are about to be closed.
+                cursor.execute("pragma disable_checkpoint_on_shutdown")
+    except Exception:  # It is closed.
+        return {}, False
+    return cut, any(is_default and name in cut for name, _, is_default in rows)

@@ -1,13 +1,19 @@
-"""`sqlite3`: a database in memory travels with its connection."""
+"""`sqlite3`: saving a database that is in memory, and closing one whose file was cut off."""
 
 from __future__ import annotations
 
+import os
 import pickle
+import sys
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from .. import writers
+from ..checkpoint.closing import Closed, detach, journals_kept
+from ..checkpoint.objects import Instances
+from ..checkpoint.open_files import OpenFile
 from ..transfer.reducing import ON_A_FILE, quoted
 
 _SQLITE_SETTINGS = ("isolation_level", "row_factory", "text_factory")
@@ -71,3 +77,26 @@ def _connect_sqlite(kind: Any, data: bytes, pragmas: str, settings: dict[str, An
 
 
 REDUCERS = {"sqlite3.Connection": _reduce_connection}
+
+
+CUT_OFF_CLASSES = ("sqlite3.Connection", "sqlite3.Cursor")
+
+
+def cut_off(instances: Instances, files: list[OpenFile]) -> Closed:
+    paths = {file.name for file in files}
+    for connection in instances["sqlite3.Connection"]:
+        try:
+            listed = sys.modules["sqlite3"].Cursor(connection).execute("pragma database_list")
+            cut = {os.fsdecode(n): os.fsdecode(p) for _, n, p in listed if os.fsdecode(p) in paths}
+        except Exception:  # It is closed, or another thread's.
+            continue
+        if not cut:
+            continue
+        # An unfinished query would keep the connection, and SQLite's record of its locks, alive.
+        cursors = [each for each in instances["sqlite3.Cursor"] if each.connection is connection]
+        writers.call_quietly(cursors, "close")
+        writers.call_quietly([connection], "rollback")
+        with journals_kept(cut.values()):
+            if "main" in cut or not detach(connection, cut):
+                writers.call_quietly([connection], "close")
+        yield connection, next(iter(cut.values()))

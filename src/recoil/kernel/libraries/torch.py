@@ -1,4 +1,4 @@
-"""PyTorch: its random state and defaults, gradients, and tensors that share memory."""
+"""PyTorch: its random state, gradients, tensors that share memory, and data loaders' workers."""
 
 from __future__ import annotations
 
@@ -43,3 +43,17 @@ def _reduce_storage(pickler: Any, storage: Any) -> Any:
 
 
 REDUCERS = {"torch.Tensor": _reduce_tensor, "torch.TypedStorage": _reduce_storage}
+
+
+def _disown_loader(loader: Any) -> None:
+    loader._iterator = None  # Persistent workers start again with the next pass.
+
+
+def _stop_workers(loader: Any) -> None:
+    if hasattr(loader._iterator, "_shutdown_workers"):
+        loader._iterator._shutdown_workers()
+        _disown_loader(loader)
+
+
+DISOWN = {"torch.utils.data.DataLoader": _disown_loader}
+AFTER_RELOAD = {"torch.utils.data.DataLoader": _stop_workers}

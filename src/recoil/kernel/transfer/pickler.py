@@ -29,7 +29,7 @@ _MAIN_IN_MEMO = b"cbuiltins\nvars\ncimportlib\nimport_module\nV__main__\n\x85R\x
 def pickler_class(cloudpickle: Any, rename: Callable[[str], str] = str) -> Any:
     """Make the pickler's class. `rename` maps a cell's file name to its name after loading."""
     namespace = vars(sys.modules["__main__"])
-    reducers = {name: r for table in known.hooks("REDUCERS").values() for name, r in table.items()}
+    reducers = known.by_class("REDUCERS")
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # What reducers keep from one variable to the next.
