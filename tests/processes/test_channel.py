@@ -38,6 +38,20 @@ async def test_a_malformed_frame_closes_the_channel(body):
     assert await receive([len(body).to_bytes(4) + body]) == ([], True)
 
 
+@pytest.mark.parametrize(
+    ("message", "is_valid"),
+    [
+        ({"op": "frozen", "pid": 7, "lost_threads": ["a"], "more": 1}, True),
+        ({"op": "frozen"}, False),
+        ({"op": "frozen", "pid": 7, "lost_threads": [1]}, False),
+        ({"op": "rewrote", "bytes": "1", "repeated": True}, False),
+        ({"op": "display", "bundle": []}, False),
+    ],
+)
+async def test_a_message_must_have_its_declared_fields(message, is_valid):
+    assert await receive([frame(message)]) == (([None], False) if is_valid else ([], True))
+
+
 async def test_garbage_on_the_channel_costs_one_cell(session, monkeypatch):
     monkeypatch.setattr("recoil.processes.process._EXIT_REPORT_SECONDS", 0.05)
     await session.run("kept = 7; import os")

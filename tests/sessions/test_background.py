@@ -95,14 +95,14 @@ async def test_two_forks_make_different_ids(session, threads):
 @pytest.mark.skipif(not LINUX, reason="needs /proc")
 async def test_an_older_background_process_goes_on_and_the_ended_ones_are_named(session, project):
     os.mkfifo(project / "ask")
-    await text(session, "!sh -c 'while read word < ask; do echo got $word; done' &")
+    await text(session, "!sh -c 'while :; do read word < ask && echo got $word; done' &")
     await text(session, "import subprocess; child = subprocess.Popen(['sleep', '101'])")
     await text(session, "!sleep 102 &\nimport time; time.sleep(0.05)")
     undone = (await session.undo()).text
-    assert "`sleep 101`" in undone and "`sleep 102`" in undone and "while read" not in undone
+    assert "`sleep 101`" in undone and "`sleep 102`" in undone and "read word" not in undone
     asked = await text(session, "!echo hello > ask\nimport time; time.sleep(0.3)")
     assert "got hello" in asked
-    assert "while read word" in (await session.run(CRASH)).text
+    assert "read word" in (await session.run(CRASH)).text
 
 
 async def test_an_undo_that_ends_no_process_names_none(session):

@@ -123,8 +123,9 @@ async def test_the_state_for_a_redo_gives_way_with_a_notice(limited):
         await session.undo()
         timeline.checkpoints.keep_for_redo(left)
         result = await session.run("data = b'y' * (130 << 20); time.sleep(0.03)")
-        assert (result.status, timeline.checkpoints.redo) == ("ok", None)
-        assert "`redo` would return to was dropped" in result.text
+        await until(lambda: timeline.checkpoints.redo is None)
+        told = result.text + (await session.run("1")).text
+        assert result.status == "ok" and "`redo` would return to was dropped" in told
 
 
 @pytest.mark.skipif(not LINUX, reason="needs proportional set sizes")

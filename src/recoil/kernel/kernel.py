@@ -6,7 +6,7 @@ import _thread
 import os
 import sys
 import time
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import libc, roots, shutdown, writers
 from .cell import tracebacks
@@ -16,6 +16,9 @@ from .checkpoint.background import Background
 from .protocol.server_connection import to_server
 from .protocol.wire import Message, Wire
 from .transfer import workers
+
+if TYPE_CHECKING:
+    from .protocol import messages
 
 # How long an automatic checkpoint waits for other threads to pause, and how often it tries again.
 _SETTLE_SECONDS = 0.02
@@ -63,7 +66,7 @@ class Kernel:
             return
         request = _receive()
         freezing.settle()
-        if request["op"] == "run" and request.get("checkpoint") and not self._refresh_checkpoint():
+        if request["op"] == "run" and request["checkpoint"] and not self._refresh_checkpoint():
             return
         if request.get("checkpoint"):
             self._checkpoint_due = self._has_automatic_checkpoints = True
@@ -194,7 +197,7 @@ class Kernel:
         to_server.wire.send({"op": "reply", "shares_memory": shares_memory, **reply})
         return arrival
 
-    def _on_freeze(self, request: Message) -> Message | None:
+    def _on_freeze(self, request: messages.Freeze) -> messages.Froze | None:
         if request["reuse"] and self._background and not self._has_worked_in_background():
             return {"obstacle": None}
         pid = os.getpid()
@@ -208,7 +211,7 @@ class Kernel:
         if not (self._cells.event_loop and self._cells.event_loop.has_work()):
             self._rewrites.unshare(should_stop=to_server.wire.ready)
 
-    def _on_release_files(self, request: Message) -> Message:
+    def _on_release_files(self, request: messages.ReleaseFiles) -> messages.Released:
         from .checkpoint import live_files
 
         lost = live_files.release(request["paths"], request["replaced"], self._cells.namespace)
@@ -223,7 +226,7 @@ class Kernel:
 
         return grants.follow(request)
 
-    def _on_thread_names(self, request: Message) -> Message:
+    def _on_thread_names(self, request: Message) -> messages.ThreadNames:
         running = threads.python_threads()
         return {"threads": [thread.name for thread in running if not threads.is_of_a_pool(thread)]}
 

@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
-from recoil.kernel.protocol import wire
+from recoil.kernel.protocol import messages, wire
 from recoil.kernel.system import LINUX
+from recoil.processes.message_checks import conforms
 from recoil.processes.readiness import Stop, when_readable, when_writable
 
 Message = dict[str, Any]
@@ -21,13 +22,6 @@ _READ_BYTES = 32 << 10
 _DRAIN_READS = 64
 # A peer that dies before it has said anything is noticed only after this long.
 _TRANSIT_SECONDS = 5
-# What a peer's messages must hold. One that lacks it breaks the protocol.
-_FIELDS: dict[str, tuple[str, type]] = {
-    "result": ("text", str),
-    "display": ("bundle", dict),
-    "frozen": ("pid", int),
-    "exit": ("code", int),
-}
 
 
 class ChannelClosed(Exception):
@@ -193,8 +187,8 @@ class Channel:
 
 def _checked(message: object) -> Message:
     if isinstance(message, dict) and isinstance(operation := message.get("op"), str):
-        name, kind = _FIELDS.get(operation, ("op", str))
-        if isinstance(message.get(name), kind) and isinstance(message.get("fds", 0), int):
+        shape = messages.EVENTS.get(operation)
+        if isinstance(message.get("fds", 0), int) and (not shape or conforms(message, shape)):
             return message
     raise ValueError("not a message")
 

@@ -6,7 +6,7 @@ import _signal  # type: ignore[import-not-found]
 import os
 import select
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 
 from .. import libc
 from ..system import LINUX
@@ -96,13 +96,43 @@ def branches(
     The processes in `skipped` are not even read, which saves time when there are many.
     """
     by_parent: dict[int, list[ProcessInfo]] = {}
-    for name in os.listdir("/proc") if LINUX else ():
-        if name.isdigit() and int(name) not in skipped and (member := look_up(int(name))):
+    for pid in _candidates(skipped) if LINUX else ():
+        if member := look_up(pid):
             by_parent.setdefault(member.parent, []).append(member)
     found = [child for child in by_parent.get(os.getpid(), ()) if chosen(child)]
     for member in found:
         found.extend(by_parent.pop(member.pid, ()))
     return found
+
+
+def _candidates(skipped: Container[int]) -> Iterable[int]:
+    """The descendants of this process or, where Linux does not list children, all processes."""
+    own = os.getpid()
+    if not os.path.exists(f"/proc/{own}/task/{own}/children"):
+        return [int(n) for n in os.listdir("/proc") if n.isdigit() and int(n) not in skipped]
+    found: set[int] = set()
+    # Twice, since a process whose parent ends meanwhile becomes a child of this one.
+    for _ in range(2):
+        pending = [pid for pid in _children(own) if pid not in found and pid not in skipped]
+        for pid in pending:
+            found.add(pid)
+            pending.extend(child for child in _children(pid) if child not in found)
+    return found
+
+
+def _children(pid: int) -> list[int]:
+    children: list[int] = []
+    try:
+        tasks = os.listdir(f"/proc/{pid}/task")
+    except OSError:  # It has ended.
+        return children
+    for task in tasks:
+        try:
+            with open(f"/proc/{pid}/task/{task}/children", "rb") as listing:
+                children += map(int, listing.read().split())
+        except OSError:
+            continue
+    return children
 
 
 def end_subtrees(

@@ -33,7 +33,7 @@ async def try_checkpoint(launcher: Launcher, launch: InterpreterSpec) -> Checkpo
     try:
         if not process.keeper.can_fork:
             return CheckpointTrial(False, "this interpreter cannot fork")
-        cell = {"op": "run", "cell": 1, "code": _START_THREAD, "preamble": ""}
+        cell = {"op": "run", "cell": 1, "code": _START_THREAD, "preamble": "", "checkpoint": False}
         await process.channel.request(cell)
         reply = await process.channel.request({"op": "freeze", "reuse": False})
     finally:

@@ -9,14 +9,16 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Protocol, Self, TypeVar
 
 from recoil.base.tasks import TaskScope
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
+from recoil.kernel.protocol import messages
 from recoil.model.notices import Notice
 from recoil.model.notices import checkpoints as checkpoint_notices
 from recoil.processes.channel import Channel, ChannelClosed, Message, close_all
+from recoil.processes.message_checks import conforms
 from recoil.processes.process import Process, Streams
 from recoil.sessions.memory.checkpoints import Checkpoint, KernelOrigin, State
 from recoil.sessions.services import Services
@@ -30,6 +32,8 @@ _PROBATION_SECONDS = 5
 # Time for exit handlers, and the longer time for closing files.
 _EXIT_SECONDS = 1.0
 CLOSE_FILES_SECONDS = 15.0
+
+_Reply = TypeVar("_Reply")
 
 
 def _signals(*names: str) -> set[int]:
@@ -78,7 +82,7 @@ class NoReply(Enum):
     """The outcome of a request whose kernel ended first."""
 
     NEVER_READ = auto()  # The request had no effect, so it can be sent to another kernel.
-    DIED = auto()
+    DIED = auto()  # It ended, or broke the protocol, after it may have acted.
 
 
 class KernelOwner(Protocol):
@@ -183,12 +187,12 @@ class Kernel:
         checkpoint.send(request, descriptors)
         close_all(descriptors)
         services.launcher.processes.add(process)
-        process.identify(int((await kernel._reply_on_waking())["pid"]))
+        process.identify((await kernel._reply_on_waking(messages.Started))["pid"])
         process.active_since, process.frozen = None, not ask
         process.ended.add_done_callback(kernel._on_end)
         return kernel
 
-    async def arrive(self, *, timers: bool = True) -> Message:
+    async def arrive(self, *, timers: bool = True) -> messages.Arrived:
         """Let a held kernel reopen its files and run. Returns its account of what was lost.
 
         Raises ChannelClosed if it dies. Without `timers`, interval timers stay cancelled.
@@ -198,11 +202,11 @@ class Kernel:
             self._streams.on_connect(self.process)
         assert self.woken_from
         root = await self._open_new_root(self.woken_from)
-        self.process.channel.send({"op": "arrive", "timers": timers}, root)
-        reply = await self._reply_on_waking()
+        self.process.channel.send({"op": "arrive", **messages.Arrive(timers=timers)}, root)
+        reply = await self._reply_on_waking(messages.Arrived)
         self._enter(Phase.WOKEN)
         self._arrived_at = time.monotonic()
-        self.has_writers = bool(reply.get("has_writers"))
+        self.has_writers = reply["has_writers"]
         return reply
 
     async def _open_new_root(self, checkpoint: Checkpoint) -> list[int]:
@@ -255,13 +259,16 @@ class Kernel:
             self._enter(after)
             self.process.active_since = None
             self._idle.set()
-        self.has_writers = bool(reply.get("has_writers", self.has_writers))
-        if "failure" in reply:
+        if conforms(reply, messages.Failure):
             raise RecoilError(
                 ErrorCode.SESSION_ERROR,
                 f"The session could not do that: {reply['failure']}.",
                 "If its code has patched the standard library, undo that or restart the session.",
             )
+        if (shape := messages.REPLIES.get(message["op"])) and not conforms(reply, shape):
+            channel.close()
+            return NoReply.DIED
+        self.has_writers = bool(reply.get("has_writers", self.has_writers))
         return Replied(reply)
 
     async def request_within(
@@ -292,7 +299,7 @@ class Kernel:
         requested = self._requested = []
         try:
             for reuse in (True, False):
-                request = {"op": "freeze", "reuse": reuse}
+                request = {"op": "freeze", **messages.Freeze(reuse=reuse)}
                 if obstacle := (await self.request_within(_FREEZE_SECONDS, request))["obstacle"]:
                     break
                 newest = self.newest_checkpoint
@@ -336,8 +343,8 @@ class Kernel:
         Paths are absolute and free of links. Appenders and idle SQLite connections stay open, so
         rewrite their files in place, or list in `replaced` those that will be removed or swapped.
         """
-        request: Message = {"op": "release_files", "paths": list(map(str, paths))}
-        request["replaced"] = list(map(str, replaced))
+        files = messages.ReleaseFiles(paths=[*map(str, paths)], replaced=[*map(str, replaced)])
+        request = {"op": "release_files", **files}
         lost = (await self.request_within(CLOSE_FILES_SECONDS, request))["lost"]
         return [checkpoint_notices.did_not_survive(lost=lost)] if lost else []
 
@@ -393,10 +400,13 @@ class Kernel:
         if phase in _NEXT_PHASES[self.phase]:
             self.phase = phase
 
-    async def _reply_on_waking(self) -> Message:
+    async def _reply_on_waking(self, shape: type[_Reply]) -> _Reply:
         try:
             async with asyncio.timeout(_WAKE_SECONDS):
-                return await self.process.channel.next_reply()
+                reply = await self.process.channel.next_reply()
+            if not conforms(reply, shape):
+                raise ChannelClosed
+            return reply
         except BaseException as error:
             await self.kill()
             raise ChannelClosed if isinstance(error, TimeoutError) else error from None
@@ -421,7 +431,7 @@ class Kernel:
             case "trace":
                 self.process.keeper.trace(self.process.pid, message["fds"].pop())
             case "skipped":
-                self._owner.on_checkpoint_skipped(self, str(message["obstacle"]))
+                self._owner.on_checkpoint_skipped(self, message["obstacle"])
             case "rewrote":
                 self._owner.on_rewrite(self, message["bytes"], message["repeated"])
             case "closing_files":
