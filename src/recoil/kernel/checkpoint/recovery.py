@@ -11,7 +11,7 @@ from typing import Any
 from ..hooks.imports import standard_library
 from ..libraries import known
 from . import children, objects, threads
-from .freezing import RestoreState
+from .restore_state import RestoreState
 
 _SHARED_MEMORY = (b"/dev/zero", b"/dev/shm/", b"/SYSV")
 

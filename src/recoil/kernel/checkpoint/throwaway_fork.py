@@ -10,7 +10,7 @@ from collections.abc import Callable
 from ..protocol.wire import Message, Wire
 from ..supervise import process_tree
 from . import forking, threads
-from .freezing import RestoreState
+from .restore_state import RestoreState
 
 # Takes the names to leave out, and a function to call with each name as it is worked on.
 Work = Callable[[set[str], Callable[[str], None]], Message]

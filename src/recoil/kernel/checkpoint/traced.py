@@ -12,8 +12,8 @@ from ..processor.current import cpu
 from ..protocol.server_connection import to_server
 from ..protocol.wire import Message, Wire
 from . import descriptors, threads
-from .freezing import RestoreState
 from .internal_descriptors import InternalDescriptors
+from .restore_state import RestoreState
 from .threads import Untraceable
 
 _PR_GET_TID_ADDRESS = 40
