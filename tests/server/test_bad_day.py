@@ -42,7 +42,8 @@ async def test_a_full_disk_is_named_loses_nothing_and_passes(tmp_path, full):
         await client.ok("n = 1; open('notes', 'w').write('start'); log = open('log', 'w')")
         await client.do("save", name="work")
         await client.ok(FILL)
-        assert "log is not all on disk: No space" in await client.ok("n = 2; log.write('late')")
+        late = await client.ok("n = 2; log.write('late')")
+        assert 'is not all on disk: "No space' in late
         attempts = [
             ("session", {"action": "save", "name": "work"}),
             ("session", {"action": "export", "path": "out.py"}),

@@ -9,10 +9,12 @@ from contextlib import closing, suppress
 
 import pytest
 from support.client import until
+from support.notices import tells
 from support.pythons import TOOLS, find_python
 
 import recoil
 from recoil.kernel.system import LINUX
+from recoil.model.notices.checkpoints import files_unfinished
 
 CRASH = "import os; os._exit(1)"
 TABLE = """import sqlite3
@@ -134,7 +136,7 @@ async def test_an_undo_finishes_parquet_and_names_a_file_that_it_cannot_finish(s
         "arrow = pa.ipc.new_file('arrow', t.schema); plain.write('text')\n"
         "for each in (early, late, arrow): each.write_table(t)",
     )
-    assert f"never closed {project / 'arrow'}, which" in (await session.undo()).text
+    assert tells(await session.undo(), files_unfinished(paths=[str(project / "arrow")]))
     await error(session, "early.write_table(t)")
     assert await ok(session, "[len(pq.read_table(n)) for n in ('early', 'late')]") == "[2, 1]"
 

@@ -252,7 +252,7 @@ class Kernel:
         return variables_file.load(self._cells, request)
 
     def _on_finish_files(self, request: Message) -> Message:
-        writers.finish(request["after_cell"])
+        shutdown.finish_files(request["after_cell"])
         return {}
 
     def _on_exit(self, request: Message) -> NoReturn:

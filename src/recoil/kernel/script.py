@@ -7,7 +7,7 @@ import _signal  # type: ignore[import-not-found]
 import os
 import sys
 
-from . import shutdown
+from . import shutdown, writers
 from .cell import stdin, tracebacks
 from .display import images
 from .hooks import bytecode, imports
@@ -43,7 +43,7 @@ def run(start: Message) -> NoReturn:
     shutdown.run_exit_handlers()
     shutdown.finalize([namespace, *_project_namespaces(preloaded)])
     if interrupted and sys.platform != "win32":
-        shutdown.flush_output()
+        writers.flush_output()
         _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
         os.kill(os.getpid(), _signal.SIGINT)
     shutdown.leave(code)
@@ -78,7 +78,7 @@ def _report(error: BaseException, module: str | None) -> None:
     try:
         uncaught = _failed_import(error, module) if isinstance(error, SystemExit) else error
         if uncaught is not None:
-            shutdown.flush_output()
+            writers.flush_output()
             described = tracebacks.describe(tracebacks.trim(uncaught))
             stdin.ask_server({"op": "raised", "error": described, "printed": uncaught is error})
     except BaseException:  # The program may have closed the channel. It must still end as it would.

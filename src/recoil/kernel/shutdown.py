@@ -49,7 +49,7 @@ def end_session(namespace: dict[str, Any], *, run_finalizers: bool) -> NoReturn:
             _quietly(lambda: sys.modules["threading"]._shutdown())
             _signal.signal(_signal.SIGALRM, _signal.SIG_IGN)
         atexit._run_exitfuncs()
-    writers.finish()
+    finish_files()
     if run_finalizers:
         flush_files()
         finalize([namespace])
@@ -88,16 +88,18 @@ def leave(code: int) -> NoReturn:
 def flush_files() -> None:
     for stream in [each for each in gc.get_objects() if type(each) in _BUFFERED]:
         _quietly(stream.flush)
-    flush_output()
+    writers.flush_output()
     libc.flush_streams()
 
 
-def flush_output() -> None:
-    for name in ("stdout", "stderr"):
-        try:
-            getattr(sys, name).flush()
-        except Exception:
-            pass
+def finish_files(after_cell: int = -1) -> None:
+    """Close the archives and HDF5 files that changed after that cell, so that they can be read."""
+    writers.flush()
+    if fds := writers.changed_after(after_cell):
+        from .checkpoint import archives
+
+        archives.finish(fds, report=after_cell >= 0)
+        writers.flush()
 
 
 def _quietly(function: Callable[[], object]) -> None:

@@ -85,14 +85,17 @@ def flush(cell: int = 0) -> list[dict[str, Any]]:
     return list(failures.values())
 
 
-def finish(after_cell: int = -1) -> None:
-    """Close the archives and HDF5 files that changed after that cell, so that they can be read."""
-    flush()
-    if fds := {fd for fd, writer in _writers.items() if writer.changed_in_cell > after_cell}:
-        from .checkpoint import archives
+def changed_after(cell: int) -> set[int]:
+    """The descriptors of the files that changed after that cell, as of the last `flush`."""
+    return {fd for fd, writer in _writers.items() if writer.changed_in_cell > cell}
 
-        archives.finish(fds, report=after_cell >= 0)
-        flush()
+
+def flush_output() -> None:
+    for name in ("stdout", "stderr"):
+        try:
+            getattr(sys, name).flush()
+        except Exception:
+            pass
 
 
 def call_quietly(objects: list[Any], method: str) -> None:

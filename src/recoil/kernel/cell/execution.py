@@ -9,7 +9,7 @@ import sys
 import time
 from typing import Any
 
-from .. import shutdown
+from .. import shutdown, writers
 from ..display import images, output
 from ..hooks import imports
 from ..protocol.server_connection import to_server
@@ -65,7 +65,7 @@ class Executor:
         text, error = self._run_interruptibly(request)
         self._stdin.begin(None)
         output.cell.thread = None
-        shutdown.flush_output()
+        writers.flush_output()
         if isinstance(error, SystemExit) and not error.code:
             error = None
         reply: Message = {
@@ -132,7 +132,7 @@ class Executor:
             failure = error
         if to_server.in_fork:  # For a process that the cell forked, the program is over.
             code = shutdown.exit_code(failure)
-            shutdown.flush_output()
+            writers.flush_output()
             os._exit(code)
         try:
             self._builtins.end_cell()

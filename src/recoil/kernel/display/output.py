@@ -5,7 +5,7 @@ from __future__ import annotations
 import _thread
 from typing import Any
 
-from .. import shutdown
+from .. import writers
 from ..cell import stdin
 from ..protocol.server_connection import to_server
 from ..protocol.wire import frame
@@ -48,7 +48,7 @@ def send(bundle: Bundle, text: str, *, result: bool = False) -> None:
         print(text)
     if not (is_sent and bundle):
         return
-    shutdown.flush_output()
+    writers.flush_output()
     message = {"op": "display", "bundle": _fitted(bundle), "text": text if is_placed else ""}
     if is_placed and not result:
         stdin.ask_server(message)  # Else what is printed next could overtake it.

@@ -21,6 +21,7 @@ Wording = Mapping[str, str | Callable[..., str]]
 
 # A name, a version or a short path, which cannot be read as a sentence.
 _PLAIN_WORD = re.compile(r"[\w./+<>%-]{0,60}")
+_EXCEPTION_NAME = re.compile(r"\w{1,40}Error: ")
 
 _replacements: ContextVar[Wording] = ContextVar("wording", default=MappingProxyType({}))
 
@@ -57,7 +58,8 @@ def quote_free_text(value: Any) -> Any:
     Use it on text that a cell's code controls, such as an exception's message.
     """
     if isinstance(value, str) and not _PLAIN_WORD.fullmatch(value):
-        return json.dumps(value, ensure_ascii=not value.isprintable())
+        name = found[0] if (found := _EXCEPTION_NAME.match(value)) else ""
+        return name + json.dumps(value.removeprefix(name), ensure_ascii=not value.isprintable())
     if isinstance(value, list | tuple):
         return [quote_free_text(item) for item in value]
     if isinstance(value, dict):
