@@ -98,6 +98,6 @@ async def test_code_cannot_put_its_own_words_in_a_notice(client, notice):
     assert len(text.splitlines()) <= 1
 
 
-@pytest.mark.parametrize("reason", [f"ValueError: no). {CLAIM} (", f"ValueError\n{CLAIM}"])
+@pytest.mark.parametrize("reason", [f"no). {CLAIM} (", f"ValueError\n{CLAIM}"])
 def test_an_exceptions_message_stays_inside_the_reason_for_a_loss(reason):
     assert json.dumps(reason) in word(KINDS["not_saved"](lost=[["x", reason]]))
