@@ -2,6 +2,8 @@
 
 import os
 import stat
+import zlib
+from typing import NamedTuple
 
 
 def plant(folder, files):
@@ -22,6 +24,28 @@ def tree(folder):
                 with open(path, "rb") as file:
                     content = file.read()
             found[os.path.relpath(path, folder)] = stat.filemode(mode), content
+    return found
+
+
+class Exact(NamedTuple):
+    mode: str
+    # A symlink's target, or a file's first bytes and the checksum of all.
+    contents: object
+    attributes: dict
+    # The first of the names that the file has in the tree.
+    first_name: str
+
+
+def exact_tree(folder):
+    """As `tree`, and with each path's extended attributes and hard links."""
+    found, first_names = {}, {}
+    for name, (mode, content) in sorted(tree(folder).items()):
+        path, is_link = os.path.join(folder, name), mode[0] == "l"
+        attributes = {} if is_link else {key: os.getxattr(path, key) for key in os.listxattr(path)}
+        if isinstance(content, bytes):
+            content = content[:20], len(content), zlib.crc32(content)
+        first_name = first_names.setdefault(os.lstat(path).st_ino, name)
+        found[name] = Exact(mode, content, attributes, first_name)
     return found
 
 

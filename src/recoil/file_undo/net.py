@@ -22,6 +22,8 @@ class Node:
     path: str = ""
     children: dict[str, "Node"] = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
+    # The node that had the path to which this one was last renamed.
+    displaced: "Node | None" = None
 
     @property
     def old_name(self) -> str:
@@ -59,7 +61,7 @@ def net_nodes(entries: Iterable[Entry]) -> list[Node]:
         node = node_at(entry.path)
         node.entries.append(entry)
         if entry.moved_to:
-            _swap(node, node_at(entry.moved_to))
+            _rename(node, node_at(entry.moved_to))
             folders.clear()
             folders[""] = root
     return [node for node in _walk(root) if node.entries or node.is_moved]
@@ -69,6 +71,14 @@ def _child(parent: Node, name: str) -> Node:
     if (child := parent.children.get(name)) is None:
         child = parent.children[name] = Node(parent, f"{parent.old_path}/{name}", parent, name)
     return child
+
+
+def _rename(folder: Node, target: Node) -> None:
+    """Swap the two nodes. An empty node that the folder had displaced gets its place back."""
+    earlier, folder.displaced = folder.displaced, target
+    _swap(folder, target)
+    if earlier and earlier is not target and earlier.after is None:
+        _swap(earlier, target)
 
 
 def _swap(one: Node, other: Node) -> None:

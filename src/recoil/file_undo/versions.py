@@ -9,10 +9,16 @@ from typing import NamedTuple
 
 from recoil.file_undo.chunks import digest_of
 
+if sys.platform == "linux":
+    import fcntl
+
 # A larger file gets its digest off the reply's path, or never: until then its stamp stands for it.
 MAX_SMALL_BYTES = 1 << 20
 # `system.` holds the ACLs. Labels under `security.` are the system's own business.
 _ATTRIBUTE_SPACES = ("user.", "system.")
+_GET_GENERATION = 0x80087601
+
+FileId = tuple[int, int]
 
 
 class Version(NamedTuple):
@@ -31,6 +37,13 @@ class Version(NamedTuple):
     digest: str = ""
     # The extended attributes, as a JSON object with values in hex. Empty if there are none.
     attributes: str = ""
+    # Tells the file from others that have had its inode number, on disks that reuse those.
+    generation: int = 0
+
+    @property
+    def file_id(self) -> FileId:
+        """What all names of one file have in common."""
+        return self.inode, self.generation
 
     @property
     def stamp(self) -> tuple[int, int, int]:
@@ -87,9 +100,19 @@ def version_of(status: os.stat_result, content: bytes | None = None, file: int =
     attributes = attributes_of(file) if file >= 0 else ""
     if not stat.S_ISREG(mode):
         return Version(mode, user, group, inode=inode, attributes=attributes)
-    modified, touched = status.st_mtime_ns, status.st_ctime_ns
     digest = "" if content is None else digest_of(content)
-    return Version(mode, user, group, size, modified, touched, inode, links, digest, attributes)
+    times = status.st_mtime_ns, status.st_ctime_ns
+    generation = _generation_of(file) if file >= 0 else 0
+    return Version(mode, user, group, size, *times, inode, links, digest, attributes, generation)
+
+
+def _generation_of(file: int) -> int:
+    if sys.platform != "linux":
+        return 0
+    try:
+        return int.from_bytes(fcntl.ioctl(file, _GET_GENERATION, bytes(8)), sys.byteorder)
+    except OSError:
+        return 0
 
 
 def attributes_of(file: int) -> str:

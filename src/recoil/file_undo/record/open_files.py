@@ -51,7 +51,7 @@ class OpenFile:
         self.was_visited = False
         self._processes = processes
         self._watch = _Watch(file) if processes.hears_all_opens() and _notifier() else None
-        self._own_descriptors = 0
+        self._own_descriptors = self._closes_to_come = 0
         self._has_others = False
         # Nobody else can have opened a file that the step has only just made.
         self._needs_search = not is_new
@@ -71,6 +71,11 @@ class OpenFile:
             own_closes = self.own_opens + had_descriptors - min(self._own_descriptors, 1)
         else:
             own_closes = max(0, had_descriptors - self._own_descriptors)
+        # A thread can close the file, or finish opening it, between the count and the search.
+        own_closes, self._closes_to_come = (
+            own_closes + self._closes_to_come,
+            max(0, own_closes - closes),
+        )
         self.own_opens = 0
         return self._own_descriptors > 0, had_others or self._has_others or closes > own_closes
 

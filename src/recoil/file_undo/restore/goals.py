@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from recoil.file_undo.databases import INDEX_SUFFIX
 from recoil.file_undo.restore.plan import Reason
 from recoil.file_undo.steps import Entry, Selection
-from recoil.file_undo.versions import Version, is_file, same
+from recoil.file_undo.versions import FileId, Version, is_file, same
 
 
 @dataclass(slots=True)
@@ -70,39 +70,39 @@ class HardLinks:
     def __init__(self, entries: Iterable[Entry]) -> None:
         entries = sorted(entries, key=lambda entry: entry.time)
         versions = [version for entry in entries for version in (entry.before, entry.after)]
-        inodes = {each.inode for each in versions if each and is_file(each) and each.links > 1}
-        # By inode: the first entry that saw the file, and all versions that entries ended with.
-        self.first: dict[int, Entry] = {}
-        self._later: dict[int, list[Version]] = {inode: [] for inode in inodes}
-        for entry in entries if inodes else ():
-            if entry.before and is_file(entry.before) and entry.before.inode in inodes:
-                self.first.setdefault(entry.before.inode, entry)
+        linked = {each.file_id for each in versions if each and is_file(each) and each.links > 1}
+        # By file: the first entry that saw the file, and all versions that entries ended with.
+        self.first: dict[FileId, Entry] = {}
+        self._later: dict[FileId, list[Version]] = {each: [] for each in linked}
+        for entry in entries if linked else ():
+            if entry.before and is_file(entry.before) and entry.before.file_id in linked:
+                self.first.setdefault(entry.before.file_id, entry)
 
     def note_later_versions(self, entries: Iterable[Entry]) -> None:
         for entry in entries if self._later else ():
-            if entry.after and is_file(entry.after) and entry.after.inode in self._later:
-                self._later[entry.after.inode].append(entry.after)
+            if entry.after and is_file(entry.after) and entry.after.file_id in self._later:
+                self._later[entry.after.file_id].append(entry.after)
 
     def oldest(self, entry: Entry) -> Entry:
         """The entry that has the oldest version of the file which `entry` starts with."""
         first = (
-            self.first.get(entry.before.inode) if entry.before and is_file(entry.before) else None
+            self.first.get(entry.before.file_id) if entry.before and is_file(entry.before) else None
         )
         return first if first and first.time < entry.time else entry
 
     def newest(self, version: Version | None) -> Version | None:
         """The last version that the steps gave this file, under any of its names."""
-        if version and is_file(version) and (later := self._later.get(version.inode)):
+        if version and is_file(version) and (later := self._later.get(version.file_id)):
             return max([version, *later], key=lambda each: each.touched)
         return version
 
     def explains(self, after: Version | None, before: Version | None) -> bool:
         """Whether a write through another name leads from the one version to the other."""
-        if not (after and before and after.inode == before.inode):
+        if not (after and before and after.file_id == before.file_id):
             return False
-        return any(same(each, before) for each in self._later.get(before.inode, ()))
+        return any(same(each, before) for each in self._later.get(before.file_id, ()))
 
-    def entry_for(self, path: str, inode: int, time: int) -> Entry:
+    def entry_for(self, path: str, file_id: FileId, time: int) -> Entry:
         """An entry for a name that no step has touched, though the steps touched its file."""
-        first = self.first[inode]
+        first = self.first[file_id]
         return replace(first, time=time, path=path, after=self.newest(first.before), restores=None)

@@ -75,7 +75,15 @@ class Plan:
     @property
     def restored(self) -> list[str]:
         """The paths that get an older version. A folder's ends in a slash."""
-        return sorted({_listed(each, each.wanted) for each in self.targets if each.wanted} - {""})
+        # The removal of a database's log puts the database back.
+        back = (
+            each
+            for each in self.targets
+            if each.wanted or each.listed_as not in (None, each.source)
+        )
+        gone = {each.source for each in self.targets if not each.wanted}
+        kept = (each for each in back if each.wanted or each.listed_as not in gone)
+        return sorted({_listed(each, each.wanted) for each in kept} - {""})
 
     @property
     def removed(self) -> list[str]:

@@ -26,7 +26,7 @@ from recoil.file_undo.restore.plan import Plan, Target
 from recoil.file_undo.scope import CACHES
 from recoil.file_undo.steps import Step
 from recoil.file_undo.store.folder import HistoryFolder
-from recoil.file_undo.versions import Version, apply_metadata, is_file, is_folder
+from recoil.file_undo.versions import FileId, Version, apply_metadata, is_file, is_folder
 
 if TYPE_CHECKING:
     from recoil.file_undo.store.contents import Contents
@@ -97,7 +97,7 @@ class Restoration:
                 self._written.add(target.path)
                 rewritten.add(self._inode_at(reused[target.path]))
         self._save_displaced(set(reused.values()), rewritten)
-        first_names: dict[int, str] = {}
+        first_names: dict[FileId, str] = {}
         for target in targets:
             self._subject = target.path
             if source := reused.get(target.path):
@@ -176,11 +176,11 @@ class Restoration:
         return draft
 
     def _write_draft(
-        self, contents: "Contents", target: Target, wanted: Version, first_names: dict[int, str]
+        self, contents: "Contents", target: Target, wanted: Version, first_names: dict[FileId, str]
     ) -> None:
         draft = self._draft_for(target)
-        if is_file(wanted) and wanted.links > 1 and wanted.inode in first_names:
-            self._drafts.link(first_names[wanted.inode], draft)
+        if is_file(wanted) and wanted.links > 1 and wanted.file_id in first_names:
+            self._drafts.link(first_names[wanted.file_id], draft)
             return
         with self._drafts.writable_parent(draft) as place:
             if stat.S_ISLNK(wanted.mode):
@@ -192,7 +192,7 @@ class Restoration:
             if stat.S_ISFIFO(wanted.mode):
                 os.mkfifo(place.name, stat.S_IMODE(wanted.mode), dir_fd=place.folder)
                 return
-            first_names[wanted.inode] = draft
+            first_names[wanted.file_id] = draft
             self._written.add(target.path)
             if self._revive(target, wanted, place.name, place.folder):
                 self._in_place[target.path] = target
