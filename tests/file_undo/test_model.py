@@ -204,9 +204,10 @@ class Model:
             target = self.before[cell]
             self.check_files(target, await self.session.revert(since=cell))
             # The revert stays in force, so no later moment has its own files any more.
-            forget = lambda moment: (
-                replace(moment, tree=None) if moment.time > target.time else moment
-            )  # noqa: E731
+
+            def forget(moment):
+                return replace(moment, tree=None) if moment.time > target.time else moment
+
             self.before = {key: forget(each) for key, each in self.before.items()}
             self.named = {key: forget(each) for key, each in self.named.items()}
             self.redo = self.redo and (forget(self.redo[0]), self.redo[1])
