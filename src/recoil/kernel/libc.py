@@ -25,7 +25,7 @@ except ImportError:
 
 
 def symbol(name: str, library: str | None = None) -> int:
-    """Its address, or 0 where it cannot be had."""
+    """The address of a C symbol, or 0 if there is none."""
     try:
         return int(_ctypes.dlsym(_ctypes.dlopen(library, os.RTLD_NOW), name))
     except (AttributeError, OSError):
@@ -33,7 +33,7 @@ def symbol(name: str, library: str | None = None) -> int:
 
 
 def function(name: str, library: str | None = None) -> Any:
-    """A C function of whole numbers, or None where it cannot be had."""
+    """A C function of whole numbers, or None if there is none. A call keeps the GIL."""
     address = symbol(name, library)
     return _Function(address) if address else None
 
@@ -48,6 +48,7 @@ def address_of(array: Any) -> int:
 
 
 def int_at(address: int) -> int:
+    """The unsigned 32-bit number at `address`."""
     return int(Long.from_address(address).value & 0xFFFFFFFF)
 
 
@@ -67,6 +68,7 @@ if can_clone_sibling:
 
 
 def adopt_orphans() -> bool:
+    """Make this process a subreaper. False where the system has none."""
     return bool(_prctl and not _prctl(_PR_SET_CHILD_SUBREAPER, *map(Long, (1, 0, 0, 0))))
 
 

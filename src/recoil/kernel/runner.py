@@ -140,12 +140,13 @@ def _refuse(reason: Message) -> NoReturn:
 
 
 def _sandbox_variables() -> dict[str, str]:
-    """Those that confinement added, such as the address of its proxy."""
+    """The environment variables that the sandbox added, such as the address of its proxy."""
     added = (n for n in os.environ if n.lower().endswith("_proxy") or n.startswith("RECOIL_"))
     return {name: os.environ[name] for name in added}
 
 
 def _become(start: Message) -> NoReturn:
+    """Replace this process with the command that `start` gives."""
     argv = start["argv"]
     to_server.announce()
     try:

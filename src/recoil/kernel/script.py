@@ -74,7 +74,7 @@ def _execute(start: Message, namespace: dict[str, Any]) -> tuple[int, bool]:
 
 
 def _report(error: BaseException, module: str | None) -> None:
-    """Send it before it is printed, and wait, so that the server sees where its text starts."""
+    """Send an exception to the server before it is printed, so that its text can be told apart."""
     try:
         uncaught = _failed_import(error, module) if isinstance(error, SystemExit) else error
         if uncaught is not None:

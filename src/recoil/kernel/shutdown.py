@@ -38,7 +38,7 @@ def exit_code(error: BaseException | None) -> int:
 
 
 def end_session(namespace: dict[str, Any], *, run_finalizers: bool) -> NoReturn:
-    """Files come before anything that may be slow, since the server's patience has a limit."""
+    """Close the kernel's files and exit. Flushing comes first: the server's wait is limited."""
     writers.flush()
     if writers.any_open() or not to_server.wire.carries_descriptors:
         to_server.wire.send({"op": "closing_files"})
@@ -74,6 +74,7 @@ def finalize(namespaces: Iterable[dict[str, Any]]) -> None:
 
 
 def leave(code: int) -> NoReturn:
+    """Flush all files, tell the server, and exit at once."""
     flush_files()
     try:
         # The server need not wait while the system frees this process's memory.

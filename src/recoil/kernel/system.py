@@ -1,4 +1,4 @@
-"""Which of the system's means Recoil uses. The server and the kernel both go by this."""
+"""Whether to use the features that only Linux has. The server and the kernel both ask here."""
 
 import os
 import sys

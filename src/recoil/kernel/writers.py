@@ -25,7 +25,7 @@ _STREAMS = frozenset((_io.TextIOWrapper, *_BUFFERED, _io.FileIO))
 
 
 class _Writer:
-    """A descriptor that is open for writing on a regular file."""
+    """A descriptor that is open for writing, and the last cell that changed its file."""
 
     def __init__(self, inode: int) -> None:
         self.inode = inode
@@ -47,10 +47,12 @@ def any_open() -> bool:
 
 
 def is_stream(fd: int) -> bool:
+    """Whether a Python file object writes to `fd`, and not a C library."""
     return fd in _writers and bool(_writers[fd].streams)
 
 
 def stamp(path: str) -> object:
+    """A file's size and modification time, or None if it is missing."""
     try:
         status = os.stat(path)
     except OSError:
@@ -143,7 +145,7 @@ def _is_database_log(fd: int) -> bool:
 
 
 def _descriptor_of(stream: Any) -> int:
-    """-1 unless it is open and leads straight to its file, with no compressor between."""
+    """The descriptor of an open stream with no compressor before its file, or else -1."""
     try:
         layer = stream.buffer if type(stream) is _io.TextIOWrapper else stream
         layer = layer.raw if type(layer) in _BUFFERED else layer

@@ -1,4 +1,4 @@
-"""Files that are unreadable until closed, when the kernel that writes them is about to end."""
+"""Closing archives before their kernel is killed, since they are unreadable until closed."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ..display import output
 from ..libraries import known
 from . import objects, open_files
 
-# Outer ones first, and where each keeps its stream.
+# Each class with the attribute that has its stream. One that can wrap another comes first.
 CLASSES = {
     "tarfile.TarFile": "fileobj",
     "zipfile.ZipFile": "fp",
@@ -26,7 +26,7 @@ _MP4_MAGIC = b"ftyp"
 
 
 def finish(fds: set[int], *, report: bool) -> None:
-    """Close those on `fds`. With `report`, name the ones that have no known way to be closed."""
+    """Close the archives that write to `fds`. With `report`, name those of an unknown library."""
     instances = objects.by_class(["_io.TextIOWrapper", *CLASSES])
     texts = [each for each in instances["_io.TextIOWrapper"] if objects.descriptor_of(each) in fds]
     writers.call_quietly(texts, "flush")

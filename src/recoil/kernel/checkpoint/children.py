@@ -1,7 +1,4 @@
-"""Helpers for the libraries' repairs of a woken kernel, which has lost its child processes.
-
-In a fork, those processes still run, and belong to the parent session.
-"""
+"""Repairing the objects that stand for child processes, which a woken kernel does not have."""
 
 from __future__ import annotations
 
@@ -12,17 +9,17 @@ from typing import Any
 
 from .. import libc
 
-# By class: a function that mends an instance, and returns what that has lost.
+# By the name of a class: a function that repairs an instance, and returns what it has lost.
 Repairs = dict[str, Callable[[Any], "str | None"]]
 
 KILLED = -9
 LOST_CHILD = "its child process"
-# What a call gives on a connection that is no more.
+# The errors of a call on a connection or a child that is gone.
 _CUT_OFF = (errno.EBADF, errno.ECHILD, errno.EINVAL, errno.ENOTSOCK)
 
 
 def quieten(threads: list[Any]) -> None:
-    """A thread that fails on a lost child or connection prints nothing: the reply names it."""
+    """Silence the threads that fail on a lost child or connection, which the reply names."""
 
     def quietly(report: Callable[[Any], None]) -> Callable[[Any], None]:
         def report_others(thread: Any) -> None:
@@ -39,6 +36,7 @@ def quieten(threads: list[Any]) -> None:
 
 
 def fail_future(future: Any) -> str | None:
+    """Fail a future whose worker is gone, so that nobody waits for it for ever."""
     if future.done():
         return None
     future.set_exception(work_lost())

@@ -27,7 +27,11 @@ _CLASSES = (
 
 
 def close_and_name(files: list[OpenFile], namespace: dict[str, Any], *, is_fork: bool) -> list[Any]:
-    """Returns the losses: each variable that held one of `files` with why, and each other file."""
+    """Close the objects that use `files`.
+
+    Returns the losses: each variable that held such an object with the reason, and words for each
+    other file.
+    """
     reasons = {database_of(file.name): file.why_cut_off for file in files}
     by_path = known.hooks("cut_off_by_path").values()
     closed = [each for close in by_path for each in close(reasons, is_fork=is_fork)]
@@ -62,7 +66,7 @@ def _describe(path: str) -> str:
 
 
 def _reopen_logs(instances: Instances, files: list[OpenFile], *, is_fork: bool) -> list[str]:
-    """A handler without a stream opens its file by name. Returns the paths that are no loss."""
+    """Have logging handlers open their files again, by name. Returns those files' paths."""
     by_number = {file.fd: file for file in files}
     paths = []
     for handler in instances["logging.FileHandler"]:
@@ -91,7 +95,7 @@ def _close_streams(instances: Instances, files: list[OpenFile]) -> Closed:
 
 
 def _close_maps(instances: Instances, files: list[OpenFile]) -> Closed:
-    """Arrays become read-only, and stay readable. A mapping that ends leaves its file's `maps`."""
+    """Close `mmap` objects, and make the arrays on a mapping read-only."""
     mapped = [file for file in files if file.maps]
     if not mapped:
         return

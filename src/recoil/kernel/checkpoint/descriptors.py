@@ -1,4 +1,4 @@
-"""Letting go of the user's descriptors in a checkpoint, and bringing them back when it wakes.
+"""Releasing the user's descriptors in a checkpoint, and restoring them when it wakes.
 
 A checkpoint that kept a pipe, a socket or a lock would hold it open for the live kernel's peers.
 Each number stays taken, so that an old file object can never reach somebody else's file.
@@ -23,9 +23,9 @@ _MEMORY_DEVICES = 1
 
 
 class SavedDescriptors:
-    """What a checkpoint knows about the descriptors that it gives up.
+    """What a checkpoint knows about the descriptors that it releases.
 
-    Making one only looks, and must be over before the live kernel goes on.
+    The constructor reads their state, and must finish before the live kernel runs more code.
     """
 
     # Inherited by a woken kernel, whose own checkpoints then know what has been reported lost.
@@ -66,12 +66,15 @@ class SavedDescriptors:
         self.broken[fd] = "" if is_old_loss else _describe(fd, status)
 
     def close(self) -> None:
-        """In the live kernel, if it was made there, once the copy exists."""
+        """In the live kernel, once the copy exists: close the handles that were opened for it."""
         for file in self.files:
             file.close_anchor()
 
     def release(self) -> None:
-        """In the copy. Reads then see end of file and writes fail, so nothing waits for ever."""
+        """In the copy: put a placeholder on each descriptor.
+
+        A pipe or a socket then reads end of file and fails on writing, so nothing waits for ever.
+        """
         for file in self.files:
             file.release()
         if self.broken:
@@ -85,7 +88,10 @@ class SavedDescriptors:
     def restore(
         self, output: int, *, is_fork: bool = False, has_new_root: bool = False
     ) -> list[str]:
-        """In a woken kernel, before other threads run. Names what it reads that is gone."""
+        """In a woken kernel, before other threads run: reopen files, and redirect the output.
+
+        Returns words for each file that it reads and that has been deleted or replaced.
+        """
         self.files = [file for file in self.files if file.is_held()]
         if has_new_root:
             from . import new_root
@@ -124,7 +130,7 @@ class SavedDescriptors:
 
 
 def listed(without: Container[int] = ()) -> list[int]:
-    """The open descriptors."""
+    """The open descriptors, except those in `without`."""
     found = []
     for fd in map(int, os.listdir(LISTING)):
         try:

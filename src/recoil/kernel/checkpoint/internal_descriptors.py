@@ -23,6 +23,8 @@ _ANONYMOUS = ("anon_inode:[eventpoll]", "anon_inode:[eventfd]", "anon_inode:[tim
 
 
 class InternalDescriptors:
+    """The epolls, counters, timers, pipes, socket pairs and listeners among some descriptors."""
+
     def __init__(self, fds: list[int]) -> None:
         # Each maker, with the numbers that each of its descriptors had.
         self._makers: list[tuple[Maker, list[list[int]]]] = []
@@ -51,6 +53,7 @@ class InternalDescriptors:
         }
 
     def restore(self) -> None:
+        """Make each of them anew under its old number, with its unread data."""
         for make, places in self._makers:
             for made, numbers in zip(make(), places):
                 fcntl.fcntl(made, fcntl.F_SETFL, self.flags[numbers[0]])
@@ -61,7 +64,7 @@ class InternalDescriptors:
             listener.listen_again()
 
     def finish(self) -> None:
-        """Call it last, when every other descriptor is what it will be."""
+        """Fill the epolls again. Call this last, when every other descriptor is in place."""
         for listener in self._listeners:
             listener.silence()
         for epoll, fd, event in self._watches:
@@ -114,7 +117,11 @@ class InternalDescriptors:
 
 
 class _Listener:
-    """A server's thread would spin on a dead end, which is always ready and never accepts."""
+    """A listening socket, which a woken kernel binds again or replaces by a silent descriptor.
+
+    On the usual placeholder, which is always readable and never accepts, a server's thread would
+    spin.
+    """
 
     def __init__(self, listening: _socket.socket, numbers: list[int]) -> None:
         self._family, self._address = listening.family, listening.getsockname()

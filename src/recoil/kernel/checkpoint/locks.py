@@ -13,6 +13,8 @@ _TO_THE_END = 0
 
 
 class Lock:
+    """One advisory lock on a file, or on a range of its bytes."""
+
     def __init__(self, kind: str, exclusive: bool, start: int = 0, length: int = 0) -> None:
         # As Linux names them: FLOCK and OFDLCK belong to an open file, POSIX to a process.
         self.kind = kind
@@ -21,6 +23,7 @@ class Lock:
         self.length = length
 
     def take(self, fd: int) -> bool:
+        """Take the lock on `fd` without waiting. False if another process has it."""
         mode = (fcntl.LOCK_EX if self.exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB
         try:
             if self.kind == "FLOCK":
@@ -35,7 +38,7 @@ class Lock:
 
 
 def listed(fd: int) -> list[Lock]:
-    """From /proc. It has to be the live kernel's entry, since a copy inherits no POSIX lock."""
+    """The locks on `fd`, from the live kernel's entry in /proc: a copy inherits no POSIX lock."""
     found = []
     for line in read_small(f"/proc/{to_server.pid}/fdinfo/{fd}").decode().splitlines():
         if line.startswith("lock:") and "ADVISORY" in line:
@@ -46,7 +49,7 @@ def listed(fd: int) -> list[Lock]:
 
 
 def probed(fd: int, path: str) -> list[Lock]:
-    """Without /proc: the locks that stand in a copy's way. Another process's may be among them."""
+    """The locks that a copy meets on `fd`, where there is no /proc. Some may be another's."""
     found = _ranges(fd, 0, _TO_THE_END)
     if found or not os.access(path, os.R_OK):
         return found

@@ -76,7 +76,7 @@ def within(value: Any) -> list[Any]:
 
 
 def descriptor_of(stream: Any) -> int:
-    """-1 if it has none."""
+    """The descriptor of a file object or a socket, or -1 if it has none."""
     try:
         return int(stream.fileno())
     except Exception:

@@ -43,7 +43,7 @@ _READ, _WRITE, _SHARED, _PRIVATE, _FIXED, _ANONYMOUS = 1, 2, 1, 2, 0x10, 0x20
 
 
 class OpenFile:
-    """One descriptor, as a checkpoint saw it. Making one changes nothing, and drops no lock."""
+    """One descriptor of a file, as a checkpoint saw it. Making one drops no lock."""
 
     def __init__(self, fd: int, status: os.stat_result, *, in_copy: bool = True) -> None:
         self.fd = fd
@@ -96,6 +96,7 @@ class OpenFile:
         return (self._is_on_nfs or not LINUX) and not self.is_in_place()
 
     def release(self) -> None:
+        """In the copy: swap the descriptor for a placeholder that holds no lock."""
         if self._anchor is not None:
             _put(self._anchor, self.fd)
             self.close_anchor()
@@ -106,7 +107,7 @@ class OpenFile:
         self._placeholder = os.fstat(self.fd)
 
     def is_held(self) -> bool:
-        """False if a fork handler has closed it, as matplotlib's does with fonts."""
+        """Whether the placeholder is still there. An at-fork handler may have closed it."""
         try:
             return os.path.samestat(os.fstat(self.fd), self._placeholder)
         except OSError:
@@ -134,7 +135,7 @@ class OpenFile:
         return any(protection & _WRITE for _, _, protection, _ in self.maps)
 
     def take_stamp(self) -> object:
-        """Differs if the file has been written to, or a database's log beside it has."""
+        """A value that changes when the file, or a database's log beside it, is written to."""
         status = os.fstat(self.fd)
         content = self.is_mapped_for_writing() and hash(os.pread(self.fd, _HASHED_BYTES, 0))
         beside = [writers.stamp(self.name + suffix) for suffix in JOURNAL_SUFFIXES]
@@ -154,7 +155,7 @@ class OpenFile:
             return b""
 
     def move_to_a_copy(self) -> None:
-        """A file without a name is as private as memory, so a fork gets its own."""
+        """Give a fork its own copy of a file that has no name, and is as private as memory."""
         if self.original:
             self.reopen()
         else:
@@ -171,6 +172,7 @@ class OpenFile:
         self._map(self.fd, _SHARED)
 
     def cut_off(self, reason: str) -> None:
+        """Make reads and writes fail, and keep writes to its mappings from reaching the file."""
         self.why_cut_off = reason
         # A private mapping can still be read, and nothing written to it reaches the file.
         if self.maps and (self.name.endswith("-shm") or not self._map_afresh(_PRIVATE)):
@@ -178,11 +180,11 @@ class OpenFile:
         self._block()
 
     def _block(self) -> None:
-        """Reading and writing then fail, and the number stays taken."""
+        """Put a folder's descriptor in its place: the number stays taken, and any use fails."""
         _put(os.open(KERNEL_FOLDER, os.O_RDONLY), self.fd, close=True)
 
     def _map_afresh(self, flags: int) -> bool:
-        """A mapping keeps the lock of the open file that it was made from."""
+        """Map the file through a new descriptor, since a mapping keeps its descriptor's locks."""
         try:
             with open(self._path, "r+b" if self.flags & os.O_RDWR else "rb", 0) as fresh:
                 return self._map(fresh.fileno(), flags)
@@ -330,12 +332,16 @@ def _obstacle(group: list[OpenFile], deadline: float, *, is_fork: bool) -> str |
 
 
 def _is_log(group: list[OpenFile]) -> bool:
+    """Whether every descriptor only appends, and not through a compressor."""
     appending = all(file.flags & os.O_APPEND for file in group)
     return appending and not group[0].first_bytes().startswith(_COMPRESSED_MAGIC)
 
 
 def _is_idle_sqlite(group: list[OpenFile]) -> bool:
-    """Its locks tell: without a transaction it has none, or in WAL mode only the standing ones."""
+    """Whether this is an SQLite database outside a transaction, going by its locks.
+
+    It then has none or, in WAL mode, only those that every connection holds.
+    """
     database = _main_file(group)
     # SQLite takes no lock on a temporary file, and never checks its cache against one.
     if database.is_nameless or any(writers.is_stream(file.fd) for file in group):
@@ -388,7 +394,7 @@ def _is_on_nfs(fd: int) -> bool:
 
 
 def _is_duplicate(fd: int, other: int) -> bool:
-    """Duplicates share their flags, and this one means nothing for a file."""
+    """Whether two descriptors share an open file: a flag set on one then shows on the other."""
     blocking, before = os.get_blocking(fd), os.get_blocking(other)
     os.set_blocking(fd, not blocking)
     after = os.get_blocking(other)

@@ -1,4 +1,4 @@
-"""Putting a woken kernel right: it has no children, no connections, and perhaps no threads."""
+"""Repairing a woken kernel, which has no children, no connections, and perhaps no threads."""
 
 from __future__ import annotations
 
@@ -41,7 +41,10 @@ def run(state: RestoreState, namespace: dict[str, Any]) -> list[Any]:
 
 
 def shares_memory() -> bool:
-    """Is any mapped? No checkpoint copies it. Semaphores do not count: every pool has some."""
+    """Whether shared memory is mapped, which no checkpoint copies.
+
+    Semaphores do not count, since every process pool has some.
+    """
     try:
         with open("/proc/self/maps", "rb") as listing:
             paths = [line.split(None, 5)[-1] for line in listing if b" rw-s " in line]
@@ -51,7 +54,7 @@ def shares_memory() -> bool:
 
 
 def _repair(state: RestoreState) -> tuple[dict[int, str], dict[int, str]]:
-    """Returns what was lost by each object's id, and by each descriptor."""
+    """Repair pools, loops and processes. Returns the losses by object's id, and by descriptor."""
     disown, replace_threads, renew = map(known.by_class, ("DISOWN", "REPLACE_THREADS", "RENEW"))
     instances = objects.of_python_classes({*disown, *replace_threads, *renew, *_FUTURES})
     for forget in known.hooks("forget_helpers").values():

@@ -1,4 +1,4 @@
-"""What the other threads of this process mean for a copy of it."""
+"""Finding out about the kernel's other threads, which decide how it can be copied."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ _may_be_openblas = True
 
 
 class Busy(Exception):
-    """Says what a thread is doing that keeps a copy from being made now."""
+    """A thread keeps a copy from being made just now. The message says what it is doing."""
 
 
 class Untraceable(Exception):
-    """Says why this kernel's threads cannot be kept."""
+    """This kernel's threads cannot be kept in a copy. The message says why."""
 
 
 def fingerprint_if_alone() -> bytes | None:
@@ -50,9 +50,9 @@ def fingerprint_if_alone() -> bytes | None:
 
 
 def fingerprint() -> bytes | None:
-    """None unless this thread is alone, but for an allocator's thread that is asleep.
+    """A mark of the other threads' state. None unless there are none but jemalloc's, asleep.
 
-    Two equal answers mean that the other thread did not run, or take a lock, in between.
+    Two equal marks mean that jemalloc's thread did not run, or take a lock, in between.
     """
     try:
         count = os.stat(_TASKS).st_nlink - 2  # "." and ".."
@@ -137,7 +137,7 @@ def _find_functions(library: bytes, name: str) -> list[Any]:
 
 
 def unsafe_native_threads() -> bool:
-    """Does a library count on threads that a fork lacks? Ask just after a fork.
+    """Whether a library depends on threads that a fork lacks. Call this just after a fork.
 
     By then OpenBLAS has stopped its own. jemalloc and Arrow start theirs again in a fork.
     """

@@ -28,7 +28,7 @@ _layout: Message = {}
 
 
 class WithThreads(RestoreState):
-    """The other threads are held from the making of this until `resume_threads`."""
+    """A checkpoint's notes when it keeps threads, which stay stopped until `resume_threads`."""
 
     keeps_threads = True
 

@@ -16,6 +16,7 @@ _FIRST_PRIVATE_FD = 200
 
 
 def _private(fd: int) -> int:
+    """Move `fd` to a high number that child processes do not inherit."""
     if not hasattr(fcntl, "F_DUPFD_CLOEXEC"):
         return fd
     moved = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, _FIRST_PRIVATE_FD)
@@ -24,6 +25,8 @@ def _private(fd: int) -> int:
 
 
 class _ServerConnection:
+    """The control channel, the socket for tool calls, and the pipe for output."""
+
     wire: Wire
     # Carries one socket per tool call, so that threads and forks need no shared reader.
     tool_call_socket: Wire | None = None
@@ -57,7 +60,7 @@ class _ServerConnection:
         self.wire.send({"op": "reply", "pid": self.pid, "version": sys.version.split()[0]})
 
     def only_standard_streams_open(self) -> bool:
-        """Are exactly three descriptors open besides these? False where that takes a listing."""
+        """Whether the user's code has just three descriptors. False where that takes a listing."""
         try:  # Recent Linux gives their number as the folder's size.
             return os.stat(LISTING).st_size == 3 + len(self.own_descriptors)
         except OSError:
@@ -72,7 +75,7 @@ class _ServerConnection:
             return False
 
     def reattach(self, wire: Wire, stdout: int, stderr: int, tool_call_socket: int) -> None:
-        """The new descriptors get other numbers, since a woken thread may be reading an old one."""
+        """Connect a woken kernel. Its descriptors get new numbers, as a thread may use old ones."""
         old_wires, old_output = (self.wire, self.tool_call_socket), self.output
         self.attach(wire, stdout, stderr, tool_call_socket)
         for old in filter(None, old_wires):

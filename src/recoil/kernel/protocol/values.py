@@ -23,7 +23,7 @@ _LENGTH_BYTES = 8
 
 
 def dump(value: Any, limit: float = float("inf")) -> list[Any]:
-    """Chunks of bytes, some of which are views of `value`. ValueError if it cannot be sent."""
+    """Encode `value` as chunks of bytes, some of them views of it. ValueError if it cannot be."""
     encoder = _Encoder(limit)
     try:
         tree = json.dumps(encoder.encode(value), separators=(",", ":")).encode()
@@ -34,7 +34,7 @@ def dump(value: Any, limit: float = float("inf")) -> list[Any]:
 
 
 def load(file: Any) -> Any:
-    """ValueError if `file` holds no value, or one that needs a library which is missing here."""
+    """Decode a value. ValueError if `file` holds none, or it needs a library that is missing."""
     try:
         decoder = _Decoder(file)
         length = int.from_bytes(decoder.read(_LENGTH_BYTES), "big")
@@ -58,7 +58,7 @@ def _is(value: Any, module: str, name: str) -> bool:
 
 
 class _Encoder:
-    """A scalar or a list stands for itself, and anything else is `{kind: parts}`."""
+    """Builds the JSON tree: a scalar or a list as itself, anything else as `{kind: parts}`."""
 
     def __init__(self, limit: float) -> None:
         self.buffers: list[Any] = []

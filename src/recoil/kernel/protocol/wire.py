@@ -26,6 +26,8 @@ _READ_BYTES = 32 << 10
 
 
 class _DecoderOptions:
+    """The attributes that `_json`'s scanner reads from a `json.JSONDecoder`."""
+
     strict = True
     object_hook = object_pairs_hook = array_hook = None
     parse_float = parse_constant = float
@@ -40,11 +42,13 @@ _encode = _json_c.make_encoder(
 
 
 def frame(message: Message) -> bytes:
+    """`message` as the bytes that go on a channel."""
     body = "".join(_encode(message, 0)).encode("ascii")
     return len(body).to_bytes(HEADER_BYTES, "big") + body
 
 
 def attach(descriptors: Sequence[int]) -> list[tuple[int, int, bytes]]:
+    """The ancillary data with which `sendmsg` passes `descriptors`."""
     packed = b""
     for fd in descriptors:
         packed += fd.to_bytes(_DESCRIPTOR_BYTES, sys.byteorder)
@@ -72,7 +76,7 @@ class Frames:
 
     @property
     def complete(self) -> bool:
-        """ValueError if the next frame is announced as larger than the limit."""
+        """Whether a whole frame has come. ValueError if it is announced as over the limit."""
         size = int.from_bytes(self.received[:HEADER_BYTES], "big")
         if size > self._limit:
             raise ValueError("an oversized message")

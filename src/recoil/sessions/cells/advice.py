@@ -42,7 +42,10 @@ def read_error(sent: object, masker: Masker) -> CellError:
 async def advise_cell(
     services: Services, timeline: Timeline, cell: Cell, sent: object
 ) -> Notice | None:
-    """`sent` is the kernel's report of the cell's exception, if it raised one."""
+    """A notice that explains why a cell failed, if Recoil knows.
+
+    `sent` is the kernel's report of the cell's exception, if it raised one.
+    """
     if cell.error is None and not looks_blocked(cell.transcript):
         return None
     assert timeline.origin
@@ -72,7 +75,10 @@ def advise(
     error: CellError | None,
     sent: object,
 ) -> Notice | None:
-    """For a cell or a script. `sent` is the report of `error`; a script can fail without one."""
+    """A notice that explains why a cell or a script failed, if Recoil knows.
+
+    `sent` is the raw report of `error`. A script can fail without one.
+    """
     if error and error.type == "ModuleNotFoundError" and error.name:
         from recoil.environments.installed.missing_imports import missing_import_advice
 
@@ -90,7 +96,7 @@ def advise(
 async def _save_with(
     name: str, services: Services, timeline: Timeline, session: str
 ) -> Notice | None:
-    """In a new session, a missing name may be one that was there before a restart."""
+    """A notice of a save that has the missing variable, for a session that is still new."""
     if next(islice(timeline.state.cells(), _NEW_SESSION_CELLS, None), None):
         return None
     saves = await asyncio.to_thread(services.saves.listing)

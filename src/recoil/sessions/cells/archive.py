@@ -18,6 +18,8 @@ MAX_LONG_OUTPUT_BYTES = 256 << 20
 
 
 class _Location(NamedTuple):
+    """Where in an event log a finished cell's events are."""
+
     log: EventLog
     key: int
     first_event: int
@@ -28,6 +30,8 @@ class _Location(NamedTuple):
 
 
 class Archive:
+    """An index of one session's finished cells, by number."""
+
     def __init__(self, session: str) -> None:
         self.last_number = 0
         self.long_outputs: dict[int, OutputLog] = {}
@@ -50,6 +54,7 @@ class Archive:
                 del logs[next(iter(logs))]
 
     def inherit(self, parent: Self) -> None:
+        """Start a fork with its parent's cells."""
         self.last_number, self.resumed = parent.last_number, dict(parent.resumed)
         self._cells, self.long_outputs = dict(parent._cells), dict(parent.long_outputs)
 
@@ -57,7 +62,7 @@ class Archive:
         return self._locate(number).status
 
     def code(self, number: int) -> str:
-        """As it ran, secrets included."""
+        """The cell's code as it ran, with its secrets unmasked."""
         where = self._locate(number)
         if where.code is not None:
             return where.code

@@ -30,6 +30,8 @@ _PUBLISH_SECONDS = 0.25
 
 
 class Phase(IntEnum):
+    """Where a cell is in its life. WITHDRAWN is a queued cell that has been told to stop."""
+
     QUEUED = auto()
     WITHDRAWN = auto()
     RUNNING = auto()
@@ -53,7 +55,11 @@ _NEXT: dict[tuple[Phase, str], Phase] = {
 
 
 class Cell:
-    """In `log` it has the number `key`, which differs from `number` only for a job."""
+    """One run of code: its phase, timeout, standard input and output.
+
+    `key` is its number in the event log. That differs from `number` only for a job, since all jobs
+    share one log.
+    """
 
     def __init__(
         self, session: str, number: int, command: Run, log: EventLog, key: int, admission: Admission
@@ -68,7 +74,7 @@ class Cell:
         self.error_code: ErrorCode | None = None
         self.error: CellError | None = None
         self.value: PackedValue | None = None
-        # Why it was told to stop, and how to stop it.
+        # The status that a stop was asked with, and what the cell's runner does to stop it.
         self.stop_reason: Status | None = None
         self.on_stop: Callable[[], object] = lambda: None
         # The sequence numbers of its first and latest events.
@@ -104,7 +110,7 @@ class Cell:
             self.first_event = self.last_event
 
     def write_to(self, transcript: Transcript) -> None:
-        """Take `transcript` in place of the one it had."""
+        """Make `transcript` the place for its output, and start every reader at its beginning."""
         self.transcript, transcript.ask = transcript, self._ask
         transcript.attach(self.key, self.emit)
         self._cursors.clear()
@@ -120,7 +126,7 @@ class Cell:
             self._run_clock()
 
     async def supply(self, text: str, actor: Actor) -> None:
-        """Answer its prompt, or else the next one."""
+        """Answer the cell's prompt for input, or keep `text` for its next prompt."""
         if self.phase is Phase.AT_PROMPT:
             await self.slot.take()
         if self._prompt and self._step("answer"):
@@ -134,6 +140,7 @@ class Cell:
             self._stdin.append(text)
 
     def stop(self, reason: Status) -> None:
+        """Ask the cell to stop. `reason` becomes its status, unless it finishes first."""
         if self._step("stop"):
             self.stop_reason = reason
             self.on_stop()
@@ -155,9 +162,14 @@ class Cell:
         in_memory: bool = False,
         after: int | None = None,
     ) -> None:
+        """End the cell, and log its outcome.
+
+        `in_memory` says whether the session's state includes its effects, and `after` is the cell
+        that it ran on top of.
+        """
         self._step("finish")
         self._pause_clock()
-        if self._prompt:  # A thread is still waiting there.
+        if self._prompt:  # One of its threads still waits for input.
             self._prompt(None)
         transcript = self.transcript
         transcript.finish()
@@ -178,7 +190,7 @@ class Cell:
         self._wake_waiters()
 
     async def wait(self, seconds: float | None, on_progress: Progress | None = None) -> None:
-        """Until it finishes or prompts, or `seconds` have passed."""
+        """Wait until the cell finishes or prompts for input, for `seconds` at most."""
         start = time.monotonic()
         left = float("inf") if seconds is None else seconds
         end = start + left
@@ -191,7 +203,10 @@ class Cell:
     def report(
         self, reader: Actor, chars: int, *extra: Notice, peek: bool = False
     ) -> CommandResult:
-        """What `reader` has not been given yet, with up to `chars` of each end of the output."""
+        """The output and notices that `reader` has not seen, with at most `chars` of each end.
+
+        With `peek`, they still count as unseen afterwards.
+        """
         transcript, log = self.transcript, self.transcript.log
         if not self.finished:
             transcript.flush()
@@ -230,7 +245,7 @@ class Cell:
             self._step("ask")
             self._prompt, self.prompted_at = answer, time.monotonic()
             self._pause_clock()
-            self.slot.give_back()  # Nobody may ever answer.
+            self.slot.give_back()  # The answer may never come, so other cells get the slot.
             self.transcript.publish()
             self.emit(events.InputRequested(self.key))
             self._wake_waiters()

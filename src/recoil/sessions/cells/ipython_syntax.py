@@ -16,7 +16,7 @@ _CELL_MAGIC = re.compile(r"(?:[ \t]*+(?:#.*)?\n)*+[ \t]*%%(\w+)(?![\w?])(.*)\n")
 
 
 class _EscapedLine(ipython.EscapedCommand):
-    """Leaves out the escapes `,`, `;` and `/`, which would turn a typing error into a call."""
+    """IPython's escapes without `,`, `;` and `/`, which would turn a typing error into a call."""
 
     @classmethod
     def find(cls, tokens_by_line: list[list[tokenize.TokenInfo]]) -> Any:
@@ -32,14 +32,14 @@ def _normalized(code: str) -> str:
 
 
 def split_cell_magic(code: str) -> tuple[str, str, str] | None:
-    """Its name, the rest of its line, and its body."""
+    """A cell magic's name, the rest of its line and its body. None if `code` is not one."""
     code = _normalized(code)
     found = _CELL_MAGIC.match(code)
     return (found[1], found[2], code[found.end() :]) if found else None
 
 
 def to_python(code: str) -> str | None:
-    """None if there is nothing to change, or too much."""
+    """`code` as Python. None if it has none of IPython's syntax, or is too long to translate."""
     code = _normalized(code)
     manager: Any = ipython.TransformerManager()  # type: ignore[no-untyped-call]
     transformers = manager.token_transformers

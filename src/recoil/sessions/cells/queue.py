@@ -37,7 +37,11 @@ QueueCommand = Poll | Interrupt | ReadOutput
 
 
 class CellQueue:
-    """With `job_number`, its one cell goes by that number in `log`, which all jobs share."""
+    """The unfinished cells of one session or job, and the commands that poll or stop them.
+
+    A job's queue has one cell. All jobs share one event log, where that cell has the number
+    `job_number`.
+    """
 
     def __init__(
         self, services: Services, name: str, log: EventLog, job_number: int | None = None
@@ -51,8 +55,9 @@ class CellQueue:
         self._name = name
         self._log = log
         self._job_number = job_number
-        # Finished cells whose end the agent has not seen, and its latest cell.
+        # Finished cells whose end the agent has not seen.
         self._unreported = BoundedDict[int, Cell](_MAX_UNREPORTED_CELLS)
+        # The number of the last cell that the agent sent.
         self._agents_last = 0
         # Notices of cells that a cancelled call interrupted, for the agent's next report.
         self._cancelled: deque[Notice] = deque(maxlen=_MAX_CANCELLED_NOTICES)
@@ -88,7 +93,7 @@ class CellQueue:
         return cell
 
     def drive(self, cell: Cell, work: Callable[[Cell], Coroutine[Any, Any, None]]) -> Cell:
-        """Have `work` finish `cell`. Until `work` says otherwise, stopping the cell cancels it."""
+        """Start `work`, which finishes `cell`. A stop cancels it, unless it sets `on_stop`."""
         task = self.tasks.start_for_result(work(cell))
         cell.on_stop = task.cancel
         task.add_done_callback(partial(self._after_work, cell))
@@ -110,6 +115,7 @@ class CellQueue:
             self._unreported[cell.number] = cell
 
     def say(self, *notices: Notice) -> CommandResult:
+        """A result that has only these notices, with secrets masked."""
         masked = tuple(masked_notice(each, self._services.masker) for each in notices)
         return CommandResult(notices=masked, session=self._name)
 
@@ -213,7 +219,7 @@ class CellQueue:
         return report
 
     def _number(self, given: int | None) -> int:
-        """Without a number, the agent means its own cell, not one that the user has run since."""
+        """The cell that a command means. By default that is the agent's own, not the user's."""
         if given is not None:
             return given
         own = (number for number, cell in self.active.items() if cell.command.actor == "agent")

@@ -1,15 +1,17 @@
-"""Giving a session's kernel to one cell or action at a time, and seeing each through."""
+"""Running a session's cells and actions on its kernel, one at a time."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
+from recoil.base.tasks import TaskScope
 from recoil.base.tool_calls import Caller
 from recoil.environments.dotenv import Dotenv, Loaded, changed_names
 from recoil.errors import ErrorCode, RecoilError
 from recoil.event_log.log import EventLog
 from recoil.file_undo.steps import Position
+from recoil.kernel.protocol import messages
 from recoil.model.events import KernelStarted, StateMoved
 from recoil.model.notices import Notice, failure
 from recoil.model.notices import cells as cell_notices
@@ -39,6 +41,12 @@ _Ending = tuple[Status, ErrorCode | None]
 
 
 class CellRunner:
+    """Takes each cell through a live kernel to its end, and recovers the session from a crash.
+
+    Whoever holds `turn` may use the kernel. Output, notices and questions from the kernel go to the
+    running cell, or else to `pending`.
+    """
+
     def __init__(
         self, services: Services, spec: SessionSpec, queue: CellQueue, log: EventLog
     ) -> None:
@@ -64,7 +72,8 @@ class CellRunner:
         self.pending = services.new_transcript()
         self.allowed_tools: Callable[[str, str], bool] | None = None
         self.functions: Mapping[str, Callable[..., Any]] = {}
-        self._answering: list[asyncio.Task[None]] = []
+        # Answers to the running cell's magics, which end with that cell.
+        self._answering = TaskScope()
         self._transcript = self.pending
         self._services = services
         self._name = spec.name
@@ -75,6 +84,7 @@ class CellRunner:
         self._announced: dict[Dotenv, Loaded] = {}
 
     async def run(self, cell: Cell) -> None:
+        """Wait for the session's turn and a free slot, then run `cell` and finish it."""
         async with self.turn, cell.slot:
             kernel = await self.ready(cell.command.code)
             if cell.command.actor == "agent" and not self.pending.is_empty:
@@ -89,13 +99,13 @@ class CellRunner:
             finally:
                 await self.recorder.end(cell.transcript.notice, crashed=status is Status.CRASHED)
                 self._transcript, self.running = self.pending, None
-                while self._answering:
-                    self._answering.pop().cancel()
+                self._answering.cancel()
             self.finish(cell, status, code)
 
     def finish(
         self, cell: Cell, status: Status, code: ErrorCode | None = None, *, reported: bool = False
     ) -> None:
+        """End `cell`, noting whether the session's memory holds its effects."""
         state = self.timeline.state
         in_memory = state.cell == cell.number
         after = (state.parent if in_memory and state.parent else state).latest_cell
@@ -103,6 +113,7 @@ class CellRunner:
         self._queue.retire(cell, reported=reported)
 
     async def ready(self, first_cell: str | None = None) -> Kernel:
+        """A live kernel. The start of a new interpreter goes into the event log."""
         kernel = await self.timeline.ready(first_cell)
         prepared = kernel.origin.prepared
         if prepared is not self._logged_kernel:
@@ -113,6 +124,7 @@ class CellRunner:
         return kernel
 
     def hand_pending_to(self, cell: Cell) -> None:
+        """Give `cell` the output and notices that have come since the last cell."""
         cell.write_to(self.pending)
         self._transcript = self.pending = self._services.new_transcript()
 
@@ -129,30 +141,32 @@ class CellRunner:
             await self.timeline.halt()
 
     async def _execute(self, cell: Cell, kernel: Kernel, *, may_retry: bool = True) -> _Ending:
-        timeline, channel, command = self.timeline, kernel.process.channel, cell.command
+        """Send `cell` to `kernel`. If that dies before reading it, try once with another."""
+        timeline, command = self.timeline, cell.command
         after = State(timeline.state, cell.number, timeline.state.env)
-        request = {"cell": cell.number, "code": command.code, "preamble": command.preamble}
+        request = messages.Run(
+            cell=cell.number,
+            code=command.code,
+            preamble=command.preamble,
+            checkpoint=timeline.automatic,
+        )
         stopping: list[asyncio.Task[bool]] = []
         cell.on_stop = lambda: stopping.append(self._queue.spawn(_stop(cell, kernel)))
         if cell.stop_reason:
             cell.on_stop()
-        request |= {"op": "run", "checkpoint": timeline.automatic}
         self._services.access.refresh_git_settings()
         if edits := self._follow_dotenv(kernel, cell):
             request["dotenv"] = edits
         if not command.interactive:
             request["plain"] = True
         if command.wants_value or self.functions:
-            request |= {"wants_value": command.wants_value, "functions": list(self.functions)}
-        outcome = await kernel.request(request, after)
-        reply = outcome.message if isinstance(outcome, Replied) else None
+            request["wants_value"], request["functions"] = command.wants_value, list(self.functions)
+        outcome = await kernel.request({"op": "run", **request}, after)
+        reply = cast(messages.Ran, outcome.message) if isinstance(outcome, Replied) else None
         cell.on_stop = lambda: None
-        # A cell can pass a limit and end between two of the monitor's looks.
-        if reply and reply.get("check_memory"):
+        # A cell can pass a limit and end between two of the monitor's polls.
+        if reply and reply["check_memory"]:
             await self._services.monitor.check(kernel.process)
-        if reply is not None and not reply.keys() >= {"ok", "text", "notices"}:
-            channel.close()
-            reply = None
         if kernel.process.exceeded or timeline.kernel is not kernel:
             reply = None
         # No signal may be on its way when the next cell starts.
@@ -181,11 +195,12 @@ class CellRunner:
                 cell.transcript.notice(notice)
         return {name: value for name, value in dotenv.edits().items() if name not in own}
 
-    async def _conclude(self, cell: Cell, kernel: Kernel, reply: Message) -> Status:
+    async def _conclude(self, cell: Cell, kernel: Kernel, reply: messages.Ran) -> Status:
+        """Put the kernel's reply into the cell's transcript, and return the cell's status."""
         transcript = cell.transcript
-        transcript.write_result(str(reply["text"]))
-        for said in reply["notices"]:
-            transcript.record_notice(said)
+        transcript.write_result(reply["text"])
+        for sent in reply["notices"]:
+            transcript.record_notice(sent)
         if "value" in reply:
             cell.value = PackedValue.from_reply(reply["value"])
         if not reply["ok"]:
@@ -200,7 +215,7 @@ class CellRunner:
     async def _recover_from_crash(self, cell: Cell, kernel: Kernel, *, killed: bool) -> _Ending:
         status, before = cell.stop_reason or Status.CRASHED, self.timeline.state
         self.crashed_after.setdefault(before, []).append(cell.number)
-        before.calls = [*before.calls, *cell.transcript.calls]  # for an undo that passes here
+        before.calls = [*before.calls, *cell.transcript.calls]  # An undo past here names them.
         cause = "ignored the interrupt and was killed" if killed else await kernel.cause_of_end()
         cell.transcript.notice(checkpoint_notices.crashed(cell=cell.number, cause=cause))
         try:
@@ -214,7 +229,7 @@ class CellRunner:
         return status, None
 
     async def _await_turn(self, action: Callable[[], Awaitable[_Value]]) -> _Value:
-        turn = asyncio.ensure_future(self.turn.acquire())
+        turn = self._queue.spawn(self.turn.acquire())
         while not (await asyncio.wait([turn], timeout=_TURN_SECONDS))[0]:
             if self.running:
                 turn.cancel()
@@ -240,6 +255,7 @@ class CellRunner:
             self.turn.release()
 
     async def _answer_magic(self, kernel: Kernel, cell: Cell | None, question: Message) -> None:
+        """Answer a kernel that needs IPython's syntax translated, or a package installed."""
         from recoil.sessions.cells.magic_requests import answer
 
         found = {}
@@ -270,7 +286,7 @@ class CellRunner:
             return
         kernel.process.drain_output()
         if message["op"] == "ask":
-            self._answering.append(self._queue.spawn(self._answer_magic(kernel, cell, message)))
+            self._answering.start(self._answer_magic(kernel, cell, message))
             return
         if message["op"] != "input":
             self._transcript.record(message)
@@ -288,7 +304,7 @@ class CellRunner:
 
 
 async def _stop(cell: Cell, kernel: Kernel) -> bool:
-    """Interrupt, then kill. True if it came to that."""
+    """Interrupt the cell, and kill the kernel if it does not stop. True if it was killed."""
     await kernel.interrupt(cell.number)
     if await kernel.replies_within(INTERRUPT_GRACE_SECONDS):
         return False
