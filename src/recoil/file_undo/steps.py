@@ -81,6 +81,10 @@ class Step:
     name: str | None = None
     # What ran, in one line, for a step that no event log describes.
     title: str = ""
+    # For a client's own tool: the prompt that caused it, in one line, and an id from `new_id` that
+    # the steps of that prompt share. Both are empty if the client reported no prompt.
+    prompt: str = ""
+    prompt_id: str = ""
     # For a revert or a move: the steps that it takes back.
     reverts: Sequence[str] = ()
     # The index sets the rest. A step is listed if it changed anything that a user would look for.
