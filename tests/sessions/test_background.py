@@ -108,3 +108,9 @@ async def test_an_older_background_process_goes_on_and_the_ended_ones_are_named(
 async def test_an_undo_that_ends_no_process_names_none(session):
     for _ in range(10):
         assert "Ended" not in await go_back(session, "undo") + await go_back(session, "crash")
+
+
+@pytest.mark.skipif(not LINUX, reason="a plain fork loses its threads")
+async def test_unfinished_background_work_is_named(session):
+    await text(session, JOB + TASK + "\nimport threading; threading.Timer(500, print).start()")
+    assert "had done since: 'Thread-1', 'task work'" in await go_back(session, "undo")

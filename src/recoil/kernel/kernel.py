@@ -193,7 +193,12 @@ class Kernel:
             shares_memory = recovery.shares_memory()
         else:
             lost += [f"thread {thread.name!r}" for thread in state.threads]
-        reply = {"lost": lost, "threads": state.at_work, "has_writers": writers.any_open()}
+        tasks = self._cells.event_loop.task_names() if self._cells.event_loop else []
+        reply = {
+            "lost": lost,
+            "threads": [*state.at_work, *tasks],
+            "has_writers": writers.any_open(),
+        }
         to_server.wire.send({"op": "reply", "shares_memory": shares_memory, **reply})
         return arrival
 

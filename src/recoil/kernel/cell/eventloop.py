@@ -78,6 +78,11 @@ class EventLoop:
         except AttributeError:  # Another kind of loop, such as uvloop's, does not tell.
             return True
 
+    def task_names(self) -> list[str]:
+        """Words for each unfinished task."""
+        tasks = all_tasks(self._loop) if self._loop else ()
+        return sorted(f"task {getattr(each.get_coro(), '__name__', '')}".strip() for each in tasks)
+
     def run_until_message(self, wire: Wire) -> None:
         """Let background tasks run while the kernel has nothing else to do."""
         loop = self._loop

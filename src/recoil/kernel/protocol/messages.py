@@ -28,7 +28,7 @@ class Arrive(TypedDict):
 
 class Arrived(TypedDict):
     lost: list[Loss]
-    # The names of the threads that go on with the user's work.
+    # The names of the threads and tasks that go on with the user's work.
     threads: list[str]
     has_writers: bool
     shares_memory: bool

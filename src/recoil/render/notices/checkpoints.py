@@ -86,7 +86,7 @@ WORDING: Wording = {
         _threads, "Background threads now run in both sessions, so their effects happen twice"
     ),
     kinds.threads_went_back: partial(
-        _threads, "Background threads went back too, and repeat any work that they had done since"
+        _threads, "Background work went back too, and repeats whatever it had done since"
     ),
     kinds.timer_cancelled: "The timer that sent that signal is cancelled.",
     kinds.processes_ended: _processes_ended,
