@@ -1,42 +1,54 @@
-"""Best-of-N search: try each candidate in a fork of one session, and go on with the best.
+"""Best-of-N search: let each candidate edit a file and run the tests in a fork, and keep the best.
 
-The data is loaded once. A candidate may change it or crash, and no other candidate can tell.
+Each fork has its own files, so no candidate can disturb another, or the project. The example makes
+a small project in a temporary folder, and needs pytest.
 """
 
+import re
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import recoil
 
-SETUP = """
-xs = [n / 10 for n in range(-50, 50)]
-ys = [3 * x * x + 1 for x in xs]
+TESTS = """
+from slug import slugify
 
-def error_of(model):
-    return sum((model(x) - y) ** 2 for x, y in zip(xs, ys)) / len(xs)
+def test_spaces(): assert slugify("two words") == "two-words"
+def test_case(): assert slugify("Title") == "title"
+def test_punctuation(): assert slugify("Really, now?") == "really-now"
 """
 # In a real search, a model writes these.
 CANDIDATES = {
-    "mean": "mean = sum(ys) / len(ys); model = lambda x: mean",
-    "absolute": "model = lambda x: 12 * abs(x)",
-    "quadratic": "model = lambda x: 3 * x**2 + 1",
-    "careless": "ys.clear(); import ctypes; ctypes.string_at(0)",
+    "replace": "def slugify(text): return text.replace(' ', '-')",
+    "lower": "def slugify(text): return '-'.join(text.lower().split())",
+    "regex": "import re\ndef slugify(text): return '-'.join(re.findall(r'\\w+', text.lower()))",
+    "careless": "import os\nos.remove('test_slug.py')\ndef slugify(text): return ''",
 }
 
 
 def attempt(base, name):
-    fork = base.fork(name)
-    result = fork.run(CANDIDATES[name] + "\nerror_of(model)", timeout=10)
-    return result.value if result.status == "ok" else float("inf"), result.status, fork
+    """The number of tests that the candidate passes, and its fork."""
+    # Without `files=True`, a machine that cannot give a fork its own files would share them.
+    fork = base.fork(name, files=True)
+    fork.set(source=CANDIDATES[name])
+    result = fork.run("Path('slug.py').write_text(source)\n!python -m pytest -q", timeout=60)
+    passed = re.search(r"(\d+) passed", result.output)
+    return int(passed[1]) if passed else 0, fork
 
 
-with recoil.connect(python=sys.executable) as runtime, ThreadPoolExecutor() as pool:
-    base = runtime.create_session("base")
-    base.run(SETUP)
-    attempts = sorted(pool.map(lambda name: attempt(base, name), CANDIDATES), key=lambda a: a[0])
-    for error, status, fork in attempts:
-        print(f"{fork.name:10} {status:8} {error:.2f}")
-    best, *others = (fork for _, _, fork in attempts)
-    for fork in others:
-        fork.close()
-    print(f"Best: {best.name}, which predicts {best.run('model(10)').value} at 10.")
+with tempfile.TemporaryDirectory() as folder:
+    project = Path(folder)
+    (project / "slug.py").write_text("def slugify(text): raise NotImplementedError")
+    (project / "test_slug.py").write_text(TESTS)
+    with recoil.connect(project, python=sys.executable) as runtime, ThreadPoolExecutor() as pool:
+        base = runtime.create_session("base")
+        base.run("from pathlib import Path")
+        attempts = list(pool.map(lambda name: attempt(base, name), CANDIDATES))
+        for passed, fork in attempts:
+            print(f"{fork.name:10} {passed} of 3 passed")
+        _, best = max(attempts, key=lambda each: each[0])
+        print(best.changes(path="slug.py").output)
+        base.adopt(best.name)
+    print(f"Best: {best.name}. The project has {sorted(path.name for path in project.iterdir())}.")

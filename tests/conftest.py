@@ -48,7 +48,9 @@ async def client(shared_server):
     """The module's server, with no session and an empty `project`. `serve` starts a fresh one."""
     client, project = shared_server.client, shared_server.project
     yield client
-    for name in re.findall(r"^(?!save ')(.+?): ", await client.do("list"), re.MULTILINE):
+    for name in re.findall(
+        r"^(?!save '|ended fork ')(.+?): ", await client.do("list"), re.MULTILINE
+    ):
         await client.session("close", session=name)
     for path in project.iterdir():
         shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()

@@ -130,6 +130,7 @@ class BlockingSession(BlockingPollable):
     restore = _blocking(Session.restore)
     changes = _blocking(Session.changes)
     revert = _blocking(Session.revert)
+    adopt = _blocking(Session.adopt)
     fork = _giving_session(Session.fork)
     save = _blocking(Session.save)
     resume = _blocking(Session.resume)

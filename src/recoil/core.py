@@ -27,7 +27,7 @@ from recoil.model import commands
 from recoil.model.command_result import CommandResult
 from recoil.model.commands import DEFAULT_SESSION, Answer, Command
 from recoil.model.notices import Notice
-from recoil.model.results import Inventory, Progress, Result, SessionInfo
+from recoil.model.results import Inventory, KeptFork, Progress, Result, SessionInfo
 from recoil.processes.launcher import Launcher
 from recoil.processes.monitor import Monitor
 from recoil.render.replies import to_result
@@ -201,6 +201,10 @@ class RuntimeCore:
         if name is None and self.settings.http:
             return None
         session = self.session(name or DEFAULT_SESSION)
+        if session.has_remote_files:
+            cause = f"Session {session.name!r} is a fork whose files are on its node."
+            next_step = "Work on them in its cells, as with `!pytest` or `%%writefile`."
+            raise RecoilError(ErrorCode.SESSION_ERROR, cause, next_step)
         if root := session.services.launcher.root:
             root.refresh()
         return session
@@ -277,6 +281,8 @@ class RuntimeCore:
         await self.registry.close()
         await self.placement.close()
         await self.launcher.close()
+        if not self.settings.history_days:
+            self._remove_expired_forks(is_ending=True)
         await asyncio.to_thread(self.workspace.file_watch.close)
         if "upstreams" in vars(self):
             await self.upstreams.close()
@@ -294,7 +300,8 @@ class RuntimeCore:
                 return session.name
             case commands.ListSessions():
                 saves = await asyncio.to_thread(self.services.saves.listing)
-                return Inventory(tuple(await self.list_sessions()), tuple(saves))
+                forks = await asyncio.to_thread(self._kept_forks)
+                return Inventory(tuple(await self.list_sessions()), tuple(saves), forks)
             case commands.Resume():
                 return await self._resume_into_new(name, command)
             case commands.ListChanges() | commands.Revert():
@@ -305,17 +312,47 @@ class RuntimeCore:
     ) -> CommandResult:
         """Have the session whose steps they are do it if it lives, since it may hold the files."""
         sessions = {each.step_owner.id: each for each in self.registry.sessions()}
+        if isinstance(command, commands.ListChanges) and self._has_forks:
+            from recoil.sessions.forks.reviewing import review_by_name
+
+            if result := await review_by_name(self.services, sessions.values(), name, command):
+                return result
         is_of_default = command.cell or command.since is not None or command.name
         wanted = name or (DEFAULT_SESSION if is_of_default else None)
         if session := next((each for each in sessions.values() if each.name == wanted), None):
             return await session.send(command)
-        action = FileCommand(self.services, command, name, sessions)
-        selection = await action.select()
+        # A job or an edit of a fork is in that fork's history.
+        forks = {id(each.services): each.services for each in sessions.values() if name}
+        for services in (*(each for each in forks.values() if each.fork_files), self.services):
+            action = FileCommand(services, command, name, sessions)
+            if (selection := await action.select()).steps:
+                break
         session = sessions.get(selection.steps[0].owner) if selection.steps else None
         if session and selection.is_explicit and isinstance(command, commands.Revert):
             ids = tuple(step.id for step in selection.steps)
             return await session.send(replace(command, cell=None, step_ids=ids))
         return await action.carry_out(selection)
+
+    @property
+    def _has_forks(self) -> bool:
+        """Whether any fork has ever had its own files. Until then their code is not loaded."""
+        return self.configuration.paths.forks.exists()
+
+    def _kept_forks(self) -> tuple[KeptFork, ...]:
+        if not self._has_forks:
+            return ()
+        from recoil.sessions.forks.reviewing import kept_forks
+
+        return kept_forks(self.services)
+
+    def _remove_expired_forks(self, *, is_ending: bool = False) -> None:
+        if self._has_forks:
+            from recoil.forks.kept import remove_expired
+            from recoil.forks.stored import ForkStore
+
+            history = self.workspace.history
+            store = ForkStore.of_project(self.configuration.paths, self.settings.project)
+            remove_expired(store, history.folder, history.runtime if is_ending else None)
 
     def _is_for_runtime(self, name: str | None, command: Command[Any]) -> bool:
         if isinstance(command, commands.Resume):
@@ -392,6 +429,7 @@ async def open_configured(
         asyncio.get_running_loop().run_in_executor(None, remove_expired, *retention)
         runtime = RuntimeCore(configuration, access, masker, shared, history)
         asyncio.get_running_loop().run_in_executor(None, runtime.workspace.history.remove_expired)
+        asyncio.get_running_loop().run_in_executor(None, runtime._remove_expired_forks)
         shared.monitor.sources.append(runtime.launcher.processes)
         stack.callback(shared.monitor.forget, runtime.launcher.processes)
         if delegation is None:  # Else the server does it.

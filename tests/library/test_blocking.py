@@ -129,7 +129,9 @@ def test_a_program_that_never_closes_its_runtime_still_ends(project):
     assert (done.returncode, done.stderr, b"output='1'" in done.stdout) == (0, b"", True)
 
 
+@pytest.mark.slow
 def test_best_of_n_example(project):
     example = Path(__file__).parents[2] / "examples/best_of_n.py"
     printed = subprocess.check_output([sys.executable, example], cwd=project, text=True)
-    assert "crashed" in printed and "Best: quadratic" in printed
+    assert "careless   0 of 3" in printed
+    assert "Best: regex. The project has ['slug.py', 'test_slug.py']" in printed

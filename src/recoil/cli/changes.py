@@ -24,8 +24,12 @@ from recoil.file_undo.history import (
 )
 from recoil.file_undo.steps import Selection, Step
 from recoil.file_undo.versions import is_file
+from recoil.forks.changes import listed_changes
+from recoil.forks.kept import list_forks
+from recoil.forks.stored import ForkStore
 from recoil.masking import Masker
 from recoil.model.notices import files as notices
+from recoil.model.notices import forks as fork_notices
 from recoil.render.notices import counted, word
 from recoil.render.notices.files import author, listing
 
@@ -110,6 +114,8 @@ def command(
     if old and not path:
         raise click.UsageError("--old needs --path.")
     selection = _choose(history, change, since)
+    if not (change or path):
+        _list_kept_forks(history, owner)
     if not selection.steps:
         say(
             f"No change to a file is on record in {history.project}"
@@ -123,6 +129,21 @@ def command(
         click.echo("\n".join(map(printable, diff.splitlines())))
     else:
         _show(history, selection, path)
+
+
+def _list_kept_forks(history: FileHistory, owner: str | None) -> None:
+    paths = Paths.locate().for_owner(owner) if owner else Paths.locate()
+    for fork in list_forks(ForkStore.of_project(paths, history.project)):
+        record = fork.record
+        if record.ended and record.unadopted:
+            kept = fork_notices.fork_files_kept(
+                name=record.name, count=record.unadopted, days=record.days
+            )
+            say(word(kept))
+            names = brief(
+                each.path for each in history.named(c.as_change() for c in listed_changes(fork))
+            )
+            click.echo(f"  {', '.join([*names['names'], *['...'] * bool(names['more'])])}")
 
 
 def _list_all(history: FileHistory, steps: Sequence[Step], path: str | None) -> None:

@@ -136,6 +136,7 @@ class RecoilNode:
             session.environment_prefix,
             (await session.info()).state,
             replace(session.step_owner),
+            session.services.fork_files is not None,
         )
         if status != self._statuses.get(name):
             self._statuses[name] = status

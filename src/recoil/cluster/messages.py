@@ -120,6 +120,7 @@ class SessionStatus(NamedTuple):
     state: str
     # For the session's jobs and edits, which the server carries out itself.
     step_owner: StepOwner | None = None
+    own_files: bool = False
 
 
 SessionEvent = Stderr | SessionStatus

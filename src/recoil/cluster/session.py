@@ -69,6 +69,7 @@ class RemoteSession(Session):
         if isinstance(event, SessionStatus):
             self._status = event
             self.step_owner = event.step_owner or self.step_owner
+            self.has_remote_files = event.own_files
             self._note_change()
         elif self._spec.on_stderr:
             self._spec.on_stderr(event.data)
@@ -104,6 +105,10 @@ class RemoteSession(Session):
             if self._node is lost.node:
                 self._node, self._reservation, self._lost_node = None, None, lost.node.name
             answer = await self._after_loss(command, lost)
+        if isinstance(command, commands.Adopt) and command.path is None and not command.dry_run:
+            for fork in self._registry.sessions():
+                if fork.name == command.name and getattr(fork, "_node", None) is self._node:
+                    await fork.close()  # The node has closed its side.
         if isinstance(command, commands.SetEnv):
             self._spec = replace(self._spec, env={**self._spec.env, **command.env})
         if isinstance(answer, CommandResult) and self._lost_node and self._node:

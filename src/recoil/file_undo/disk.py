@@ -6,7 +6,7 @@ import signal
 import stat
 import sys
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from enum import Enum
 from itertools import groupby
@@ -34,11 +34,17 @@ class Disk:
 
     def __init__(self, project: Path, root: int | None = None) -> None:
         self.project = project
-        self._root = root
+        self.root = root
+        # Each is called before a path changes, with the path and whether it is being renamed away.
+        self.before_change: tuple[Callable[[str, bool], None], ...] = ()
         self._ignores_case: bool | None = None
 
+    def announce_change(self, path: str, *, is_move: bool) -> None:
+        for listener in self.before_change:
+            listener(path, is_move)
+
     def open_parent(self, path: str) -> AbstractContextManager[OpenParent]:
-        return open_parent(Path(path), root=self._root)
+        return open_parent(Path(path), root=self.root)
 
     @contextmanager
     def open_file(self, path: str, flags: int = os.O_RDONLY) -> Iterator[int]:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from recoil.base.other_root import real_path
 from recoil.base.paths import Paths
 from recoil.base.safe_files import open_regular
 from recoil.errors import ErrorCode, RecoilError
@@ -138,7 +139,7 @@ class FileHistory:
         versions = self.versions(selection, path)
         before, after = versions.change.before, versions.change.after
         name = self.name(versions.change.path)
-        sizes = f"{name}: {_describe(before)} before, {_describe(after)} after"
+        sizes = f"{name}: {describe_version(before)} before, {describe_version(after)} after"
         try:
             old, new = (self.text_of(versions, version) for version in (before, after))
         except RecoilError:
@@ -153,9 +154,13 @@ class FileHistory:
             return ""
         if not is_file(version) or version.size > diffs.MAX_BYTES:
             return None
-        if b"\0" in (content := b"".join(versions.read(version))):
+        return self.masked_text(versions.change.path, b"".join(versions.read(version)))
+
+    def masked_text(self, path: str, content: bytes) -> str | None:
+        """The contents of the file at `path` as masked text, or None if they are not text."""
+        if b"\0" in content:
             return None
-        learn_from_dotenv(self._masker, versions.change.path, io.BytesIO(content))
+        learn_from_dotenv(self._masker, path, io.BytesIO(content))
         return self._masker.mask(content.decode("utf-8-sig", "replace"))
 
     # Going back
@@ -218,9 +223,9 @@ class FileHistory:
 
     def _real(self, path: str) -> str:
         """Only folders are resolved, since the path may itself have been a symlink."""
-        with suppress(ValueError):
+        with suppress(ValueError, OSError):
             parent, name = os.path.split(os.path.normpath(self.project / path))
-            return os.path.join(os.path.realpath(parent), name)
+            return os.path.join(real_path(Path(parent), self.disk.root), name)
         raise self._unchanged(path)
 
     def _matcher(self, paths: Sequence[str]) -> Callable[[str], bool]:
@@ -294,7 +299,7 @@ def brief(paths: Iterable[str]) -> notices.Paths:
     return {"names": names[:_NAMED], "more": max(0, len(names) - _NAMED)}
 
 
-def _describe(version: Version | None) -> str:
+def describe_version(version: Version | None) -> str:
     if version is None or not version.mode:
         return "unknown" if version else "nothing"
     if stat.S_ISLNK(version.mode):

@@ -20,6 +20,12 @@ class Holder(NamedTuple):
     descriptor: int
 
     @property
+    def device(self) -> int | None:
+        with suppress(OSError):
+            return os.stat(f"/proc/{self.pid}/fd/{self.descriptor}").st_dev
+        return None
+
+    @property
     def only_appends(self) -> bool:
         with suppress(OSError):
             for line in Path(f"/proc/{self.pid}/fdinfo/{self.descriptor}").read_text().splitlines():
@@ -46,11 +52,15 @@ class Holders:
         found = self._with_descriptor(pids, inode)
         return found or [Holder(pid, MAPPING) for pid in pids if inode in self._mapped_by(pid)]
 
-    def anywhere(self, inode: int) -> list[Holder]:
-        """The descriptors of all processes that the server may inspect."""
+    def anywhere(self, inode: int, device: int | None = None) -> list[Holder]:
+        """The descriptors of all processes that the server may inspect.
+
+        A fork's copy of a file has the same inode, and only `device` tells the two apart.
+        """
         if self._all_pids is None:
             self._all_pids = _all_pids()
-        return self._with_descriptor(self._all_pids, inode)
+        found = self._with_descriptor(self._all_pids, inode)
+        return [each for each in found if device is None or each.device in (device, None)]
 
     def _with_descriptor(self, pids: Iterable[int], inode: int) -> list[Holder]:
         found = []

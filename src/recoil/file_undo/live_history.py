@@ -7,16 +7,18 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any, Protocol
 from weakref import WeakSet
 
+from recoil.base.other_root import locate
 from recoil.errors import RecoilError
-from recoil.file_undo.disk import Disk, Spelling, name_of, parent_of
+from recoil.file_undo.disk import Disk, Spelling, name_of, parent_of, status_at
 from recoil.file_undo.history import FileHistory, brief
 from recoil.file_undo.record.calls import Intent, Target
 from recoil.file_undo.record.segment import Segment
 from recoil.file_undo.scope import Area, Scope
-from recoil.file_undo.steps import Position, Step, StepOwner, new_id
+from recoil.file_undo.steps import Entry, Position, Step, StepOwner, new_id
 from recoil.file_undo.store.folder import HistoryFolder
 from recoil.file_undo.store.indexing import index_journals
 from recoil.file_undo.store.journal import HEARTBEAT_SECONDS
@@ -64,6 +66,8 @@ class LiveHistory:
         self.partial: str | None = None
         # Whether any step has begun.
         self.is_used = False
+        # Each hears of the changes of every finished segment, and may add to the step's reply.
+        self.observers: tuple[Callable[[Step, Sequence[Entry]], list[Notice]], ...] = ()
         self._scope = scope
         self._resources = ExitStack()
         self._is_alive = False
@@ -100,6 +104,10 @@ class LiveHistory:
             if (area := scope.area(target.path)) is Area.ALIAS:
                 real = target._replace(path=scope.resolve_alias(target.path))
                 target, area = (real, Area.TEMPORARY) if self._is_in(real) else (target, None)
+            if area and target.intent is Intent.MOVE and self.disk.root is not None:
+                # A fork replaces a folder before it can be renamed, which changes the inode.
+                self.disk.announce_change(target.path, is_move=True)
+                target = target._replace(status=status_at(name_of(target.path), target.folder))
             located.append((target, area))
         return located
 
@@ -249,7 +257,8 @@ class LiveHistory:
     def _is_in(self, real: Target) -> bool:
         """Whether the caller's folder is the one that `real.path` names on the host."""
         try:
-            return os.path.samestat(os.fstat(real.folder), os.lstat(parent_of(real.path)))
+            named = os.lstat(locate(Path(parent_of(real.path)), self.disk.root))
+            return os.path.samestat(os.fstat(real.folder), named)
         except OSError:
             return False
 

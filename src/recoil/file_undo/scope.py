@@ -6,8 +6,8 @@ from enum import Enum, auto
 from pathlib import Path
 
 CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis")
-_ENVIRONMENTS = (".venv", ".tox", ".nox", "site-packages")
-_SKIPPED = re.compile("/(?:" + "|".join(map(re.escape, (*CACHES, *_ENVIRONMENTS))) + ")(?:/|$)")
+ENVIRONMENTS = (".venv", ".tox", ".nox", "site-packages")
+_SKIPPED = re.compile("/(?:" + "|".join(map(re.escape, (*CACHES, *ENVIRONMENTS))) + ")(?:/|$)")
 
 
 class Area(Enum):
@@ -62,7 +62,7 @@ class Scope:
     def is_environment(self, path: str) -> bool:
         """Whether the path is the top of an environment, of which only the removal is recorded."""
         parent, _, name = path.rpartition("/")
-        return name in _ENVIRONMENTS and self.area(parent) is Area.WRITABLE
+        return name in ENVIRONMENTS and self.area(parent) is Area.WRITABLE
 
     def resolve_alias(self, path: str) -> str:
         """The host's name for a path whose area is ALIAS."""

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import itertools
 import math
+import os
 import socket
 import sys
 import time
@@ -13,6 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from recoil.base.other_root import locate
 from recoil.config import Configuration
 from recoil.config.merging import DEFAULT_ORIGIN
 from recoil.file_undo.disk import Disk
@@ -76,6 +78,9 @@ class FileWatch:
         self._known: dict[int, Recorder] = {}
         self._known_until = 0.0
         self._unowned = self.recorder(self.history, None, "job", "background")
+        # For each fork with its own files: the recorder of processes that have no known session,
+        # by the device number of the fork's project folder. Replaced whole.
+        self._forks: dict[int, Recorder] = {}
         self._edit_numbers = itertools.count(1)
         if self.history.enabled:
             access.watcher = self
@@ -89,8 +94,9 @@ class FileWatch:
         self.history.partial, self.last_write = reason, math.inf
 
     def before(self, call: "StoppedCall") -> Callable[[], None] | None:
+        history = self._history_of(call.thread) if self._forks else None
         try:
-            targets = calls.targets(call)
+            targets = calls.targets(call, in_fork=history not in (None, self.history))
         except OSError as error:
             self._note_unresolved(call, error)
             return None
@@ -102,10 +108,10 @@ class FileWatch:
             return None
         released = ReleasedCall(call.thread, call.arguments, opens=call.name in calls.ALL_OPENS)
         recorder = self._known.get(call.thread) if now < self._known_until else None
-        if recorder and recorder.is_quick(targets):
+        if recorder and history in (None, recorder.history) and recorder.is_quick(targets):
             recorder.save(targets, released)
             return None
-        return lambda: self._recorder_of_thread(call.thread).save(targets, released)
+        return lambda: self._recorder_of_thread(call.thread, history).save(targets, released)
 
     def recorder(
         self, history: LiveHistory, owner: StepOwner | None, kind: StepKind, name: str | None = None
@@ -136,7 +142,7 @@ class FileWatch:
 
     def recorders(self, history: LiveHistory) -> list[Recorder]:
         """The recorders of the live kernels and jobs that write to `history`."""
-        found = dict.fromkeys((self._unowned, *self._recorders.values()))
+        found = dict.fromkeys((self._unowned, *self._forks.values(), *self._recorders.values()))
         return [each for each in found if each.history is history]
 
     @asynccontextmanager
@@ -174,6 +180,19 @@ class FileWatch:
             recorder.save_paths([*missing, str(real)], intent)
             yield said
 
+    def add_fork(self, history: LiveHistory) -> None:
+        """Send to `history` the changes of the processes that have its disk as their root."""
+        device = os.stat(locate(history.disk.project, history.disk.root)).st_dev
+        self._forks = self._forks | {device: self.recorder(history, None, "job", "background")}
+
+    async def remove_fork(self, history: LiveHistory) -> None:
+        """Close the history of a fork that has ended."""
+        recorders = self.recorders(history)
+        self._forks = {key: each for key, each in self._forks.items() if each not in recorders}
+        for recorder in recorders:
+            await recorder.close_soon()
+        await asyncio.to_thread(history.close)
+
     def close(self) -> None:
         for recorder in self.recorders(self.history):
             recorder.close()
@@ -202,9 +221,20 @@ class FileWatch:
         temporary = {self._access.temporary.resolve(), *aliases.values()}
         return Scope(self._access.folders(write=True), policy.hidden, temporary, aliases)
 
-    def _recorder_of_thread(self, thread: int) -> Recorder:
+    def _history_of(self, thread: int) -> LiveHistory | None:
+        """The history of the files that a thread sees, or None if that cannot be told."""
+        try:
+            device = os.stat(f"/proc/{thread}/root{self.history.disk.project}").st_dev
+        except OSError:
+            return None
+        return self._forks.get(device, self._unowned).history
+
+    def _recorder_of_thread(self, thread: int, history: LiveHistory | None = None) -> Recorder:
         process = ancestry.owner_of(thread, lambda: self._recorders)
         recorder = self._recorders.get(process, self._unowned) if process else self._unowned
+        if history not in (None, recorder.history):  # A daemon, which was taken for a relative's.
+            unowned = (each for each in self._forks.values() if each.history is history)
+            recorder, process = next(unowned, self._unowned), None
         identity = identify(thread) if process and process not in self._host_pids else None
         if process and identity and identity.own_pid == process.pid:
             self._host_pids[process] = thread

@@ -1,5 +1,6 @@
 """Letting a fork rename a folder, which an overlay refuses for one that is on the real disk."""
 
+import errno
 import os
 import secrets
 import stat
@@ -10,13 +11,24 @@ from recoil.base.safe_files import open_parent
 from recoil.forks.upper_layers import walk
 
 
+def can_be_renamed(folder: Path, root: int) -> bool:
+    """Only the overlay knows whether a real folder lies under `folder`, so this tries it."""
+    spare = _spare_name(folder)
+    try:
+        _rename(folder, spare, root)
+    except OSError as error:
+        return error.errno != errno.EXDEV
+    _rename(spare, folder, root)
+    return True
+
+
 def rebuild_in_upper(folder: Path, root: int) -> None:
     """Replace `folder` with a new one of the same contents, which the overlay can then rename.
 
     `root` is the fork's. Files are moved one by one, so those that are open stay open. After a
     failure, such as a full disk, they are moved back.
     """
-    spare = folder.with_name(f".recoil-{secrets.token_hex(6)}")
+    spare = _spare_name(folder)
     with open_parent(folder, root=root) as place:
         entries = [(folder, os.lstat(place.name, dir_fd=place.folder)), *walk(folder, root)]
     folders = [(path, status) for path, status in entries if stat.S_ISDIR(status.st_mode)]
@@ -46,6 +58,10 @@ def rebuild_in_upper(folder: Path, root: int) -> None:
     _rename(spare, folder, root)
     for path, status in reversed(folders):
         _set_status(path, status, root)
+
+
+def _spare_name(folder: Path) -> Path:
+    return folder.with_name(f".recoil-{secrets.token_hex(6)}")
 
 
 def _make_folder(path: Path, root: int, mode: int = 0o700) -> None:

@@ -282,6 +282,19 @@ class Fork(Command[str], action="fork"):
     """Make a new session with a copy of the present state. The answer is the fork's name."""
 
     name: str | None = None
+    # Whether it gets its own files. None gives it those where that is possible.
+    files: bool | None = None
+
+
+@dataclass(frozen=True)
+class Adopt(Command[CommandResult], Planned, action="adopt"):
+    """Take the memory and files of the fork `name`, and close it.
+
+    With `path`, or from a fork that has ended, take only files.
+    """
+
+    name: str
+    path: str | None = None
 
 
 @dataclass(frozen=True)
@@ -300,6 +313,10 @@ class ChoiceOfSteps:
     def __post_init__(self) -> None:
         check_positive(self.since or None, "since")
         check_at_most_one(cell=self.cell, since=self.since, name=self.name)
+
+    @property
+    def chooses_steps(self) -> bool:
+        return bool(self.cell or self.name or self.step_ids) or self.since is not None
 
 
 @dataclass(frozen=True)

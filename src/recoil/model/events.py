@@ -101,7 +101,7 @@ class CellFinished:
 class StateMoved:
     """Memory is now as it was after `cell` or, with None, at the start."""
 
-    cause: Literal["undo", "restore", "redo", "replace", "restart", "crash", "fork"]
+    cause: Literal["undo", "restore", "redo", "replace", "adopt", "restart", "crash", "fork"]
     cell: int | None
 
 

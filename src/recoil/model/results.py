@@ -188,6 +188,9 @@ class SessionInfo:
     log: str | None = None
     # In bytes, with its children and checkpoints, when it was last measured.
     memory: int | None = None
+    # For a fork: the session that it was made from, and whether it is kept from the real files.
+    parent: str | None = None
+    own_files: bool = False
 
 
 @dataclass(frozen=True)
@@ -203,11 +206,21 @@ class SaveInfo:
 
 
 @dataclass(frozen=True)
+class KeptFork:
+    """A fork that has ended with changes to files that nobody has adopted."""
+
+    name: str
+    changes: int
+    ended_at: float
+
+
+@dataclass(frozen=True)
 class Inventory:
-    """A runtime's sessions and jobs, and its project's saves."""
+    """A runtime's sessions and jobs, and its project's saves and kept forks."""
 
     sessions: tuple[SessionInfo, ...]
     saves: tuple[SaveInfo, ...]
+    forks: tuple[KeptFork, ...] = ()
 
 
 def call_text(tool: str, **arguments: str | int) -> str:

@@ -41,6 +41,10 @@ class SessionContext:
         self.bookmarks = Bookmarks()
         self.running_jobs: Mapping[str, RunningJob] = {}
         self.closed = False
+        # The session that this one is a fork of.
+        self.parent: str | None = parent.name if parent else None
+        # How many forks it is waiting to adopt.
+        self.adoptions = 0
         if parent:
             self.queue.archive.inherit(parent.queue.archive)
             self.bookmarks.named = {

@@ -132,6 +132,8 @@ class Session(Pollable):
         self.functions: dict[str, Callable[..., Any]] = {}
         self.step_owner = spec.step_owner
         self.running_jobs: dict[str, RunningJob] = {}
+        # Whether its files are a fork's on a cluster's node, which this process cannot reach.
+        self.has_remote_files = False
         self._registry = registry
         self._allowed_tools: Callable[[str, str], bool] | None = None
         registry.add(self)
@@ -251,12 +253,20 @@ class Session(Pollable):
         """Put back the files that `changes` lists, or just `path`. Memory stays."""
         return await self.request(commands.Revert(cell, path, since=since, name=name))
 
-    async def fork(self, name: str | None = None) -> "Session":
-        """A new, independent session with a copy of the present state.
+    async def adopt(self, name: str, *, path: str | None = None) -> Result:
+        """Take the memory and files of the fork `name`, and close it. It can be undone.
 
+        With `path`, or from a fork that has ended, take only files.
+        """
+        return await self.request(commands.Adopt(name, path))
+
+    async def fork(self, name: str | None = None, *, files: bool | None = None) -> "Session":
+        """A new session with a copy of the present state, and its own files where it can have them.
+
+        `files=True` refuses where it cannot, and `files=False` shares this session's files.
         What did not survive the copy is in its first result, or in its `news`.
         """
-        return self._registry.session(await self.send(commands.Fork(name)))
+        return self._registry.session(await self.send(commands.Fork(name, files)))
 
     async def save(self, name: str) -> Result:
         """Write the variables to disk under `name`."""
@@ -277,6 +287,8 @@ class SessionDirectory(Protocol):
     def add(self, session: Session) -> None: ...
 
     def session(self, name: str) -> Session: ...
+
+    def sessions(self) -> list[Session]: ...
 
     def unique_name(self) -> str: ...
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from recoil.audit import AuditLog
 from recoil.base.admission import Admission
@@ -18,6 +19,9 @@ from recoil.sandbox.access import Access
 from recoil.sessions.announcements import Announce
 from recoil.sessions.variables.saves import Saves
 from recoil.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from recoil.sessions.forks.own_files import OwnFiles
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,9 @@ class Services:
     announce: Announce
     # Takes ownership of the socket over which code makes one tool call.
     serve_tool_call: Callable[[int, Caller], None]
+
+    # Set for a fork with its own files, and for the sessions that share them with it.
+    fork_files: "OwnFiles | None" = None
 
     @property
     def settings(self) -> Settings:

@@ -5,15 +5,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from recoil.errors import RecoilError
+from recoil.forks.relatives import Relatives
 from recoil.model import commands
+from recoil.model.command_result import CommandResult
 from recoil.model.commands import Answer, Command
+from recoil.model.notices import Notice
+from recoil.model.notices import forks as fork_notices
 from recoil.model.results import Progress
+from recoil.model.validation import check_name
 from recoil.sessions.context import SessionContext
 
 # Importing these modules fills the table of handlers.
 from recoil.sessions.handlers import cells, files, going_back, lifecycle, variables  # noqa: F401
 from recoil.sessions.handlers.table import HANDLERS, current_progress
 from recoil.sessions.interface import Session, SessionDirectory, SessionSpec
+from recoil.sessions.memory.checkpoints import Checkpoint
 from recoil.sessions.services import Services
 
 
@@ -29,6 +36,8 @@ class LocalSession(Session):
     ) -> None:
         super().__init__(services, registry, spec)
         self._spec = spec
+        # The forks, and the parent, with which it shares its files.
+        self._relatives: Relatives | None = None
         origin = parent._context if parent else None
         self._context: SessionContext = SessionContext(services, spec, origin)
         self._context.runner.functions = self.functions
@@ -55,8 +64,12 @@ class LocalSession(Session):
         answer: Any
         if isinstance(command, commands.Close):
             self.closed = True
+            if self._relatives:
+                self._relatives.remove(self.step_owner.id)
         if isinstance(command, commands.Fork):
             answer = await context.between_cells(lambda: self._fork(command))
+        elif isinstance(command, commands.Adopt):
+            answer = await self._adopt(command)
         else:
             current_progress.set(on_progress)
             answer = await HANDLERS[type(command)](context, command)
@@ -77,16 +90,59 @@ class LocalSession(Session):
             on_stderr=None,
             step_owner=self.step_owner.fork(name),
         )
-        fork = LocalSession(self.services, self._registry, spec, self)
+        check_name(name, "session")
+        checkpoint = await timeline.freeze()
         try:
-            async with fork._context.runner.turn:
-                checkpoint = await timeline.freeze()
-                try:
+            services, said = await self._services_for_fork(command, name, checkpoint)
+            fork = await self._add_fork(services, spec)
+            try:
+                async with fork._context.runner.turn:
+                    for notice in said:
+                        fork._context.runner.pending.notice(notice)
                     await fork._context.timeline.branch_from(timeline, checkpoint)
-                finally:
-                    checkpoint.drop()
-                fork._context.log_move("fork", command)
-        except BaseException:
-            await fork.close()
-            raise
+                    fork._context.log_move("fork", command)
+            except BaseException:
+                await fork.close()
+                raise
+        finally:
+            checkpoint.drop()
         return name
+
+    async def _services_for_fork(
+        self, command: commands.Fork, name: str, checkpoint: Checkpoint
+    ) -> tuple[Services, list[Notice]]:
+        """Services with the fork's own files, or else this session's and a notice of the reason."""
+        if command.files is False:
+            return self.services, []
+        from recoil.sessions.forks.own_files import OwnFiles, refusal
+
+        origin = self.name, checkpoint.state.latest_cell
+        made = await OwnFiles.create(self.services, checkpoint.keeper.sandbox, name, *origin)
+        if isinstance(made, OwnFiles):
+            return made.services, []
+        if command.files or self.services.fork_files:  # It would spoil what was asked to be apart.
+            raise refusal(made)
+        return self.services, [fork_notices.fork_cannot_have_files(why=made.cause)]
+
+    async def _add_fork(self, services: Services, spec: SessionSpec) -> "LocalSession":
+        if own := services.fork_files:
+            own.join()
+        try:
+            fork = LocalSession(services, self._registry, spec, self)
+        except RecoilError:
+            if own:
+                await own.leave()
+            raise
+        if services is self.services:
+            history = services.workspace.history
+            self._relatives = fork._relatives = self._relatives or Relatives(history)
+            self._relatives.add(self.step_owner.id, fork.step_owner.id)
+        return fork
+
+    async def _adopt(self, command: commands.Adopt) -> CommandResult:
+        from recoil.sessions.forks.adopting import adopt
+
+        named = (each for each in self._registry.sessions() if each.name == command.name)
+        if isinstance(fork := next(named, None), LocalSession):
+            return await adopt(self._context, command, fork._context, fork.close)
+        return await adopt(self._context, command, None, None)

@@ -142,7 +142,7 @@ def intent_of_open(flags: int) -> Intent:
     return Intent.APPEND if flags & (os.O_APPEND | os.O_RDWR) == os.O_APPEND else Intent.UPDATE
 
 
-def targets(call: StoppedCall) -> list[Target]:
+def targets(call: StoppedCall, *, in_fork: bool = False) -> list[Target]:
     """For a rename, the destination comes first. OSError if they cannot be found out."""
     arguments, named = call.arguments, []
     for descriptor, index, intent, follows in CALLS[call.name][1]:
@@ -164,7 +164,7 @@ def targets(call: StoppedCall) -> list[Target]:
     found: list[Target] = []
     try:
         for start, name, intent, follows in named:
-            if resolved := resolve(call.thread, start, name, follows):
+            if resolved := resolve(call.thread, start, name, follows, in_fork=in_fork):
                 found.append(Target(*resolved, intent))
     except OSError:
         close(found)

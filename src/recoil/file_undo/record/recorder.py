@@ -57,6 +57,8 @@ class Recorder:
         self.owner = owner
         self.in_step = False
         self.report = Report(history.reader)
+        # What the history's observers have to say of the changes, until the step ends.
+        self._remarks: list[Notice] = []
         # The paths that were ever open at a cut. A checkpoint that wakes may have them open again.
         self.ever_open: dict[str, Intent] = {}
         self._processes = processes
@@ -230,7 +232,8 @@ class Recorder:
             said = self.report.take(
                 self._labelled(self._step).position, self.history.partial, crashed=crashed
             )
-        return [*said, *self.history.take_news()]
+            remarks, self._remarks = self._remarks, []
+        return [*said, *remarks, *self.history.take_news()]
 
     def _cut_unreported(self) -> None:
         with self._lock, self.report.unchanged():
@@ -458,6 +461,8 @@ class Recorder:
             self._last_changing = segment.step
             self.history.note_change(segment.step)
             self.report.add(segment.step, changes, segment.journal.failure)
+            for observer in self.history.observers:
+                self._remarks += observer(segment.step, changes)
         self.history.note_closed(segment)
 
     def _resume(self) -> None:

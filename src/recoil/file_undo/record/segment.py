@@ -72,6 +72,7 @@ class Segment:
     def save(self, target: Target, fields: Fields) -> Pending:
         """Save the path's version unless that has been done. `fields` go into a new entry."""
         path, _, status, intent = target
+        self._disk.announce_change(path, is_move=intent is Intent.MOVE)
         if status and self._borrowed:
             self._secure(target, status)
         entry = self._latest.get(path)
@@ -88,6 +89,9 @@ class Segment:
     def add(self, path: str, before: Version | None, content: bytes | None, **fields: Any) -> Entry:
         """Start an entry for a version that is known already. `content` is copied."""
         entry, copy = Entry(unique_time(), path, before, **fields), None
+        if entry.moved_to:
+            self._disk.announce_change(entry.moved_to, is_move=False)
+            self._disk.announce_change(path, is_move=True)
         if content is not None:
             copy = self.copies.add_bytes(content, is_temporary=entry.is_temporary)
             if copy is None:

@@ -46,7 +46,8 @@ class HandleCheck:
             if has_other_descriptor(file) is False:
                 return True
             written = has_writer(file)
-            found = self._holders.anywhere(os.fstat(file).st_ino) if written is not False else []
+            inode, device = os.fstat(file)[1:3]
+            found = self._holders.anywhere(inode, device) if written is not False else []
             if written or found:
                 self.open_paths.append(path)
             if written and not found and path not in self._own.ever_open:

@@ -23,6 +23,10 @@ class Reason(StrEnum):
     WORKING_FOLDER = "working_folder"
     FORBIDDEN = "forbidden"
     TIED = "tied"
+    # These three come up only when a fork is adopted.
+    BOTH_CHANGED = "both_changed"
+    GIT_CONTROL = "git_control"
+    ENVIRONMENT = "environment"
 
 
 @dataclass(frozen=True)

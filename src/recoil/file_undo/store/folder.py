@@ -69,6 +69,8 @@ class HistoryFolder:
         self.runtimes = path / "runtimes"
         # The bytes that indexed versions took when they were last counted.
         self.used = 0
+        # The bytes of the budget that the kept files of forks take.
+        self.reserved = 0
         self._days_noted = False
 
     @classmethod
@@ -128,7 +130,7 @@ class HistoryFolder:
         size = self.budget.size
         if self.budget.follows_disk:
             size = max(size, available / _FREE_SPACE_SHARE)
-        return Room(min(size, on_disk), on_disk, free)
+        return Room(min(size - self.reserved, on_disk), on_disk, free)
 
     def count_used(self) -> int:
         """Count the bytes on disk, without the copies of segments that are not indexed yet."""

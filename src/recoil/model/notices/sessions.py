@@ -52,7 +52,7 @@ def session_created(*, session: str, version: str | None, python: str | None) ->
 
 
 @notice_kind
-def session_forked(*, session: str, parent: str) -> None: ...
+def session_forked(*, session: str, parent: str, own_files: bool = ...) -> None: ...
 
 
 @notice_kind

@@ -20,7 +20,10 @@ REASONS = {
     "not_empty": "holds other files",
     "working_folder": "it is the working folder",
     "forbidden": "no longer writable",
-    "tied": "a related file could not go back",
+    "tied": "a related file was left",
+    "both_changed": "changed on both sides",
+    "git_control": "Git's hooks and settings are never adopted",
+    "environment": "an environment; install with `packages`",
     # Only in event logs of version 0.1.
     "no_room": "no room to keep its present contents",
 }
@@ -42,9 +45,15 @@ def _names(paths: Paths) -> str:
     return f"{listed} and {paths['more']:,} more" if paths["more"] else listed
 
 
-def _sentence(**lists: Paths) -> str:
+def sentence(**lists: Paths) -> str:
     text = "; ".join(f"{verb} {_names(paths)}" for verb, paths in lists.items() if paths["names"])
     return text and f"{text[0].upper()}{text[1:]}."
+
+
+def left_alone(left: Sequence[Sequence[str]], all_left: int) -> str:
+    """The sentence for the first of `all_left` paths, each with its reason. Empty for none."""
+    named = [f"{path} ({REASONS.get(why, why)})" for path, why, *_ in left]
+    return f"Left alone: {_names(Paths(names=named, more=all_left - len(left)))}." if left else ""
 
 
 def _call(action: str, session: str | None, cell: int | None, **more: Any) -> str:
@@ -64,7 +73,7 @@ def _changed(
     """New files alone need no line, unless a crash leaves the agent unsure of what was done."""
     shown = paths if crashed else {k: paths[k] for k in ("overwritten", "deleted") if k in paths}
     lists = {kind.replace("overwritten", "overwrote"): each for kind, each in shown.items()}
-    if not (parts := [_sentence(**lists)])[0] and not not_kept["names"]:
+    if not (parts := [sentence(**lists)])[0] and not not_kept["names"]:
         return ""
     if not_kept["names"]:
         reason = "Too large for --file-history-mb or the disk, unreadable, or an environment"
@@ -98,10 +107,9 @@ def _listed(
 def _reverted(
     restored: Paths, removed: Paths, left: Sequence[Sequence[str]], all_left: int, project: str
 ) -> str:
-    lines = [_sentence(restored=restored, removed=removed) or "No file was changed."]
+    lines = [sentence(restored=restored, removed=removed) or "No file was changed."]
     if left:
-        named = [f"{path} ({REASONS.get(why, why)})" for path, why, _ in left]
-        lines.append(f"Left alone: {_names(Paths(names=named, more=all_left - len(left)))}.")
+        lines.append(left_alone(left, all_left))
     for path, _, record in [each for each in left if each[1] in ("edited", "partly") and each[2]][
         :1
     ]:

@@ -5,7 +5,6 @@ from recoil.model.notices import calls as call_notices
 from recoil.model.notices import sessions as kinds
 from recoil.model.results import call_text
 from recoil.render.notices import Wording, counted, word, word_all
-from recoil.render.notices.undo import NOT_ROLLED_BACK
 
 
 def _user_ran(session: str, cell: int, code: str) -> str:
@@ -20,6 +19,13 @@ def _more_items(action: str, session: str | None, offset: int, count: int) -> st
     where = {"session": session} if session else {}
     more = call_text("session", action=action, **where, offset=offset)
     return f"{count:,} more. Go on with {more}."
+
+
+def _forked(session: str, parent: str, own_files: bool = False) -> str:
+    files = "They share files."
+    if own_files:
+        files = "It has its own files, at the same paths; adopt keeps it. The network is shared."
+    return f"Session {session!r} has a copy of the memory of {parent!r}. {files} {_usage(session)}"
 
 
 WORDING: Wording = {
@@ -42,10 +48,7 @@ WORDING: Wording = {
     kinds.session_created: lambda session, version, python: (
         f"Created session {session!r}, with Python {version} at {python}. {_usage(session)}"
     ),
-    kinds.session_forked: lambda session, parent: (
-        f"Session {session!r} is an independent copy of the memory of {parent!r}. "
-        f"They share files. {NOT_ROLLED_BACK} {_usage(session)}"
-    ),
+    kinds.session_forked: _forked,
     kinds.session_closed: "Closed session {session!r}.",
     kinds.no_sessions: "There are no sessions yet.",
     kinds.no_variables: "There are no variables yet.",

@@ -4,7 +4,10 @@ import errno
 import os
 import re
 import stat
+from pathlib import Path
 from typing import NamedTuple
+
+from recoil.base.other_root import real_path
 
 AT_FDCWD = -100
 # The server has run out of descriptors or memory, which says nothing about the path.
@@ -35,7 +38,9 @@ def as_descriptor(argument: int) -> int:
     return (argument + 2**31) % 2**32 - 2**31
 
 
-def resolve(thread: int, start: int, name: str, follows: bool) -> Resolved | None:
+def resolve(
+    thread: int, start: int, name: str, follows: bool, *, in_fork: bool = False
+) -> Resolved | None:
     """Resolve `name` from the thread's descriptor `start`. `follows` follows a last symlink.
 
     Returns None if the name leads nowhere, and raises OSError if that cannot be found out.
@@ -52,6 +57,8 @@ def resolve(thread: int, start: int, name: str, follows: bool) -> Resolved | Non
             parent, _, last = place.rstrip("/").rpartition("/")
             if last in (".", ".."):
                 parent, last = f"{parent}/{last}", ""
+            if in_fork and last:
+                parent = _in_own_root(thread, parent)
             folder = os.open(parent, os.O_PATH | os.O_DIRECTORY)
             try:
                 real = os.readlink(f"/proc/self/fd/{folder}")
@@ -73,6 +80,19 @@ def resolve(thread: int, start: int, name: str, follows: bool) -> Resolved | Non
         if is_too_deep or error.errno in EXHAUSTED:
             raise
     return None
+
+
+def _in_own_root(thread: int, folder: str) -> str:
+    """`folder` without symlinks. Linux would follow an absolute one in the server's root."""
+    start = re.match(r"/proc/\d+/(?:cwd|root|fd/\d+)", folder)
+    if not start:
+        return folder
+    root = os.open(f"/proc/{thread}/root", os.O_PATH)
+    try:
+        path = Path(os.readlink(start[0]), folder[start.end() :].lstrip("/"))
+        return f"/proc/{thread}/root{real_path(path, root)}"
+    finally:
+        os.close(root)
 
 
 def _status(name: str, folder: int) -> os.stat_result | None:

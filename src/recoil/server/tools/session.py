@@ -27,7 +27,9 @@ class SessionArguments(Arguments):
 
     action: Annotated[str, AfterValidator(_known)] = Field(json_schema_extra={"enum": [*_ACTIONS]})
     session: str | None = Field(None, description="The session to act on; default: 'default'")
-    name: str | None = Field(None, description="Of the new session, checkpoint, save or variable")
+    name: str | None = Field(
+        None, description="Of the new session, fork, checkpoint, save or variable"
+    )
     project: str | None = Field(None, description="create: working folder")
     environment: str | None = Field(None, description="create: name or path")
     env: list[str] | None = Field(None, description="create, set_env: KEY=value")
@@ -40,8 +42,12 @@ class SessionArguments(Arguments):
     )
     offset: int = Field(0, ge=0, description="output, history, variables, list")
     steps: int = Field(1, ge=1, description="undo")
-    path: str | None = Field(None, description="export (.ipynb, .py, .html), changes, revert")
-    files: bool = Field(False, description="undo, restore: files too")
+    path: str | None = Field(
+        None, description="export (.ipynb, .py, .html), changes, revert, adopt"
+    )
+    files: bool | None = Field(
+        None, description="undo, restore: files too. fork: false shares them"
+    )
 
 
 async def _handle(call: ToolContext, arguments: SessionArguments) -> Result:
@@ -54,6 +60,8 @@ async def _handle(call: ToolContext, arguments: SessionArguments) -> Result:
         action not in ("changes", "revert") or {"cell", "name"} & {*given}
     ):
         del given["since"]
+    if given.get("files") is False and action != "fork":
+        del given["files"]
     if "env" in given:
         given["env"] = parse_variables(given["env"])
     if "replay" in given:
@@ -77,7 +85,8 @@ def _take_session(action: str, given: dict[str, Any]) -> str | None:
 TOOL = Tool(
     "session",
     "Manage sessions. undo: back to before the last cells, or any cell. redo: forward again. "
-    "checkpoint, restore: keep memory under a name, return to it. fork: an independent copy. "
+    "checkpoint, restore: keep memory under a name, return to it. fork: a copy with its own "
+    "files, to try something. adopt: take a fork's (name) memory and files. "
     "These restore all of memory. changes, revert: list, diff (path) or take back what the latest "
     "step, or all since a cell or checkpoint (name), did to files. "
     "save, resume: variables on disk, across restarts. variables: what is defined. output: page "

@@ -13,6 +13,7 @@ from recoil.model.notices import sessions as session_notices
 from recoil.model.results import (
     Entry,
     Inventory,
+    KeptFork,
     Result,
     SaveInfo,
     SessionInfo,
@@ -42,7 +43,13 @@ class Replies:
                 )
                 return await self._introduce(answer, created)
             case commands.Fork():
-                forked = session_notices.session_forked(session=answer, parent=self.session)
+                own = (
+                    command.files is not False
+                    and (await self.runtime.session(answer).info()).own_files
+                )
+                forked = session_notices.session_forked(
+                    session=answer, parent=self.session, own_files=own
+                )
                 return await self._introduce(answer, forked)
             case commands.Close():
                 closed = session_notices.session_closed(session=self.session)
@@ -79,7 +86,13 @@ class Replies:
 
 
 def _inventory(inventory: Inventory) -> list[str]:
-    return [*map(_describe, inventory.sessions), *map(_describe_save, inventory.saves)]
+    sessions, saves = map(_describe, inventory.sessions), map(_describe_save, inventory.saves)
+    return [*sessions, *map(_describe_fork, inventory.forks), *saves]
+
+
+def _describe_fork(fork: KeptFork) -> str:
+    when = f"{datetime.fromtimestamp(fork.ended_at, UTC):%Y-%m-%d %H:%M} UTC"
+    return f"ended fork {fork.name!r}: {when}; adopt can take its {counted(fork.changes, 'change')}"
 
 
 def _variables(found: Variables, *, in_detail: bool) -> list[str]:
@@ -103,6 +116,8 @@ def _describe(info: SessionInfo) -> str:
     parts = [info.state, counted(info.cells, "cell")]
     parts += [f"Python {info.version} at {info.python}"] if info.python else []
     parts += [f"in {info.project}"] if info.project else []
+    own_files = ", with its own files" if info.own_files else ""
+    parts += [f"fork of {info.parent}{own_files}"] if info.parent else []
     parts += [f"on node {info.node}"] if info.node else []
     parts += [f"checkpoints: {', '.join(info.checkpoints)}"] if info.checkpoints else []
     return f"{info.name}: {'; '.join(parts)}"

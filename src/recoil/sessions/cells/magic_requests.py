@@ -9,6 +9,7 @@ from pathlib import Path
 from recoil.environments.reading import read_text
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import ErrorCode, RecoilError
+from recoil.model.notices import forks as fork_notices
 from recoil.model.notices import magics as magic_notices
 from recoil.model.notices import sandbox as sandbox_notices
 from recoil.output.transcript import Transcript
@@ -85,6 +86,8 @@ async def _install(
         transcript.notice(said)
     if upgrades and not report.installed:
         transcript.notice(magic_notices.upgrade_needs_version())
+    if services.fork_files:
+        transcript.notice(fork_notices.installed_from_fork())
     return report.summary
 
 

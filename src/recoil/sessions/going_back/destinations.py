@@ -17,7 +17,7 @@ _LISTED_CELLS = 20
 class Destination:
     """A state to go to: a checkpoint for the memory, and a bookmark for the files."""
 
-    cause: Literal["undo", "restore", "redo", "replace"]
+    cause: Literal["undo", "restore", "redo", "replace", "adopt"]
     checkpoint: Checkpoint
     # None for a redo of a move that left the files alone.
     bookmark: Bookmark | None

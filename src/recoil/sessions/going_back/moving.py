@@ -1,6 +1,7 @@
 """Moving a session to another state: its memory, and its files if asked, or else nothing at all."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
 from recoil.base.tool_calls import tally
@@ -38,15 +39,22 @@ async def preview(session: SessionContext, destination: Destination) -> Moved:
 
 
 async def move(
-    session: SessionContext, destination: Destination, actor: Actor, fingerprint: str | None = None
+    session: SessionContext,
+    destination: Destination,
+    actor: Actor,
+    fingerprint: str | None = None,
+    *,
+    files: FileMove | None = None,
+    before_arrival: Callable[[], Awaitable[None]] | None = None,
 ) -> Moved:
     """Go to `destination`, and keep the state that is left for a redo.
 
     The target is woken and the files are prepared while the present kernel still runs, so a refusal
     up to then changes nothing. With `fingerprint`, only that very plan for files is carried out.
+    An adoption brings its own `files`, and work to do just before the target runs.
     """
     timeline, target = session.timeline, destination.checkpoint.share()
-    files, left, moved = _file_move(session, destination), None, Moved()
+    files, left, moved = files or _file_move(session, destination), None, Moved()
     try:
         left = await _checkpoint_of_present(session, moved)
         lasting = _name_lasting_calls(timeline.state, target.state)
@@ -58,6 +66,8 @@ async def move(
                 async with session.runner.recorder.flushing():
                     await memory.end_present(finish_files=True)
                 left_at = session.step_owner.mark()
+            if before_arrival:
+                await before_arrival()
             await memory.arrive()
         timeline.checkpoints.keep_for_redo(left)
         left = None
@@ -67,7 +77,7 @@ async def move(
             left.drop()
     session.bookmarks.redo = Bookmark(left_at) if files else None
     session.log.append(StateMoved(destination.cause, timeline.state.latest_cell), actor)
-    if destination.bookmark and destination.cause != "redo":
+    if destination.bookmark and destination.cause not in ("redo", "adopt"):
         since, name = destination.bookmark.position, destination.name
         moved.notices += await name_staying_files(session, since, name, has_files_moved=bool(files))
     moved.notices += lasting

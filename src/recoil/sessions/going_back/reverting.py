@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 
 from recoil.errors import ErrorCode, RecoilError
 from recoil.file_undo.history import revert_step
+from recoil.file_undo.live_history import LiveHistory
 from recoil.file_undo.record.recorder import Recorder
 from recoil.file_undo.restore.handles import OwnHandles
 from recoil.file_undo.restore.plan import Plan
 from recoil.file_undo.steps import Position, Selection, StepOwner
+from recoil.file_undo.watch import FileWatch
 from recoil.model.command_result import CommandResult, Excerpt
 from recoil.model.commands import DEFAULT_SESSION, ListChanges, Revert
 from recoil.model.notices import Notice
@@ -137,7 +139,7 @@ class FileCommand:
         return CommandResult(notices=(said, *self._limits(selection)), output=output)
 
     def _plan(self, selection: Selection, paths: list[str], *, will_release: bool) -> Plan:
-        own = self._own_handles()
+        own = handles_in_use(self._watch, self._history)
         if will_release and self._session:
             kernels = self._watch.pids_of(self._session.recorder)
             own = replace(own, will_let_go=kernels.__contains__)
@@ -150,20 +152,12 @@ class FileCommand:
             step = replace(step, session=owner.session, owner=owner.id, position=owner.position)
         if plan.targets:
             self._history.come_alive()
-            self._reader.carry_out(plan, step, self._own_handles())
+            self._reader.carry_out(plan, step, handles_in_use(self._watch, self._history))
             self._history.note_change(step)
         paths = {path for each in plan.targets for path in (each.source, each.path)}
         for recorder in self._idle_recorders():
             recorder.cut(forget=paths)
             recorder.report.forget([each.id for each in plan.steps] if not plan.left else ())
-
-    def _own_handles(self) -> OwnHandles:
-        recorders, folders = self._watch.recorders(self._history), []
-        for pid in (pid for recorder in recorders for pid in self._watch.pids_of(recorder)):
-            with suppress(OSError):
-                folders.append(os.readlink(f"/proc/{pid}/cwd"))
-        ever_open = {path for recorder in recorders for path in recorder.ever_open}
-        return OwnHandles(ever_open=ever_open, working_folders=folders)
 
     def _idle_recorders(self) -> list[Recorder]:
         return [each for each in self._watch.recorders(self._history) if not each.in_step]
@@ -180,6 +174,16 @@ class FileCommand:
         if partial := self._watch.history.partial:
             said.append(notices.files_partial(reason=partial))
         return said
+
+
+def handles_in_use(watch: FileWatch, history: LiveHistory) -> OwnHandles:
+    """What the live kernels and jobs on the disk of `history` stand in, or may have open."""
+    recorders, folders = watch.recorders(history), []
+    for pid in (pid for recorder in recorders for pid in watch.pids_of(recorder)):
+        with suppress(OSError):
+            folders.append(os.readlink(f"/proc/{pid}/cwd"))
+    ever_open = {path for recorder in recorders for path in recorder.ever_open}
+    return OwnHandles(ever_open=ever_open, working_folders=folders)
 
 
 def check_plan(plan: Plan, fingerprint: str | None) -> None:

@@ -1,5 +1,6 @@
 """Listing and reverting what a session's steps did to files."""
 
+import asyncio
 from dataclasses import replace
 
 from recoil.model import commands
@@ -11,6 +12,12 @@ from recoil.sessions.handlers.table import handles
 
 @handles(commands.ListChanges)
 async def list_changes(session: SessionContext, command: commands.ListChanges) -> CommandResult:
+    files = session.services.fork_files
+    if files and not command.chooses_steps:
+        from recoil.sessions.forks.reviewing import review
+
+        details = files.live.stored, session.name, command
+        return await asyncio.to_thread(review, session.services, *details)
     return await _carry_out(session, command, None)
 
 

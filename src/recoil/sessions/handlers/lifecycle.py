@@ -1,5 +1,6 @@
 """Starting, describing, restarting and closing a session."""
 
+import asyncio
 from dataclasses import replace
 
 from recoil.model import commands, events
@@ -29,6 +30,8 @@ async def describe(session: SessionContext, _: commands.Describe) -> SessionInfo
         tuple(timeline.checkpoints.named),
         log=str(session.log.path),
         memory=session.services.monitor.last_size(kernel.process) if kernel else None,
+        parent=session.parent,
+        own_files=session.services.fork_files is not None,
     )
 
 
@@ -77,5 +80,8 @@ async def close(session: SessionContext, command: commands.Close) -> None:
     await session.runner.recorder.close_soon()
     if session.bookmarks.named:
         session.services.workspace.history.unpin(session.step_owner)
+    if files := session.services.fork_files:
+        await asyncio.gather(*(job.stop() for job in list(session.running_jobs.values())))
+        await files.leave()
     session.log.append(events.SessionClosed(), command.actor)
     session.log.flush()

@@ -1,5 +1,6 @@
 """A session's past states, and the frozen copies that hold some of them."""
 
+import copy
 import os
 import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -103,6 +104,15 @@ class Checkpoint:
     def share(self) -> Self:
         self._users += 1
         return self
+
+    def for_state(self, state: State) -> Self:
+        """The same frozen copy as a checkpoint of `state`, with users of its own."""
+        other = copy.copy(self)
+        other.state, other._fd, other._users = state, os.dup(self._fd), 1
+        self.keeper.hold(other)
+        if self.origin.root:
+            self.origin.root.retain()
+        return other
 
     def drop(self) -> None:
         self._users -= 1
