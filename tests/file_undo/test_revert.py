@@ -299,7 +299,7 @@ async def test_a_fork_records_its_own_changes_and_leaves_its_parents(runtime, se
     plant(project, FILES)
     await ok(session, "import os; os.remove('a.csv'); log = open('log', 'w', 1); log.write('1\\n')")
     assert await ok(session, "print(2, file=log)") == ""
-    fork = await session.fork("copy")
+    fork = await session.fork("copy", files=False)
     assert 'session="copy", cell=3' in await ok(fork, "os.system('rm big')")
     said = (await fork.undo(3, files=True)).text
     assert "Restored big." in said and "The undone cells changed a.csv, log." in said

@@ -169,3 +169,12 @@ async def test_a_duckdb_connection_and_a_thread_go_on_in_a_fork(client, project)
     assert await value(client, total.format(100), "default") == "(101,)"
     await client.ok("names.put('by a thread'); names.join(); open('by a thread');", session="fork")
     assert not (project / "by a thread").exists()
+
+
+async def test_going_back_past_the_forks_start_says_that_earlier_files_stay(client):
+    await client.ok("!echo 1 > a.txt")
+    await client.do("fork", name="fork")
+    await client.ok("!echo 2 > a.txt", session="fork")
+    assert "before the fork" not in await client.do("undo", session="fork", files=True)
+    assert "before the fork" in await client.do("undo", session="fork", files=True)
+    assert await value(client, "!cat a.txt") == "1"

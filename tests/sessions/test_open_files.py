@@ -47,7 +47,7 @@ def rows(path):
 @pytest.mark.parametrize("mode", ["w", "a"])
 async def test_an_old_buffer_never_reaches_a_rewritten_file(session, project, mode):
     await ok(session, f"f = open('o', '{mode}'); f.write('draft')")
-    fork = await session.fork("fork")
+    fork = await session.fork("fork", files=False)
     await ok(session, "f.close(); open('o', 'w').write('FINAL REPORT')")
     undone = (await session.undo()).text
     if mode == "w":
@@ -90,7 +90,7 @@ async def test_a_handle_whose_lock_was_taken_is_cut_off(session, project):
 async def test_a_fork_never_gets_its_parents_handle(session, project):
     await ok(session, "import tempfile; f = open('o', 'w'); t = tempfile.TemporaryFile('w+')")
     await ok(session, "t.write('both ')")
-    fork = await session.fork("fork")
+    fork = await session.fork("fork", files=False)
     assert "`f` (closed: o stays with the session that opened it)" in (await fork.news()).text
     assert "`f`" in (await fork.run(CRASH)).text
     await error(fork, "f.write('fork')")
@@ -109,7 +109,7 @@ async def test_archives_stay_readable(session, project, finished):
         "import gzip, zipfile; g = gzip.open('w.gz', 'wt'); a = gzip.open('a.gz', 'at')\n"
         "z = zipfile.ZipFile('z.zip', 'w'); g.write('1'); a.write('1'); z.writestr('1', '')",
     )
-    fork = await session.fork("fork")
+    fork = await session.fork("fork", files=False)
     ending = "close" if finished else "flush"
     await ok(
         session, f"g.write('2'); a.write('2'); z.writestr('2', ''); g.{ending}(); a.{ending}()"
@@ -171,7 +171,7 @@ async def test_an_idle_connection_goes_on_with_its_locks(session, project, journ
     await ok(session, TABLE.format(journal), INSERT.format(1) + "; db.commit()")
     assert "survive" not in (await session.undo()).text
     assert rows(project / "d.db") == [1]
-    fork = await session.fork("fork")
+    fork = await session.fork("fork", files=False)
     for number, each in enumerate((session, fork, session), 2):
         await ok(each, INSERT.format(number) + "; db.commit()")
     await session.close()
@@ -211,7 +211,7 @@ async def test_a_stale_duckdb_connection_writes_nothing(session):
     assert "`db`" in (await session.undo()).text
     await error(session, INSERT.format(2))
     await ok(session, connect, INSERT.format(3))
-    fork = await session.fork("fork")
+    fork = await session.fork("fork", files=False)
     await error(fork, INSERT.format(4))
     await fork.close()
     assert await ok(session, "db.close()", connect, "db.sql('from t').fetchall()") == "[(1,), (3,)]"
@@ -241,7 +241,7 @@ async def test_a_stale_hdf5_file_is_closed_and_opens_again(project):
         session = await runtime.create_session()
         await ok(session, "import h5py; h = h5py.File('h.h5', 'w'); h['a'] = [1]; a = h['a']", "1")
         assert "survive" not in (await session.undo()).text
-        fork = await session.fork("fork")
+        fork = await session.fork("fork", files=False)
         await error(fork, "h['fork'] = [0]")
         await ok(session, "h['b'] = range(100_000)")
         undone = (await session.undo()).text
@@ -264,7 +264,7 @@ async def test_a_mapping_is_a_handle(session, project):
         "x = 1",
     )
     assert "survive" not in (await session.undo()).text
-    fork = await session.fork("fork")
+    fork = await session.fork("fork", files=False)
     await ok(session, "m[1] = 2; r[1] = 66")
     undone = (await session.undo()).text
     if not LINUX:  # Mappings cannot be listed, so they stay on their files.
@@ -372,7 +372,7 @@ async def test_random_sequences_leave_every_file_as_the_code_wrote_it(runtime, p
         elif move == "name":
             await chance.choice([session.checkpoint, session.restore])("named")
         elif move == "fork" and len(sessions) < 3:
-            sessions.append(await session.fork(f"fork-{step}"))
+            sessions.append(await session.fork(f"fork-{step}", files=False))
         elif move == "close" and session is not first:
             sessions.remove(session)
             await session.close()
@@ -400,7 +400,7 @@ async def test_sqlites_temporary_tables_never_show_another_states_rows(session):
     count = "db.execute('select count(*) from t where length(n) = 200').fetchone()"
     change = "db.execute('update t set n = n || 1'); db.commit()"
     await ok(session, "import sqlite3", table, MANY + "; db.commit()")
-    await ok(await session.fork("fork"), change)
+    await ok(await session.fork("fork", files=False), change)
     assert await ok(session, count) == "(30000,)"
     await ok(session, change)
     said = (await session.undo()).text

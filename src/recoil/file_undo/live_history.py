@@ -141,6 +141,9 @@ class LiveHistory:
         """Whether the owner's steps in this process have changed anything from `position` on."""
         return owner in self._last_changes and self._last_changes[owner][0] >= position
 
+    def last_changed_at(self, owner: str) -> Position | None:
+        return self._last_changes[owner][0] if owner in self._last_changes else None
+
     def last_change(self, owner: str) -> object:
         """A value that differs whenever the owner's steps have changed something more."""
         return self._last_changes.get(owner)

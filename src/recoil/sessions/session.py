@@ -93,7 +93,7 @@ class LocalSession(Session):
         check_name(name, "session")
         checkpoint = await timeline.freeze()
         try:
-            services, said = await self._services_for_fork(command, name, checkpoint)
+            services, said = await self._services_for_fork(command, spec, checkpoint)
             fork = await self._add_fork(services, spec)
             try:
                 async with fork._context.runner.turn:
@@ -109,7 +109,7 @@ class LocalSession(Session):
         return name
 
     async def _services_for_fork(
-        self, command: commands.Fork, name: str, checkpoint: Checkpoint
+        self, command: commands.Fork, spec: SessionSpec, checkpoint: Checkpoint
     ) -> tuple[Services, list[Notice]]:
         """Services with the fork's own files, or else this session's and a notice of the reason."""
         if command.files is False:
@@ -117,7 +117,9 @@ class LocalSession(Session):
         from recoil.sessions.forks.own_files import OwnFiles, refusal
 
         origin = self.name, checkpoint.state.latest_cell
-        made = await OwnFiles.create(self.services, checkpoint.keeper.sandbox, name, *origin)
+        made = await OwnFiles.create(
+            self.services, checkpoint.keeper.sandbox, spec.step_owner, *origin
+        )
         if isinstance(made, OwnFiles):
             return made.services, []
         if command.files or self.services.fork_files:  # It would spoil what was asked to be apart.

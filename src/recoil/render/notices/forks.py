@@ -64,6 +64,7 @@ WORDING: Wording = {
     kinds.relatives_wrote: lambda paths, other: (
         f"Session {other!r} has also written {', '.join(paths)}: the two share their files."
     ),
+    kinds.inherited_changes_stay: "Changes to files from before the fork was made stay.",
     kinds.fork_files_kept: _kept,
     kinds.fork_files_dropped: lambda name, count: (
         f"Fork {name!r} had {counted(count, 'change')} to files that nobody adopted. They could "

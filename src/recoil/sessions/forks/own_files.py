@@ -13,7 +13,7 @@ from recoil.errors import ErrorCode
 from recoil.file_undo.changes import summarize
 from recoil.file_undo.disk import Disk
 from recoil.file_undo.live_history import LiveHistory
-from recoil.file_undo.steps import Entry, Step
+from recoil.file_undo.steps import Entry, Position, Step, StepOwner
 from recoil.file_undo.store.folder import HistoryFolder
 from recoil.forks import kept, support
 from recoil.forks.live import LiveFork
@@ -35,8 +35,12 @@ class OwnFiles:
     It lasts from `create` until its last session has called `leave`.
     """
 
-    def __init__(self, parent: Services, live: LiveFork) -> None:
+    def __init__(self, parent: Services, live: LiveFork, owner: StepOwner) -> None:
         self.live = live
+        # The position of the last change to files before the fork, which its history lacks.
+        earlier = [parent.workspace.history.last_changed_at(each) for each, _ in owner.ancestors]
+        earlier.append(parent.fork_files.inherited_until if parent.fork_files else None)
+        self.inherited_until: Position | None = max(filter(None, earlier), default=None)
         self._sessions = 0
         self._has_told_of_writes = self._has_told_of_leak = False
         self._places_for = parent.settings
@@ -63,9 +67,14 @@ class OwnFiles:
 
     @classmethod
     async def create(
-        cls, services: Services, sandbox: RunningSandbox, name: str, parent: str, cell: int | None
+        cls,
+        services: Services,
+        sandbox: RunningSandbox,
+        owner: StepOwner,
+        parent: str,
+        cell: int | None,
     ) -> "OwnFiles | support.Obstacle":
-        """Give the fork `name` a copy of the files of `services`, or say why it cannot have one."""
+        """Give the fork `owner` a copy of the files of `services`, or say why it cannot have one."""
         real = services.workspace.file_watch.history
         is_recorded = real.enabled and not real.partial
         obstacle = support.obstacle(services.launcher.sandbox.name, is_recorded=is_recorded)
@@ -75,14 +84,16 @@ class OwnFiles:
         mask = services.masker.mask
         ancestors = above.stored.lineage if above else ()
         details = _places(services.access), real.runtime, services.settings.history_days
-        record = ForkRecord(mask(name), mask(parent), cell, ancestors, time.time(), *details)
+        record = ForkRecord(
+            mask(owner.session), mask(parent), cell, ancestors, time.time(), *details
+        )
 
         def mount() -> LiveFork:
             grouped = services.access.private_home.parent
             return LiveFork(store_of(services).new_folder(), record, above, sandbox, grouped)
 
         try:
-            own = cls(services, await asyncio.to_thread(mount))
+            own = cls(services, await asyncio.to_thread(mount), owner)
         except OSError as error:
             return support.explain(error)
         if any(each.ever_open for each in services.workspace.file_watch.recorders(real)):

@@ -11,6 +11,7 @@ from recoil.file_undo.restore.restoration import Restoration
 from recoil.file_undo.steps import Position, Selection, Step, new_id
 from recoil.model.notices import Notice
 from recoil.model.notices import files as notices
+from recoil.model.notices import forks as fork_notices
 from recoil.sessions.context import SessionContext
 from recoil.sessions.going_back.bookmarks import Bookmark
 from recoil.sessions.going_back.choosing import require_history
@@ -174,10 +175,13 @@ async def name_staying_files(
         return said
 
     owners = (owner.id, *(ancestor for ancestor, _ in owner.ancestors))
+    inherited_until = session.services.fork_files and session.services.fork_files.inherited_until
+    is_before_fork = isinstance(inherited_until, Position) and since <= inherited_until
+    inherited = [fork_notices.inherited_changes_stay()] if is_before_fork else []
     if not any(history.has_changes_from(each, since) for each in owners):
-        return []
+        return inherited
     try:
-        return await asyncio.to_thread(find)
+        return [*await asyncio.to_thread(find), *inherited]
     except RecoilError as error:
         return [notices.files_maybe_missed(reason=error.cause)]
 
