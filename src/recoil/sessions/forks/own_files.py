@@ -74,7 +74,7 @@ class OwnFiles:
         parent: str,
         cell: int | None,
     ) -> "OwnFiles | support.Obstacle":
-        """Give the fork `owner` a copy of the files of `services`, or say why it cannot have one."""
+        """Give the fork `owner` a copy of the files of `services`, or say why it has none."""
         real = services.workspace.file_watch.history
         is_recorded = real.enabled and not real.partial
         obstacle = support.obstacle(services.launcher.sandbox.name, is_recorded=is_recorded)
