@@ -156,7 +156,7 @@ def _show_probes(report: DoctorReport, sandbox: Sandbox, probes: list[ProbeResul
     if sandbox.name != "off" and any(probe.succeeded and not probe.needed for probe in probes):
         remedies = {
             "landlock": "Install bubblewrap, and use --sandbox auto.",
-            "bwrap": "Use a newer Linux with Landlock on, and turn the network off or limit it.",
+            "bwrap": "A Linux with Landlock ABI 9 or later closes them.",
         }
         report.warnings.append(
             f"The actions marked as gaps are not stopped by {sandbox.description}. "
@@ -170,7 +170,7 @@ def _limit_of_failed(probe: ProbeResult, sandbox: Sandbox) -> Limit:
     else:
         remedy = "Install bubblewrap, and use --sandbox auto. In a container, allow loopback."
     effect = f"Code cannot {probe.action[0].lower()}{probe.action[1:]}."
-    return Limit(effect, f"It was refused under {sandbox.description}.", remedy)
+    return Limit(effect, f"{probe.failure}, under {sandbox.description}.", remedy)
 
 
 async def _try_interpreter(
