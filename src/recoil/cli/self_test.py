@@ -1,4 +1,4 @@
-"""`recoil doctor --self-test`: try Recoil's promises on a real server, in a scratch project."""
+"""`recoil doctor --self-test`: try the main features on a real server, in a scratch project."""
 
 import asyncio
 import os
@@ -21,7 +21,7 @@ _STEP_SECONDS = 45
 _SHOWN_CHARS = 600
 _MATRIX = "int((numpy.ones((600, 600)) @ numpy.ones((600, 600)))[0, 0])"
 
-# Takes a promise, how it went, the seconds that it took, and what went wrong if anything did.
+# Takes a step's title, its outcome, the seconds that it took, and its failure if there was one.
 _Report = Callable[[str, str, float, str], None]
 
 
@@ -100,7 +100,7 @@ class _Trial:
 
     @asynccontextmanager
     async def _promise(self, promise: str) -> AsyncIterator[None]:
-        """Report how the block goes. A failure stops no other step, unless it is a hang."""
+        """Run the block as one step, and report its outcome. Only a hang stops the later steps."""
         began, outcome, failure = time.monotonic(), "ok", ""
         try:
             async with asyncio.timeout(_STEP_SECONDS):
@@ -151,6 +151,6 @@ async def try_promises(python: Path, sandbox: str, report: _Report) -> None:
                 async with mcp.Client(stdio_client(server, log)) as client:
                     with suppress(TimeoutError):
                         await _Trial(client, project, sandbox, report).run()
-            except Exception as error:  # The server's last words explain it best.
+            except Exception as error:  # The end of the server's log explains it best.
                 last_words = log_path.read_text(errors="replace")[-_SHOWN_CHARS:]
                 report("The server starts and ends", "FAILED", 0, last_words or repr(error))

@@ -8,7 +8,13 @@ from enum import IntEnum
 from typing import NamedTuple, Protocol
 
 from recoil.file_undo.disk import Disk, status_at
-from recoil.sandbox.linux.call_paths import AT_FDCWD, as_descriptor, resolve
+from recoil.sandbox.linux.call_paths import (
+    AT_FDCWD,
+    RESOLVE_IN_ROOT,
+    as_descriptor,
+    below_start,
+    resolve,
+)
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _EXCHANGE = 2
@@ -149,10 +155,7 @@ def targets(call: StoppedCall, *, in_fork: bool = False) -> list[Target]:
         if call.name in OPENS:
             intent = intent_of_open(arguments[OPENS[call.name][0]])
         elif call.name == "openat2":
-            flags = int.from_bytes(call.read(arguments[2], 8), "little")
-            if not flags & WRITING:
-                return []
-            intent = intent_of_open(flags)
+            return _targets_of_openat2(call, in_fork)
         elif call.name == "renameat2" and arguments[4] & _EXCHANGE:
             intent = Intent.MOVE
         elif call.name == "fchownat" and arguments[4] & _NO_FOLLOW:
@@ -170,6 +173,19 @@ def targets(call: StoppedCall, *, in_fork: bool = False) -> list[Target]:
         close(found)
         raise
     return found
+
+
+def _targets_of_openat2(call: StoppedCall, in_fork: bool) -> list[Target]:
+    descriptor, name_at, how_at = call.arguments[:3]
+    how = call.read(how_at, 24)
+    flags, resolution = (int.from_bytes(field, "little") for field in (how[:8], how[16:]))
+    if not flags & WRITING:
+        return []
+    start, name = as_descriptor(descriptor), os.fsdecode(call.read_name(name_at))
+    if resolution & RESOLVE_IN_ROOT:
+        name = below_start(call.thread, start, name)
+    resolved = name != os.devnull and resolve(call.thread, start, name, True, in_fork=in_fork)
+    return [Target(*resolved, intent_of_open(flags))] if resolved else []
 
 
 def reported(disk: Disk, paths: Sequence[tuple[str, int | str]]) -> list[Target]:

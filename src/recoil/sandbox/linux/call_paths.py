@@ -10,6 +10,7 @@ from typing import NamedTuple
 from recoil.base.other_root import real_path
 
 AT_FDCWD = -100
+RESOLVE_IN_ROOT = 0x10
 # The server has run out of descriptors or memory, which says nothing about the path.
 EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
@@ -45,7 +46,7 @@ def resolve(
 
     Returns None if the name leads nowhere, and raises OSError if that cannot be found out.
     """
-    here = f"/proc/{thread}/cwd" if start == AT_FDCWD else f"/proc/{thread}/fd/{start}"
+    here = _starting_folder(thread, start)
     try:
         for _ in range(_MAX_SYMLINKS):
             if not name.startswith("/"):
@@ -80,6 +81,19 @@ def resolve(
         if is_too_deep or error.errno in EXHAUSTED:
             raise
     return None
+
+
+def below_start(thread: int, start: int, name: str) -> str:
+    """An ordinary relative name for `name`, where `RESOLVE_IN_ROOT` makes `start` the root."""
+    root = os.open(_starting_folder(thread, start), os.O_PATH)
+    try:
+        return f".{real_path(Path('/', name), root)}"
+    finally:
+        os.close(root)
+
+
+def _starting_folder(thread: int, start: int) -> str:
+    return f"/proc/{thread}/cwd" if start == AT_FDCWD else f"/proc/{thread}/fd/{start}"
 
 
 def _in_own_root(thread: int, folder: str) -> str:

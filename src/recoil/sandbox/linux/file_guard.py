@@ -19,13 +19,12 @@ from typing import NamedTuple
 from recoil.sandbox import git
 from recoil.sandbox.layout import Layout, Level, is_within, level_of
 from recoil.sandbox.linux import landlock
-from recoil.sandbox.linux.call_paths import AT_FDCWD, as_descriptor, resolve
+from recoil.sandbox.linux.call_paths import AT_FDCWD, RESOLVE_IN_ROOT, as_descriptor, resolve
 from recoil.sandbox.linux.listener import Answer, Handler, StoppedCall
 from recoil.sandbox.watcher import Trap
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _AT_SYMLINK_NOFOLLOW, _AT_SYMLINK_FOLLOW = 0x100, 0x400
-_RESOLVE_IN_ROOT = 0x10
 
 
 class _Operand(NamedTuple):
@@ -196,7 +195,7 @@ def _opens_for_writing(call: StoppedCall) -> bool:
     """Reads the `open_how` of an `openat2`."""
     how = call.read(call.arguments[2], 24)
     flags, resolution = (int.from_bytes(field, "little") for field in (how[:8], how[16:]))
-    if flags & _WRITING and resolution & _RESOLVE_IN_ROOT:
+    if flags & _WRITING and resolution & RESOLVE_IN_ROOT:
         raise _error(errno.ENOSYS)  # The name would be resolved from another root.
     return bool(flags & _WRITING)
 
