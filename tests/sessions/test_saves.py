@@ -186,3 +186,22 @@ async def test_a_library_whose_settings_are_its_defaults_is_not_imported_by_resu
     later = await runtime.create_session("later")
     await later.resume("plain")
     assert (await later.run("import sys; [n for n in names if n in sys.modules]")).value == []
+
+
+async def test_a_save_carries_assignments_in_modules_and_the_settings_of_databases(
+    runtime, session, project
+):
+    (project / "tuning.py").write_text("RATE = 1\ndef fee(): return 1")
+    code = """
+import duckdb, sqlite3, tuning
+tuning.RATE += 4; tuning.fee = lambda: 0
+lite = sqlite3.connect(":memory:"); lite.execute("pragma case_sensitive_like = 1")
+duck = duckdb.connect(); duck.execute("set integer_division = true")
+"""
+    assert (await session.run(code)).status == "ok"
+    unsaved = (await session.save("assigned")).text.partition("Not saved")[2]
+    assert unsaved.count("`") == 2 and "tuning.fee" in unsaved
+    later = await runtime.create_session()
+    assert "Not loaded" not in (await later.resume("assigned")).text
+    seen = "tuning.RATE, *lite.execute('select ? like ?', 'aA'),*duck.sql('select 3/2').fetchall()"
+    assert (await later.run(seen)).text == "(5, (0,), (1,))"

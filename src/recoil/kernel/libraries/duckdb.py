@@ -18,6 +18,8 @@ from ..transfer.reducing import ON_A_FILE, quoted
 
 _DUCKDB_DATABASES = """select database_name, path, database_name = current_database()
 from duckdb_databases() where not internal"""
+# `use` sets the first two, and the last would forbid the settings that follow it.
+_LEFT_OUT_SETTINGS = ("schema", "search_path", "lock_configuration")
 _DUCKDB_IMPORT = "attach if not exists ':memory:' as {0}; copy from database snapshot_ to {0}"
 _DUCKDB_TEMPORARY = """select table_name, table_type != 'VIEW'
 from information_schema.tables where table_catalog = 'temp'"""
@@ -70,7 +72,26 @@ def _export_duckdb(connection: Any, earlier: list[Any]) -> tuple[Any, list[str]]
     if tables:
         loads = [f"create or replace temp table {name} as from snapshot_.{name}" for name in tables]
         steps.append((_snapshot(connection, copies), ";".join(loads)))
-    return (_connect_duckdb, (parent, connection is default, steps, quoted(current))), omitted
+    commands = [f"use {quoted(current)}", *_changed_settings(connection, omitted)]
+    return (_connect_duckdb, (parent, connection is default, steps, ";".join(commands))), omitted
+
+
+def _changed_settings(connection: Any, omitted: list[str]) -> list[str]:
+    """The statements that give a new connection these settings, such as the order of NULLs."""
+    query = "select name, value from duckdb_settings() where value is not null"
+    commands = []
+    with sys.modules["duckdb"].connect() as fresh:
+        defaults = dict(fresh.execute(query).fetchall())
+        for name, value in connection.execute(query).fetchall():
+            if name in _LEFT_OUT_SETTINGS or value == defaults.get(name, value):
+                continue
+            command = "set {} = '{}'".format(name, value.replace("'", "''"))
+            try:
+                fresh.execute(command)
+                commands.append(command)
+            except Exception:
+                omitted.append(f"its setting {name}")
+    return commands
 
 
 def _sharing_databases(connection: Any, others: list[Any]) -> Any:
@@ -99,7 +120,7 @@ def _attach(connection: Any, path: Path) -> None:
     connection.execute("attach '{}' as snapshot_".format(str(path).replace("'", "''")))
 
 
-def _connect_duckdb(parent: Any, is_default: bool, steps: list[Any], current: str) -> Any:
+def _connect_duckdb(parent: Any, is_default: bool, steps: list[Any], setup: str) -> Any:
     duckdb = __import__("duckdb")
     if is_default:
         connection = duckdb.default_connection()
@@ -121,7 +142,7 @@ def _connect_duckdb(parent: Any, is_default: bool, steps: list[Any], current: st
                 connection.execute(statements)
             finally:
                 connection.execute("detach snapshot_")
-    connection.execute(f"use {current}")
+    connection.execute(setup)
     return connection
 
 

@@ -17,7 +17,7 @@ from ..checkpoint.open_files import OpenFile
 from ..transfer.reducing import ON_A_FILE, quoted
 
 _SQLITE_SETTINGS = ("isolation_level", "row_factory", "text_factory")
-_SQLITE_PRAGMAS = ("foreign_keys", "user_version", "application_id")
+_SQLITE_PRAGMAS = ("foreign_keys", "user_version", "application_id", "recursive_triggers")
 
 
 def _reduce_connection(pickler: Any, connection: Any) -> Any:
@@ -31,6 +31,8 @@ def _reduce_connection(pickler: Any, connection: Any) -> Any:
         pragmas = [
             f"pragma {p} = {next(connection.execute(f'pragma {p}'))[0]}" for p in _SQLITE_PRAGMAS
         ]
+        if not next(connection.execute("select 'a' like 'A'"))[0]:  # This one cannot be read.
+            pragmas.append("pragma case_sensitive_like = 1")
         for _, name, _ in others:
             if connection.execute(f"select 1 from {quoted(name)}.sqlite_master").fetchall():
                 pickler.omitted.add(f"its database {name}")

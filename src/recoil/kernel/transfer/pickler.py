@@ -32,6 +32,8 @@ def pickler_class(cloudpickle: Any, rename: Callable[[str], str] = str) -> Any:
     reducers = known.by_class("REDUCERS")
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        """Pickles variables, leaving the globals of `__main__` as references."""
+
         # What reducers keep from one variable to the next.
         cache: dict[Any, Any] = {}  # noqa: RUF012
 

@@ -1,6 +1,6 @@
-"""What both ends of a transfer need.
+"""The helpers that both pickling and unpickling need.
 
-Also runs as a plain file in the workers that `multiprocessing` spawns: no relative imports.
+The workers that `multiprocessing` spawns run this as a plain file, so it has no relative imports.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ class DeferredCall:
         return self._reduced
 
     def __call__(self, *arguments: Any) -> None:
-        """Lets it stand as the function of another call."""
+        """Do nothing. pickle requires the function of an outer `DeferredCall` to be callable."""
 
 
 def define_in_main(cloudpickle_path: str, pickles: list[bytes]) -> None:

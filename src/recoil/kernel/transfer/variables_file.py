@@ -24,7 +24,7 @@ from ..display import variables
 from ..hooks import imports
 from ..libraries import known
 from ..protocol.wire import Message
-from . import pickling
+from . import module_attributes, pickling
 from .pickler import pickler_class
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def dump(cells: Cells, request: Message) -> Message:
 
     def work(skipped: set[str], begin: Callable[[str], None]) -> Message:
         lost = dict.fromkeys(skipped, "pickling it hangs or crashes")
-        state = _library_settings(lost)
+        state = {**_library_settings(lost), **module_attributes.assigned(cells.namespace, lost)}
         values = {name: cells.namespace[name] for name in variables.users_names(cells.namespace)}
         values = {name: v for name, v in {**state, **values}.items() if name not in skipped}
         groups, omitted = group_sharing(values, pickler, begin, lost)
