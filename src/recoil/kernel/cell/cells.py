@@ -18,6 +18,8 @@ _FUTURE_FLAGS = __future__.annotations.compiler_flag | __future__.barry_as_FLUFL
 
 
 class Cells:
+    """Compiles and runs a session's cells in its namespace, and holds what lasts between them."""
+
     def __init__(self, namespace: dict[str, Any]) -> None:
         self.namespace = namespace
         # A `__future__` import holds for the cells after it, as for the rest of a script.
@@ -51,7 +53,7 @@ class Cells:
         return self._run(source, f"{self._filename[:-1]}, magic {self._parts_run}>", scope)
 
     def magics(self) -> Any:
-        """What transformed code calls in place of IPython's `get_ipython`."""
+        """The object that runs magics. Transformed code calls this in place of `get_ipython`."""
         if self._magics is None:
             from .magics import Magics
 
@@ -102,7 +104,7 @@ class Cells:
         return value
 
     def _compile(self, source: str, filename: str) -> list[CodeType]:
-        """The statements, then the final expression if there is one to show."""
+        """Compile a cell into its statements and, separately, a final expression to show."""
         sources.by_filename[filename] = source
         try:
             tree = self._compile_part(source, filename, "exec", _ast.PyCF_ONLY_AST)
@@ -127,7 +129,7 @@ class Cells:
 
 
 def _is_silenced(statement: Any, filename: str) -> bool:
-    """Does a `;` follow it?"""
+    """Is the statement followed by a `;`, which hides its value?"""
     if ";" not in sources.by_filename[filename]:
         return False
     line: bytes = sources.lines_of(filename)[statement.end_lineno - 1].encode()

@@ -22,7 +22,11 @@ def describe(
     chained: Iterator[BaseException],
     summarize: Callable[[BaseException], str],
 ) -> dict[str, Any]:
-    """The chained "errors", root cause first; their "frames"; and any "address" in those."""
+    """Describe an exception for the server's advice.
+
+    "errors" is its chain, root cause first, "frames" their frames, and "address" the host and port
+    of a failed connection.
+    """
     chain = list(islice(chained, _MAX_CHAINED))[::-1]
     frames, address = {}, None
     for each in chain:
@@ -41,7 +45,7 @@ def describe(
 
 
 def _error(error: BaseException, summary: str) -> list[Any]:
-    """Its last line in a traceback, its errno, and the paths that it names."""
+    """An exception's last line in a traceback, its errno, and the paths that it names."""
     message = summary[:_MAX_CHARS]
     if not isinstance(error, OSError) or type(error.errno) is not int:
         return [message, None, []]
@@ -50,7 +54,7 @@ def _error(error: BaseException, summary: str) -> list[Any]:
 
 
 def _frame(entry: TracebackType) -> list[str]:
-    """Its file, function and line, and the expression in that line which failed."""
+    """A frame's file, function and line, and the expression in that line which failed."""
     code = entry.tb_frame.f_code
     first, last, start, end = entry.tb_lineno or 0, None, None, None
     if hasattr(code, "co_positions"):
@@ -63,7 +67,7 @@ def _frame(entry: TracebackType) -> list[str]:
 
 
 def _address(variables: dict[str, Any]) -> list[Any] | None:
-    """Socket errors do not say where the connection was going."""
+    """The host and port in a frame's variables. A socket error does not name them itself."""
     for host, port in ((variables.get(host), variables.get(port)) for host, port in _ADDRESS_NAMES):
         if type(host) is str and type(port) is int:
             return [host[:_MAX_CHARS], port]

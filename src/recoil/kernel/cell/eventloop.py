@@ -15,6 +15,8 @@ _set_event_loop = events.set_event_loop
 
 
 class _Outcome:
+    """The value or the exception with which a cell's coroutine ended."""
+
     done = False
     value: Any = None
     error: BaseException | None = None
@@ -22,6 +24,8 @@ class _Outcome:
 
 
 class EventLoop:
+    """A session's asyncio loop, which runs awaiting cells and, between cells, their tasks."""
+
     def __init__(self) -> None:
         self._loop: AbstractEventLoop | None = None
         # Whether background tasks may have run since the last checkpoint.
@@ -101,7 +105,7 @@ class EventLoop:
 
 
 def _make_loop() -> AbstractEventLoop:
-    """The user's policy chooses the kind, unless their code has broken it."""
+    """Make a loop of the kind that the user's policy chooses, unless that policy is broken."""
     try:
         return _new_event_loop()
     except Exception:

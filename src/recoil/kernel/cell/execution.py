@@ -28,6 +28,8 @@ _SMALL_VALUE_CHARS = 4000
 
 
 class Executor:
+    """Runs each cell that the server sends, and builds the reply."""
+
     def __init__(self) -> None:
         self.cells = Cells(vars(sys.modules["__main__"]))
         self.packages = self.cells.packages
@@ -150,7 +152,7 @@ class Executor:
         return text, failure
 
     def _note_interrupts(self) -> None:
-        """Between cells an interrupt is only noted: it may be early, or late."""
+        """Record SIGINT without raising. Between cells it is for the last cell or the next."""
         previous = _signal.signal(_signal.SIGINT, self._note_signal)
         if previous != self._note_signal:
             usable = callable(previous)
@@ -162,14 +164,14 @@ class Executor:
             raise KeyboardInterrupt
 
     def _raise_early_interrupt(self, cell: int) -> None:
-        """The server names the cell before it signals, which tells early from late."""
+        """Raise a recorded interrupt if it is for `cell`. The server names the cell first."""
         self._interrupted = False
         while to_server.wire.ready() and (message := to_server.wire.receive()):
             if message["op"] == "interrupt" and message["cell"] == cell:
                 raise KeyboardInterrupt
 
     def _mend_surroundings(self) -> None:
-        """What cuts the session off from its output or from interrupts ends with its cell."""
+        """Restore the output streams and SIGINT, if an earlier cell closed or blocked them."""
         if to_server.wire.socket:
             # A child such as node makes the shared pipe non-blocking, which would drop output.
             os.set_blocking(to_server.output, True)

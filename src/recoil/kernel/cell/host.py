@@ -1,4 +1,4 @@
-"""A session's side of the library: the values and functions of the program that hosts it."""
+"""The kernel's side of Recoil's library API: the calling program's values and functions."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def define(namespace: dict[str, Any], names: list[str]) -> None:
 
 
 def pack(value: Any) -> Message:
-    """The final value of a cell, for its reply."""
+    """Encode the final value of a cell for its reply."""
     try:
         return {"packed": values.to_text(value)}
     except Exception as error:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class NotebookBuiltins:
+    """Installs `_`, `display` and the magics' entry point as builtins, and adapts libraries."""
+
     def __init__(self, cells: Cells) -> None:
         self._cells = cells
         self._last_value: Any = None
@@ -33,7 +35,7 @@ class NotebookBuiltins:
         imports.when_imported("pandas", _adapt_pandas)
 
     def begin_cell(self) -> None:
-        """Python shows a warning once for each place, and a later cell must get it again."""
+        """Reset the record of shown warnings, which Python shows only once for each place."""
         self._cells.namespace.pop("__warningregistry__", None)
         if forget_shown := getattr(sys.modules.get("warnings"), "_filters_mutated", None):
             forget_shown()
@@ -43,7 +45,7 @@ class NotebookBuiltins:
             self._figures.end_cell()
 
     def keep_value(self, value: Any) -> None:
-        """As a builtin, `_` gives way to the user's own. `gettext.install` binds it there too."""
+        """Store the value as the builtin `_`, unless `gettext.install` or the like has set that."""
         if vars(builtins).get("_", self._last_value) is self._last_value:
             vars(builtins)["_"] = self._last_value = value
 
@@ -70,7 +72,7 @@ def _is_main_thread() -> bool:
 
 
 def _adapt_numba(caching: Any) -> None:
-    """A cell has no file to cache beside. Its functions are compiled once a session anyway."""
+    """Make `cache=True` do nothing for a cell's function, which has no file to cache beside."""
 
     def new(cls: type, py_func: Any = None) -> Any:
         in_cell = py_func is not None and py_func.__code__.co_filename in sources.by_filename
@@ -80,5 +82,5 @@ def _adapt_numba(caching: Any) -> None:
 
 
 def _adapt_pandas(pandas: Any) -> None:
-    """Outside a notebook, pandas hides the columns that would not fit in a terminal."""
+    """Show 20 columns, as in Jupyter. Elsewhere pandas shows only what fits in a terminal."""
     pandas.set_option("display.max_columns", 20)

@@ -10,8 +10,8 @@ import weakref
 from typing import Any
 
 from ..reload import leftovers, workers
-from ..reload.effects import imported_module
 from ..reload.live_objects import MISSING, LiveObjects
+from ..reload.names import imported_module
 from ..reload.statements import Update
 from . import sources, tracebacks
 from .stale_modules import project

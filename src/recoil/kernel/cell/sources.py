@@ -39,7 +39,7 @@ def _adapt_linecache(linecache: Any) -> None:
 
 
 def _adapt_inspect(inspect: Any) -> None:
-    """`inspect` finds a class through its module's file, which `__main__` lacks."""
+    """Let `inspect` find a cell's classes. It looks in their module's file, and there is none."""
     original = inspect.getfile
 
     def getfile(object: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Keeping a live session in step with installs and edits."""
+"""Noticing installed packages and edited modules while a session is running."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ def signature(path: str) -> tuple[int, int] | None:
 
 
 class LoadedPackages:
+    """Watches the site-packages folders for installs, upgrades and removals."""
+
     def __init__(self) -> None:
         folders = [entry for entry in imports.START_PATH if entry.endswith("-packages")]
         self._signatures = {folder: signature(folder) for folder in folders}
@@ -141,7 +143,10 @@ class ProjectModules:
             self.loaded[name].loaded = self.loaded[name].reported = source
 
     def notices(self, error: BaseException | None) -> list[Message]:
-        """Old code is pointed out once for each edit, and whenever it may be why a cell failed."""
+        """The notices for a cell's end.
+
+        Edited modules are named once for each edit, and whenever they may be why a cell failed.
+        """
         notices, self.pending = self.pending, []
         if not self.loaded and len(sys.modules) == len(self._seen):
             return notices
@@ -161,7 +166,7 @@ class ProjectModules:
             self.loaded[name] = ModuleFile(path, has_source=True)
 
     def _note_other_modules(self) -> None:
-        """Those that no source loader loaded, such as extension modules."""
+        """Start watching the project's modules that have no source, such as extension modules."""
         names = set(sys.modules)
         for name in names - self._seen - self.loaded.keys():
             path = _file_of(name)
@@ -183,7 +188,7 @@ def _may_have_run_modules(error: BaseException) -> bool:
 
 
 def _file_of(module: str) -> Any:
-    """Read from a module without waking one that loads lazily."""
+    """A loaded module's `__file__`, read without triggering a lazy import."""
     try:
         return object.__getattribute__(sys.modules[module], "__dict__").get("__file__")
     except (KeyError, AttributeError):

@@ -75,7 +75,7 @@ def _render_plainly(error: BaseException) -> str:
 
 
 def describe(error: BaseException) -> dict[str, Any]:
-    """A trimmed `error` as data. "line" is where the outermost code was when it raised."""
+    """Describe a trimmed `error` as data. "line" is the line of its outermost frame."""
     kind, traceback = type(error), error.__traceback__
     name = getattr(error, "name", None) if isinstance(error, (ImportError, NameError)) else None
     message = summarize(error)[len(kind.__name__) + 2 :]

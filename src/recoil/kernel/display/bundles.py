@@ -98,7 +98,7 @@ def _best_text(bundle: Bundle) -> str:
 
 
 def _call(value: Any, name: str, **arguments: Any) -> Any:
-    """Only the class can offer a method: a mock or a proxy answers to any name."""
+    """Call a method such as `_repr_html_`, if the value's class has it. A mock has any name."""
     try:
         method = getattr(value, name, None) if hasattr(type(value), name) else None
         data = method(**arguments) if callable(method) else None

@@ -72,7 +72,7 @@ def _describe(kind: str, title: Any, parts: list[str]) -> str:
 
 
 def _converted(bundle: Bundle, text: str, converter: str, spec: Any) -> tuple[Bundle, str]:
-    """In a process of its own, since a converter's threads and children would stay in this one."""
+    """Render a chart as a PNG in a child process, so that no thread of the converter stays here."""
     package, expression = _CONVERTERS[converter]
     if find_spec(converter) is None:
         return bundle, f"{text} Install {package} to see it as a picture."

@@ -16,7 +16,10 @@ _MAX_RENDERED = 100
 
 
 class _ChangeWatcher:
-    """A figure's own `stale` flag is no use, since saving the figure clears it."""
+    """A figure's `stale_callback`, which records whether it has changed since it was sent.
+
+    The figure's own `stale` flag cannot serve, since saving the figure clears it.
+    """
 
     def __init__(self, callback: Any) -> None:
         self.is_sent = True
@@ -39,7 +42,7 @@ def is_unchanged(figure: Any) -> bool:
 
 
 def send_changed_figures() -> None:
-    """Open figures stay open, as in a script, and come back only when they change."""
+    """Send each open figure that is new or has changed. The figures stay open."""
     for figure in open_figures():
         if not is_unchanged(figure):
             send_figure(figure)
@@ -104,7 +107,7 @@ def from_pillow(picture: Any) -> Bundle:
 
 
 def _allowance() -> int:
-    """A third of what is left of a reply's room, so that the pictures to come fit too."""
+    """The bytes that the next picture may take: a third of the reply's remaining room."""
     places = MAX_IMAGES - output.cell.pictures
     if places <= 0:
         return MAX_IMAGE_BYTES

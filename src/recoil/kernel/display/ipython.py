@@ -22,6 +22,8 @@ _MIME_TYPES = {
 
 
 class _DisplayObject:
+    """The base of the stand-ins for `HTML`, `Markdown`, `Image` and the like."""
+
     def __init__(self, data: Any = None, url: Any = None, filename: Any = None, **_: Any) -> None:
         if type(self).__name__ in ("Image", "SVG") and not isinstance(data, bytes):
             is_content = isinstance(data, str) and ("://" in data or "<" in data)

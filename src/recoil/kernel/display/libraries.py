@@ -40,7 +40,7 @@ def _adapt_pyplot(pyplot: Any) -> None:
 
 def _adapt_plotly_offline(module: Any) -> None:
     def init_notebook_mode(connected: bool = False) -> None:
-        """There is no page to load plotly's script into."""
+        """Do nothing: there is no page to load plotly's script into."""
 
     def iplot(figure_or_data: Any, *_: object, **__: object) -> None:
         _show(_plotly_figure(figure_or_data))
@@ -57,7 +57,7 @@ def adapt_ipython(module: Any) -> None:
         builtin.display(data, raw=True)
 
     def clear_output(wait: bool = False) -> None:
-        """What a reply has shown cannot be taken back."""
+        """Do nothing: what a reply has shown cannot be taken back."""
 
     imports.replace(module, publish_display_data, clear_output)
     module.display = builtin.display

@@ -1,4 +1,4 @@
-"""The words of HTML or SVG, with one line for each row of a table."""
+"""Extracting plain text from HTML or SVG, with one line for each row of a table."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ def to_text(markup: str) -> str:
 
 
 class _Reader(HTMLParser):
+    """An HTML parser that collects the visible text, by line and by table cell."""
+
     def __init__(self) -> None:
         super().__init__()
         # Each line as its cells, and each cell as its pieces of text.

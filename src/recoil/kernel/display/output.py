@@ -19,6 +19,8 @@ _MAX_CELL_BYTES = 64 << 20
 
 
 class _Cell:
+    """What the running cell has displayed so far, counted against its limits."""
+
     bundles = bundle_bytes = pictures = picture_bytes = 0
     # The one that runs it, until it ends. A script has none.
     thread: int | None = None
@@ -36,7 +38,10 @@ def begin() -> None:
 
 
 def send(bundle: Bundle, text: str, *, result: bool = False) -> None:
-    """`text` stands for `bundle` in the output. With `result`, it is the cell's final value."""
+    """Send a MIME bundle, with the `text` that a model reads in its place.
+
+    With `result`, it is the cell's final value.
+    """
     if captures:
         captures[-1].append((bundle, text))
         return
@@ -57,7 +62,7 @@ def send(bundle: Bundle, text: str, *, result: bool = False) -> None:
 
 
 def _fitted(bundle: Bundle) -> Bundle:
-    """Without its largest forms, if there is no room for all."""
+    """The bundle without its largest formats, if the cell's limits leave no room for all."""
     sizes = {mime: len(frame({"": data})) for mime, data in bundle.items()}
     while sum(sizes.values()) > min(_MAX_BUNDLE_BYTES, _MAX_CELL_BYTES - cell.bundle_bytes):
         del sizes[max(sizes, key=sizes.__getitem__)]

@@ -15,7 +15,10 @@ PAGE_LINES = 50
 
 
 class UnknownServer(ToolError, AttributeError):
-    """Also an AttributeError, so that `hasattr` and whatever scans modules keep working."""
+    """No server has that name.
+
+    It is an AttributeError too, so that `hasattr` and code that scans modules keep working.
+    """
 
     __module__ = "mcp_tools"
 
@@ -66,7 +69,7 @@ class Tool:
         return _value_later(request) if self._awaited else value_of(ask(request))
 
     def __get__(self, *_: object) -> Tool:
-        """With this, `help` takes it for a function and shows its signature."""
+        """Make `help` take the tool for a function, and so show its signature."""
         return self
 
     @property
@@ -123,6 +126,8 @@ class HostFunction:
 
 
 class _Verbatim(str):
+    """Text whose `repr` has no quotes, for an annotation or a default in a signature."""
+
     def __repr__(self) -> str:
         return str(self)
 

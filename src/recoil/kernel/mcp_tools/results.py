@@ -33,7 +33,7 @@ def as_lines(answer: Message) -> Lines:
 
 
 def parse(text: str) -> Any:
-    """ValueError unless all of `text` is one JSON value."""
+    """Decode JSON. Raises ValueError unless all of `text` is one value."""
     try:
         value, end = scan_json(text, 0)
     # Before 3.12 the scanner raises SystemError for bad JSON if `json` is not loaded.
@@ -45,7 +45,7 @@ def parse(text: str) -> Any:
 
 
 def value_of(result: Message) -> Any:
-    """The structured content; else the one block's value; else a list of them."""
+    """A result's value: its structured content, or else its one block, or a list of its blocks."""
     blocks = result["content"]
     values = [
         _from_text(block["text"]) if block.get("type") == "text" else block for block in blocks
@@ -63,7 +63,7 @@ def value_of(result: Message) -> Any:
 
 
 def _only_repeat(structured: Any, blocks: list[Message], values: list[Any]) -> bool:
-    """Servers repeat structured content as text, often without the one key that wraps it."""
+    """Do the text blocks only repeat the structured content, perhaps without its outer key?"""
     forms = [structured]
     if isinstance(structured, dict) and len(structured) == 1:
         forms += structured.values()

@@ -109,7 +109,7 @@ class _Exchange:
             self._far.close()
 
     def advance(self) -> int:
-        """Returns the poll event to wait for, or 0 when there is no more to come."""
+        """Send or receive what is ready. Returns the poll event to wait for, or 0 at the end."""
         try:
             self._write()
             if self._unsent:
@@ -184,7 +184,7 @@ def _encode(request: Message) -> bytes:
 
 
 def _as_json(value: Any) -> Any:
-    """Paths, dates, sets, and NumPy's and pandas' arrays and numbers."""
+    """Convert what JSON lacks: paths, dates, sets, and NumPy's and pandas' arrays and numbers."""
     if isinstance(value, (set, frozenset, range)):
         return list(value)
     for method in ("__fspath__", "isoformat", "tolist"):

@@ -8,25 +8,19 @@ towards too much.
 from __future__ import annotations
 
 import ast
-import gc
-import sys
 from collections import deque
-from importlib.util import resolve_name
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from . import syntax
 from .live_objects import MISSING
+from .names import IMMUTABLE, Place, Scope, contents, imported_module, member_of
 from .usage import ARGUMENT, COMMAND, DECORATE, MUTATING_METHODS, SELF, STORE, Path, Usage
-
-# A variable, as the id of its module or class and its name.
-Place = tuple[int, str]
 
 # As the name in a `Place`, it stands for the definition of the function or class with that id.
 DEFINITION = "<definition>"
 CONSTRUCTORS = ("__new__", "__init__", "__post_init__", "__attrs_post_init__", "model_post_init")
 CONTAINERS = (list, dict, set, deque, bytearray)
-IMMUTABLE = (int, float, complex, str, bytes, bool, type(None), frozenset, range)
 _CLASS_HOOKS = ("__init_subclass__", "__set_name__")
 # Every use of one of these changes its state.
 _STATEFUL = ("Random", "RandomState", "Generator", "count", "cycle", "generator")
@@ -37,7 +31,6 @@ _HARMLESS_COMMANDS = (
     *("staticmethod", "total_ordering", "unique", "update_wrapper", "wraps", "asynccontextmanager"),
 )
 _REFLECTION = ("globals", "eval", "exec", "__subclasses__", "getmembers")
-_SEARCHED_OBJECTS = 2000
 
 
 class Program:
@@ -128,7 +121,7 @@ class Effects:
     def of_statement(self, node: Any, module: Any, owner: Any) -> Effects:
         """`owner` is the class in whose body `node` stands, or None."""
         holder, usage = owner or module, Usage(node)
-        scope = _Scope(module, [holder, module])
+        scope = Scope(module, [holder, module])
         self._uses_operators = not syntax.is_plain_call(node) or any(
             self._program.owns(type(scope.values(path)[-1])) for path in usage.arguments
         )
@@ -165,7 +158,7 @@ class Effects:
     def written_by(self, function: Any) -> set[Place]:
         """The variables that the body of `function` writes, not counting what it calls."""
         usages = self._program.usages(function)
-        scope = _Scope.of_function(function, usages)
+        scope = Scope.of_function(function, usages)
         self._add(usages[0], scope, scope.module)
         return self.writes
 
@@ -211,7 +204,7 @@ class Effects:
             if hasattr(type(member), "__get__"):
                 self._pending.append((member, 0))
 
-    def _define_class(self, node: Any, scope: _Scope) -> None:
+    def _define_class(self, node: Any, scope: Scope) -> None:
         for base in (*node.bases, *(keyword.value for keyword in node.keywords)):
             cls = scope.values(syntax.dotted(base))[-1]
             if issubclass(type(cls), type):
@@ -234,7 +227,7 @@ class Effects:
             self.runs_project_code = True
             self.runs_edited_code |= self._program.is_edited(value, depth)
             self.reads.add((id(value), DEFINITION))
-            scope = _Scope.of_function(value, usages)
+            scope = Scope.of_function(value, usages)
             if scope.owner:
                 self._note_class(scope.owner)
             for usage in usages:
@@ -272,7 +265,7 @@ class Effects:
             validators = contents([members.get("__pydantic_decorators__")], 5)
             self._pending += [(each, 0) for each in validators if type(each) is FunctionType]
 
-    def _add(self, usage: Usage, scope: _Scope, holder: Any) -> None:
+    def _add(self, usage: Usage, scope: Scope, holder: Any) -> None:
         self.binds |= {(id(holder), name) for name in usage.binds}
         self.attributes |= usage.attributes
         self._calls_indirectly |= usage.calls_indirectly
@@ -307,7 +300,7 @@ class Effects:
             return bool(self._program.usages(callee))
         return callee is MISSING or self._program.owns(callee) or self._program.owns(type(callee))
 
-    def _use(self, scope: _Scope, path: Path, way: str, name: str) -> None:
+    def _use(self, scope: Scope, path: Path, way: str, name: str) -> None:
         is_change = way == STORE or name in MUTATING_METHODS
         if path[0] == ARGUMENT:
             self._mutates_argument |= is_change
@@ -316,7 +309,7 @@ class Effects:
         target = values[-1]
         if path[0] == SELF:
             # `self.handler()` calls whatever the attribute holds.
-            is_held = len(path) == 1 and way != STORE and _member(target, name) is MISSING
+            is_held = len(path) == 1 and way != STORE and member_of(target, name) is MISSING
             self._calls_indirectly |= is_held and bool(scope.owner)
             if is_change and len(path) > 1:  # Of a class's attributes, which all instances share.
                 self._mutate(values[1:])
@@ -352,7 +345,7 @@ class Effects:
         return False
 
     def _changes_self(self, cls: Any, name: str, seen: set[str]) -> bool:
-        method = _member(cls, name)
+        method = member_of(cls, name)
         if type(method) is not FunctionType or not self._program.usages(method):
             return name in MUTATING_METHODS
         seen.add(name)
@@ -366,109 +359,5 @@ class Effects:
         )
 
 
-class _Scope:
-    """Looks up dotted names as a statement or a function would, without running any code."""
-
-    def __init__(self, module: Any, holders: list[Any]) -> None:
-        self.module, self._holders = module, holders
-        # For a method, its class, and whether its first parameter is that class.
-        self.owner: Any = None
-        self.takes_class = False
-        self._variables: dict[str, Any] = {}
-        # For a name that a function imports for itself: its module, and its name there.
-        self._imported: dict[str, tuple[Any, str]] = {}
-
-    @classmethod
-    def of_function(cls, function: Any, usages: list[Usage]) -> _Scope:
-        module = sys.modules.get(function.__globals__.get("__name__"))
-        scope, code = cls(module, [module] if module else []), function.__code__
-        for name, cell in zip(code.co_freevars, function.__closure__ or ()):
-            scope._variables[name] = next(iter(gc.get_referents(cell)), MISSING)
-        owner = scope.values(tuple(function.__qualname__.split(".")[:-1]))[-1]
-        if issubclass(type(owner), type):
-            scope.owner = scope._variables[SELF] = owner
-            scope.takes_class = code.co_varnames[:1] == ("cls",)
-        for node in usages[-1].imports:
-            for alias in node.names:
-                name = alias.asname or alias.name.partition(".")[0]
-                if isinstance(node, ast.Import):
-                    scope._variables[name] = sys.modules.get(alias.name if alias.asname else name)
-                elif source := imported_module(node, module):
-                    scope._imported[name] = source, alias.name
-        return scope
-
-    def values(self, path: Path) -> list[Any]:
-        """The value of each leading part of `path`, or MISSING where that is not known."""
-        if not path:
-            return [MISSING]
-        holder, name = self._start(path[0])
-        found = [self._variables.get(name, MISSING) if holder is None else _member(holder, name)]
-        if found[0] is MISSING and holder is not None:
-            found[0] = vars(sys.modules["builtins"]).get(name, MISSING)
-        for name in path[1:]:
-            found.append(_member(found[-1], name))
-        return found
-
-    def places(self, path: Path) -> list[Place]:
-        holder, name = self._start(path[0])
-        found = [] if holder is None else [(id(holder), name)]
-        for value, name in zip(self.values(path), path[1:]):
-            if issubclass(type(value), (ModuleType, type)):
-                found += [(id(each), name) for each in _namespaces(value)]
-        return found
-
-    def _start(self, name: str) -> tuple[Any, str]:
-        if name in self._variables:
-            return None, name
-        holders = (holder for holder in self._holders if name in vars(holder))
-        return self._imported.get(name) or (next(holders, self.module), name)
-
-
-def _namespaces(value: Any) -> tuple[Any, ...]:
-    return tuple(value.__mro__) if issubclass(type(value), type) else (value,)
-
-
-def _member(value: Any, name: str) -> Any:
-    """`value.name` as it is stored: no property, `__getattr__` or lazy import runs."""
-    is_class = issubclass(type(value), type)
-    for holder in _namespaces(value) if is_class else (value, *type(value).__mro__):
-        try:
-            members = vars(holder) if is_class else object.__getattribute__(holder, "__dict__")
-        except (AttributeError, TypeError):
-            continue
-        if name in members:
-            return members[name]
-    return MISSING
-
-
 def _is_stateful(value: Any) -> bool:
     return type(value).__name__ in _STATEFUL
-
-
-def contents(values: list[Any], depth: int, *, closures: bool = False) -> list[Any]:
-    """`values` and a bounded number of the objects in them. Modules and classes are not entered."""
-    found: dict[int, Any] = {}
-    level = values
-    for _ in range(depth + 1):
-        level = [each for each in level if type(each) not in IMMUTABLE and id(each) not in found]
-        found.update({id(each): each for each in level})
-        inner: list[Any] = []
-        for each in level:
-            if type(each) is FunctionType:
-                inner += gc.get_referents(*each.__closure__ or ()) if closures else ()
-            elif type(each) in (list, tuple):
-                inner += each[:_SEARCHED_OBJECTS]
-            elif not issubclass(type(each), (type, ModuleType)):
-                inner += gc.get_referents(each)
-            if len(inner) > _SEARCHED_OBJECTS:
-                break
-        level = inner[:_SEARCHED_OBJECTS]
-    return list(found.values())
-
-
-def imported_module(node: ast.ImportFrom, importer: Any) -> Any:
-    try:
-        name = resolve_name("." * node.level + (node.module or ""), importer.__package__)
-    except ImportError:
-        return None
-    return sys.modules.get(name)

@@ -8,8 +8,9 @@ from types import FunctionType
 from typing import Any
 
 from ..display.variables import users_names
-from .effects import CONSTRUCTORS, CONTAINERS, IMMUTABLE, Effects, contents
+from .effects import CONSTRUCTORS, CONTAINERS, Effects
 from .live_objects import LiveObjects
+from .names import IMMUTABLE, contents
 from .statements import Update
 
 

@@ -16,8 +16,9 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from . import execution, syntax
-from .effects import DEFINITION, IMMUTABLE, Effects, Place, Program, contents, imported_module
+from .effects import DEFINITION, Effects, Program
 from .live_objects import MISSING, PLAIN_METACLASSES, LiveObjects, is_same
+from .names import IMMUTABLE, Place, contents, imported_module
 
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _DECLARATIONS = (*syntax.SCOPES, *_IMPORTS)

@@ -1,4 +1,4 @@
-"""What a test run has that a script has not."""
+"""Setting up and reporting a test run, beyond what any script needs."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _sessions: list[Any] = []
 
 
 def leave_libraries_alone() -> None:
-    """Tests must find matplotlib and the others as they are in a shell."""
+    """Remove the kernel's adapters, so that tests find libraries as they are in a shell."""
     for name in imports._adapters.keys() - _ADAPTED_TO_THE_SANDBOX:
         del imports._adapters[name]
     imports._provided.clear()

@@ -62,7 +62,7 @@ class _Preloaded:
         self.reads: Any = None
 
     def load(self) -> None:
-        """Raises if the import warns, or reaches for the project's code."""
+        """Import the module. Raises if the import warns, or imports the project's code."""
         known, original = set(sys.modules), builtins.__import__
         _set_variables(self._before)
         sys.meta_path.insert(sys.meta_path.index(imports._finder) + 1, self)

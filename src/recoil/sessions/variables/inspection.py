@@ -12,10 +12,10 @@ _SECONDS = 60
 
 
 async def inspect(runner: CellRunner, masker: Masker, command: Inspect) -> dict[str, Any]:
-    """The kernel's description of the variables, masked, and the `cell` after which it holds.
+    """Describe the variables, masked, with the number of the `cell` after which that is true.
 
-    A copy of the last checkpoint answers, so that no cell waits. The kernel itself does only if
-    it is idle and no checkpoint has its state.
+    A copy of the last checkpoint answers, so that no cell waits. The kernel itself answers only
+    if it is idle and no checkpoint has its state.
     """
     timeline = runner.timeline
     request = {"op": "variables", "name": command.name, "offset": command.offset}

@@ -23,7 +23,7 @@ def check_identifiers(names: Iterable[str]) -> None:
 
 
 async def send(services: Services, kernel: Kernel, given: Mapping[str, Any], state: State) -> None:
-    """All are set, or none. Memory is then in `state`."""
+    """Set the `given` variables, all or none. On success the kernel is in `state`."""
     check_identifiers(given)
     with transfer_file(services) as path:
         try:

@@ -23,6 +23,8 @@ Loss = list[str] | str
 
 
 class Transferred(NamedTuple):
+    """The variables that a dump or a load carried, and those that it could not."""
+
     names: list[str]
     lost: list[Loss]
     # The environment variables that a load has set.
@@ -45,7 +47,10 @@ def on_server(services: Services, path: Path) -> Path:
 
 
 async def dump(kernel: Kernel, path: Path, label: str | None = None) -> Transferred:
-    """With `label`, tracebacks will call cell 3 "cell 3 of LABEL"."""
+    """Have the kernel pickle its variables to `path`.
+
+    With `label`, tracebacks will call cell 3 "cell 3 of LABEL".
+    """
     return await _transfer(kernel, {"op": "dump", "label": label}, path, None)
 
 
