@@ -146,6 +146,8 @@ async def test_a_commit_is_adopted_and_gits_hooks_and_settings_are_not(client, p
         "!git config core.pager planted; git init -q inner; echo x > inner/.git/hooks/pre-commit",
         session="fork",
     )
+    assert "objects" not in await client.do("changes", name="fork")
+    assert "objects" in await client.do("changes", name="fork", path=".git")
     os.utime(project / "a.txt", (1, 1))
     git("status")  # It rewrites the index, which is no change.
     reply = await client.session("adopt", name="fork")

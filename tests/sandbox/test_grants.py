@@ -117,7 +117,7 @@ async def test_a_move_to_a_new_sandbox_names_all_that_it_loses(sandbox_for, serv
         await client.ok(WORK)
         allow(project, "read", home / "data")
         reply = await client.ok("1")
-    for loss in ("sleeper", "sleep'", "transaction", "imported anew"):
+    for loss in ("sleeper", "sleep 300", "transaction", "imported anew"):
         assert loss in reply
 
 
@@ -129,3 +129,18 @@ async def test_a_named_pipe_in_a_read_only_folder_takes_no_writes(sandbox_for, p
     )
     printed = await place.run(await sandbox_for("bwrap"), code, allow_read=[folder])
     assert f"Read-only file system: {str(pipe)!r}" in printed
+
+
+@pytest.mark.slow
+async def test_a_folder_that_is_allowed_later_is_a_forks_own_too(sandbox_for, serve, project, home):
+    await sandbox_for("bwrap")
+    (out := home / "out").mkdir()
+    async with serve("--sandbox", "bwrap") as client:
+        await client.do("fork", name="fork")
+        await client.ok(WORK + "open('first', 'w');", session="fork")
+        allow(project, "write", out)
+        await client.ok(f"os.rename('first', 'second'); open('{out}/new', 'w');", session="fork")
+        assert await client.ok("state()", session="fork") == INTACT
+        assert (os.listdir(out), os.listdir(project)) == ([], [])
+        await client.do("adopt", name="fork")
+    assert (os.listdir(out), os.listdir(project)) == (["new"], ["second"])

@@ -19,15 +19,15 @@ def list_forks(store: ForkStore) -> list[StoredFork]:
     forks = []
     for fork in store.all():
         was_killed = not (fork.record.ended or fork.is_live)
-        forks.append(conclude(store, fork, fork.last_active) if was_killed else fork)
+        forks.append(conclude(fork, fork.last_active) if was_killed else fork)
     return list(filter(None, forks))
 
 
-def conclude(store: ForkStore, fork: StoredFork, ended: float) -> StoredFork | None:
-    """Record that the fork has ended. One that has changed nothing is removed, which gives None."""
+def conclude(fork: StoredFork, ended: float) -> StoredFork | None:
+    """Record that the fork has ended. One that has changed nothing is forgotten, giving None."""
     changes = listed_changes(fork)
     if not any(change.place is Place.SHARED for change in changes):
-        store.remove(fork)
+        fork.forget()
         return None
     remove_tree(fork.folder / "history")
     counted = replace(fork.record, unadopted=count_unadopted(fork), size_bytes=fork.count_bytes())

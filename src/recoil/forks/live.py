@@ -2,48 +2,33 @@
 
 import asyncio
 import shutil
-from contextlib import ExitStack
 from pathlib import Path
 
-from recoil.base.scratch import locked_folder
 from recoil.errors import ErrorCode, RecoilError
 from recoil.forks.isolation import Isolation
+from recoil.forks.mounts import MountedFolder
 from recoil.forks.origins import Origins, stamp
 from recoil.forks.stored import ForkRecord, StoredFork
 from recoil.forks.support import explain
 from recoil.forks.upper_layers import copy_upper, remove_tree
 from recoil.sandbox.linux.overlay_layers import Layer
-from recoil.sandbox.linux.overlays import Overlays
 from recoil.sandbox.running import RunningSandbox
 
 
 class LiveFork:
     """A fork's folder, locked, with its overlays mounted. It is the `ForkRoot` of its processes."""
 
-    def __init__(
-        self,
-        folder: Path,
-        record: ForkRecord,
-        parent: "LiveFork | None",
-        sandbox: RunningSandbox,
-        grouped: Path,
-    ) -> None:
-        """Mount the overlays for `sandbox`. Blocks; on OSError, it leaves nothing behind."""
-        self._lock = ExitStack()
+    def __init__(self, mounted: MountedFolder, record: ForkRecord) -> None:
+        """Store `record` in the folder. Blocks; on OSError, the folder is discarded."""
+        self._lock, self._overlays = mounted.lock, mounted.overlays
         # The fork itself, until it ends, and each checkpoint that was taken below its root.
         self._users = 1
-        with ExitStack() as on_failure:
-            on_failure.callback(remove_tree, folder)
-            on_failure.push(self._lock).enter_context(locked_folder(folder, wait=True))
-            stored = StoredFork(folder, record)
-            origins = Origins(stored.journal(stored.id))
-            if parent:
-                parent._copy_to(stored, origins)
-            self._overlays = Overlays(folder / "layers", [grouped])
-            on_failure.callback(self._overlays.close)
-            self._overlays.prepare(sandbox)
-            self.isolation = Isolation(stored.updated(), self._overlays, origins)
-            on_failure.pop_all()
+        try:
+            stored = StoredFork(mounted.folder, record).updated(is_durable=False)
+        except OSError:
+            mounted.discard()
+            raise
+        self.isolation = Isolation(stored, self._overlays, Origins(stored.journal(stored.id)))
 
     @property
     def stored(self) -> StoredFork:
@@ -76,20 +61,25 @@ class LiveFork:
     def release(self) -> None:
         self._users -= 1
         if not self._users:  # Unmounting waits for the kernel, for milliseconds.
-            asyncio.get_running_loop().run_in_executor(None, self._overlays.close)
+            asyncio.get_running_loop().run_in_executor(None, self._unmount)
+
+    def _unmount(self) -> None:
+        self._overlays.close()
+        if self.stored.is_forgotten:
+            remove_tree(self.stored.folder)
 
     def unlock(self) -> None:
         """Show other processes that the fork has ended."""
         self._lock.close()
 
-    def _copy_to(self, child: StoredFork, origins: Origins) -> None:
-        """Start `child` from this fork's files, since an overlay cannot lie on many others."""
+    def copy_to(self, folder: Path) -> None:
+        """Start a new fork in `folder` from these files. An overlay cannot lie on many others."""
+        child = StoredFork(folder, self.stored.record)
+        origins = Origins(child.journal(child.id))
         with self.isolation.lock:
             for layer in self._overlays.layers:
-                copy = Layer.create(layer.lower, child.folder / "layers")
+                copy = Layer.create(layer.lower, folder / "layers")
                 copy_upper(layer, copy, lambda path, st: origins.add("inherited", path, stamp(st)))
-            shutil.copytree(
-                self.stored.folder / "origins", child.folder / "origins", dirs_exist_ok=True
-            )
+            shutil.copytree(self.stored.folder / "origins", folder / "origins", dirs_exist_ok=True)
             for original in (self.stored.folder / "originals").iterdir():
                 child.original(original.name).hardlink_to(original)

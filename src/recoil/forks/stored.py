@@ -105,14 +105,27 @@ class StoredFork:
             return sum(status.st_blocks * 512 for _, status in walk(self.folder))
         return 0
 
+    @property
+    def is_forgotten(self) -> bool:
+        return not (self.folder / "fork.json").exists()
+
+    def forget(self) -> None:
+        """Remove the record, which leaves a folder that anyone may remove."""
+        with suppress(OSError):
+            os.unlink(self.folder / "fork.json")
+
     def reloaded(self) -> "StoredFork":
         return _load(self.folder) or self
 
-    def updated(self, **changes: Any) -> "StoredFork":
-        """Store the record with `changes` made to it."""
+    def updated(self, *, is_durable: bool = True, **changes: Any) -> "StoredFork":
+        """Store the record with `changes` made to it. A new fork's need not wait for the disk."""
         fork = StoredFork(self.folder, replace(self.record, **changes))
         text = json.dumps({"format": FORMAT, **asdict(fork.record)}, default=str)
-        atomic.write_text(self.folder / "fork.json", text, private=True)
+        if is_durable:
+            atomic.write_text(self.folder / "fork.json", text, private=True)
+        else:
+            (draft := self.folder / "fork.new").write_text(text)
+            draft.replace(self.folder / "fork.json")
         return fork
 
 
@@ -138,8 +151,7 @@ class ForkStore:
         return [fork for folder in self._folders() if (fork := _load(folder))]
 
     def remove(self, fork: StoredFork) -> None:
-        with suppress(OSError):
-            os.unlink(fork.folder / "fork.json")  # First, so that nobody reads half a fork.
+        fork.forget()  # First, so that nobody reads half a fork.
         remove_tree(fork.folder)
 
     def remove_expired(self, runtime: str | None = None) -> None:

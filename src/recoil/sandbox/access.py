@@ -75,6 +75,11 @@ class Access:
         return self._resolved.private_folders
 
     @property
+    def bytecode_cache(self) -> Path:
+        """Where code keeps the bytecode of modules whose own folders are read-only."""
+        return Path(self._resolved.variables["RECOIL_BYTECODE_CACHE"])
+
+    @property
     def private_home(self) -> Path:
         return self._resolved.private_home
 

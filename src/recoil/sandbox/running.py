@@ -40,6 +40,8 @@ class RunningSandbox:
     widen_like: Callable[["RunningSandbox"], Awaitable[bool]] | None = None
     # Whether it may now reach more than the policy that it started with.
     is_widened: bool = False
+    # Called while its descriptors are still open.
+    before_close: Callable[[], None] | None = None
 
     def mount_above(self, path: Path) -> Path | None:
         """The place of the nearest mount at or above `path`."""
@@ -52,6 +54,8 @@ class RunningSandbox:
         return place is not None and mount.source == place and mount.writable >= writable
 
     def close(self) -> None:
+        if self.before_close:
+            self.before_close()
         descriptors, self.namespace, self.root = (self.namespace, self.root), None, None
         for descriptor in descriptors:
             if descriptor is not None:

@@ -104,6 +104,8 @@ class LocalSession(Session):
             except BaseException:
                 await fork.close()
                 raise
+            if services is not self.services and services.fork_files:
+                services.fork_files.expect_another(self.services, checkpoint.keeper.sandbox)
         finally:
             checkpoint.drop()
         return name

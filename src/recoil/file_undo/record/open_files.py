@@ -87,7 +87,7 @@ class OpenFile:
     def _search(self, holders: Holders, opener: int, *, everywhere: bool) -> None:
         own = holders.among(filter(None, {opener, *self._processes.likely()}), self.inode)
         if everywhere or not own:
-            found = holders.anywhere(self.inode)
+            found = holders.anywhere(self.inode, os.fstat(self.file).st_dev)
             relations = {pid: self._processes.relation(pid) for pid in {each.pid for each in found}}
             own += [each for each in found if relations[each.pid] is Relation.OWN]
             self._has_others = Relation.OTHER in relations.values()

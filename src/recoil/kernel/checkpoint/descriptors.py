@@ -13,6 +13,7 @@ import sys
 from collections.abc import Container
 from typing import TYPE_CHECKING
 
+from .. import roots
 from ..protocol.server_connection import LISTING
 
 if TYPE_CHECKING:
@@ -93,7 +94,9 @@ class SavedDescriptors:
         Returns words for each file that it reads and that has been deleted or replaced.
         """
         self.files = [file for file in self.files if file.is_held()]
-        if has_new_root:
+        if has_new_root and not self.files:
+            roots.move_mappings()
+        elif has_new_root:
             from . import new_root
 
             new_root.restore(self.files, is_fork=is_fork)

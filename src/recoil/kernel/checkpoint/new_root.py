@@ -1,4 +1,4 @@
-"""Moving a woken kernel's descriptors and mappings to the files of the same names in a new root.
+"""Moving a woken kernel's descriptors to the files of the same names in a new root.
 
 After a change of root they still lead to the old root's files, which are another session's.
 """
@@ -8,18 +8,16 @@ from __future__ import annotations
 import _stat
 import os
 
-from .. import libc, writers
+from .. import roots, writers
 from . import open_files, sqlite_inodes
 from .open_files import OpenFile
-
-_READ, _WRITE, _SHARED, _FIXED = 1, 2, 1, 0x10
 
 
 def restore(files: list[OpenFile], *, is_fork: bool) -> None:
     """Bring each file back, or cut it off. Raises OSError if a writable mapping cannot be moved."""
     _choose_files(files)
     open_files.reopen(files)
-    _move_other_mappings(files)
+    roots.move_mappings(but={address for file in files for address, *_ in file.maps})
     moved = (file for file in files if file.is_moved and not file.why_cut_off)
     native = (f for f in moved if f.flags & os.O_RDWR and not writers.is_stream(f.fd))
     sqlite_inodes.update({file.fd: file.status for file in native})
@@ -45,19 +43,6 @@ def _choose_files(files: list[OpenFile]) -> None:
             file.is_moved, file.is_missing = True, there is None
 
 
-def _move_other_mappings(files: list[OpenFile]) -> None:
-    """Move the shared mappings that are only read, or that have no descriptor any more."""
-    done = {address for file in files for address, *_ in file.maps}
-    with open("/proc/self/maps", "rb") as listing:
-        shared = [line[:-1].split(None, 5) for line in listing if b"-s " in line]
-    for span, mode, offset, _, _, *path in shared:
-        start, end = (int(address, 16) for address in span.split(b"-"))
-        name = path[0] if path else b""
-        is_file = name.startswith(b"/") and not name.startswith(b"/dev/")
-        if is_file and not name.endswith(b" (deleted)") and start not in done:
-            _map_again(name, start, end - start, int(offset, 16), is_writable=b"w" in mode)
-
-
 def _is_same_version(file: OpenFile, there: os.stat_result) -> bool:
     """Whether a reader may go on at its offset in the new root's file."""
     if (there.st_size, there.st_mtime_ns) == (file.status.st_size, file.status.st_mtime_ns):
@@ -65,21 +50,3 @@ def _is_same_version(file: OpenFile, there: os.stat_result) -> bool:
     # It has been written to since, unless its name has passed to another file.
     has_its_name = os.readlink(f"/proc/self/fd/{file.fd}") == file.name
     return has_its_name and there.st_dev != file.status.st_dev
-
-
-def _map_again(path: bytes, address: int, length: int, offset: int, *, is_writable: bool) -> None:
-    """A mapping that can only be read may stay on the old file."""
-    try:
-        fd = os.open(path, (os.O_RDWR if is_writable else os.O_RDONLY) | os.O_NONBLOCK)
-        try:
-            if os.fstat(fd).st_size <= offset + length - os.sysconf("SC_PAGESIZE"):
-                raise OSError(f"{os.fsdecode(path)} has become shorter than its mapping")
-            protection = _READ | _WRITE if is_writable else _READ
-            arguments = (address, length, protection, _SHARED | _FIXED, fd, offset)
-            if libc.function("mmap")(*map(libc.Long, arguments)) == -1:
-                raise OSError(f"{os.fsdecode(path)} cannot be mapped again")
-        finally:
-            os.close(fd)
-    except OSError:
-        if is_writable:
-            raise

@@ -56,7 +56,7 @@ def adopted(
 
 
 @notice_kind
-def adopt_by_path(*, name: str) -> None: ...
+def adopt_by_path(*, name: str, has_others: bool) -> None: ...
 
 
 @notice_kind

@@ -39,7 +39,8 @@ def _adopted(
     all_left: int,
 ) -> str:
     if with_memory:
-        opening, way_back = f"Adopted fork {name!r} with its memory, and closed it.", "redo"
+        opening = f"Adopted fork {name!r} with its memory, and closed it."
+        way_back = "undo with files=true"
     else:
         opening, way_back = f"Adopted files of fork {name!r}; memory is as it was.", "revert"
     files = sentence(wrote=written, removed=removed)
@@ -47,6 +48,13 @@ def _adopted(
     if with_memory or files:
         parts.append(f"To take it back, use {way_back}.")
     return " ".join(filter(None, parts))
+
+
+def _adopt_by_path(name: str, has_others: bool) -> str:
+    merge = "Merge by hand: changes with `name` and `path` shows the fork's side."
+    return (
+        f"{merge} To take the other files: {adopt_call(name, path='.')}." if has_others else merge
+    )
 
 
 WORDING: Wording = {
@@ -73,10 +81,7 @@ WORDING: Wording = {
     kinds.fork_unchanged: "Fork {name!r} has no changes to files.",
     kinds.fork_changes: _changes,
     kinds.adopted: _adopted,
-    kinds.adopt_by_path: lambda name: (
-        f"To take the other files: {adopt_call(name, path='.')}. To see the fork's version, use "
-        "changes with `path`."
-    ),
+    kinds.adopt_by_path: _adopt_by_path,
     kinds.fork_sees_change: (
         "Fork {name!r} sees another session's change to {path}, and perhaps more: it could not be "
         "given a copy ({reason})."

@@ -10,7 +10,9 @@ import errno
 import os
 import re
 import threading
+import weakref
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,14 +41,17 @@ class Overlays:
     """The overlays whose layers are stored in `folder`. The methods block, and raise OSError.
 
     The writable folders directly in one of `grouped` share one overlay, which is quicker to make.
+    In the folders `shared`, processes keep the real files.
     """
 
-    def __init__(self, folder: Path, grouped: Collection[Path] = ()) -> None:
+    def __init__(
+        self, folder: Path, grouped: Collection[Path] = (), shared: Collection[Path] = ()
+    ) -> None:
         self.layers = layers_in(folder)
         # The server's root: the machine's own files, with the overlays in place.
         self.root = -1
         self._folder = folder
-        self._grouped = grouped
+        self._grouped, self._shared = grouped, shared
         self._lock = threading.RLock()
         self._holder = self._view = -1
         # By lower folder, the descriptor through which its overlay is remounted.
@@ -67,6 +72,9 @@ class Overlays:
             self._release([made for made in self._roots if made.sandbox.namespace is None])
             mounts = sandbox.mounts
             plan = _mounts_to_replace(mounts)
+            for folder in self._shared:
+                if sandbox.shows_real(folder, writable=True) and _ensure_folder(folder):
+                    plan.append((folder, None))
             self.refresh()  # A sandbox that started later has made its own mount points.
             self._cover([source for _, source in plan if source], sandbox.namespace)
             named = [(str(place), source and str(source)) for place, source in plan]
@@ -96,7 +104,12 @@ class Overlays:
         with self._lock:
             self._closed = True
             self._release(self._roots)
-            for descriptor in (*self._contexts.values(), self.root, self._view, self._holder):
+            if self.root >= 0:
+                # A thread may still have the number, which must not come to mean another root.
+                with open(os.devnull, "rb") as nothing:
+                    os.dup2(nothing.fileno(), self.root, inheritable=False)
+                weakref.finalize(self, os.close, self.root)
+            for descriptor in (*self._contexts.values(), self._view, self._holder):
                 if descriptor >= 0:
                     os.close(descriptor)
             self._contexts = {}
@@ -157,6 +170,15 @@ def _mounts_to_replace(mounts: dict[Path, Mount]) -> list[tuple[Path, Path | Non
                 raise OSError(errno.EPERM, "It is hidden, and lies in a writable folder", place)
             plan.append((place, None))
     return plan
+
+
+def _ensure_folder(folder: Path) -> bool:
+    """Make the folder if it is missing. False if code has put something else in its place."""
+    with suppress(OSError):
+        if folder.resolve() == folder:
+            folder.mkdir(exist_ok=True)
+            return True
+    return False
 
 
 def _with_mounts_below(top: Path) -> Iterator[Path]:

@@ -104,7 +104,9 @@ def _plan(
         shown = conflicts[:_NAMED_CONFLICTS]
         named = ", ".join(f"{reader.name(each.path)} ({REASONS[each.reason]})" for each in shown)
         more = f" and {len(conflicts) - len(shown):,} more" if conflicts != shown else ""
-        advice = notices.adopt_by_path(name=command.name)
+        advice = notices.adopt_by_path(
+            name=command.name, has_others=bool(adoption.plan.restored or adoption.plan.removed)
+        )
         raise AdvisedError(ErrorCode.FILE_ERROR, f"Nothing was adopted: {named}{more}.", advice)
     return adoption
 

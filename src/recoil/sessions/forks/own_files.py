@@ -17,6 +17,7 @@ from recoil.file_undo.steps import Entry, Position, Step, StepOwner
 from recoil.file_undo.store.folder import HistoryFolder
 from recoil.forks import kept, support
 from recoil.forks.live import LiveFork
+from recoil.forks.mounts import MountedFolder, prepare_spare, take_spare
 from recoil.forks.places import Places
 from recoil.forks.stored import ForkRecord, ForkStore
 from recoil.model.notices import Notice
@@ -27,6 +28,9 @@ from recoil.sandbox.running import RunningSandbox
 from recoil.sessions.services import Services
 from recoil.workspace.files import Files
 from recoil.workspace.workspace import Workspace
+
+# The time that a reply needs to leave.
+_REPLY_SECONDS = 0.002
 
 
 class OwnFiles:
@@ -89,8 +93,9 @@ class OwnFiles:
         )
 
         def mount() -> LiveFork:
-            grouped = services.access.private_home.parent
-            return LiveFork(store_of(services).new_folder(), record, above, sandbox, grouped)
+            store, fill = store_of(services), above.copy_to if above else None
+            spare = None if above else take_spare(sandbox)
+            return LiveFork(spare or MountedFolder(store, services.access, sandbox, fill), record)
 
         try:
             own = cls(services, await asyncio.to_thread(mount), owner)
@@ -99,6 +104,13 @@ class OwnFiles:
         if any(each.ever_open for each in services.workspace.file_watch.recorders(real)):
             await asyncio.to_thread(own._copy_open_files)
         return own
+
+    @staticmethod
+    def expect_another(services: Services, sandbox: RunningSandbox) -> None:
+        """Get ready for the next fork of a session with these `services`."""
+        if not services.fork_files:
+            details = store_of(services), services.access, sandbox
+            asyncio.get_running_loop().call_later(_REPLY_SECONDS, prepare_spare, *details)
 
     def join(self) -> None:
         self._sessions += 1
@@ -122,7 +134,7 @@ class OwnFiles:
         store = store_of(self.services)
         try:
             self.live.isolation.stop()
-            fork = kept.conclude(store, self.live.stored.reloaded(), time.time())
+            fork = kept.conclude(self.live.stored.reloaded(), time.time())
         except OSError as error:  # The next reader concludes it, as it does after a kill.
             logging.getLogger("recoil").warning("A fork's changes cannot be read: %s", error)
             return []

@@ -1,10 +1,13 @@
 """`changes` for a fork: all that differs from where the fork began."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
 from recoil.file_undo.history import FileHistory
+from recoil.file_undo.scope import ENVIRONMENTS
 from recoil.forks.changes import at_or_under, diff, listed_changes
 from recoil.forks.kept import list_forks
 from recoil.forks.stored import StoredFork
@@ -12,6 +15,7 @@ from recoil.model.command_result import CommandResult, Excerpt
 from recoil.model.commands import DEFAULT_SESSION, ListChanges
 from recoil.model.notices import forks as notices
 from recoil.model.results import KeptFork
+from recoil.render.notices import counted
 from recoil.render.notices.files import listing
 from recoil.render.replies import first_page, page_chars
 from recoil.sessions.forks.own_files import store_of
@@ -66,10 +70,25 @@ def review(services: Services, fork: StoredFork, name: str, command: ListChanges
 
 
 def _lines(history: FileHistory, fork: StoredFork, path: str | None) -> list[str]:
-    changes = listed_changes(fork)
+    top, changes = history.project, listed_changes(fork)
     if path:
         top, changes = at_or_under(changes, history.project, path)
         if [each.path for each in changes] == [top]:
             return diff(fork, changes[0], history).splitlines()
-    named = history.named(each.as_change() for each in changes)
-    return [listing(each.path, each.kind, each.kept, each.to) for each in named]
+    # One commit or one install makes many files, so those are listed only when `path` names them.
+    folded = Counter[Path]()
+    lines = []
+    for change in changes:
+        if (folder := _tool_folder(change.path)) and not top.is_relative_to(folder):
+            folded[folder] += 1
+        else:
+            listed = change.as_change()
+            lines.append(listing(history.name(listed.path), listed.kind, True, None))
+    counts = ((history.name(f"{folder}/"), count) for folder, count in folded.items())
+    return lines + [f"{counted(count, 'change')} in {name}" for name, count in counts]
+
+
+def _tool_folder(path: Path) -> Path | None:
+    """The repository's `.git`, or the environment, that `path` lies in."""
+    folders = (each for each in reversed(path.parents) if each.name in (".git", *ENVIRONMENTS))
+    return next(folders, None)

@@ -1,12 +1,10 @@
 """Bringing a live kernel in line with changed settings, without replacing the kernel."""
 
-import asyncio
 from dataclasses import replace
 
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.processes.channel import Message
 from recoil.processes.launch import InterpreterSpec
-from recoil.processes.table import host_pid, process_tree
 from recoil.sandbox.policy import Policy
 from recoil.sessions.memory.kernel import Kernel
 from recoil.sessions.services import Services
@@ -46,26 +44,10 @@ async def follow_in_place(
     return True
 
 
-async def running_work(kernel: Kernel) -> list[str]:
-    """Names for the threads and child processes that would end with `kernel`."""
+async def running_threads(kernel: Kernel) -> list[str]:
+    """Words for each of the user's threads that would end with `kernel`."""
     reply = await kernel.request_within(_ANSWER_SECONDS, {"op": "thread_names"})
-    process = kernel.process
-    children = await asyncio.to_thread(_child_names, process.keeper.root_pid, process.pid)
-    threads = [f"thread {str(name)!r}" for name in reply["threads"]]
-    return [*threads, *(f"child process {name!r}" for name in children)]
-
-
-def _child_names(root_pid: int, own_pid: int) -> list[str]:
-    import psutil
-
-    names = []
-    pid = host_pid(root_pid, own_pid)
-    for child in list(process_tree(pid))[1:] if pid else ():
-        try:
-            names.append(psutil.Process(child).name())
-        except psutil.Error:
-            continue
-    return names
+    return [f"thread {str(name)!r}" for name in reply["threads"]]
 
 
 def _fixed_part(policy: Policy) -> Policy:

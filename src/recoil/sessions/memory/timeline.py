@@ -390,7 +390,7 @@ class Timeline:
             if await grants.follow_in_place(self._services, old, prepared):
                 self.origin = old.origin
                 return
-            ended = await grants.running_work(old)
+            ended = await grants.running_threads(old)
             kernel, lost = await self._transplant(old, prepared)
         except ChannelClosed:
             raise RecoilError(
@@ -404,6 +404,7 @@ class Timeline:
             checkpoint_notices.sandbox_changed(),
             *name_losses(checkpoint_notices.did_not_survive, [*lost, *ended]),
         )
+        self._name_ended_processes(old)
 
     async def _use_template(self, empty: Kernel, first_cell: str) -> None:
         """Swap a kernel that has run nothing for one that has made the cell's leading imports."""
