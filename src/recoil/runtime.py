@@ -65,6 +65,7 @@ class Runtime:
         *,
         module: str | None = None,
         code: str | None = None,
+        command: str | None = None,
         args: Sequence[str] = (),
         stdin: str | None = None,
         env: Mapping[str, str] | None = None,
@@ -74,9 +75,9 @@ class Runtime:
         timeout: float = DEFAULT_TIMEOUT_SECONDS,
         on_progress: Progress | None = None,
     ) -> Result:
-        """Run a program in a fresh process, as `python FILE` would. It is a step of `session`."""
-        with self._audited("script", code=code) as call:
-            program = Program(path, module, code, args, stdin, env or {})
+        """Run a Python program or a shell `command` in a fresh process, as a step of `session`."""
+        with self._audited("script", code=code or command) as call:
+            program = Program(path, module, code, args, stdin, env or {}, command)
             result = await self._core.run_script(
                 program, environment, session, wait, timeout, on_progress
             )

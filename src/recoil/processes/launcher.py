@@ -65,14 +65,26 @@ class Launcher:
     ) -> Completed:
         """Run a command to its end. Cancelling or timing out interrupts it, then kills it."""
         stdout, stderr = (Capture(MAX_CAPTURED_BYTES, on_output) for _ in range(2))
+        streams = Streams(stdout, stderr, stdin)
+        process = await self.start_command(_bare_launch(policy), argv, variables, cwd, streams)
+        return await _complete(process, Path(argv[0]).name, stdout, stderr, timeout)
+
+    async def start_command(
+        self,
+        launch: InterpreterSpec,
+        argv: Sequence[str | os.PathLike[str]],
+        variables: Mapping[str, str],
+        cwd: Path,
+        streams: Streams,
+    ) -> Process:
+        """Start any program in the sandbox of `launch`, with `variables` as its environment."""
         start = {
             "role": "command",
             "argv": [os.fspath(argument) for argument in argv],
             "variables": dict(variables),
             "cwd": str(cwd),
         }
-        process = await self._start(_bare_launch(policy), (), start, Streams(stdout, stderr, stdin))
-        return await _complete(process, Path(argv[0]).name, stdout, stderr, timeout)
+        return await self._start(launch, (), start, streams)
 
     async def run_script(
         self,

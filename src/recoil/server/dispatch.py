@@ -37,7 +37,7 @@ class Dispatcher:
     async def call(
         self, name: str, arguments: Mapping[str, Any], progress: Progress | None
     ) -> Reply:
-        tool, code = self.tools.get(name), arguments.get("code")
+        tool, code = self.tools.get(name), arguments.get("code") or arguments.get("command")
         audited = AuditedCall(
             self.runtime.shared.audit,
             name,

@@ -21,6 +21,7 @@ class ScriptArguments(Arguments):
     path: str | None = None
     module: str | None = Field(None, description="As python -m")
     code: str | None = None
+    command: str | None = Field(None, description="A shell command")
     args: list[str] = Field(default_factory=list)
     stdin: str | None = None
     env: list[str] = Field(default_factory=list, description="KEY=value")
@@ -31,13 +32,15 @@ class ScriptArguments(Arguments):
 
 
 async def _handle(call: ToolContext, arguments: ScriptArguments) -> Result:
+    has_other = arguments.path or arguments.module or arguments.command
     program = Program(
         arguments.path or None,
         arguments.module or None,
-        arguments.code or (None if arguments.path or arguments.module else arguments.code),
+        arguments.code or (None if has_other else arguments.code),
         arguments.args,
         arguments.stdin,
         parse_variables(arguments.env),
+        arguments.command or None,
     )
     return await call.runtime.run_script(
         program,
@@ -51,8 +54,9 @@ async def _handle(call: ToolContext, arguments: ScriptArguments) -> Result:
 
 TOOL = Tool(
     "script",
-    "Run one of path, module or code in a fresh process, as `python FILE` would; PEP 723 "
-    "dependencies are installed. Past `wait`, poll the session it names with `python`.",
+    "Run one of path, module or code in a fresh process, as `python FILE` would (PEP 723 "
+    "dependencies are installed), or a shell command. Past `wait`, poll the session it names "
+    "with `python`.",
     ScriptArguments,
     _handle,
 )

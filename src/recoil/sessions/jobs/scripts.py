@@ -1,11 +1,12 @@
-"""Running a program in a fresh process, as `python FILE` would."""
+"""Running a program in a fresh process: Python, as `python FILE` would, or a shell command."""
 
 import os
 import secrets
 import shlex
+import shutil
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from recoil.audit.calls import current_correlation_id
@@ -24,13 +25,16 @@ from recoil.sessions.cells.advice import advise, looks_blocked, read_error
 from recoil.sessions.jobs.job import Outcome
 from recoil.sessions.services import Services
 
+# Linux refuses to start a program with an argument of more than 128 KiB.
+MAX_COMMAND_BYTES = 100_000
+
 # Takes a script's text, the project and a progress callback; gives its PEP 723 environment.
 PrepareInline = Callable[[str, Path, Callable[[str], None]], Awaitable[ResolvedEnvironment | None]]
 
 
 @dataclass(frozen=True)
 class Program:
-    """Exactly one of `path`, `module` and `code`."""
+    """What a script job runs: exactly one of `path`, `module`, `code` and the shell's `command`."""
 
     path: str | Path | None = None
     module: str | None = None
@@ -38,21 +42,48 @@ class Program:
     args: Sequence[str] = ()
     stdin: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
+    command: str | None = None
 
     def __post_init__(self) -> None:
-        if [self.path, self.module, self.code].count(None) != 2:
+        if [self.path, self.module, self.code, self.command].count(None) != 3:
             raise RecoilError(
                 ErrorCode.INVALID_ARGUMENT,
-                "A script needs exactly one of path, module and code.",
+                "A script needs exactly one of path, module, code and command.",
                 "Give one of them.",
             )
         check_sizes(self.code, self.stdin)
         check_variables(self.env)
+        if self.command is not None:
+            _check_command(self.command, self.args)
 
     def __str__(self) -> str:
         """Its code, or the command that it stands for."""
+        if self.command is not None:
+            return self.command
         target = ["-m", self.module] if self.module else [str(self.path)]
         return shlex.join(["python", *target, *self.args]) if self.code is None else self.code
+
+
+def _check_command(command: str, args: Sequence[str]) -> None:
+    if args:
+        cause = "A command takes no `args`, so nothing was run."
+        raise RecoilError(ErrorCode.INVALID_ARGUMENT, cause, "Write them into the command.")
+    if "\0" in command:
+        cause = "The command holds a NUL character, which no shell accepts."
+        raise RecoilError(ErrorCode.INVALID_ARGUMENT, cause, "Remove it.")
+    if (size := len(command.encode(errors="replace"))) > MAX_COMMAND_BYTES:
+        raise RecoilError(
+            ErrorCode.LIMIT_ERROR,
+            f"The command has {size:,} bytes; the limit is {MAX_COMMAND_BYTES:,}.",
+            "Give the data as `stdin`, or put it in a file.",
+        )
+
+
+def _in_shell(command: str, variables: Mapping[str, str]) -> list[str]:
+    """Models write for Bash, so it is preferred to the system's `sh`."""
+    if os.name == "nt":
+        return [os.environ.get("COMSPEC", "cmd.exe"), "/c", command]
+    return [shutil.which("bash", path=variables.get("PATH")) or "/bin/sh", "-c", "--", command]
 
 
 class Scripts:
@@ -75,9 +106,19 @@ class Scripts:
         stderr: Transcript | None = None,
     ) -> Outcome:
         """A job's work. Its value is the exit code, and a failure's last notice is how it ended."""
-        with self._locate(program) as script:
-            prepared = await self._prepare(script, environment, stdout)
-            process, raised = await self._execute(program, script, prepared, name, stdout, stderr)
+        if program.env:
+            self._services.masker.learn(program.env)
+        if program.command is None:
+            with self._locate(program) as script:
+                source = script.source
+                prepared = await self._prepare(source, environment, stdout)
+                process, raised = await self._run_python(
+                    program, script, prepared, name, stdout, stderr
+                )
+        else:
+            source, raised = program.command, None
+            prepared = self._as_in_a_shell(await self._prepare("", environment, stdout))
+            process = await self._run_command(program, prepared, stdout, stderr)
         code = process.ended.result()
         if process.exceeded:
             ending = cell_notices.script_ended(how=f"was ended because {process.exceeded}")
@@ -85,7 +126,7 @@ class Scripts:
         error = read_error(raised, self._services.masker) if raised else None
         output, advice = stderr or stdout, None
         if code != 0 or looks_blocked(output):
-            advice = advise(self._services, prepared, output, script.source, error, raised)
+            advice = advise(self._services, prepared, output, source, error, raised)
         if code == 0:
             return Outcome(notices=[*prepared.ignored, *filter(None, [advice])], value=code)
         ending = cell_notices.script_ended(how=describe_exit(code))
@@ -94,16 +135,45 @@ class Scripts:
         return Outcome(status, None, notices, ErrorCode.EXECUTION_ERROR, code, error)
 
     async def _prepare(
-        self, script: Script, environment: ResolvedEnvironment | str | None, progress: Transcript
+        self, source: str, environment: ResolvedEnvironment | str | None, progress: Transcript
     ) -> ResolvedEnvironment:
         if isinstance(environment, ResolvedEnvironment):
             return environment
         project, inline = self._services.settings.project, None
-        if environment is None and has_metadata(script.source):
-            inline = await self._prepare_inline(script.source, project, progress.show_progress)
+        if environment is None and has_metadata(source):
+            inline = await self._prepare_inline(source, project, progress.show_progress)
         return inline or await self._services.resolver.prepare(project, environment)
 
-    async def _execute(
+    def _as_in_a_shell(self, prepared: ResolvedEnvironment) -> ResolvedEnvironment:
+        """A shell does not load `.env`, and a command such as `pytest` may rely on that."""
+        if self._services.settings.dotenv == "on":
+            return prepared
+        about_dotenv = prepared.dotenv.at_launch.notices
+        return replace(
+            prepared,
+            launch=prepared.launch_without_dotenv,
+            notices=tuple(said for said in prepared.notices if said not in about_dotenv),
+            ignored=tuple(said for said in prepared.ignored if said not in about_dotenv),
+        )
+
+    async def _run_command(
+        self,
+        program: Program,
+        prepared: ResolvedEnvironment,
+        stdout: Transcript,
+        stderr: Transcript | None,
+    ) -> Process:
+        """Run the shell to its end. Cancelling interrupts, then kills."""
+        launch = prepared.launch
+        argv = _in_shell(str(program), dict(launch.variables))
+        variables = {**dict(launch.variables), **program.env}
+        process = await self._services.launcher.start_command(
+            launch, argv, variables, launch.cwd, _streams(program, stdout, stderr)
+        )
+        await process.wait()
+        return process
+
+    async def _run_python(
         self,
         program: Program,
         script: Script,
@@ -114,8 +184,6 @@ class Scripts:
     ) -> tuple[Process, object]:
         """The ended process, and its report of an exception. Cancelling interrupts, then kills."""
         services, launch = self._services, prepared.launch.with_variables(program.env)
-        if program.env:
-            services.masker.learn(program.env)
         caller = Caller(name, stdout.calls.append, correlation_id=current_correlation_id.get())
         raised = None
 
@@ -131,10 +199,8 @@ class Scripts:
             else:
                 stdout.record(message)
 
-        streams = Streams(
-            stdout.write,
-            stderr.write if stderr else None,
-            (program.stdin or "").encode(errors="replace"),
+        streams = replace(
+            _streams(program, stdout, stderr),
             on_tool_call=lambda fd: services.serve_tool_call(fd, caller),
         )
         process = await services.launcher.start_script(launch, script, streams, on_message)
@@ -167,3 +233,8 @@ class Scripts:
             return ""
         with self._services.workspace.files.open(path) as file:
             return file.read(MAX_CODE_CHARS).decode("utf-8-sig", errors="replace")
+
+
+def _streams(program: Program, stdout: Transcript, stderr: Transcript | None) -> Streams:
+    stdin = (program.stdin or "").encode(errors="replace")
+    return Streams(stdout.write, stderr.write if stderr else None, stdin)
