@@ -51,6 +51,20 @@ class Masker:
             return text
         return self._mask_passwords(self._known.mask(text))
 
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        """The start and end of each secret in `text`, in order and without overlaps."""
+        found = self._known.spans(text)
+        if "@" in text:
+            # A known secret may hold characters that would end a URL, and its marker does not.
+            matches = urls.CREDENTIALS.finditer(self._known.star_out(text))
+            found += [u.span("password") for u in matches if not urls.is_placeholder(u["password"])]
+        merged: list[tuple[int, int]] = []
+        for start, end in sorted(found):
+            if merged and start < merged[-1][1]:
+                start, end = merged[-1][0], max(end, merged.pop()[1])
+            merged.append((start, end))
+        return merged
+
     def mask_data(self, value: Any) -> Any:
         """Mask every text in JSON data: before encoding, which changes how a secret is spelled."""
         if isinstance(value, str):
@@ -151,6 +165,15 @@ class _KnownSecrets:
     def mask(self, text: str) -> str:
         pattern = self._pattern(text)
         return pattern.sub(lambda found: self.markers[found[0]], text) if pattern else text
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        pattern = self._pattern(text)
+        return [found.span() for found in pattern.finditer(text)] if pattern else []
+
+    def star_out(self, text: str) -> str:
+        """Replace each character of each secret with an asterisk."""
+        pattern = self._pattern(text)
+        return pattern.sub(lambda found: "*" * len(found[0]), text) if pattern else text
 
     def mask_finished(self, text: str, awaited: Collection[str]) -> tuple[str, str]:
         """Mask `text`, but for an end that starts an `awaited` secret, which is returned apart."""

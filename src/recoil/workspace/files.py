@@ -1,4 +1,4 @@
-"""Reading, writing and listing files inside the allowed folders.
+"""Reading, writing, editing and listing files inside the allowed folders.
 
 The server is not confined, so every path that comes from a tool argument is opened here.
 Paths are absolute or relative to the project. A write is a step of its `owner`.
@@ -9,6 +9,7 @@ import codecs
 import errno
 import os
 import stat
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from typing import BinaryIO
 
 from recoil.base import atomic
 from recoil.base.safe_files import OpenParent, open_parent
-from recoil.errors import ErrorCode
+from recoil.errors import ErrorCode, RecoilError
 from recoil.file_undo.record.calls import Intent
 from recoil.file_undo.steps import StepOwner
 from recoil.masking import MARKER, Masker
@@ -27,7 +28,18 @@ from recoil.model.notices import workspace as workspace_notices
 from recoil.model.results import Image
 from recoil.render.errors import AdvisedError
 from recoil.sandbox.access import Access
-from recoil.workspace.reading import SAMPLE_BYTES, Page, read_image, read_page
+from recoil.workspace.editing import replace_passage
+from recoil.workspace.reading import (
+    SAMPLE_BYTES,
+    Page,
+    check_is_text,
+    offset_of_line,
+    read_image,
+    read_page,
+)
+
+# An edit holds a few copies of the file's text in the server's memory.
+MAX_EDITED_BYTES = 32 << 20
 
 # Records a write, so that it can be reverted, and gives what there is to say of it afterwards.
 Record = Callable[[Path, Intent, StepOwner | None], AbstractContextManager[Sequence[Notice]]]
@@ -42,11 +54,15 @@ _NEXT_STEPS: dict[int | None, Notice | str] = {
 
 @dataclass(frozen=True)
 class Written:
+    """What a write did. `size` is in bytes."""
+
     path: Path
     size: int
     # The text had LF line ends, and was given the CRLF that the file already used.
     kept_crlf: bool = False
     notices: Sequence[Notice] = ()
+    # Where an edit began.
+    line: int | None = None
 
 
 @dataclass(frozen=True)
@@ -59,7 +75,10 @@ class Listing:
 
 
 class Files:
-    """`learn_secrets` brings `masker` up to date, since a read may come before any session."""
+    """The files of one workspace, as the server reads and writes them for the agent.
+
+    `learn_secrets` brings `masker` up to date, since a read may come before any session.
+    """
 
     def __init__(
         self,
@@ -72,6 +91,8 @@ class Files:
         self._access = access
         self._masker = masker
         self._learn_secrets = learn_secrets
+        # Agents send several edits of one file at once, and each must see the one before.
+        self._editing = threading.Lock()
 
     @contextmanager
     def open(self, path: str | Path) -> Iterator[BinaryIO]:
@@ -79,13 +100,15 @@ class Files:
         with self._resolved(path, "read") as place, open(place.open(os.O_RDONLY), "rb") as file:
             yield file
 
-    def read(self, path: str | Path, *, offset: int = 0, limit: int) -> Page | Image:
-        """An image, or else at most `limit` masked characters from byte `offset` on."""
+    def read(self, path: str | Path, *, offset: int = 0, line: int = 1, limit: int) -> Page | Image:
+        """An image, or else at most `limit` masked characters from byte `offset` or `line`."""
         with self.open(path) as file:
             if image := read_image(file, str(path)):
                 return image
             self._learn_secrets()
             learn_from_dotenv(self._masker, path, file)
+            if line > 1 and not offset:
+                offset = offset_of_line(file, str(path), line)
             return read_page(file, str(path), offset, limit, self._masker)
 
     def write(self, path: str | Path, text: str, owner: StepOwner | None = None) -> Written:
@@ -99,6 +122,21 @@ class Files:
             with atomic.replacing(place.name, dir_fd=place.folder) as file:
                 file.write(content)
         return Written(real, len(content), styled != data, said)
+
+    def edit(self, path: str | Path, old: str, new: str, owner: StepOwner | None = None) -> Written:
+        """Replace the one place where `old` stands with `new`. All other bytes stay."""
+        _encode(new)
+        with self._editing:
+            text, status = self._read_for_editing(path)
+            edited = replace_passage(text, old, new, str(path), self._masker)
+            content = edited.text.encode(errors="surrogateescape")
+            with (
+                self._writing(path, Intent.REMOVE, owner, create=False) as (real, place, said),
+                atomic.replacing(place.name, dir_fd=place.folder) as file,
+            ):
+                file.write(content)
+                _check_unchanged(place, status)
+        return Written(real, len(content), notices=said, line=edited.line)
 
     def write_bytes(self, path: str | Path, data: bytes, owner: StepOwner | None = None) -> Written:
         """Replace or create a file, and its folders, with exactly `data`."""
@@ -137,6 +175,23 @@ class Files:
                 lines.append(line)
         end = offset + len(lines)
         return Listing(tuple(lines), len(entries), end if end < len(entries) else None)
+
+    def _read_for_editing(self, path: str | Path) -> tuple[str, os.stat_result]:
+        """The file's text, with bytes that are not UTF-8 as surrogates, and its status."""
+        with self._resolved(path, "edit") as place, open(place.open(os.O_RDONLY), "rb") as file:
+            status = os.fstat(file.fileno())
+            if status.st_size > MAX_EDITED_BYTES:
+                raise AdvisedError(
+                    ErrorCode.LIMIT_ERROR,
+                    f"Nothing was changed: {str(path)!r} has {status.st_size:,} bytes, and the "
+                    f"limit for an edit is {MAX_EDITED_BYTES:,}.",
+                    workspace_notices.open_in_python(),
+                )
+            check_is_text(file, str(path))
+            self._learn_secrets()
+            learn_from_dotenv(self._masker, path, file)
+            file.seek(0)
+            return file.read(status.st_size).decode(errors="surrogateescape"), status
 
     @contextmanager
     def _resolved(self, path: str | Path, verb: str) -> Iterator[OpenParent]:
@@ -206,6 +261,18 @@ def _head_for_writing(place: OpenParent) -> bytes:
     with suppress(FileNotFoundError), open(place.open(os.O_RDWR), "rb") as file:
         return file.read(SAMPLE_BYTES)
     return b""
+
+
+def _check_unchanged(place: OpenParent, before: os.stat_result) -> None:
+    """Raise if the file is read-only, or is no longer as it was when it had the status `before`."""
+    with open(place.open(os.O_RDWR), "rb") as file:
+        now = os.fstat(file.fileno())
+    if (now.st_size, now.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
+        raise RecoilError(
+            ErrorCode.FILE_ERROR,
+            f"Nothing was changed: another program wrote to {str(place.name)!r} during the edit.",
+            "Read it again, and repeat the edit.",
+        )
 
 
 def _with_line_ends_of(head: bytes, data: bytes) -> bytes:

@@ -62,7 +62,8 @@ def read_page(file: BinaryIO, name: str, offset: int, limit: int, masker: Masker
     secret that straddles an edge goes to the later page.
     """
     size = os.fstat(file.fileno()).st_size
-    _check_readable(file, name, offset, size)
+    _check_offset(name, offset, size)
+    check_is_text(file, name)
     base = file.seek(max(0, offset - _CONTEXT_BYTES))
     start = offset - base
     window = file.read(start + limit + _CONTEXT_BYTES)
@@ -88,14 +89,37 @@ def read_page(file: BinaryIO, name: str, offset: int, limit: int, masker: Masker
         length //= 2  # Markers can be longer than the secrets they hide.
 
 
-def _check_readable(file: BinaryIO, name: str, offset: int, size: int) -> None:
+def offset_of_line(file: BinaryIO, name: str, line: int) -> int:
+    """The byte at which a line starts. The first line is 1."""
+    check_is_text(file, name)
+    file.seek(0)
+    ends_before, is_unfinished = 0, False
+    while chunk := file.read(_CONTEXT_BYTES):
+        ends, is_unfinished = chunk.count(b"\n"), not chunk.endswith(b"\n")
+        if ends_before + ends + is_unfinished >= line:
+            return file.tell() - len(chunk.split(b"\n", line - 1 - ends_before)[-1])
+        ends_before += ends
+    if line == 1:
+        return 0
+    raise RecoilError(
+        ErrorCode.INVALID_ARGUMENT,
+        f"There is no line {line} in {name!r}, which ends at line {ends_before + is_unfinished}.",
+        "Give a lower `line`.",
+    )
+
+
+def _check_offset(name: str, offset: int, size: int) -> None:
     if not 0 <= offset <= size:
         raise RecoilError(
             ErrorCode.INVALID_ARGUMENT,
             f"Offset {offset} is outside {name!r}, which has {size} bytes.",
             "Use offset 0, or the one that the previous page gave.",
         )
+
+
+def check_is_text(file: BinaryIO, name: str) -> None:
     file.seek(0)
     if b"\0" in file.read(SAMPLE_BYTES):
+        size = os.fstat(file.fileno()).st_size
         cause = f"{name!r} ({size} bytes) is not UTF-8 text or an image: it is binary, or UTF-16."
         raise AdvisedError(ErrorCode.FILE_ERROR, cause, workspace_notices.open_in_python())

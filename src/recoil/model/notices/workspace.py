@@ -24,6 +24,10 @@ def keep_secret() -> None: ...
 
 
 @notice_kind
+def edit_beside_secret() -> None: ...
+
+
+@notice_kind
 def write_bytes() -> None: ...
 
 

@@ -26,6 +26,9 @@ WORDING: Wording = {
     kinds.keep_secret: _naming_python(
         "Append the new lines only, or edit the file with {}, which sees the real value."
     ),
+    kinds.edit_beside_secret: _naming_python(
+        "Edit only the text beside it, or change the file with {}, which sees the real value."
+    ),
     kinds.write_bytes: _naming_python("Remove it, or write the bytes with {}."),
     kinds.open_in_python: _naming_python("Open it with {}."),
     kinds.not_utf8: _naming_python(
