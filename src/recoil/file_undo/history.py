@@ -3,7 +3,7 @@
 import io
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +24,7 @@ from recoil.file_undo.scope import Scope
 from recoil.file_undo.steps import Entry, Selection, Step, new_id
 from recoil.file_undo.store import indexing, migration
 from recoil.file_undo.store.folder import HistoryFolder
-from recoil.file_undo.store.journal import Journal, read_journal
+from recoil.file_undo.store.journal import Journal, read_journal, read_journal_stamp
 from recoil.file_undo.versions import Version, is_file
 from recoil.masking import Masker
 from recoil.masking.dotenv import learn_from_dotenv
@@ -33,6 +33,7 @@ from recoil.model.notices import files as notices
 from recoil.model.results import FileOutcome, LeftPath
 
 _NAMED = 5
+_LEFT_ON_RECORD = 200
 _NO_HANDLES = OwnHandles()
 
 
@@ -103,6 +104,13 @@ class FileHistory:
                     entries.setdefault(entry.time, replace(entry, is_pending=True))
         return [e for e in entries.values() if selection.with_temporary or not e.is_temporary]
 
+    def fingerprint(self, step_ids: Collection[str]) -> str:
+        """A short text that differs whenever the steps' entries do. It is far quicker to get."""
+        journals = map(read_journal_stamp, self.folder.journal_files())
+        running = [stamp for stamp in journals if stamp and stamp[0] in step_ids]
+        with self.folder.open() as (index, _):
+            return chunks.digest_of(ascii((running, index.ends_of_entries(step_ids))).encode())
+
     def changes(self, selection: Selection, path: str | None = None) -> list[Change]:
         """The net change, with paths as a reply shows them. With `path`, only at or under it."""
         return self.named(self._changes(self.entries(selection), path))
@@ -144,6 +152,8 @@ class FileHistory:
             old, new = (self.text_of(versions, version) for version in (before, after))
         except RecoilError:
             return f"{sizes}; not both versions are kept"
+        if max(version.size if version else 0 for version in (before, after)) > diffs.MAX_BYTES:
+            return f"{sizes}; files over {diffs.MAX_BYTES >> 20} MB are not compared"
         if old is None or new is None:
             return self._masker.mask(f"{sizes}; not text that can be compared")
         return diffs.unified(name, old, new) or self._masker.mask(sizes)
@@ -174,11 +184,18 @@ class FileHistory:
             raise self._unchanged(paths[0])
         with self.folder.open() as (index, contents):
             sources = Sources(self.disk, index, contents, entries)
-            return Planner(self.disk, self._scope(), sources, own, only).plan(selection, entries)
+            plan = Planner(self.disk, self._scope(), sources, own, only).plan(selection, entries)
+        return replace(plan, is_partial=bool(paths))
 
     def prepare(self, plan: Plan, step: Step, own: OwnHandles = _NO_HANDLES) -> Restoration:
         """Do all that can fail of `plan`, to be recorded as `step`. No path changes yet."""
-        step = replace(step, reverts=[each.id for each in plan.steps if each.id != step.id])
+        step = replace(
+            step,
+            reverts=[each.id for each in plan.steps if each.id != step.id],
+            is_partial=plan.is_partial,
+            left=[(each.path, each.reason.value) for each in plan.left[:_LEFT_ON_RECORD]],
+            left_count=len(plan.left),
+        )
         return Restoration(self.folder, self.disk, plan, step, own)
 
     def carry_out(self, plan: Plan, step: Step, own: OwnHandles = _NO_HANDLES) -> None:
@@ -231,8 +248,14 @@ class FileHistory:
     def _matcher(self, paths: Sequence[str]) -> Callable[[str], bool]:
         # A folder on the way may have become a symlink since, so the path as spelled counts too.
         spelled = (os.path.normpath(self.project / path) for path in paths)
-        prefixes = tuple(os.path.join(each, "") for each in (*map(self._real, paths), *spelled))
-        return lambda path: not paths or f"{path}/".startswith(prefixes)
+        tops = {each.rstrip("/") for each in (*map(self._real, paths), *spelled)}
+
+        def matches(path: str) -> bool:
+            while path and path not in tops:
+                path = path.rpartition("/")[0]
+            return not paths or path in tops
+
+        return matches
 
     def _unchanged(self, path: str) -> RecoilError:
         cause = f"{path[:300]!r} is not among those changes."

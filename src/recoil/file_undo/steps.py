@@ -87,6 +87,11 @@ class Step:
     prompt_id: str = ""
     # For a revert or a move: the steps that it takes back.
     reverts: Sequence[str] = ()
+    # Also for those: whether only some paths were asked for, the first paths that were left, each
+    # with its reason, and how many were left in all.
+    is_partial: bool = False
+    left: Sequence[Sequence[str]] = ()
+    left_count: int = 0
     # The index sets the rest. A step is listed if it changed anything that a user would look for.
     is_listed: bool = True
     # False if entries were dropped for room or for their age.

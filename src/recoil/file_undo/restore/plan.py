@@ -75,6 +75,8 @@ class Plan:
     missing: Sequence[str] = ()
     # The files among the targets, or among those left, that some process has open for writing.
     open_paths: Sequence[str] = field(default=(), compare=False)
+    # Whether it was limited to some of the steps' paths.
+    is_partial: bool = False
 
     @property
     def restored(self) -> list[str]:

@@ -120,6 +120,11 @@ class Index:
         query = f"SELECT {_ENTRY_COLUMNS} FROM entries WHERE step = ? AND (cell, mark) >= (?, ?)"
         return [_entry_of(*row) for each in step_ids for row in self.execute(query, (each, *since))]
 
+    def ends_of_entries(self, step_ids: Iterable[str]) -> list[str | None]:
+        """For each step, one text with the fields that can change once an entry is indexed."""
+        query = "SELECT group_concat(ifnull(after, '') || flags) FROM entries WHERE step = ?"
+        return [self.execute(query, (each,)).fetchone()[0] for each in step_ids]
+
     def add_entries(self, step: Step, entries: Sequence[Entry], *, is_new: bool) -> None:
         """Add a segment's entries. One that continues an earlier entry of the step extends it."""
         earlier = [] if is_new else self.entries([step.id], step.position)

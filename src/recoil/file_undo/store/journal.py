@@ -140,6 +140,14 @@ def read_journal(path: Path) -> Journal | None:
     return journal
 
 
+def read_journal_stamp(path: Path) -> tuple[str, int, int] | None:
+    """The id of the journal's step, its size and its last heartbeat, without its entries."""
+    with suppress(OSError, ValueError, LookupError), path.open("rb") as file:
+        status = os.fstat(file.fileno())
+        return json.loads(file.readline())["id"], status.st_size, status.st_mtime_ns
+    return None
+
+
 def as_version(values: list[Any] | None) -> Version | None:
     return Version(*values) if values else None
 
