@@ -125,6 +125,21 @@ async def test_when_the_time_is_up_variables_are_saved_and_all_ends(project):
         assert resumed(server, reply, "x") == "42"
 
 
+@pytest.mark.slow
+async def test_the_users_cell_keeps_a_runtime_and_the_next_agent_hears_of_it(project):
+    with visit(project, "--keep-seconds", 0.5) as server:
+        server.python("x = 41")
+        (runtime,) = await runtimes()
+        code = "import time; time.sleep(3); x += 1"
+        await control.send(runtime, "default", commands.Run(code, wait=0, actor="user"))
+        tree = await processes()
+    await until(lambda: have_ended(tree))
+    with visit(project) as server:
+        reply = server.python("1")
+        assert "The user ran cell 2" in reply
+        assert resumed(server, reply, "x") == "42"
+
+
 @pytest.mark.parametrize(
     "change",
     ["upgrade", *(pytest.param(each, marks=pytest.mark.slow) for each in ("settings", "project"))],

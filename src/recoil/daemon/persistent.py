@@ -1,6 +1,7 @@
 """A runtime that outlives its clients: which client is using it, and when it ends."""
 
 import asyncio
+import itertools
 import logging
 import os
 import socket
@@ -65,6 +66,8 @@ class KeptRuntime:
         self._stem = stem
         self._project_inode = self.runtime.settings.project.stat().st_ino
         self._released_at = time.time()
+        # The sessions that the user has acted on from the page.
+        self._users_sessions: set[str | None] = set()
         self._ending: asyncio.Task[dict[str, Message]] | None = None
         self._tasks = TaskScope()
         self._recorded: list[str] | None = None
@@ -75,7 +78,7 @@ class KeptRuntime:
         # Loads all wording now: after an upgrade, its files are another release's.
         word(cell_notices.nothing_ran())
         self._endings = dict(records.endings(os.path.dirname(stem), terms.first.folder))
-        for said in self._endings.values():
+        for said in itertools.chain(*self._endings.values()):
             self.runtime.announcements.add(said)
 
     @property
@@ -88,7 +91,18 @@ class KeptRuntime:
 
     @property
     def ends(self) -> float | None:
-        return None if self.holders else self._released_at + self.keep_seconds
+        return None if self.holders else self._unused_since + self.keep_seconds
+
+    @property
+    def _unused_since(self) -> float:
+        """When the last client left or, if that is later, when the user's last cell ended."""
+        hosts = (host for host in self.runtime.registry if host.name in self._users_sessions)
+        ends = (time.time() - (time.monotonic() - host.last_used) for host in hosts)
+        return max([self._released_at, *ends])
+
+    def note_users_command(self, session: str | None) -> None:
+        self._released_at = time.time()
+        self._users_sessions.add(session)
 
     async def consider(self, front: AsyncLink, offer: Message) -> None:
         """Serve the front that sent `offer`, if this is the runtime that it wants."""
@@ -136,7 +150,7 @@ class KeptRuntime:
                 self._record()
             elif self._has_lost_its_project() or not os.path.exists(self._stem + link.SOCKET):
                 await self.end("their folder was removed")
-            elif time.time() >= self._released_at + self.keep_seconds:
+            elif time.time() >= self._unused_since + self.keep_seconds:
                 await self.end("their time was up")
             elif time.time() >= self._released_at + _TEMPLATE_SECONDS:
                 self.runtime.launcher.drop_templates()
@@ -151,8 +165,9 @@ class KeptRuntime:
 
         async def save() -> None:
             saves.update(await records.save_all(self.runtime))
+            unheard = [vars(said) for said in self.runtime.announcements.of_users_actions()]
             if saves:
-                self._write_record(ended=reason, saves=saves)
+                self._write_record(ended=reason, saves=saves, unheard=unheard)
             else:
                 link.remove(self._stem + link.RECORD)
 

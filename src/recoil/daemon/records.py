@@ -1,7 +1,8 @@
 """A kept runtime's note of what it holds, and its saves, which its successor tells the agent of.
 
 Format 1 is a JSON object with `version`, `pid`, `folder` and `sessions` (their names). A runtime
-that has ended in good order adds `ended` (the reason) and `saves` (each session's, or the failure).
+that has ended in good order adds `ended` (the reason) and `saves` (each session's, or the failure),
+and may add `unheard` (notices of what the user did, which no agent has been given).
 """
 
 import asyncio
@@ -67,8 +68,8 @@ async def _save(session: Session, store: Saves, days: int) -> Message | None:
     return {"name": name, "days": days, "remarks": [*remarks, *word_all(losses)]}
 
 
-def endings(runtimes: str, folder: str) -> Iterator[tuple[str, Notice]]:
-    """For each ended runtime of `folder`, the stem of its record and a notice of how it ended."""
+def endings(runtimes: str, folder: str) -> Iterator[tuple[str, list[Notice]]]:
+    """For each ended runtime of `folder`, the stem of its record and the notices that it left."""
     for stem in link.files_in(runtimes, link.RECORD):
         record = link.read_record(stem)
         try:
@@ -86,6 +87,7 @@ def endings(runtimes: str, folder: str) -> Iterator[tuple[str, Notice]]:
         if not is_ours or not record["sessions"]:
             link.remove(stem + link.RECORD)
         elif "ended" in record:
-            yield stem, kept_notices.kept_ended(reason=record["ended"], saves=record["saves"])
+            ended = kept_notices.kept_ended(reason=record["ended"], saves=record["saves"])
+            yield stem, [*(Notice(**said) for said in record.get("unheard", ())), ended]
         else:
-            yield stem, kept_notices.kept_lost(sessions=record["sessions"])
+            yield stem, [kept_notices.kept_lost(sessions=record["sessions"])]

@@ -53,6 +53,8 @@ class Kept(Protocol):
     @property
     def ends(self) -> float | None: ...
 
+    def note_users_command(self, session: str | None) -> None: ...
+
     async def consider(self, front: AsyncLink, offer: Message) -> None: ...
 
     async def end(self, reason: str) -> dict[str, Message]: ...
@@ -124,6 +126,8 @@ class Service:
                 await peer.send({"held": True})
             case "send":
                 command = codec.load_command(request["command"])
+                if kept and command.actor == "user":
+                    kept.note_users_command(request["session"])
                 answer = await self._find(request["id"]).send(request["session"], command)
                 await peer.send({"answer": codec.dump_answer(command, answer)})
             case "mask":

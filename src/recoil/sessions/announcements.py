@@ -43,6 +43,9 @@ class Announcements:
     def peek(self) -> list[Notice]:
         return [notice for _, notice in self._waiting]
 
+    def of_users_actions(self) -> list[Notice]:
+        return [notice for notice in self.peek() if notice.is_a(*_ROUTINE)]
+
     def withdraw(self, notice: Notice) -> None:
         self._waiting = [entry for entry in self._waiting if entry[1] != notice]
 
