@@ -61,9 +61,10 @@ class Output:
 
 @dataclass(frozen=True)
 class InputRequested:
-    """A cell waits at a prompt."""
+    """A cell waits at a prompt. That of `getpass` is secret."""
 
     cell: int
+    is_secret: bool = False
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,8 @@ class CellStdin(_Input, _TextBase):  # type: ignore[misc]
     mode = "r"
     encoding = "utf-8"
     errors = "strict"
+    # Set while `getpass` reads, so that the page hides what is typed.
+    is_secret = False
 
     def __init__(self) -> None:
         self.buffer = _Bytes(self)
@@ -71,7 +73,7 @@ class CellStdin(_Input, _TextBase):  # type: ignore[misc]
     def _ask(self) -> bool:
         if self._cell is None:
             return False
-        text = _exchange({"op": "input"}, "cell", self._cell).get("text")
+        text = _exchange({"op": "input", "secret": self.is_secret}, "cell", self._cell).get("text")
         if text is not None:
             self._text, self._answered = _io.StringIO(text, None), True
         return text is not None
@@ -121,7 +123,11 @@ def adapt_libraries() -> None:
 
 def _adapt_getpass(module: Any) -> None:
     def getpass(prompt: str = "Password: ", stream: Any = None, **_: object) -> str:
-        return input(prompt)
+        CellStdin.is_secret = True
+        try:
+            return input(prompt)
+        finally:
+            CellStdin.is_secret = False
 
     module.getpass = getpass
 

@@ -73,6 +73,8 @@ def _page(table: Any, offset: int) -> Message:
     elif is_instance(table, "polars.DataFrame"):
         columns = [(each.name, each[rows]) for each in table.get_columns()[:_PAGE_COLUMNS]]
     else:
+        # The rows of a matrix are matrices themselves.
+        table = table.A if is_instance(table, "numpy.matrix") else table
         table = table[:, None] if table.ndim == 1 else table
         columns = list(enumerate(table[rows, :_PAGE_COLUMNS].T))
     return {
@@ -84,6 +86,8 @@ def _page(table: Any, offset: int) -> Message:
 
 
 def _entry(value: Any) -> str:
+    if is_instance(value, "polars.Series"):  # One cell of a column of lists.
+        value = value[:_PREVIEW_CHARS].to_list()
     return _shorten(_attempt(str, value), _PREVIEW_CHARS)
 
 

@@ -143,6 +143,8 @@ class Display(TypedDict):
 
 class Input(TypedDict):
     cell: int
+    # True for `getpass`.
+    secret: bool
 
 
 class Exit(TypedDict):

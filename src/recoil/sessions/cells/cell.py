@@ -111,7 +111,7 @@ class Cell:
 
     def write_to(self, transcript: Transcript) -> None:
         """Make `transcript` the place for its output, and start every reader at its beginning."""
-        self.transcript, transcript.ask = transcript, self._ask
+        self.transcript, transcript.ask = transcript, self.ask
         transcript.attach(self.key, self.emit)
         self._cursors.clear()
 
@@ -124,6 +124,21 @@ class Cell:
         self._timeout = seconds
         if self._running_since is not None:
             self._run_clock()
+
+    def ask(self, answer: Answer, *, is_secret: bool = False) -> None:
+        """Wait at a prompt, unless its answer is at hand or nobody can give one."""
+        if not self.command.interactive or (self.phase, "ask") not in _NEXT:
+            answer(None)
+        elif self._stdin:
+            answer(self._stdin.popleft())
+        else:
+            self._step("ask")
+            self._prompt, self.prompted_at = answer, time.monotonic()
+            self._pause_clock()
+            self.slot.give_back()  # The answer may never come, so other cells get the slot.
+            self.transcript.publish()
+            self.emit(events.InputRequested(self.key, is_secret))
+            self._wake_waiters()
 
     async def supply(self, text: str, actor: Actor) -> None:
         """Answer the cell's prompt for input, or keep `text` for its next prompt."""
@@ -235,20 +250,6 @@ class Cell:
         following = _NEXT.get((self.phase, step))
         self.phase = following or self.phase
         return following is not None
-
-    def _ask(self, answer: Answer) -> None:
-        if not self.command.interactive or (self.phase, "ask") not in _NEXT:
-            answer(None)
-        elif self._stdin:
-            answer(self._stdin.popleft())
-        else:
-            self._step("ask")
-            self._prompt, self.prompted_at = answer, time.monotonic()
-            self._pause_clock()
-            self.slot.give_back()  # The answer may never come, so other cells get the slot.
-            self.transcript.publish()
-            self.emit(events.InputRequested(self.key))
-            self._wake_waiters()
 
     def _next_step(self) -> tuple[Notice, ...]:
         if self.finished:

@@ -141,7 +141,9 @@ class CellQueue:
         number = self._number(command.cell)
         cell = self.active.get(number) or self._unreported.get(number)
         if command.stdin is not None:
-            if cell is None or cell.finished or (self._job_number and cell.status != Status.INPUT):
+            # Only an agent may answer a cell's prompt before it is shown.
+            is_ahead = not self._job_number and command.actor == "agent"
+            if cell is None or cell.finished or not (is_ahead or cell.status == Status.INPUT):
                 raise RecoilError(
                     ErrorCode.INVALID_ARGUMENT,
                     "No cell is waiting for input.",

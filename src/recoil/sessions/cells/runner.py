@@ -298,7 +298,7 @@ class CellRunner:
             kernel.process.channel.send({"op": "answer", "cell": message["cell"], "text": text})
 
         if cell and cell.number == message["cell"]:
-            cell.transcript.ask(answer)
+            cell.ask(answer, is_secret=message["secret"])
         else:
             answer(None)
 
