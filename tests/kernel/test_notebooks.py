@@ -17,8 +17,8 @@ from nbclient import NotebookClient
 from recoil.kernel.cell.magics import Magics
 from recoil.kernel.cell.portable_magics import PortableMagics
 from recoil.model.commands import Run
-from recoil.sessions import export
 from recoil.sessions.cells import ipython_syntax
+from recoil.sessions.export import script as export_script
 
 NOTEBOOKS = sorted((Path(__file__).parent / "notebooks").glob("*.ipy"))
 
@@ -91,7 +91,7 @@ async def test_an_exported_script_runs_its_magics_without_recoil(session, projec
 def test_a_script_leaves_out_the_magics_that_it_cannot_run():
     added = (name.partition("_") for name in set(dir(Magics)) - set(dir(PortableMagics)))
     names = [name for kind, _, name in added if kind in ("line", "cell", "any")]
-    assert names and all(map(export._SESSION_ONLY.fullmatch, names))
+    assert names and all(map(export_script._SESSION_ONLY.fullmatch, names))
 
 
 PIECES = ["!", "%", "%%", "?", "a", " ", "=", "\n", "\r\n", "\\", "(", "'", '"""', "#", "\f", "\0"]

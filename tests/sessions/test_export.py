@@ -8,7 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from nbclient import NotebookClient
+from support.indexes import write_files, write_wheel
+from support.pythons import make_venv
 
+from recoil.environments.manifest.inline import read_metadata
 from recoil.errors import RecoilError
 from recoil.model.results import CellError, Display, Entry
 from recoil.sessions.export import render
@@ -143,3 +146,63 @@ def test_a_string_means_the_same_in_the_script(text, quotes, tail):
     namespace = {}
     exec(render(history(cell), Path("a.py"), "3.12.1"), namespace)
     assert namespace["value"] == text
+
+
+def install(site, name, version, *modules):
+    write_files(site, dict.fromkeys(modules, ""))
+    write_files(site / f"{name}-{version}.dist-info", {"RECORD": ",,\n".join(modules)})
+
+
+@pytest.mark.anyio
+async def test_a_script_declares_the_installed_packages_that_it_imports(serve, project):
+    make_venv(project / ".venv")
+    site = next(project.glob(".venv/lib/*/site-packages"))
+    install(site, "Py_Shapes", "1.2", "shapes/__init__.py")
+    install(site, "cloud_store", "2.0", "cloud/store.py")
+    install(site, "cloud_queue", "2.1", "cloud/queue.py")
+    for name in ("indirect", "dynamic", "captured", "unused", "undone", "helper"):
+        install(site, name, "3", f"{name}.py")
+    own = {"helper/__init__.py": "from . import deep", "helper/deep.py": "import indirect"}
+    write_files(project, own)
+    async with serve(python=None) as client:
+        await client.ok("import json, shapes as s, helper\nfrom cloud import store")
+        await client.ok("__import__('dynamic')\ntry: import absent\nexcept ImportError: pass")
+        await client.ok("%%capture\nimport captured")
+        await client.ok("text = '''\n# /// script\n# dependencies = ['x']\n# ///\n'''")
+        await client.ok("print(len(text))")
+        await client.ok("import undone")
+        await client.do("undo")
+        assert "verwrote" not in await client.do("export", path="again.py")
+        ran = await client.call("script", path="again.py", wait=150)
+        assert (ran.status, ran.text.strip()) == ("ok", "43")
+    declared = read_metadata((project / "again.py").read_text())
+    assert declared.requires_python == "=={}.{}.*".format(*sys.version_info)
+    pins = ("captured==3", "cloud-store==2.0", "dynamic==3", "indirect==3", "py-shapes==1.2")
+    assert declared.dependencies == pins
+
+
+@pytest.mark.slow
+@pytest.mark.anyio
+async def test_an_exported_script_runs_where_its_package_is_no_longer_installed(serve, project):
+    make_venv(project / ".venv")
+    wheel = write_wheel(project, "shapes", "1.0", {"shapes.py": "SIDES = 4"})
+    async with serve(python=None) as client:
+        await client.call("packages", action="install", packages=[str(wheel)], wait=150)
+        await client.ok("import shapes; print(shapes.SIDES)")
+        await client.do("export", path="again.py")
+        gone = await client.call("packages", action="uninstall", packages=["shapes"], wait=150)
+        assert gone.status == "ok", gone.text
+        ran = await client.call("script", path="again.py", wait=150)
+        assert (ran.status, ran.text.strip()) == ("ok", "4"), ran.text
+
+
+@pytest.mark.anyio
+async def test_an_export_says_what_it_overwrote(client, serve, project):
+    (project / "notes.py").write_text("mine = 1")
+    await client.ok("x = 1")
+    assert "verwrote notes.py" in await client.do("export", path="notes.py")
+    await client.do("revert")
+    assert (project / "notes.py").read_text() == "mine = 1"
+    async with serve("--file-history-mb", 0) as unrecorded:
+        await unrecorded.ok("x = 1")
+        assert "overwrote" in await unrecorded.do("export", path="notes.py")

@@ -61,6 +61,8 @@ class Written:
     # The text had LF line ends, and was given the CRLF that the file already used.
     kept_crlf: bool = False
     notices: Sequence[Notice] = ()
+    # Set by `write_bytes`, if the file had content before.
+    replaced: bool = False
     # Where an edit began.
     line: int | None = None
 
@@ -141,10 +143,10 @@ class Files:
     def write_bytes(self, path: str | Path, data: bytes, owner: StepOwner | None = None) -> Written:
         """Replace or create a file, and its folders, with exactly `data`."""
         with self._writing(path, Intent.REMOVE, owner) as (real, place, said):
-            _head_for_writing(place)
+            had_content = bool(_head_for_writing(place))
             with atomic.replacing(place.name, dir_fd=place.folder) as file:
                 file.write(data)
-        return Written(real, len(data), notices=said)
+        return Written(real, len(data), notices=said, replaced=had_content)
 
     def append(
         self, path: str | Path, text: str, owner: StepOwner | None = None, *, create: bool = True

@@ -15,12 +15,12 @@ from recoil.environments.find.workspaces import workspace_root
 from recoil.environments.indexes.project_indexes import require_trusted, uv_sources
 from recoil.environments.install.transaction import InstallReport, InstallTransaction
 from recoil.environments.install.uv import UvCommand
-from recoil.environments.installed.distributions import local_origins, versions
+from recoil.environments.installed.distributions import distributions, local_origins, versions
 from recoil.environments.managed.creation import create_conda, creating_venv
 from recoil.environments.managed.staging import changing
 from recoil.environments.manifest import editing, requirements, syncing
 from recoil.environments.manifest.declared import Declared, environment_files, read_declared
-from recoil.environments.manifest.inline import read_metadata
+from recoil.environments.manifest.inline import InlineMetadata, read_metadata
 from recoil.environments.reading import Table
 from recoil.environments.resolver import EnvironmentResolver, ResolvedEnvironment
 from recoil.environments.services import EnvironmentServices, Progress
@@ -123,6 +123,10 @@ class Packages:
         """The cached environment for a script's inline metadata, or None if it has none."""
         if (metadata := read_metadata(source)) is None:
             return None
+        if metadata.prefers_project:
+            prepared = await self._resolver.prepare(project)
+            if _has_exactly(prepared.environment, metadata):
+                return prepared
         services, pythons = self._resolver.services.reporting(on_output), metadata.requires_python
         options = _script_options(metadata.uv_settings)
         wanted = [requirements.parse(text, services.access) for text in metadata.dependencies]
@@ -135,6 +139,13 @@ class Packages:
             await _create_for_script(services, prefix, pythons, UvCommand.install(lines, *options))
         name, reason = "the script's environment", "the script's inline metadata"
         return await self._resolver.prepare(project, EnvironmentLayout(prefix, name, reason))
+
+
+def _has_exactly(environment: Environment, metadata: InlineMetadata) -> bool:
+    """Whether the Python and the packages are those that an exported script has pinned."""
+    installed = {each.requirement for each in distributions(environment).values()}
+    is_same_python = metadata.requires_python == f"=={environment.minor}.*"
+    return is_same_python and installed.issuperset(metadata.dependencies)
 
 
 def _check_project(services: EnvironmentServices, project: Path | None, save: bool) -> Path | None:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from recoil.config import files
 from recoil.environments.environment import Environment
-from recoil.environments.reading import MAX_GENERATED_BYTES, path_of_url, read_text, table
+from recoil.environments.reading import MAX_GENERATED_BYTES, Table, path_of_url, read_text, table
 from recoil.errors import RecoilError
 
 _MODULE_SUFFIXES = (".py", ".so", ".pyd")
@@ -55,13 +55,31 @@ class Distribution:
     @property
     def origin(self) -> tuple[Path, bool] | None:
         """The local file or folder that it was installed from, and whether as editable."""
-        if not os.path.exists(self.metadata / "direct_url.json"):  # Most are from an index.
-            return None
-        with suppress(ValueError, RecursionError):
-            stated = table(json.loads(self.read("direct_url.json")))
+        stated = self._direct_url()
+        with suppress(ValueError):
             if (url := str(stated.get("url"))).startswith("file:"):
                 return path_of_url(url), bool(table(stated, "dir_info").get("editable"))
         return None
+
+    @property
+    def requirement(self) -> str:
+        """The requirement that installs this very package again: its version, or its URL."""
+        stated, origin = self._direct_url(), self.origin
+        # Conda's packages name the folder in which they were built, on another machine.
+        if "url" not in stated or (origin and not os.path.exists(origin[0])):
+            return self.name if self.version == "unknown" else f"{self.name}=={self.version}"
+        url = stated["url"]
+        if repository := table(stated, "vcs_info"):
+            url = f"{repository.get('vcs')}+{url}@{repository.get('commit_id')}"
+        if folder := stated.get("subdirectory"):
+            url = f"{url}#subdirectory={folder}"
+        return f"{self.name} @ {url}"
+
+    def _direct_url(self) -> Table:
+        if os.path.exists(self.metadata / "direct_url.json"):  # Most are from an index.
+            with suppress(ValueError, RecursionError):
+                return table(json.loads(self.read("direct_url.json")))
+        return {}
 
     def read(self, name: str) -> str:
         return _text(self.metadata / name, self.metadata.parent)

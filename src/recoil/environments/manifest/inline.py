@@ -17,6 +17,8 @@ class InlineMetadata:
     dependencies: tuple[str, ...]
     requires_python: str | None
     uv_settings: Table
+    # Whether the project's environment is to serve, if it has exactly these versions.
+    prefers_project: bool
 
 
 def has_metadata(source: str) -> bool:
@@ -38,7 +40,10 @@ def read_metadata(source: str) -> InlineMetadata | None:
         raise _invalid("dependencies must be a list of strings")
     if not isinstance(pythons, str | None):
         raise _invalid("requires-python must be a string")
-    return InlineMetadata(tuple(dependencies), pythons, table(stated, "tool", "uv"))
+    prefers_project = table(stated, "tool", "recoil").get("prefer-project-environment") is True
+    return InlineMetadata(
+        tuple(dependencies), pythons, table(stated, "tool", "uv"), prefers_project
+    )
 
 
 def _blocks(source: str) -> list[str]:

@@ -8,6 +8,10 @@ def kept_crlf() -> None: ...
 
 
 @notice_kind
+def replaced_file() -> None: ...
+
+
+@notice_kind
 def list_project() -> None: ...
 
 

@@ -20,6 +20,7 @@ def _remaining(action: str, unit: str, path: str, offset: int, total: int) -> st
 
 WORDING: Wording = {
     kinds.kept_crlf: "The file has CRLF line ends, so the new text got them too.",
+    kinds.replaced_file: "It overwrote the file that was there.",
     kinds.list_project: "Paths are relative to the project; `files list` shows what is there.",
     kinds.list_folder: "Name a file in it; `files list` shows them.",
     kinds.read_parent: "Check which part of the path is a file; `files read` reads one.",

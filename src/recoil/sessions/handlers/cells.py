@@ -1,16 +1,23 @@
 """Running cells, and reading what they ran and showed."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
+from recoil.errors import RecoilError
 from recoil.model import commands
 from recoil.model.command_result import CommandResult
 from recoil.model.notices import sessions as session_notices
+from recoil.model.notices import workspace as workspace_notices
 from recoil.model.results import Entry, Status
+from recoil.model.validation import MAX_CODE_CHARS
 from recoil.sessions.cells.queue import QueueCommand
 from recoil.sessions.context import SessionContext
 from recoil.sessions.handlers.lifecycle import describe
 from recoil.sessions.handlers.table import current_progress, handles
+from recoil.workspace.files import Files
 
 
 @handles(commands.Run)
@@ -57,6 +64,7 @@ async def read_history(session: SessionContext, command: commands.ReadHistory) -
 @handles(commands.Export)
 async def export(session: SessionContext, command: commands.Export) -> CommandResult:
     from recoil.sessions.export import LoggedSession, render
+    from recoil.sessions.export.dependencies import ImportSources
 
     target = session.services.access.resolve(session.timeline.project / command.path, write=True)
     entries = await read_history(session, commands.ReadHistory(with_output=True, with_resumed=True))
@@ -64,8 +72,19 @@ async def export(session: SessionContext, command: commands.Export) -> CommandRe
     session.log.flush()
     python = (await describe(session, commands.Describe())).python or ""
     logged = LoggedSession(session.log.path, session.name, python, session.services.masker.mask)
-    content = await asyncio.to_thread(render, entries, target, version, logged)
-    files = session.services.workspace.files
+    files, origin = session.services.workspace.files, session.timeline.origin
+    prepared = origin.prepared if origin else await session.timeline.find_environment()
+    folders = (prepared.launch.cwd, *prepared.launch.import_paths)
+    sources = ImportSources(prepared.environment, folders, partial(_read_module, files))
+    content = await asyncio.to_thread(render, entries, target, version, logged, sources)
     written = await asyncio.to_thread(files.write_bytes, target, content, session.step_owner)
     exported = session_notices.exported(count=len(entries), path=str(target))
-    return session.queue.say(exported, *written.notices)
+    # The file history names what was overwritten, unless it is off or does not cover the path.
+    replaced = [workspace_notices.replaced_file()] if written.replaced else []
+    return session.queue.say(exported, *(written.notices or replaced))
+
+
+def _read_module(files: Files, path: Path) -> str | None:
+    with suppress(RecoilError), files.open(path) as file:
+        return file.read(MAX_CODE_CHARS).decode("utf-8-sig", errors="replace")
+    return None

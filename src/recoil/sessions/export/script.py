@@ -1,37 +1,18 @@
-"""A session's history as a notebook or a script that, run again, rebuilds the same state.
-
-A cell that raised runs again, for the effects it had before it raised, and does not stop the run.
-A cell that was interrupted might never end, so only the statements that it finished run again.
-"""
+"""A session's history as one Python script that needs neither Recoil nor IPython."""
 
 import ast
 import re
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from recoil.errors import ErrorCode, RecoilError
 from recoil.kernel.cell import portable_magics
-from recoil.model.results import Display, Entry
+from recoil.model.results import Entry
 from recoil.sessions.cells import ipython_syntax
+from recoil.sessions.export.cells import SCOPES, may_raise, parse, repeatable_code
+from recoil.sessions.export.dependencies import ImportSources, inline_metadata
 
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _POSTPONE = "from __future__ import annotations"
-
-# What a cell may do in a session but not under Jupyter, and the code that allows it there.
-_JUPYTER_ADAPTERS = {
-    r"\basyncio\.run\(|\.run_until_complete\(": """\
-# Jupyter already runs an event loop: let cells start their own.
-try:
-    __import__("nest_asyncio2").apply()
-except ImportError:
-    __import__("nest_asyncio").apply()""",
-    r"(?<![\w.])(exit|quit)\(": """\
-# Jupyter's exit() ends the kernel: let it end only the cell.
-exit = quit = __import__("sys").exit""",
-}
 
 _DISPLAY = '__import__("builtins").display = lambda *values, **_: print(*values, sep="\\n")'
 _MAGICS = """\
@@ -72,139 +53,10 @@ def _run_cell(source, postponed_annotations=False, loops=[]):
         loops[0].run_until_complete(awaitable)'''
 
 
-class LoggedSession(NamedTuple):
-    """What a page is made from. `mask` is for secrets that became known after they were logged."""
-
-    log: Path
-    name: str
-    python: str
-    mask: Callable[[str], str] = str
-
-
-def render(
-    entries: Sequence[Entry], path: Path, python_version: str, session: LoggedSession | None = None
-) -> bytes:
-    """The content for `path`, whose suffix picks the format. Only a page needs `session`."""
-    formats: dict[str, Callable[[], bytes]] = {
-        ".ipynb": lambda: _notebook(entries, python_version).encode(errors="backslashreplace"),
-        ".py": lambda: _script(entries, python_version).encode(errors="backslashreplace"),
-        ".html": lambda: _page(session, python_version),
-    }
-    if (write := formats.get(path.suffix.lower())) is None:
-        raise RecoilError(
-            ErrorCode.INVALID_ARGUMENT,
-            f"There is no export format for {path.name!r}.",
-            "Give a path that ends in .ipynb for a notebook, .py for a script or .html for a page.",
-        )
-    with warnings.catch_warnings(action="ignore"):  # The session has shown its SyntaxWarnings.
-        return write()
-
-
-def _page(session: LoggedSession | None, python_version: str) -> bytes:
-    from recoil.html.standalone import render_report
-
-    assert session
-    return render_report(session.log, session.name, session.python, python_version, session.mask)
-
-
-def _repeatable_code(entry: Entry) -> str:
-    code = re.sub(r"\r\n?", "\n", entry.code.removeprefix("\ufeff"))
-    if entry.status in ("ok", "error"):
-        return code
-    stop_line, finished = (entry.error and entry.error.line) or 0, 0
-    python = code if _parse(code).body else ipython_syntax.to_python(code) or code
-    has_same_lines = python.rstrip().count("\n") == code.rstrip().count("\n")
-    for statement in _parse(python).body if has_same_lines else ():
-        if (statement.end_lineno or stop_line) >= stop_line:
-            finished = min(finished, statement.lineno - 1)
-            break
-        finished = statement.end_lineno or 0
-    lines = code.rstrip().split("\n")
-    reason = "timed out" if entry.status == "timeout" else "was interrupted"
-    note = f"# The cell {reason} here, so the rest is not run again."
-    return "\n".join([*lines[:finished], note, *(f"# {line}" for line in lines[finished:])])
-
-
-def _parse(code: str) -> ast.Module:
-    """Empty if `code` is invalid, or was written for a newer Python than the server's."""
-    try:
-        return ast.parse(code)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return ast.Module([], [])
-
-
-def _raising(entries: Sequence[Entry]) -> Iterator[bool]:
-    """Whether each cell may raise again. One that ended in `sys.exit(0)` is on record as "ok"."""
-    exiting = {"exit", "quit", "SystemExit", "main"}  # main() of unittest or click, for one.
-    for entry in entries:
-        may_exit = False
-        for statement in _parse(entry.code).body:
-            names = {getattr(n, "id", None) or getattr(n, "attr", "") for n in ast.walk(statement)}
-            if not isinstance(statement, _SCOPES):
-                may_exit |= bool(names & exiting)
-            elif names & exiting:
-                exiting.add(statement.name)
-        yield may_exit or entry.status == "error"
-
-
-def _notebook(entries: Sequence[Entry], python_version: str) -> str:
-    import nbformat
-
-    v4: Any = nbformat.v4
-    cells = [
-        v4.new_code_cell(
-            _repeatable_code(entry),
-            id=f"cell-{position}",
-            execution_count=entry.number,
-            metadata={"tags": ["raises-exception"]} if raises else {},
-            outputs=nbformat.from_dict(list(_outputs(entry))),  # type: ignore[no-untyped-call]
-        )
-        for position, (entry, raises) in enumerate(zip(entries, _raising(entries), strict=True), 1)
-    ]
-    adapters = [
-        adapter
-        for pattern, adapter in _JUPYTER_ADAPTERS.items()
-        if any(re.search(pattern, entry.code) for entry in entries)
-    ]
-    if adapters:
-        cells.insert(0, v4.new_code_cell("\n\n".join(adapters), id="setup"))
-    metadata = {
-        "kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"},
-        "language_info": {"name": "python", "version": python_version},
-    }
-    return f"{v4.writes(v4.new_notebook(cells=cells, metadata=metadata))}\n"
-
-
-def _outputs(entry: Entry) -> Iterator[dict[str, object]]:
-    position, value = 0, {"text/plain": entry.result}
-    for display in entry.displays:
-        if _is_value(display, entry):
-            value = dict(display.bundle)
-            continue
-        if text := entry.output[position : display.offset]:
-            yield {"output_type": "stream", "name": "stdout", "text": text}
-        yield {"output_type": "display_data", "data": dict(display.bundle), "metadata": {}}
-        position = display.offset + display.length
-    if text := entry.output[position:]:
-        yield {"output_type": "stream", "name": "stdout", "text": text}
-    if entry.status != "ok":
-        name, message = (entry.error.type, entry.error.message) if entry.error else ("Error", "")
-        traceback = entry.result.splitlines()
-        yield {"output_type": "error", "ename": name, "evalue": message, "traceback": traceback}
-    elif entry.result:
-        result = {"execution_count": entry.number, "data": value, "metadata": {}}
-        yield {"output_type": "execute_result", **result}
-
-
-def _is_value(display: Display, entry: Entry) -> bool:
-    is_last = display is entry.displays[-1] and display.offset >= len(entry.output)
-    return is_last and entry.status == "ok" and bool(entry.result) and display.length > 0
-
-
-def _script(entries: Sequence[Entry], python_version: str) -> str:
+def as_script(entries: Sequence[Entry], python_version: str, sources: ImportSources | None) -> str:
     codes = _script_codes(entries)
-    raising = list(_raising([replace(e, code=c) for e, c in zip(entries, codes, strict=True)]))
-    trees = [_parse(code) for code in codes]
+    raising = list(may_raise([replace(e, code=c) for e, c in zip(entries, codes, strict=True)]))
+    trees = [parse(code) for code in codes]
     # A script can postpone annotations only from its first line on, and a session from any cell.
     postponed_from = next((i for i, tree in enumerate(trees) if _postpones(tree)), len(trees))
     hoisted = postponed_from < len(trees)
@@ -219,6 +71,8 @@ def _script(entries: Sequence[Entry], python_version: str) -> str:
             block = _within_try(block, _SHOW_ERROR if entry.status == "error" else _IGNORE_EXIT)
         blocks.append(f"# %% Cell {entry.number}\n{block.strip()}")
     header = [f"# Exported from a Recoil session on Python {python_version}."]
+    if sources:
+        header.insert(0, inline_metadata(codes, sources))
     names = {node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)}
     wanted = {_POSTPONE: hoisted, _RUN_CELL: needs_runner, _DISPLAY: "display" in names}
     header += [part for part in wanted if wanted[part]]
@@ -231,7 +85,7 @@ def _script(entries: Sequence[Entry], python_version: str) -> str:
 def _script_codes(entries: Sequence[Entry]) -> list[str]:
     """Each cell as plain Python."""
     codes = list(map(_as_python, entries))
-    reads_last_value = any(_reads_last_value(_parse(code)) for code in codes)
+    reads_last_value = any(_reads_last_value(parse(code)) for code in codes)
     for position, (entry, code) in enumerate(zip(entries, codes, strict=True)):
         if reads_last_value and entry.status == "ok" and entry.result:
             code = _keeping_last_value(code)
@@ -242,13 +96,14 @@ def _script_codes(entries: Sequence[Entry]) -> list[str]:
 
 
 def _as_python(entry: Entry) -> str:
-    code, error = _repeatable_code(entry), entry.error
+    code, error = repeatable_code(entry), entry.error
     has_compiled = error is None or error.line is not None or error.type == "UsageError"
     return _without_magics(code) if has_compiled else code
 
 
 def _keeping_last_value(code: str) -> str:
-    last = next(reversed(_parse(code).body), None)
+    """`code` with its final expression assigned to `_`, as a session does."""
+    last = next(reversed(parse(code).body), None)
     if not isinstance(last, ast.Expr):  # It was a magic that a script leaves out.
         return code
     lines, row, column = code.encode().split(b"\n"), last.lineno - 1, last.col_offset
@@ -262,7 +117,7 @@ def _reads_last_value(tree: ast.Module) -> bool:
 
 
 def _without_magics(code: str) -> str:
-    if _parse(code).body:
+    if parse(code).body:
         return code
     if parts := ipython_syntax.split_cell_magic(code):
         name, line, body = parts
@@ -309,17 +164,22 @@ def _can_stand(code: str, tree: ast.Module) -> bool:
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
     # A form feed resets indentation, and `global x` is refused once an earlier cell has used x.
-    return "\f" not in code and not _declares_global(tree)
+    return "\f" not in code and not _declares_global(tree) and not _opens_metadata(code)
+
+
+def _opens_metadata(code: str) -> bool:
+    """Whether `code` has inline metadata, which tools take for the script's even in a string."""
+    return "# /// script" in code
 
 
 def _declares_global(node: ast.AST) -> bool:
-    inner = (n for n in ast.iter_child_nodes(node) if not isinstance(n, (*_SCOPES, ast.expr)))
+    inner = (n for n in ast.iter_child_nodes(node) if not isinstance(n, (*SCOPES, ast.expr)))
     return isinstance(node, ast.Global) or any(map(_declares_global, inner))
 
 
 def _literal(code: str) -> str:
     """`code` as a string literal that still reads as code, wherever that is possible."""
-    if code.replace("\n", "").replace("\t", "").isprintable():
+    if code.replace("\n", "").replace("\t", "").isprintable() and not _opens_metadata(code):
         for quotes in ('"""', "'''"):
             if quotes not in code:
                 return f"r{quotes}\n{code}\n{quotes}"
@@ -327,7 +187,8 @@ def _literal(code: str) -> str:
 
 
 def _within_try(code: str, handler: str) -> str:
-    tree = _parse(code)
+    """`code` in a try statement. Lines inside its strings are not indented."""
+    tree = parse(code)
     inside_strings = {
         line
         for node in ast.walk(tree)
