@@ -149,7 +149,7 @@ async def test_empty_and_default_arguments_are_no_obstacle(client):
 async def test_each_action_is_a_method_of_the_library():
     methods = {"create": "create_session", "list": "list_sessions"}
     for runtime, session in ((recoil.Runtime, recoil.Session), (BlockingRuntime, BlockingSession)):
-        for action in ACTIONS:
+        for action in ACTIONS.keys() - {"replace"}:  # That is an argument of `run`.
             assert hasattr(runtime if action in methods else session, methods.get(action, action))
 
 

@@ -48,6 +48,8 @@ class Caller:
     correlation_id: str | None = None
     # The host functions of the program that uses Recoil as a library.
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    # Takes note that one of those is called.
+    record_function: Callable[[], None] = lambda: None
 
 
 def tally(calls: Sequence[ToolCall], limit: int = 8) -> str:

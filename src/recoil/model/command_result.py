@@ -21,6 +21,8 @@ class Excerpt:
     head: str
     tail: str = ""
     cell: int | None = None
+    # The earlier cell that `cell` has run again, if the output differs from that cell's.
+    reruns: int | None = None
 
 
 @dataclass(frozen=True)

@@ -239,6 +239,20 @@ class Planned:
 
 
 @dataclass(frozen=True)
+class Replace(Run, Planned, action="replace"):
+    """Go back to before `cell`, run `code` in its place, and run the later cells again.
+
+    With no `code`, the cell runs again as it was.
+    """
+
+    cell: int = field(kw_only=True)
+
+    def __post_init__(self) -> None:
+        check_positive(self.cell, "replace")
+        check_sizes(self.code, self.stdin)
+
+
+@dataclass(frozen=True)
 class Undo(Command[CommandResult], Planned, action="undo"):
     """Go back to before the last `steps` cells, or to before `cell` began."""
 

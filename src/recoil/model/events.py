@@ -38,6 +38,8 @@ class CellQueued:
     code: str
     # In the log of jobs: the job's name, such as "script-3".
     job: str | None = None
+    # In a replay: the earlier cell that this one stands for.
+    reruns: int | None = None
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,15 @@ class OutputLog:
         tail = "".join(self._tail) if end > tail_start else ""
         return self._read_file(start, end) + tail[max(0, start - tail_start) : end - tail_start]
 
+    def has_same_text(self, other: "OutputLog") -> bool:
+        """Whether both logs are whole, and equal."""
+        if self.length != other.length or self.dropped or other.dropped:
+            return False
+        pieces = (
+            (at, min(at + MEMORY_CHARS, self.length)) for at in range(0, self.length, MEMORY_CHARS)
+        )
+        return all(self.read(*piece) == other.read(*piece) for piece in pieces)
+
     def excerpt(self, start: int, chars: int, cell: int | None = None) -> Excerpt:
         """The text from `start` on, with at most `chars` of each end."""
         dropped, end = self.dropped, self.length

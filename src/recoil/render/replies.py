@@ -8,11 +8,13 @@ from functools import partial
 from recoil.model.command_result import CommandResult, Excerpt
 from recoil.model.notices import Notice
 from recoil.model.notices import output as output_notices
+from recoil.model.notices.replay import changed_output
 from recoil.model.results import NOTICE_PREFIX, Result
 from recoil.render.notices import word, word_all
 
 _MIN_OUTPUT_CHARS = 300
 _PAGING_NOTICE_CHARS = 320
+_HEADING_CHARS = 60
 _MIN_NOTICE_CHARS = 200
 _MAX_NOTICE_CHARS = 2000
 # At the start of a line, or after what does not show there.
@@ -29,6 +31,9 @@ def to_result(report: CommandResult, limit: int) -> Result:
     room = _room_per_part(report, notices, limit)
     parts = []
     for part in report.output:
+        if part.reruns:
+            heading = changed_output(cell=part.cell, was=part.reruns, is_empty=not part.head)
+            parts.append(NOTICE_PREFIX + word(heading))
         if text := fit(part, room, partial(_gap, report.session, part.cell), quote=True):
             parts.append(text if report.paged else text.removesuffix("\n"))
     error = report.error
@@ -130,6 +135,7 @@ def _fitted(facts: Sequence[Notice], limit: int, cell: int | None) -> tuple[str,
 
 def _room_per_part(report: CommandResult, notices: Sequence[str], limit: int) -> int:
     room = limit - sum(map(len, notices)) - len(notices) * (len(NOTICE_PREFIX) + 1)
+    room -= _HEADING_CHARS * sum(bool(part.reruns) for part in report.output)
     return max(room // max(len(report.output), 1), _MIN_OUTPUT_CHARS)
 
 

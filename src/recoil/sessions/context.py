@@ -1,5 +1,6 @@
 """The parts of one local session, which the handlers of its commands work on."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal, TypeVar
 
@@ -15,11 +16,13 @@ from recoil.sessions.cells.cell import Cell
 from recoil.sessions.cells.queue import CellQueue
 from recoil.sessions.cells.runner import CellRunner
 from recoil.sessions.going_back.bookmarks import Bookmark, Bookmarks
+from recoil.sessions.going_back.reruns import PollableReplay, StoppedReplay
 from recoil.sessions.interface import RunningJob, SessionSpec
 from recoil.sessions.memory.checkpoints import State
 from recoil.sessions.services import Services
 
 MAX_QUEUED_CELLS = 1000
+_SET_ENV_SECONDS = 60
 
 _Value = TypeVar("_Value")
 
@@ -40,6 +43,10 @@ class SessionContext:
         self.timeline = self.runner.timeline
         self.bookmarks = Bookmarks()
         self.running_jobs: Mapping[str, RunningJob] = {}
+        # The replays that run or wait for their turn, and the one whose end the agent has not seen.
+        self.replays: set[object] = set()
+        self.unreported_replay: PollableReplay | None = None
+        self.stopped_replay: StoppedReplay | None = None
         self.closed = False
         # The session that this one is a fork of.
         self.parent: str | None = parent.name if parent else None
@@ -77,6 +84,20 @@ class SessionContext:
 
         return await self.runner.in_turn(unless_closed)
 
+    async def wait_for_replays(self) -> None:
+        """Wait as an action does, since a cell that is queued now would be numbered too early."""
+        while self.replays:
+            await self.between_cells(lambda: asyncio.sleep(0))
+
+    async def update_env(self, variables: Mapping[str, str], *, checkpoint: bool) -> None:
+        """Set environment variables in the kernel, as a new state."""
+        self.services.masker.learn(variables)
+        timeline, kernel = self.timeline, await self.runner.ready()
+        state = State(timeline.state, None, {**timeline.state.env, **variables})
+        request = {"variables": dict(variables), "checkpoint": checkpoint and timeline.automatic}
+        await kernel.request_within(_SET_ENV_SECONDS, {"op": "set_env", **request}, state)
+        timeline.state = state
+
     def done(self, command: Command[Any], *notices: Notice) -> CommandResult:
         """Make an action's result, with the notices that have come up meanwhile, and log them."""
         result = self.queue.say(*notices, *self.runner.pending.take_notices())
@@ -90,7 +111,7 @@ class SessionContext:
     def add_as_cell(self, state: State, comment: str, command: Command[Any]) -> None:
         """Record `state`, which an action has led to, as a cell that can be undone."""
         cell = self.queue.add(commands.Run(comment, actor=command.actor))
-        state.cell, self.timeline.state = cell.number, state
+        state.cell, state.is_action, self.timeline.state = cell.number, True, state
         self.step_owner.position = max(self.step_owner.position, Position(cell.number))
         self.runner.finish(cell, Status.OK, reported=True)
         if self.timeline.kernel and self.timeline.automatic:

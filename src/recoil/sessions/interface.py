@@ -166,10 +166,16 @@ class Session(Pollable):
         wait: float | None = None,
         timeout: float = DEFAULT_TIMEOUT_SECONDS,
         stdin: str | None = None,
+        replace: int | None = None,
         on_progress: Progress | None = None,
     ) -> Result:
-        """Run a cell. Returns when it ends or prompts, or after `wait`. Cancelling stops it."""
+        """Run a cell. Returns when it ends or prompts, or after `wait`. Cancelling stops it.
+
+        With `replace`, the code takes that cell's place, and the later cells run again.
+        """
         command = commands.Run(code, wait, timeout, stdin, wants_value=True)
+        if replace is not None:
+            command = commands.Replace(code, wait, timeout, stdin, wants_value=True, cell=replace)
         return await self.request(command, on_progress)
 
     async def set(self, /, **values: Any) -> None:

@@ -17,8 +17,13 @@ def describe_user_action(
     report = answer if isinstance(answer, CommandResult) else CommandResult()
     said: list[dict[str, Any]] = []
     match command:
+        case commands.Replace(dry_run=True):
+            return None
+        case commands.Replace(code=code, cell=cell):
+            action = f"replaced cell {cell} with {_shortened(code)!r} in"
+            said = [vars(notice) for notice in report.notices]
         case commands.Run(code=code):
-            shown = code if len(code) <= _CODE_CHARS else code[:_CODE_CHARS] + "..."
+            shown = _shortened(code)
             return session_notices.user_ran(session=session, cell=report.cell, code=shown)
         case commands.Poll(stdin=str()):
             action = f"answered the prompt of cell {report.cell} in"
@@ -35,3 +40,7 @@ def describe_user_action(
         case _:
             return None
     return session_notices.user_acted(session=session, action=action, said=said)
+
+
+def _shortened(code: str) -> str:
+    return code if len(code) <= _CODE_CHARS else code[:_CODE_CHARS] + "..."

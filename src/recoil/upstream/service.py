@@ -143,6 +143,7 @@ class Upstreams:
             if refusal and message["op"] != "call":
                 raise refusal
             if message["op"] == "function":
+                caller.record_function()
                 channel.send({"value": await functions.call(caller.functions, message)})
                 return
             request = Request.read(message)

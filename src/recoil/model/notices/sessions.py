@@ -19,10 +19,6 @@ def restarted(*, version: str, python: str) -> None: ...
 
 
 @notice_kind
-def replayed(*, cells: Sequence[tuple[int | None, str]]) -> None: ...
-
-
-@notice_kind
 def exported(*, count: int, path: str) -> None: ...
 
 

@@ -32,9 +32,6 @@ WORDING: Wording = {
     kinds.create_session: 'Use one of those, or make it with session(action="create", name=...).',
     kinds.env_set: lambda names: f"Set {', '.join(names)}.",
     kinds.restarted: "Restarted with Python {version} at {python}; all variables are gone.",
-    kinds.replayed: lambda cells: (
-        f"Ran again as {', '.join(f'cell {cell} ({status})' for cell, status in cells)}."
-    ),
     kinds.exported: lambda count, path: f"Wrote {counted(count, 'cell')} to {path}.",
     kinds.user_ran: _user_ran,
     kinds.user_reverted: "The user reverted files. {said}",

@@ -2,7 +2,7 @@
 
 from pydantic import ConfigDict, Field
 
-from recoil.model.commands import DEFAULT_SESSION, DEFAULT_TIMEOUT_SECONDS, Run
+from recoil.model.commands import DEFAULT_SESSION, DEFAULT_TIMEOUT_SECONDS, Replace, Run
 from recoil.model.results import Result
 from recoil.server.tool import DEFAULT_WAIT_SECONDS, Arguments, Seconds, Tool, ToolContext
 
@@ -22,11 +22,14 @@ class PythonArguments(Arguments):
     )
     stdin: str | None = Field(None, description="Answers input() or a pdb prompt")
     cell: int | None = Field(None, description="The cell to wait for")
+    replace: int | None = Field(
+        None, description="Fix this earlier cell: run code in its place, then the later cells again"
+    )
 
 
 async def _handle(call: ToolContext, arguments: PythonArguments) -> Result:
     code, stdin, timeout = arguments.code, arguments.stdin, arguments.timeout
-    if not code:  # Some clients fill in every argument, with "" for none.
+    if not (code or arguments.replace):  # Some clients fill in every argument, with "" for none.
         return await call.runtime.pollable(arguments.session).poll(
             arguments.cell or None,
             wait=call.wait(arguments.wait),
@@ -35,7 +38,8 @@ async def _handle(call: ToolContext, arguments: PythonArguments) -> Result:
             on_progress=call.progress,
         )
     timeout = DEFAULT_TIMEOUT_SECONDS if timeout is None else timeout
-    command = Run(code, call.wait(arguments.wait), timeout, stdin)
+    fields = code or "", call.wait(arguments.wait), timeout, stdin
+    command = Replace(*fields, cell=arguments.replace) if arguments.replace else Run(*fields)
     return await call.runtime.session(arguments.session).request(command, call.progress)
 
 

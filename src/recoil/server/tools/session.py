@@ -11,7 +11,7 @@ from recoil.server.tool import Arguments, Tool, ToolContext, parse_variables
 from recoil.server.tools.session_replies import Replies
 
 # The `python` tool runs and polls cells, and only the library can pass values.
-_ACTIONS = [action for action in ACTIONS if action not in ("run", "poll", "set", "get")]
+_ACTIONS = [each for each in ACTIONS if each not in ("run", "replace", "poll", "set", "get")]
 # These have no other use for `name`, so it may name their session.
 _TAKE_SESSION_AS_NAME = ("close", "restart", "interrupt")
 

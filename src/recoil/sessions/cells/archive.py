@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 from recoil.errors import ErrorCode, RecoilError
 from recoil.event_log.log import EventLog
 from recoil.event_log.reading import as_entry
+from recoil.model.commands import Run
 from recoil.model.events import CellFinished, CellQueued, Event
 from recoil.model.results import Entry, Status
 from recoil.output.log import MEMORY_CHARS, OutputLog
@@ -27,6 +29,8 @@ class _Location(NamedTuple):
     status: Status
     # The code as it ran, if the log has it with a secret masked.
     code: str | None
+    # How the cell was run, without its code and input.
+    command: Run
 
 
 class Archive:
@@ -43,7 +47,8 @@ class Archive:
     def add(self, cell: Cell, log: EventLog, *, masked: bool) -> None:
         code = cell.command.code if masked else None
         events = cell.first_event, cell.last_event
-        self._cells[cell.number] = _Location(log, cell.key, *events, cell.status, code)
+        command = replace(cell.command, code="", stdin=None, timeout=cell.timeout)
+        self._cells[cell.number] = _Location(log, cell.key, *events, cell.status, code, command)
         if cell.transcript.log.length > MEMORY_CHARS or log.drops_output:
             logs = self.long_outputs
             logs[cell.number] = cell.transcript.log
@@ -69,6 +74,19 @@ class Archive:
         (queued,) = _events(where._replace(last_event=where.first_event))
         assert isinstance(queued, CellQueued)
         return queued.code
+
+    def command(self, number: int) -> Run:
+        """The command that runs the cell again."""
+        return replace(self._locate(number).command, code=self.code(number), wants_value=False)
+
+    def has_same_output(self, earlier: int, later: int) -> bool:
+        """Whether two cells showed the same text and pictures. False if that cannot be known."""
+        old, new = self.entry(earlier), self.entry(later)
+        if (old.output, old.result, old.images) != (new.output, new.result, new.images):
+            return False
+        # The event log has only the ends of a long output.
+        old_log, new_log = self.long_outputs.get(earlier), self.long_outputs.get(later)
+        return new_log is None or (old_log is not None and old_log.has_same_text(new_log))
 
     def entry(self, number: int) -> Entry:
         return as_entry(_events(self._locate(number)))

@@ -25,6 +25,7 @@ from recoil.output.transcript import Answer, Transcript
 from recoil.render.errors import advice_of
 
 _PROGRESS_SECONDS = 1.0
+_LONGEST_SLEEP_SECONDS = 3600
 # How often a running cell's output goes to the event log.
 _PUBLISH_SECONDS = 0.25
 
@@ -74,6 +75,8 @@ class Cell:
         self.error_code: ErrorCode | None = None
         self.error: CellError | None = None
         self.value: PackedValue | None = None
+        # What it has used from outside the session, besides tools. A replace stops before it.
+        self.outside: set[str] = set()
         # The status that a stop was asked with, and what the cell's runner does to stop it.
         self.stop_reason: Status | None = None
         self.on_stop: Callable[[], object] = lambda: None
@@ -82,7 +85,7 @@ class Cell:
         self.prompted_at = 0.0
         self._log = log
         self._outcome = Status.RUNNING
-        self._timeout = command.timeout
+        self.timeout = command.timeout
         self._spent = 0.0
         self._running_since: float | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -121,7 +124,7 @@ class Cell:
         self._run_clock()
 
     def set_timeout(self, seconds: float) -> None:
-        self._timeout = seconds
+        self.timeout = seconds
         if self._running_since is not None:
             self._run_clock()
 
@@ -130,9 +133,11 @@ class Cell:
         if not self.command.interactive or (self.phase, "ask") not in _NEXT:
             answer(None)
         elif self._stdin:
+            self.outside.add("input")
             answer(self._stdin.popleft())
         else:
             self._step("ask")
+            self.outside.add("input")
             self._prompt, self.prompted_at = answer, time.monotonic()
             self._pause_clock()
             self.slot.give_back()  # The answer may never come, so other cells get the slot.
@@ -190,7 +195,7 @@ class Cell:
         transcript.finish()
         transcript.publish(final=True)
         if status is Status.TIMEOUT:
-            transcript.notice(cell_notices.timeout(seconds=self._timeout))
+            transcript.notice(cell_notices.timeout(seconds=self.timeout))
         if transcript.calls:
             transcript.notice(cell_notices.tool_calls(tally=tally(transcript.calls)))
         self._outcome = status
@@ -210,10 +215,16 @@ class Cell:
         left = float("inf") if seconds is None else seconds
         end = start + left
         while self.status is Status.RUNNING and left > 0:
-            await self._changed(min(left, _PROGRESS_SECONDS if on_progress else 3600))
+            await self._changed(
+                min(left, _PROGRESS_SECONDS if on_progress else _LONGEST_SLEEP_SECONDS)
+            )
             left = end - time.monotonic()
             if on_progress and self.status is Status.RUNNING and left > 0:
                 await on_progress(time.monotonic() - start, self.transcript.last_line)
+
+    async def wait_for_end(self) -> None:
+        while not self.finished:
+            await self._changed(_LONGEST_SLEEP_SECONDS)
 
     def report(
         self, reader: Actor, chars: int, *extra: Notice, peek: bool = False
@@ -265,9 +276,9 @@ class Cell:
         )
 
     def _seconds_left(self) -> float:
-        if not self._timeout or self._running_since is None or self.stop_reason:
+        if not self.timeout or self._running_since is None or self.stop_reason:
             return float("inf")
-        return self._timeout - self._spent - (time.monotonic() - self._running_since)
+        return self.timeout - self._spent - (time.monotonic() - self._running_since)
 
     def _run_clock(self) -> None:
         self._pause_clock()

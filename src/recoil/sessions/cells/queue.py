@@ -78,14 +78,14 @@ class CellQueue:
     def limit(self) -> int:
         return self._services.settings.max_output_chars
 
-    def add(self, command: Run) -> Cell:
+    def add(self, command: Run, *, reruns: int | None = None) -> Cell:
         services, job = self._services, self._job_number
         number = self.archive.last_number = self.archive.last_number + 1
         cell = Cell(self._name, number, command, self._log, job or number, services.admission)
         code = services.masker.mask(command.code)
         if code != command.code:
             self._masked.add(number)
-        cell.emit(CellQueued(cell.key, code, self._name if job else None))
+        cell.emit(CellQueued(cell.key, code, self._name if job else None, reruns))
         cell.write_to(services.new_transcript())
         self.active[number] = cell
         if command.actor == "agent":
@@ -124,10 +124,19 @@ class CellQueue:
         try:
             return await self._await_report(cell, cell.command, on_progress)
         except asyncio.CancelledError:
-            if not (requester_has_left() or cell.finished):
-                self._cancelled.append(cell_notices.call_cancelled(cell=cell.number))
-                cell.stop(Status.INTERRUPTED)
+            self.stop_for_cancelled_call(cell)
             raise
+
+    def stop_for_cancelled_call(self, cell: Cell) -> None:
+        """Interrupt `cell`, unless its call was only cancelled because the connection has gone."""
+        if not (requester_has_left() or cell.finished):
+            self._cancelled.append(cell_notices.call_cancelled(cell=cell.number))
+            cell.stop(Status.INTERRUPTED)
+
+    def count_as_reported(self, cell: Cell) -> None:
+        """Archive a finished cell, and keep a later poll from reporting the cell."""
+        self.retire(cell)
+        self._unreported.pop(cell.number, None)
 
     async def carry_out(self, command: QueueCommand, on_progress: Progress | None) -> CommandResult:
         self.last_used = time.monotonic()
@@ -209,8 +218,7 @@ class CellQueue:
         self.last_used = time.monotonic()
         first, behind = self.current, []
         if cell.finished and command.actor == "agent":
-            self.retire(cell)
-            self._unreported.pop(cell.number, None)
+            self.count_as_reported(cell)
         elif not cell.finished and first and first is not cell:
             at_prompt = first.phase is Phase.AT_PROMPT
             behind.append(cell_notices.behind(cell=first.number, at_prompt=at_prompt))

@@ -84,8 +84,13 @@ class CellRunner:
         self._announced: dict[Dotenv, Loaded] = {}
 
     async def run(self, cell: Cell) -> None:
-        """Wait for the session's turn and a free slot, then run `cell` and finish it."""
-        async with self.turn, cell.slot:
+        """Wait for the session's turn, then run `cell` and finish it."""
+        async with self.turn:
+            await self.run_in_turn(cell)
+
+    async def run_in_turn(self, cell: Cell) -> None:
+        """Wait for a free slot, then run `cell` and finish it. The caller holds `turn`."""
+        async with cell.slot:
             kernel = await self.ready(cell.command.code)
             if cell.command.actor == "agent" and not self.pending.is_empty:
                 self.hand_pending_to(cell)
@@ -172,7 +177,7 @@ class CellRunner:
         # No signal may be on its way when the next cell starts.
         killed = bool(stopping) and await stopping[0]
         if reply is not None:
-            after.calls = cell.transcript.calls or ()
+            after.calls, after.outside = cell.transcript.calls or (), cell.outside or ()
             timeline.state = after
             return await self._conclude(cell, kernel, reply), None
         if timeline.kernel is not kernel:
@@ -277,7 +282,9 @@ class CellRunner:
     def _on_call(self, fd: int) -> None:
         request = self.running.correlation_id if self.running else None
         record = self._transcript.calls.append
-        caller = Caller(self._name, record, self.allowed_tools, request, self.functions)
+        outside = self.running.outside if self.running else set()
+        functions = self.functions, partial(outside.add, "a host function")
+        caller = Caller(self._name, record, self.allowed_tools, request, *functions)
         self._services.serve_tool_call(fd, caller)
 
     def _on_message(self, message: Message) -> None:

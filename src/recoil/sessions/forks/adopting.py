@@ -183,7 +183,9 @@ async def _adopt_whole(
         cell = session.queue.add(commands.Run(comment, actor=command.actor))
         session.step_owner.position = Position(cell.number)
         calls = [call for state in own_states for call in state.calls]
-        checkpoint = frozen.for_state(State(present, cell.number, theirs.env, calls))
+        checkpoint = frozen.for_state(
+            State(present, cell.number, theirs.env, calls, is_action=True)
+        )
     finally:
         frozen.drop()
     bookmark, status = Bookmark(Position(cell.number)), Status.ERROR

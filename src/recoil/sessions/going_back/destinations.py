@@ -67,8 +67,8 @@ def before_cell(session: SessionContext, cell: int, *, with_files: bool) -> Dest
     )
 
 
-def nearest_before(session: SessionContext, cell: int) -> tuple[int, Destination]:
-    """The latest cell up to `cell` whose beginning can be reached, and that moment with files."""
+def nearest_before(session: SessionContext, cell: int) -> Destination:
+    """The latest beginning of a cell up to `cell` that can be reached, with files."""
     require_in_history(session, cell)
     reachable = _reachable(session)
     if (first := max((each for each in reachable if each <= cell), default=None)) is None:
@@ -78,7 +78,7 @@ def nearest_before(session: SessionContext, cell: int) -> tuple[int, Destination
             "Use restart with replay instead.",
         )
     has_history = session.services.workspace.history.enabled
-    return first, Destination("replace", reachable[first], Bookmark(Position(first)), has_history)
+    return Destination("replace", reachable[first], Bookmark(Position(first)), has_history)
 
 
 def named(session: SessionContext, name: str, *, with_files: bool) -> Destination:
@@ -117,6 +117,10 @@ def require_in_history(session: SessionContext, cell: int) -> None:
             f"Cell {cell} has not led to the present state: it never ran, or was undone.",
             "The history action lists the cells that have; redo returns to undone ones.",
         )
+
+
+def state_before(session: SessionContext, cell: int) -> State:
+    return _states_before(session)[cell]
 
 
 def _before(cell: int, checkpoint: Checkpoint, with_files: bool) -> Destination:

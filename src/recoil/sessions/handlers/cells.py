@@ -22,6 +22,11 @@ from recoil.workspace.files import Files
 
 @handles(commands.Run)
 async def run(session: SessionContext, command: commands.Run) -> CommandResult:
+    await session.wait_for_replays()
+    if (replay := session.unreported_replay) and command.actor == "agent":
+        session.unreported_replay = None
+        for notice in replay.outcome.notices:  # The agent may not know that it has stopped.
+            session.runner.pending.notice(notice)
     return await session.queue.first_report(session.submit(command), current_progress.get())
 
 
@@ -32,7 +37,9 @@ async def reload(session: SessionContext, command: commands.Reload) -> CommandRe
 
 @handles(commands.Poll)
 async def poll(session: SessionContext, command: commands.Poll) -> CommandResult:
-    runner, queue = session.runner, session.queue
+    runner, queue, replay = session.runner, session.queue, session.unreported_replay
+    if replay and command.actor == "agent" and replay.includes(command.cell):
+        return await replay.poll(command, current_progress.get())
     is_plain = command.cell is None and command.stdin is None and command.actor == "agent"
     is_idle = not (runner.turn.locked() or queue.has_unreported)
     if not (is_plain and is_idle) or runner.pending.is_empty:

@@ -6,13 +6,18 @@ from recoil.errors import ErrorCode, RecoilError
 from recoil.model import commands
 from recoil.model.command_result import CommandResult
 from recoil.model.notices import Notice
+from recoil.model.notices import files as file_notices
+from recoil.model.notices import replay as replay_notices
 from recoil.model.notices import undo as notices
+from recoil.model.results import FileOutcome
 from recoil.sessions.context import SessionContext
 from recoil.sessions.going_back import destinations
 from recoil.sessions.going_back.bookmarks import Bookmark
 from recoil.sessions.going_back.destinations import Destination
 from recoil.sessions.going_back.moving import move, preview
-from recoil.sessions.handlers.table import handles
+from recoil.sessions.going_back.replacing import plan_replacement
+from recoil.sessions.going_back.replay import Replay, ReplayPlan
+from recoil.sessions.handlers.table import current_progress, handles
 
 
 @handles(commands.Undo, between_cells=True)
@@ -49,6 +54,33 @@ async def restore(session: SessionContext, command: commands.Restore) -> Command
     state = destination.checkpoint.state.describe()
     said = notices.restored(name=command.name, state=state, files=command.files)
     return await _go(session, destination, command, said)
+
+
+@handles(commands.Replace)
+async def replace_cell(session: SessionContext, command: commands.Replace) -> CommandResult:
+    async def show_plan() -> CommandResult:
+        if destination := plan_replacement(session, command).destination:
+            return CommandResult(files=(await preview(session, destination)).files)
+        return CommandResult()
+
+    async def go_back() -> ReplayPlan:
+        await session.runner.ready()
+        replacement = plan_replacement(session, command)
+        plan = ReplayPlan(replacement.steps, shows_only_changes=True)
+        if replacement.destination:
+            moved = await move(session, replacement.destination, command.actor, command.plan)
+            said = replay_notices.went_back(cell=command.cell, failed=replacement.failed)
+            plan.notices, plan.files = [said, *moved.notices], moved.files
+            if moved.files == FileOutcome():  # "No file was changed" would be read as final.
+                plan.notices = [n for n in plan.notices if not n.is_a(file_notices.files_reverted)]
+        if replacement.goes_on:
+            session.stopped_replay = None
+        return plan
+
+    if command.dry_run:
+        return await session.between_cells(show_plan)
+    replay = Replay(session, command.actor)
+    return await replay.start(go_back, command.wait, current_progress.get())
 
 
 @handles(commands.NameCheckpoint, between_cells=True)

@@ -1,14 +1,15 @@
 """Starting, describing, restarting and closing a session."""
 
 import asyncio
-from dataclasses import replace
 
 from recoil.model import commands, events
 from recoil.model.command_result import CommandResult
 from recoil.model.notices import sessions as session_notices
-from recoil.model.results import SessionInfo, Status
+from recoil.model.results import SessionInfo
 from recoil.sessions.context import SessionContext
-from recoil.sessions.handlers.table import handles
+from recoil.sessions.going_back.replay import Replay, ReplayPlan
+from recoil.sessions.going_back.reruns import Rerun
+from recoil.sessions.handlers.table import current_progress, handles
 
 
 @handles(commands.Start, between_cells=True)
@@ -42,33 +43,21 @@ async def take_notices(session: SessionContext, command: commands.TakeNotices) -
 
 @handles(commands.Restart)
 async def restart(session: SessionContext, command: commands.Restart) -> CommandResult:
-    sources = [session.queue.archive.code(number) for number in command.replay]
+    archive = session.queue.archive
+    reruns = [Rerun(number, archive.command(number)) for number in command.replay]
     await session.runner.halt()
 
-    async def start_over() -> CommandResult:
+    async def start_over() -> ReplayPlan:
         async with session.runner.recorder.flushing():
             await session.timeline.start_over()
         session.log_move("restart", command)
         origin = (await session.runner.ready()).origin
         python = str(origin.prepared.launch.python)
-        return session.done(
-            command, session_notices.restarted(version=origin.version, python=python)
-        )
+        said = session_notices.restarted(version=origin.version, python=python)
+        return ReplayPlan([*reruns], [said])
 
-    restarted = await session.between_cells(start_over)
-    if not sources:
-        return restarted
-    cells = [session.submit(commands.Run(source, actor=command.actor)) for source in sources]
-    await cells[-1].wait(command.wait)
-    reports = [cell.report(command.actor, session.queue.limit) for cell in cells]
-    worst = next((report for report in reports if report.status is not Status.OK), reports[-1])
-    outcomes = session_notices.replayed(cells=[(each.cell, each.status.value) for each in reports])
-    return replace(
-        worst,
-        output=tuple(part for report in reports for part in report.output if part.head),
-        images=reports[-1].images,
-        notices=(*restarted.notices, outcomes, *worst.notices),
-    )
+    replay = Replay(session, command.actor)
+    return await replay.start(start_over, command.wait, current_progress.get())
 
 
 @handles(commands.Close)

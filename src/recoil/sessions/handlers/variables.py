@@ -1,7 +1,6 @@
 """Listing, setting, saving and loading a session's variables."""
 
 import asyncio
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -64,7 +63,7 @@ async def get_value(session: SessionContext, command: commands.GetValue) -> Pack
 
 @handles(commands.SetEnv, between_cells=True)
 async def set_env(session: SessionContext, command: commands.SetEnv) -> CommandResult:
-    await _update_env(session, command.env, checkpoint=True)
+    await session.update_env(command.env, checkpoint=True)
     return session.done(command, session_notices.env_set(names=list(command.env)))
 
 
@@ -96,7 +95,7 @@ async def resume(session: SessionContext, command: commands.Resume) -> CommandRe
     with transfers.transfer_file(session.services) as path:
         pickles = transfers.on_server(session.services, path)
         if env := await asyncio.to_thread(saves.fetch, name, pickles, kernel.origin.version):
-            await _update_env(session, env, checkpoint=False)
+            await session.update_env(env, checkpoint=False)
         cells = codec.load_answer(_CODE_HISTORY, await asyncio.to_thread(saves.cells, name))
         state = State(before, None, timeline.state.env)  # One step, for one undo.
         loaded = await transfers.load(kernel, path, state)
@@ -105,14 +104,3 @@ async def resume(session: SessionContext, command: commands.Resume) -> CommandRe
     session.queue.archive.resumed[session.queue.archive.last_number] = cells
     resumed = save_notices.resumed(name=name, names=loaded.names)
     return session.done(command, resumed, *name_losses(checkpoint_notices.not_loaded, loaded.lost))
-
-
-async def _update_env(
-    session: SessionContext, variables: Mapping[str, str], *, checkpoint: bool
-) -> None:
-    session.services.masker.learn(variables)
-    timeline, kernel = session.timeline, await session.runner.ready()
-    state = State(timeline.state, None, {**timeline.state.env, **variables})
-    request = {"variables": dict(variables), "checkpoint": checkpoint and timeline.automatic}
-    await kernel.request_within(_INSPECT_SECONDS, {"op": "set_env", **request}, state)
-    timeline.state = state

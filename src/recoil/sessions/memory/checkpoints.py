@@ -3,7 +3,7 @@
 import copy
 import os
 import socket
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
@@ -36,6 +36,10 @@ class State:
     cell: int | None
     env: Mapping[str, str]
     calls: Sequence[ToolCall] = ()
+    # What else the cell has used that no undo takes back, such as "input".
+    outside: Collection[str] = ()
+    # Whether an action has made this state, so that its cell has no code to run again.
+    is_action: bool = False
     # The number of states before this one.
     depth: int = field(init=False)
 
