@@ -40,6 +40,11 @@ class RunningSandbox:
     widen_like: Callable[["RunningSandbox"], Awaitable[bool]] | None = None
     # Whether it may now reach more than the policy that it started with.
     is_widened: bool = False
+    # Set where its connections are seen. Takes a peer's address and port, or a Unix socket's path,
+    # and whether the socket is a stream. False for the owner's own servers.
+    leads_outside: Callable[[tuple[str, int] | Path, bool], bool] | None = None
+    # Called in the listener's thread with the id of each process that connects to the outside.
+    on_connection: Callable[[int], None] | None = None
     # Called while its descriptors are still open.
     before_close: Callable[[], None] | None = None
 

@@ -49,7 +49,7 @@ class Broker:
         return {
             "socket": self._open_socket,
             "bind": _bind,
-            "listen": self._note_listener,
+            "listen": self.note_listener,
             "connect": self._connect,
             "ioctl": _open_terminal,
         }
@@ -63,24 +63,24 @@ class Broker:
             made.setblocking(not kind & os.O_NONBLOCK)
             return call.give(made.fileno(), kind)
 
-    def _note_listener(self, call: StoppedCall) -> None:
+    def note_listener(self, call: StoppedCall) -> None:
         descriptor = call.arguments[0]
         with suppress(OSError):  # The kernel has the right error for a bad descriptor.
             inode = os.stat(f"/proc/{call.thread}/fd/{descriptor}").st_ino
-            if _is_tcp(call, descriptor):
+            if is_tcp(call, descriptor):
                 self.loopback.add(inode, call.process)
             elif row := re.search(rb" 01 +%d (.+)" % inode, Path("/proc/net/unix").read_bytes()):
                 self.loopback.add(os.path.basename(row[1]), call.process)
 
     def _connect(self, call: StoppedCall) -> Answer:
-        family, raw = _read_address(call)
+        family, raw = read_address(call)
         if family == socket.AF_UNIX:
             # The caller's own call could disconnect, and so reuse, the socket of a listed host.
             runs = self.holds_unix and not self.hosts.hosts
             return None if runs else partial(self._connect_unix, call, raw[2:])
         if family not in _INTERNET:
             raise _error(errno.EACCES)
-        address, port = _destination(family, raw)
+        address, port = destination(family, raw)
         if is_local(address) and self.hosts.allows(Host(address, port)):
             return lambda: _connect_instead(call, socket.socket(family), (address, port))
         if not _is_loopback(address) or not (self.binds or family == socket.AF_INET):
@@ -117,10 +117,10 @@ class Broker:
 def connect_across(loopback: Loopback, own: PrivateNetwork, call: StoppedCall) -> Answer:
     """Under bubblewrap, forward a loopback connection to the owner's sandbox that serves it."""
     try:
-        family, raw = _read_address(call)
-        if family not in _INTERNET or not _is_tcp(call, call.arguments[0]):
+        family, raw = read_address(call)
+        if family not in _INTERNET or not is_tcp(call, call.arguments[0]):
             return None
-        address, port = _destination(family, raw)
+        address, port = destination(family, raw)
     except (OSError, ValueError, struct.error):
         return None
     if _is_loopback(address) and port not in own.forwarded:
@@ -133,7 +133,7 @@ def connect_across(loopback: Loopback, own: PrivateNetwork, call: StoppedCall) -
 
 def _bind(call: StoppedCall) -> int | None:
     try:
-        family, raw = _read_address(call)
+        family, raw = read_address(call)
     except OSError:
         return None
     if family not in _INTERNET:
@@ -207,8 +207,10 @@ def _loopback_socket(family: int) -> socket.socket:
     return made
 
 
-def _read_address(call: StoppedCall) -> tuple[int, bytes]:
-    raw = call.read(call.arguments[1], min(call.arguments[2] & 0xFFFFFFFF, _MAX_ADDRESS_BYTES))
+def read_address(call: StoppedCall, index: int = 1) -> tuple[int, bytes]:
+    """The family and the bytes of the socket address that the argument at `index` points to."""
+    pointer, size = call.arguments[index : index + 2]
+    raw = call.read(pointer, min(size & 0xFFFFFFFF, _MAX_ADDRESS_BYTES))
     return struct.unpack_from("H", raw)[0], raw
 
 
@@ -217,7 +219,7 @@ def _parse(family: int, raw: bytes) -> tuple[str, int]:
     return address, struct.unpack_from("!H", raw, 2)[0]
 
 
-def _destination(family: int, raw: bytes) -> tuple[str, int]:
+def destination(family: int, raw: bytes) -> tuple[str, int]:
     address, port = _parse(family, raw)
     return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address), port
 
@@ -226,7 +228,7 @@ def _is_loopback(address: str) -> bool:
     return is_local(address) or ip_address(address).is_loopback
 
 
-def _is_tcp(call: StoppedCall, descriptor: int) -> bool:
+def is_tcp(call: StoppedCall, descriptor: int) -> bool:
     protocol = os.getxattr(f"/proc/{call.thread}/fd/{descriptor}", "system.sockprotoname")
     return protocol.startswith(b"TCP")
 

@@ -72,13 +72,7 @@ class StoppedCall:
 
     def take(self, descriptor: int) -> int:
         """A copy of one of the caller's descriptors. See `can_take_descriptors`."""
-        process = _checked(_libc.syscall(_PIDFD_OPEN, self.process, 0))
-        try:
-            if not self.is_waiting():
-                raise ProcessLookupError
-            return _checked(_libc.syscall(_PIDFD_GETFD, process, descriptor, 0))
-        finally:
-            os.close(process)
+        return take_descriptor(self.process, descriptor, self.is_waiting)
 
     def give(self, descriptor: int, flags: int, replacing: int | None = None) -> int:
         """Copy one of the server's descriptors to the caller. Returns its number there."""
@@ -91,6 +85,17 @@ class StoppedCall:
 # The call's result; None, to let it run; or slow work that gives one of those.
 Answer = int | None | Callable[[], int | None]
 Handler = Callable[[StoppedCall], Answer]
+
+
+def take_descriptor(pid: int, descriptor: int, is_same: Callable[[], bool] = lambda: True) -> int:
+    """A copy of another process's descriptor. `is_same` tells that `pid` has not been reused."""
+    process = _checked(_libc.syscall(_PIDFD_OPEN, pid, 0))
+    try:
+        if not is_same():
+            raise ProcessLookupError
+        return _checked(_libc.syscall(_PIDFD_GETFD, process, descriptor, 0))
+    finally:
+        os.close(process)
 
 
 def can_take_descriptors() -> bool:

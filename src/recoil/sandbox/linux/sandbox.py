@@ -16,6 +16,7 @@ from recoil.errors import ErrorCode, RecoilError
 from recoil.sandbox.layout import Layout, Level, followed, lay_out
 from recoil.sandbox.linux import (
     bubblewrap,
+    connections,
     landlock,
     listener,
     named_pipes,
@@ -196,7 +197,7 @@ class LinuxSandbox:
             limits_of_others=bool(self.bwrap),
             truncation_by_name=bool(self.bwrap) or self.abi >= landlock.TRUNCATION_ABI,
             guarded=guard is not None,
-            traps=(*watched, *own),
+            traps=(*watched, *own, *connections.traps_for(policy)),
         )
 
     def _plain_filter(self, policy: Policy, calls: seccomp.Calls) -> bytes:

@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, ExitStack
 from functools import partial
 from pathlib import Path
 
-from recoil.sandbox.linux import listener, named_pipes, seccomp
+from recoil.sandbox.linux import connections, listener, named_pipes, seccomp
 from recoil.sandbox.linux.broker import Broker, connect_across
 from recoil.sandbox.linux.file_guard import FileGuard
 from recoil.sandbox.linux.live_mounts import add_mounts
@@ -57,6 +57,14 @@ class Supervisor:
             holds_unix=calls.unix_sockets,
         )
         self._handlers = self._broker.handlers
+        self._connections = connections.OutsideConnections(
+            running, self._broker, self.proxy, sockets, calls.brokered
+        )
+        self._sees_connections = (
+            calls.brokered or calls.joined or connections.CONNECT in calls.traps
+        )
+        if policy.network == "on":  # Its connections are only watched.
+            del self._handlers["connect"]
         self._is_brokered = calls.brokered
         self._checks_pipes = named_pipes.TRAPS.keys() <= set(calls.traps)
         # These two stay as they are where the tree's one listener is taken.
@@ -146,6 +154,11 @@ class Supervisor:
     def _answer(self, notifications: int) -> None:
         self._hears_calls = True
         handlers = {seccomp.number_of(name): (name, each) for name, each in self._handlers.items()}
+        if self._sees_connections:
+            self._running.leads_outside = self._connections.leads_outside
+            for trap in (connections.CONNECT, connections.SEND_TO):
+                name, after = handlers.get(number := seccomp.number_of(trap), (trap.name, None))
+                handlers[number] = (name, partial(self._connections.handle, after))
         if watcher := self._watcher:
             handle = listener.watching(watcher.before)
             handlers |= {seccomp.number_of(trap): (trap.name, handle) for trap in watcher.traps}

@@ -48,6 +48,11 @@ class Proxy:
         self._held = held
         self._places = asyncio.Semaphore(MAX_CONNECTIONS)
 
+    @property
+    def private_ports(self) -> list[int]:
+        """The ports of a private network that lead out of it."""
+        return [self._port, *self.hosts.local_ports] if self._port else []
+
     def listen_outside(self) -> HostList:
         """Listen on the machine's own loopback. Returns the hosts, with the proxy among them."""
         if not self.hosts.hosts:

@@ -26,6 +26,7 @@ from recoil.render.errors import AdvisedError
 from recoil.render.notices import word_all
 from recoil.sessions.cells.advice import advise_cell, read_error
 from recoil.sessions.cells.cell import Cell
+from recoil.sessions.cells.network_use import NetworkUse
 from recoil.sessions.cells.queue import CellQueue
 from recoil.sessions.interface import SessionSpec
 from recoil.sessions.memory.checkpoints import State
@@ -74,6 +75,8 @@ class CellRunner:
         self.functions: Mapping[str, Callable[..., Any]] = {}
         # Answers to the running cell's magics, which end with that cell.
         self._answering = TaskScope()
+        is_confined = services.launcher.sandbox.name != "off"
+        self._network_use = NetworkUse(self._on_network_use, is_confined=is_confined)
         self._transcript = self.pending
         self._services = services
         self._name = spec.name
@@ -166,7 +169,9 @@ class CellRunner:
             request["plain"] = True
         if command.wants_value or self.functions:
             request["wants_value"], request["functions"] = command.wants_value, list(self.functions)
+        self._network_use.begin(kernel.process, kernel.origin.prepared.launch)
         outcome = await kernel.request({"op": "run", **request}, after)
+        self._network_use.end()
         reply = cast(messages.Ran, outcome.message) if isinstance(outcome, Replied) else None
         cell.on_stop = lambda: None
         # A cell can pass a limit and end between two of the monitor's polls.
@@ -278,6 +283,14 @@ class CellRunner:
     def _on_notice(self, *notices: Notice) -> None:
         for each in notices:
             self._transcript.notice(each)
+
+    def _on_network_use(self) -> None:
+        """A use between cells counts as the latest cell's, which may have left a thread behind."""
+        cell, state = self.running, self.timeline.state
+        if cell and cell.number != state.cell:
+            cell.outside.add("the network")
+        else:
+            state.outside = {*state.outside, "the network"}
 
     def _on_call(self, fd: int) -> None:
         request = self.running.correlation_id if self.running else None
