@@ -13,7 +13,7 @@ from benchmarks.harness import Recoil, Row, interleave, variables
 SHARED = "`files=false`"
 GIT = ["git", "-c", "user.name=Ada", "-c", "user.email=ada@example.com", "-c", "gc.auto=0"]
 # These read and write many files.
-SUITES = ("test_io.py", "test_loadtxt.py", "test_format.py")
+SUITES = ("test_loadtxt.py", "test__datasource.py")
 
 
 def run(scratch):
@@ -67,7 +67,7 @@ def suite(scratch):
     tests = Path(find_spec("numpy").origin).parent / "lib/tests"
     shutil.copytree(tests, scratch / "project/tests")
     paths = [f"tests/{name}" for name in SUITES]
-    arguments = {"action": "test", "paths": paths, "args": ["-k", "not large and not big"]}
+    arguments = {"action": "test", "paths": paths}
     counts = set()
     with Recoil(scratch) as server:
         server.session("fork", name="fork", files=True)
@@ -78,8 +78,8 @@ def suite(scratch):
 
         runs = {name: partial(test, name) for name in ("default", "fork")}
         interleave(runs, rounds=1)  # The first runs are cold, and make the template of the others.
-        ms = interleave(runs, rounds=3)
+        ms = interleave(runs, rounds=5)
     if len(counts) > 1:
         raise RuntimeError(f"The results differ: {counts}")
-    work = "NumPy's tests of its file formats, in a fork"
+    work = "NumPy's tests of loading files, in a fork"
     return Row(work, ms["fork"], "ms", "its parent", ms["default"], 1.2)
