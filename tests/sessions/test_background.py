@@ -4,9 +4,8 @@ import os
 
 import pytest
 from support.client import until
+from support.linux import linux_only
 from support.shared_runtime import text
-
-from recoil.kernel.system import LINUX
 
 CRASH = "import os; os._exit(1)"
 WAYS_BACK = pytest.mark.parametrize("way", ["undo", "crash"])
@@ -75,7 +74,7 @@ async def test_only_a_fork_runs_the_handlers_of_a_fork(session, way):
     fork = await session.fork("fork")
     await go_back(session, way)
     assert await text(session, "ran") == "[]"
-    assert await text(fork, "ran") == "['before', 'child']"
+    assert (await fork.run("ran")).output == "['before', 'child']"
 
 
 @pytest.mark.parametrize("threads", [0, 1])
@@ -92,7 +91,7 @@ async def test_two_forks_make_different_ids(session, threads):
     assert len(set(" ".join(printed).split())) == 9
 
 
-@pytest.mark.skipif(not LINUX, reason="needs /proc")
+@linux_only
 async def test_an_older_background_process_goes_on_and_the_ended_ones_are_named(session, project):
     os.mkfifo(project / "ask")
     await text(session, "!sh -c 'while :; do read word < ask && echo got $word; done' &")
@@ -110,7 +109,7 @@ async def test_an_undo_that_ends_no_process_names_none(session):
         assert "Ended" not in await go_back(session, "undo") + await go_back(session, "crash")
 
 
-@pytest.mark.skipif(not LINUX, reason="a plain fork loses its threads")
+@linux_only
 async def test_unfinished_background_work_is_named(session):
     await text(session, JOB + TASK + "\nimport threading; threading.Timer(500, print).start()")
     assert "had done since: 'Thread-1', 'task work'" in await go_back(session, "undo")

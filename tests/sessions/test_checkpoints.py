@@ -115,7 +115,7 @@ async def test_with_checkpoints_off_only_the_named_ones_are_kept(project):
         await text(session, "import os; n = 1")
         with pytest.raises(recoil.RecoilError, match="checkpoints are off"):
             await session.undo()
-        assert await text(await session.fork("fork"), "n") == "1"
+        assert (await (await session.fork("fork")).run("n")).output == "1"
         assert "starts empty" in (await session.run("os._exit(1)")).text
         await text(session, "import os; n = 2")
         await session.checkpoint("two")

@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 from support.client import until
+from support.linux import linux_only
 
 import recoil
 from recoil.kernel.system import LINUX
@@ -107,7 +108,7 @@ async def test_a_named_checkpoint_is_not_dropped_in_vain(limited):
         await session.checkpoint("loaded")
         await session.run("n = 1")
         rewrite = "for n in range(180): data[n << 20 : n + 1 << 20] = bytes(1 << 20)"
-        result = await session.run(rewrite + "; time.sleep(0.002)\ntime.sleep(60)")
+        result = await session.run(rewrite + "; time.sleep(0.002)\ntime.sleep(20)")
         assert (result.code, "dropped" in result.text) == ("LIMIT_ERROR", False)
         await session.restore("loaded")
         assert (await session.run("data[0], 'n' in dir()")).text == "(120, False)"
@@ -128,7 +129,7 @@ async def test_the_state_for_a_redo_gives_way_with_a_notice(limited):
         assert result.status == "ok" and "`redo` would return to was dropped" in told
 
 
-@pytest.mark.skipif(not LINUX, reason="needs proportional set sizes")
+@linux_only
 async def test_old_checkpoints_are_thinned_to_their_budget(limited, monkeypatch):
     monkeypatch.setattr("recoil.processes.monitor._BUDGET_BYTES", 60 << 20)
     monkeypatch.setattr("recoil.processes.monitor._IDLE_SECONDS", 0.1)
@@ -155,7 +156,7 @@ async def test_a_server_keeps_a_limited_number_of_old_checkpoints(limited, monke
         assert all(len(kept_cells(each)) >= 9 + 5 for each in sessions)
 
 
-@pytest.mark.skipif(not LINUX, reason="needs MADV_POPULATE_WRITE")
+@linux_only
 async def test_pages_that_a_cell_rewrote_are_copied_before_the_next_one(limited):
     async with limited() as runtime:
         session = await runtime.create_session()

@@ -7,13 +7,12 @@ import sys
 from contextlib import closing
 
 import pytest
+from support.linux import linux_only
 from support.shared_runtime import text
 
 import recoil
-from recoil.kernel.system import LINUX
 from recoil.render.notices import word_all
 
-ON_LINUX = pytest.mark.skipif(not LINUX, reason="needs /proc")
 CHILD = "import subprocess; child = subprocess.Popen(['sleep', '100']); n = 1"
 DATABASE = """import sqlite3
 def connect(): return sqlite3.connect('d.db', isolation_level=None)
@@ -111,7 +110,7 @@ async def test_a_named_checkpoint_outlives_a_restore_that_comes_at_once(session)
         assert await text(session, "n") == str(n)
 
 
-@ON_LINUX
+@linux_only
 async def test_handles_that_a_revert_would_spoil_are_closed_and_named(session, project):
     await text(session, DATABASE.format("delete"))
     await text(
@@ -135,7 +134,7 @@ async def test_handles_that_a_revert_would_spoil_are_closed_and_named(session, p
     assert (await session.run(still_open)).output == "(1, 1, 'old', ('first',))"
 
 
-@ON_LINUX
+@linux_only
 async def test_a_connection_forgets_pages_and_schema_that_are_reverted(session, project):
     await text(session, DATABASE.format("delete"))
     good = snapshot(project)
@@ -149,7 +148,7 @@ async def test_a_connection_forgets_pages_and_schema_that_are_reverted(session, 
     assert await text(session, look) == "([('right',)], [])"
 
 
-@ON_LINUX
+@linux_only
 @pytest.mark.parametrize("journal", ["delete", "wal"])
 async def test_a_woken_connection_reads_a_file_with_another_past(session, project, journal):
     await text(session, DATABASE.format(journal))
@@ -162,11 +161,11 @@ async def test_a_woken_connection_reads_a_file_with_another_past(session, projec
         await move.end_present(finish_files=False)
         put_back(start)
         await move.arrive()
-    assert (await session.run("b.execute('select * from t').fetchall()")).text == "[('first',)]"
+    assert (await session.run("b.execute('select * from t').fetchall()")).output == "[('first',)]"
     await text(session, change.format("good"))
     await session.restore("bad")
     look = "b.execute('select * from t').fetchall(), b.execute('select * from good').fetchall()"
-    assert await text(session, look) == "([('good',)], [])"
+    assert (await session.run(look)).output == "([('good',)], [])"
 
 
 async def test_the_working_folder_is_found_again_by_its_path(session, project):

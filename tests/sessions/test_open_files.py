@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import random
 import sqlite3
+import struct
 import zipfile
 from contextlib import closing, suppress
 
@@ -83,7 +84,8 @@ async def test_a_handle_whose_lock_was_taken_is_cut_off(session, project):
         session, "import fcntl; f = open('o', 'w'); fcntl.lockf(f, fcntl.LOCK_EX)", "f.close()"
     )
     with (project / "o").open() as other:
-        fcntl.lockf(other, fcntl.LOCK_SH)
+        # This kind of lock lasts when the runtime, in this same process, opens and closes the file.
+        fcntl.fcntl(other, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", fcntl.F_RDLCK, 0, 0, 0, 0))
         assert "`f` (closed: o is locked by another process)" in (await session.undo()).text
 
 

@@ -74,6 +74,8 @@ class Account:
             self.bound += live.proportional - live.private
         kept = set(self.owner.kept())
         self.shares = {c: share for c, share in {**self.shares, **shares}.items() if c in kept}
+        # Without PSS, as on macOS, pages that only checkpoints share are in none of those figures.
+        self.bound = max([self.bound, *(share.resident for share in self.shares.values())])
 
     def weights(self) -> Weights:
         return {copy: share.proportional for copy, share in self.shares.items()}

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from recoil.config import Settings
 from recoil.config.settings import machine_memory_mb
+from recoil.kernel.system import LINUX
 from recoil.processes import checkpoint_memory
 from recoil.processes.checkpoint_memory import Account, fair_share
 from recoil.processes.keeper import KeeperUser
@@ -348,6 +349,8 @@ async def _refine(usage: _Usage) -> None:
         )
         if (newest := account.owner.newest()) in shares:
             with_newest = live.private + usage.unmapped + shares[newest].resident
+            if not LINUX:  # Without PSS, pages that only checkpoints share are in no other figure.
+                usage.size = max(usage.size, with_newest)
             usage.floor = min(usage.size, max(usage.floor, with_newest))
 
 

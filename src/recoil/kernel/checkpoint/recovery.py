@@ -28,6 +28,8 @@ def run(state: RestoreState, namespace: dict[str, Any]) -> list[Any]:
     if not (lost_threads or state.released.broken or _may_have_children(state)):
         state.resume_threads()
         return lost
+    # Asked first, since a thread that the repair ends forgets what it was running.
+    had_pool = any(map(threads.is_of_a_pool, state.threads)) and "multiprocessing" in sys.modules
     with standard_library:
         casualties, broken = _repair(state)
     casualties |= {id(thread): "its thread" for thread in lost_threads}
@@ -36,7 +38,6 @@ def run(state: RestoreState, namespace: dict[str, Any]) -> list[Any]:
             casualties[id(value)] = "locked, perhaps by a lost thread"
     named = _name_holders(namespace, casualties, broken)
     # The pipes of a process pool that was started again are no loss.
-    had_pool = any(map(threads.is_of_a_pool, state.threads)) and "multiprocessing" in sys.modules
     return named + lost + sorted(set(broken.values()) - ({"a pipe"} if had_pool else set()))
 
 
