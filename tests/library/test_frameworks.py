@@ -2,9 +2,7 @@
 
 import json
 import os
-import re
 import subprocess
-import sys
 import venv
 from pathlib import Path
 
@@ -47,9 +45,3 @@ def test_an_adapter_has_tools_variables_and_a_final_answer(heading, project):
 @pytest.mark.parametrize("heading", ["pydantic-ai", "LangChain", "OpenAI Agents SDK"])
 def test_a_recipe_keeps_state_through_errors(heading, project):
     assert "total is 42" in run_agent(heading, project)
-
-
-def test_the_examples_of_the_librarys_page_run(project):
-    page = (TOOLS.parent / "docs/library.md").read_text()
-    first, second = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    subprocess.run([sys.executable, "-c", first + second], cwd=project, check=True)

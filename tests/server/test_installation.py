@@ -58,4 +58,6 @@ def test_the_demo_runs(project):
     output = run(sys.executable, ROOT / "examples/demo.py", project)
     assert "as it was after cell 4" in output
     assert output.count("(178, 14)") == 4
+    assert output.index("(119, 178)") < output.index("now shows:\n(178, 178)")
+    assert "{1: " not in (project / "wine.ipynb").read_text()
     assert (project / "wine.png").read_bytes().startswith(b"\x89PNG")
