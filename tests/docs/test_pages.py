@@ -4,8 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-
-import examples
+from support import examples
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

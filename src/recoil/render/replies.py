@@ -32,7 +32,12 @@ def to_result(report: CommandResult, limit: int) -> Result:
     parts = []
     for part in report.output:
         if part.reruns:
-            heading = changed_output(cell=part.cell, was=part.reruns, is_empty=not part.head)
+            heading = changed_output(
+                cell=part.cell,
+                was=part.reruns,
+                is_empty=not part.head,
+                has_pictures=bool(report.images),
+            )
             parts.append(NOTICE_PREFIX + word(heading))
         if text := fit(part, room, partial(_gap, report.session, part.cell), quote=True):
             parts.append(text if report.paged else text.removesuffix("\n"))

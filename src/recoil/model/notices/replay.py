@@ -21,7 +21,7 @@ def replayed(*, ran: Pairs, changed: Pairs | None, hidden: Sequence[int]) -> Non
 
 
 @notice_kind
-def changed_output(*, cell: int | None, was: int, is_empty: bool) -> None: ...
+def changed_output(*, cell: int | None, was: int, is_empty: bool, has_pictures: bool) -> None: ...
 
 
 @notice_kind

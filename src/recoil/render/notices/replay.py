@@ -35,6 +35,12 @@ def _replayed(ran: kinds.Pairs, changed: kinds.Pairs | None, hidden: Sequence[in
     return text
 
 
+def _changed_output(cell: int | None, was: int, is_empty: bool, has_pictures: bool) -> str:
+    if is_empty and has_pictures:
+        return f"Cell {cell} (was {was}) changed. It shows no text, so see the pictures."
+    return f"Cell {cell} (was {was}) now shows{' no text.' if is_empty else ':'}"
+
+
 def _stopped_at(session: str, cell: int, was: int, later: Sequence[int], can_go_on: bool) -> str:
     text = f"Stopped at cell {cell} (was {was})"
     if not later:
@@ -63,9 +69,7 @@ WORDING: Wording = {
     kinds.went_back: _went_back,
     kinds.replaying: "{done} of {total} cells have run again; the outcome of all comes at the end.",
     kinds.replayed: _replayed,
-    kinds.changed_output: lambda cell, was, is_empty: (
-        f"Cell {cell} (was {was}) now shows{' no text.' if is_empty else ':'}"
-    ),
+    kinds.changed_output: _changed_output,
     kinds.stopped_at: _stopped_at,
     kinds.stopped_before: _stopped_before,
 }
