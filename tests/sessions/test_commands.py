@@ -54,6 +54,20 @@ async def test_a_command_is_a_step_of_its_session(client, project):
     assert (project / "notes.txt").read_text() == "first\n" and not (project / "out").exists()
 
 
+async def test_python_loses_no_output_when_it_is_killed(client):
+    reply = await shell(client, "python -c 'import os; print(42); os.kill(os.getpid(), 9)'")
+    assert reply.text.startswith("42\n")
+
+
+async def test_in_a_fork_a_command_and_an_edit_work_on_its_files(client, project):
+    (project / "notes.txt").write_text("first")
+    await client.do("fork", name="other", files=True)
+    edit = {"action": "edit", "path": "notes.txt", "old": "first", "content": "second"}
+    await client.call("files", session="other", **edit)
+    assert (await shell(client, "cat notes.txt; touch new", session="other")).text[:6] == "second"
+    assert (project / "notes.txt").read_text() == "first" and not (project / "new").exists()
+
+
 async def test_the_sandbox_confines_a_command_and_says_so(client, tmp_path):
     (tmp_path / "outside.txt").write_text("private words")
     reply = await shell(client, f"cat {tmp_path}/outside.txt")

@@ -166,7 +166,8 @@ class Scripts:
         """Run the shell to its end. Cancelling interrupts, then kills."""
         launch = prepared.launch
         argv = _in_shell(str(program), dict(launch.variables))
-        variables = {**dict(launch.variables), **program.env}
+        # The output is a pipe, so Python would hold back what a poll or a timeout should show.
+        variables = {"PYTHONUNBUFFERED": "1", **dict(launch.variables), **program.env}
         process = await self._services.launcher.start_command(
             launch, argv, variables, launch.cwd, _streams(program, stdout, stderr)
         )
