@@ -340,3 +340,30 @@ async def test_an_edit_of_a_method_leaves_the_modules_objects_their_state(work):
     work.edit("store", "get(key)", "get(key, 0)", '"old"', '"new"', "return 1", "return 2")
     assert await work.reload() == "[recoil] Reloaded store."
     assert await work.value("store.cache.get(1), len(store.JOBS)") == "(2, 2)"
+
+
+async def test_operators_and_metaclasses_are_followed_and_no_further(work):
+    work.write(
+        money="""
+        KINDS = []
+        LOG = []
+        class Meta(type):
+            def __init__(cls, *given): KINDS.append(cls)
+        class Money(metaclass=Meta):
+            def __init__(self, n): self.n = check(n, LOG)
+            def __add__(self, other): return Money(self.n + other.n)
+            def __repr__(self): return "old"
+        def check(n, log): return n if isinstance(n, (int, Money)) else log.copy()
+        ONE = Money(1)
+        TWO = ONE + ONE
+        """
+    )
+    await work.value("import money; money.LOG.append(0); kind = money.Money")
+    work.edit("money", '"old"', '"new"')
+    assert await work.reload() == "[recoil] Reloaded money."
+    work.edit("money", "+ other.n", "+ other.n + 5")
+    assert await work.reload() == "[recoil] Reloaded money. Set anew: money.TWO."
+    work.edit("money", "    def __repr__", "    def half(self): return 0.5\n    def __repr__")
+    await work.reload()
+    seen = "money.TWO.n, money.LOG, money.KINDS == [kind], kind(1).half()"
+    assert await work.value(seen) == "(7, [0], True, 0.5)"

@@ -21,8 +21,6 @@ from .usage import ARGUMENT, COMMAND, DECORATE, MUTATING_METHODS, SELF, STORE, P
 DEFINITION = "<definition>"
 CONSTRUCTORS = ("__new__", "__init__", "__post_init__", "__attrs_post_init__", "model_post_init")
 CONTAINERS = (list, dict, set, deque, bytearray)
-_CLASS_HOOKS = ("__init_subclass__", "__set_name__")
-# Every use of one of these changes its state.
 _STATEFUL = ("Random", "RandomState", "Generator", "count", "cycle", "generator")
 _HARMLESS_COMMANDS = (
     *("print", "warn", "debug", "info", "warning", "error", "exception", "setattr", "next"),
@@ -45,6 +43,7 @@ class Program:
         self._trees: dict[str, ast.Module] = {}
         self._functions: dict[str, dict[tuple[str, int], list[Any]]] = {}
         self._usages: dict[tuple[Any, int], Usage] = {}
+        self._contents: dict[int, list[Any]] = {}
         self._alive: list[Any] = []  # So that no id in `origins` is used twice.
 
     def add_module(self, module: Any, tree: ast.Module) -> None:
@@ -53,10 +52,28 @@ class Program:
 
     def note_variable(self, holder: Any, name: str) -> None:
         value, place = vars(holder).get(name), (id(holder), name)
+        # `self.name` is the value that a property or a slot gives, and not the descriptor.
+        is_descriptor = hasattr(type(value), "__set__") or type(value).__name__ == "_tuplegetter"
         self.labels[place] = f"{holder.__name__}.{name}"
-        if not issubclass(type(value), (*IMMUTABLE, type, ModuleType)):
+        if not issubclass(type(value), (*IMMUTABLE, type, ModuleType)) and not is_descriptor:
             self.origins.setdefault(id(value), place)
             self._alive.append(value)
+
+    def contents_of(self, value: Any) -> list[Any]:
+        """The functions, classes, project's instances and variables' objects in or at `value`."""
+        if id(value) not in self._contents:
+            self._alive.append(value)
+            self._contents[id(value)] = [
+                each
+                for each in contents([value], 3)
+                if issubclass(type(each), (FunctionType, type))
+                or id(each) in self.origins
+                or any(map(self.owns, type(each).__mro__))
+            ]
+        return self._contents[id(value)]
+
+    def forget_contents(self) -> None:
+        self._contents.clear()
 
     def owns(self, value: Any) -> bool:
         """Is it one of the project's modules or classes?"""
@@ -109,10 +126,11 @@ class Effects:
         self._called: dict[tuple[int, int], Any] = {}
         self._pending: list[tuple[Any, int]] = []
         self._mentioned: dict[int, Any] = {}
-        self._arguments: list[list[Any]] = []
-        self._calls_indirectly = self._mutates_argument = False
-        # False where no special method can run, other than constructors.
-        self._uses_operators = True
+        self._calls_indirectly = False
+        # What an indirect call may reach, apart from the functions among `_mentioned`.
+        self._passed: dict[int, Any] = {}
+        self._searched: set[int] = set()
+        self._held: list[Any] = []
 
     @property
     def writes(self) -> set[Place]:
@@ -122,9 +140,6 @@ class Effects:
         """`owner` is the class in whose body `node` stands, or None."""
         holder, usage = owner or module, Usage(node)
         scope = Scope(module, [holder, module])
-        self._uses_operators = not syntax.is_plain_call(node) or any(
-            self._program.owns(type(scope.values(path)[-1])) for path in usage.arguments
-        )
         self._add(usage, scope, holder)
         for each in syntax.walk([node], syntax.FUNCTIONS):
             if isinstance(each, ast.ImportFrom) and (source := imported_module(each, module)):
@@ -132,7 +147,6 @@ class Effects:
                 if names == ["*"]:
                     names += vars(source).get("__all__") or [n for n in vars(source) if n[0] != "_"]
                 self.reads |= {(id(source), name) for name in names}
-                self._uses_operators = False
             elif isinstance(each, ast.ClassDef):
                 self._define_class(each, scope)
         self.direct_reads = set(self.reads)
@@ -147,11 +161,9 @@ class Effects:
                 self._pending += [(each, 0) for each in functions if id(each) not in kept]
         if getattr(node, "decorator_list", None):
             self._mentioned.update({id(each): each for each in results})
-        self._uses_operators &= not isinstance(node, syntax.SCOPES)
         return self._complete()
 
     def of_call(self, function: Any) -> Effects:
-        self._uses_operators = not issubclass(type(function), type)
         self._pending.append((function, 0))
         return self._complete()
 
@@ -166,37 +178,40 @@ class Effects:
         while True:
             while self._pending:
                 self._call(*self._pending.pop())
-            mentioned = contents(list(self._mentioned.values()), 3) if self._may_call() else []
-            self._read_objects(mentioned)
-            for value in mentioned:
-                self._note_class(value if issubclass(type(value), type) else type(value))
-                if self._calls_indirectly and issubclass(type(value), (FunctionType, type)):
-                    self._pending.append((value, 0))
+            if self._called or self.attributes or self._calls_indirectly:
+                self._search_mentioned()
             for cls in list(self._classes.values()):
                 self._use_members(cls)
             self._pending = [(f, d) for f, d in self._pending if (id(f), d) not in self._called]
             if not self._pending:
                 break
-        for values in self._arguments if self._mutates_argument else ():
-            self._mutate(values)
         return self
 
     def _read_objects(self, values: list[Any]) -> None:
         """An object changes with the variable that first held it, whatever it is called here."""
         self.reads.update(filter(None, map(self._program.origins.get, map(id, values))))
 
-    def _may_call(self) -> bool:
-        return bool(self._called or self.attributes or self._uses_operators)
+    def _search_mentioned(self) -> None:
+        """Find the instances and the functions inside the objects that the code has named."""
+        new = [value for key, value in self._mentioned.items() if key not in self._searched]
+        self._searched.update(self._mentioned)
+        # A class that is only named, as in `isinstance`, is neither called nor has instances here.
+        roots = [value for value in new if not issubclass(type(value), type)]
+        found = [each for root in roots for each in self._program.contents_of(root)]
+        self._read_objects(found)
+        for value in found:
+            self._note_class(type(value))
+        self._held += [each for each in found if issubclass(type(each), (FunctionType, type))]
+        if self._calls_indirectly:
+            self._pending += [(each, 0) for each in (*self._held, *self._passed.values())]
+            self._held.clear()
 
     def _note_class(self, cls: Any) -> None:
         if id(cls) not in self._classes:
             self._classes.update({id(b): b for b in cls.__mro__ if self._program.owns(b)})
 
     def _use_members(self, cls: Any) -> None:
-        names = set(self.attributes)
-        if self._uses_operators:
-            special = {name for name in vars(cls) if name.startswith("__") and name.endswith("__")}
-            names |= special - {*CONSTRUCTORS, *_CLASS_HOOKS, "__doc__", "__annotate_func__"}
+        names = self.attributes - {*CONSTRUCTORS} | {"__getattr__", "__setattr__"}
         names |= {f"_{cls.__name__.lstrip('_')}{name}" for name in names if name.startswith("__")}
         self.reads |= {(id(cls), name) for name in names}
         for member in (vars(cls)[name] for name in names & vars(cls).keys()):
@@ -269,7 +284,8 @@ class Effects:
         self.binds |= {(id(holder), name) for name in usage.binds}
         self.attributes |= usage.attributes
         self._calls_indirectly |= usage.calls_indirectly
-        self._uses_operators |= usage.uses_self and not scope.takes_class
+        if usage.calls_indirectly:
+            self.attributes.add("__call__")
         self.uses_reflection |= not usage.attributes.isdisjoint(_REFLECTION)
         for path in usage.reads:
             self.uses_reflection |= path[-1] in _REFLECTION
@@ -280,19 +296,28 @@ class Effects:
                 if not issubclass(type(value), ModuleType):
                     self._mentioned[id(value)] = value
                     self.attributes.update([name] if name else [])
+        self._add_calls(usage, scope)
+        for use in usage.uses:
+            self._use(scope, *use)
+
+    def _add_calls(self, usage: Usage, scope: Scope) -> None:
         self._pending += [(scope.values(path)[-1], 0) for path in usage.calls]
         self._pending += [(scope.values(path)[-1], 1) for path in usage.factories if path]
-        for path in usage.arguments:
-            self._arguments.append(values := scope.values(path))
-            if usage.bodies and type(values[-1]) is FunctionType:
-                self._pending.append((values[-1], 0))
+        for value in (scope.values(path)[-1] for path in usage.arguments):
+            if usage.bodies and type(value) is FunctionType:
+                self._pending.append((value, 0))
+            elif issubclass(type(value), type):
+                self._passed[id(value)] = value
+        for callee, key, path in usage.passes:
+            values = scope.values(path)
+            is_known = any(id(value) in self._program.origins for value in values)
+            if is_known and self._changes_argument(scope.values(callee), key, set()):
+                self._mutate(values)
         for path in usage.commands:
             *owners, callee = scope.values(path)
             is_method = owners and not issubclass(type(owners[-1]), (ModuleType, type))
             if not (is_method or path[-1] in _HARMLESS_COMMANDS or self._is_own(callee)):
                 self.outside.add(".".join(path))
-        for use in usage.uses:
-            self._use(scope, *use)
 
     def _is_own(self, callee: Any) -> bool:
         callee = callee.__func__ if type(callee) in (classmethod, staticmethod) else callee
@@ -303,7 +328,6 @@ class Effects:
     def _use(self, scope: Scope, path: Path, way: str, name: str) -> None:
         is_change = way == STORE or name in MUTATING_METHODS
         if path[0] == ARGUMENT:
-            self._mutates_argument |= is_change
             return
         values = scope.values(path)
         target = values[-1]
@@ -323,7 +347,7 @@ class Effects:
                 self._mutate(values)
         elif name not in _HARMLESS_COMMANDS or way == STORE:
             is_known = issubclass(type(target), CONTAINERS) or target is MISSING
-            if way in (STORE, DECORATE) or (is_known and is_change) or _is_stateful(target):
+            if way in (STORE, DECORATE) or (is_known and is_change) or is_stateful(target):
                 is_outside = not self._mutate(values) and values[0] is not MISSING
             else:
                 is_outside = way == COMMAND and not is_known
@@ -344,6 +368,31 @@ class Effects:
                 return True
         return False
 
+    def _changes_argument(self, callee: list[Any], key: int | str, seen: set[Any]) -> bool:
+        """Does the last of `callee` change its argument at this position or keyword in place?"""
+        function = callee[-1]
+        is_bound = len(callee) > 1 and not issubclass(type(callee[-2]), ModuleType)
+        if issubclass(type(function), type):
+            function, is_bound = member_of(function, "__init__"), True
+        elif type(function) in (classmethod, staticmethod):
+            function, is_bound = function.__func__, type(function) is classmethod
+        if type(function) is not FunctionType or (function, key) in seen:
+            return False
+        seen.add((function, key))
+        names = function.__code__.co_varnames[is_bound : function.__code__.co_argcount]
+        name = "".join(names[key : key + 1]) if isinstance(key, int) else key
+        usages, given = self._program.usages(function), (ARGUMENT, name)
+        scope = Scope.of_function(function, usages)
+        return any(
+            path[:2] == given and (way == STORE or called in MUTATING_METHODS)
+            for usage in usages
+            for path, way, called in usage.uses
+        ) or any(
+            path[:2] == given and self._changes_argument(scope.values(inner), inner_key, seen)
+            for usage in usages
+            for inner, inner_key, path in usage.passes
+        )
+
     def _changes_self(self, cls: Any, name: str, seen: set[str]) -> bool:
         method = member_of(cls, name)
         if type(method) is not FunctionType or not self._program.usages(method):
@@ -359,5 +408,6 @@ class Effects:
         )
 
 
-def _is_stateful(value: Any) -> bool:
+def is_stateful(value: Any) -> bool:
+    """Is it a random generator or a counter, which every use changes?"""
     return type(value).__name__ in _STATEFUL

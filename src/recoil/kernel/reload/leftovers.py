@@ -8,7 +8,7 @@ from types import FunctionType
 from typing import Any
 
 from ..display.variables import users_names
-from .effects import CONSTRUCTORS, CONTAINERS, Effects
+from .effects import CONSTRUCTORS, CONTAINERS, Effects, is_stateful
 from .live_objects import LiveObjects
 from .names import IMMUTABLE, contents
 from .statements import Update
@@ -38,20 +38,19 @@ def _cached_properties(cls: type) -> list[tuple[str, Any]]:
 
 def filled_by_old_code(live: LiveObjects, update: Update) -> list[str]:
     """The modules' variables in which a function, now outdated, may have stored its results."""
-    found = []
+    found = {}
     for function in live.functions():
         usages = update.program.usages(function)
         if not any(usage.binds or usage.uses for usage in usages):
             continue
-        for place in Effects(update.program).written_by(function):
+        for place in Effects(update.program).written_by(function) & update.program.labels.keys():
             value = live.value_at(place)
             is_empty = value is None or (issubclass(type(value), CONTAINERS) and not value)
-            if is_empty or update.is_set_anew(place) or place not in update.program.labels:
-                continue
-            if update.is_outdated(function):
+            is_settled = is_stateful(value) or update.is_set_anew(place) or place in found
+            if not (is_empty or is_settled) and update.is_outdated(function):
                 label = update.program.labels[place]
-                found.append(f"what the old {function.__qualname__} stored in {label}")
-    return found
+                found[place] = f"what the old {function.__qualname__} stored in {label}"
+    return list(found.values())
 
 
 def variables_with_old_values(update: Update) -> list[str]:

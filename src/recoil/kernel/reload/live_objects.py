@@ -49,7 +49,8 @@ class LiveObjects:
         self.outdated: list[Any] = []
         # What the reload could not bring up to date, in words for the reply.
         self.limits: list[str] = []
-        self._find_objects({module.__name__ for module in modules})
+        self._module_names = {module.__name__ for module in modules}
+        self._find_objects(self._module_names)
 
     def _find_objects(self, module_names: set[str]) -> None:
         is_own: dict[type, bool] = {}
@@ -159,8 +160,11 @@ class LiveObjects:
 
         It is the outermost decorator. If `old` cannot take the new shape, `new` is returned.
         """
-        kinds = (type(old), type(new))
-        if not all(kind in PLAIN_METACLASSES for kind in kinds) or _layout(old) != _layout(new):
+        # A library's metaclass, such as Enum's or pydantic's, keeps state that cannot be copied.
+        kinds = {*type(old).__mro__, *type(new).__mro__} - {object, *PLAIN_METACLASSES}
+        is_plain = not kinds or type(old) is type(new)
+        is_plain &= all(kind.__module__ in self._module_names for kind in kinds)
+        if not is_plain or _layout(old) != _layout(new):
             self.outdated.append(old)
             return new
         if old.__bases__ != new.__bases__:

@@ -40,7 +40,7 @@ class Scope:
         if issubclass(type(owner), type):
             scope.owner = scope._variables[SELF] = owner
             scope.takes_class = code.co_varnames[:1] == ("cls",)
-        for node in usages[-1].imports:
+        for node in usages[-1].imports if usages else ():
             for alias in node.names:
                 name = alias.asname or alias.name.partition(".")[0]
                 if isinstance(node, ast.Import):
@@ -107,7 +107,8 @@ def contents(values: list[Any], depth: int, *, closures: bool = False) -> list[A
             elif type(each) in (list, tuple):
                 inner += each[:_SEARCHED_OBJECTS]
             elif not issubclass(type(each), (type, ModuleType)):
-                inner += gc.get_referents(each)
+                # An instance refers to its class, which is no part of its contents.
+                inner += [part for part in gc.get_referents(each) if part is not type(each)]
             if len(inner) > _SEARCHED_OBJECTS:
                 break
         level = inner[:_SEARCHED_OBJECTS]

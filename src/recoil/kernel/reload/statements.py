@@ -16,7 +16,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from . import execution, syntax
-from .effects import DEFINITION, Effects, Program
+from .effects import CONSTRUCTORS, DEFINITION, Effects, Program
 from .live_objects import MISSING, PLAIN_METACLASSES, LiveObjects, is_same
 from .names import IMMUTABLE, Place, contents, imported_module
 
@@ -127,7 +127,7 @@ class Update:
         return (
             effects.runs_edited_code
             or not effects.reads.isdisjoint(self._changes)
-            or not effects.attributes.isdisjoint(self._live.edited_methods)
+            or not effects.attributes.isdisjoint(self._live.edited_methods - {*CONSTRUCTORS})
         )
 
     def is_set_anew(self, place: Place) -> bool:
@@ -274,8 +274,19 @@ class Update:
     def _rebuild(self, place: Place) -> None:
         """Go back to the first step that writes `place`, and make all its writers due."""
         self._clock += 1
-        self._rebuilt_at[place] = self._clock
-        self._next = min([self._next, *(step.position for step in self._writers.get(place, ()))])
+        places = {place}
+        while places:
+            for each in places:
+                self._rebuilt_at[each] = self._clock
+                self._next = min([self._next, *(s.position for s in self._writers.get(each, ()))])
+            # A variable whose rebuilding would be gone through again starts afresh at the same
+            # time. Two that are built together could otherwise set each other off for ever.
+            places = {
+                each
+                for each, when in self._rebuilt_at.items()
+                for step in self._writers.get(each, ())
+                if step.position >= self._next and step.ran_at > when
+            }
 
     def _must_be_rebuilt(self, step: Step) -> list[Place]:
         """The variables that `step` uses and that already hold its work, or a later step's."""
@@ -322,6 +333,7 @@ class Update:
             if self.is_outdated(cache):
                 cache.cache_clear()
         self._execute(step)
+        self.program.forget_contents()
         self._clock += 1
         for part in parts:
             part.is_new, part.ran_at, part.runs = False, self._clock, part.runs + 1

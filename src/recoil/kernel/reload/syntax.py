@@ -11,6 +11,38 @@ from typing import Any
 DEFS = (ast.FunctionDef, ast.AsyncFunctionDef)
 FUNCTIONS = (*DEFS, ast.Lambda)
 SCOPES = (*FUNCTIONS, ast.ClassDef)
+_FALSE_ON_IMPORT = ("__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING")
+_OPERATORS = {
+    "Mult": "mul",
+    "MatMult": "matmul",
+    "Div": "truediv",
+    "BitOr": "or",
+    "BitAnd": "and",
+    "BitXor": "xor",
+}
+_ITERATION, _ORDER, _TRUTH = "iter next", "lt le gt ge", "bool len"
+_NODE_METHODS = {
+    **dict.fromkeys(("For", "comprehension", "Starred", "YieldFrom"), _ITERATION),
+    **dict.fromkeys(("Lt", "LtE", "Gt", "GtE"), _ORDER),
+    **dict.fromkeys(("If", "IfExp", "While", "BoolOp", "Not", "Assert"), _TRUTH),
+    **dict.fromkeys(("Eq", "NotEq"), "eq ne"),
+    **dict.fromkeys(("In", "NotIn"), "contains eq hash"),
+    **dict.fromkeys(("Set", "SetComp", "Dict", "DictComp"), "hash"),
+    "USub": "neg",
+    "UAdd": "pos",
+    "Invert": "invert",
+    "With": "enter exit",
+    "FormattedValue": "format str repr",
+}
+_BUILTIN_METHODS = {
+    **{name: name for name in ("abs", "float", "hash", "int", "len", "next", "repr", "round")},
+    **dict.fromkeys(("list", "tuple", "dict", "enumerate", "zip", "iter", "map"), _ITERATION),
+    **dict.fromkeys(("sorted", "min", "max"), f"{_ITERATION} {_ORDER}"),
+    **dict.fromkeys(("set", "frozenset"), f"{_ITERATION} hash eq"),
+    **dict.fromkeys(("str", "format", "print"), "format str repr"),
+    "bool": _TRUTH,
+    "sum": f"{_ITERATION} add radd",
+}
 
 
 def walk(nodes: list[Any], closed: tuple[type, ...] = SCOPES) -> Iterator[Any]:
@@ -112,17 +144,26 @@ def is_text(statement: Any) -> bool:
 
 def is_main_guard(node: Any) -> bool:
     """Is it an `if` whose body never runs on import?"""
-    test = ast.unparse(node.test) if isinstance(node, ast.If) else ""
-    return test in ("__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING")
-
-
-def is_plain_call(statement: Any) -> bool:
-    """Is it `name = callable(...)`, with nothing but constants and names for arguments?"""
-    call = statement.value if isinstance(statement, (ast.Assign, ast.AnnAssign)) else None
-    simple = (ast.Constant, ast.Name, ast.Attribute, ast.keyword, ast.Load)
-    if not isinstance(call, ast.Call) or not last_name(call.func).lstrip("_")[:1].isupper():
+    if not isinstance(node, ast.If):
         return False
-    return all(isinstance(node, simple) for node in list(walk([call]))[1:])
+    is_and = isinstance(node.test, ast.BoolOp) and isinstance(node.test.op, ast.And)
+    tests = map(ast.unparse, getattr(node.test, "values", ()) if is_and else [node.test])
+    return any(test in _FALSE_ON_IMPORT for test in tests)
+
+
+def special_methods(node: Any) -> tuple[str, ...]:
+    """The special methods that this one node may call, such as `__add__` for `+`."""
+    kind = type(node).__name__
+    if kind == "Call":
+        names = _BUILTIN_METHODS.get(name_of(node.func), "")
+    elif kind == "Subscript":
+        names = {ast.Load: "getitem missing", ast.Store: "setitem"}.get(type(node.ctx), "delitem")
+    elif isinstance(node, ast.operator):
+        name = _OPERATORS.get(kind, kind.lower())
+        names = f"{name} r{name} i{name}"
+    else:
+        names = _NODE_METHODS.get(kind, "")
+    return tuple(f"__{name}__" for name in names.split())
 
 
 def modules_imported(statement: Any, importer: Any, resolve: Any) -> list[Any]:

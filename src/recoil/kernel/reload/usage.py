@@ -10,7 +10,7 @@ from . import syntax
 # A dotted name, such as ("os", "environ").
 Path = tuple[str, ...]
 
-# In a path, these stand for a function's first parameter and for any other parameter.
+# A path starts with SELF for `self` and `cls`, and with ARGUMENT and a name for other parameters.
 SELF, ARGUMENT = "<self>", "<argument>"
 # The ways to use an object: `a[0] = 1` or `a.b = 1`; `@a.b`; `a.b()` as a statement; `x = a.b()`.
 STORE, DECORATE, COMMAND, QUERY = "store", "decorate", "command", "query"
@@ -22,6 +22,8 @@ MUTATING_METHODS = frozenset(
 )
 # These call the function that they are given at once.
 _HIGHER_ORDER = ("map", "filter", "sorted", "sort", "min", "max", "reduce", "starmap", "apply")
+# These never call their arguments.
+_INSPECTING = ("isinstance", "issubclass", "cast", "super", "hasattr", "getattr", "TypeVar")
 
 
 class Usage:
@@ -38,6 +40,9 @@ class Usage:
         # Decorators that take arguments.
         self.factories: set[Path] = set()
         self.arguments: set[Path] = set()
+        # Each call's callee, the position or keyword of an argument, and the object given there.
+        self.passes: set[tuple[Path, int | str, Path]] = set()
+        # Attributes of objects that have no fixed name, and the special methods behind operators.
         self.attributes: set[str] = set()
         self.binds: set[str] = set()
         # The object, the way in which it is used, and the name of the method or attribute.
@@ -46,8 +51,6 @@ class Usage:
         self.commands: set[Path] = set()
         # True if it calls something that has no fixed name, such as a parameter.
         self.calls_indirectly = False
-        # True if it uses `self` as a value, as in `self[key]`, which may call a special method.
-        self.uses_self = False
         # The import statements inside functions.
         self.imports: list[Any] = []
         # The function bodies that were read. Comparing them shows whether an edit matters.
@@ -71,7 +74,7 @@ class Usage:
         free = {n for s in syntax.walk(body) if type(s) is ast.Nonlocal for n in s.names}
         self._locals.update(dict.fromkeys(syntax.bound_names(body) - self._globals - free, ()))
         names = [node.arg for node in syntax.walk([function.args]) if isinstance(node, ast.arg)]
-        self._locals.update(dict.fromkeys(names, (ARGUMENT,)))
+        self._locals.update({name: (ARGUMENT, name) if is_outermost else () for name in names})
         if is_outermost and names and names[0] in ("self", "cls"):
             self._locals[names[0]] = (SELF,)
         self._in_function = True
@@ -87,6 +90,7 @@ class Usage:
             if node and isinstance(node[0], ast.stmt) and not self._in_function:
                 self._locals = outer
         elif isinstance(node, ast.AST):
+            self.attributes.update(syntax.special_methods(node))
             getattr(self, f"_on_{type(node).__name__}", self._visit_children)(node)
 
     def _visit_children(self, node: Any) -> None:
@@ -125,7 +129,6 @@ class Usage:
             self._locals[name] = source
 
     def _on_Name(self, node: Any) -> None:
-        self.uses_self |= self._locals.get(node.id) == (SELF,)
         if not isinstance(node.ctx, ast.Store) and (path := self._path(node)):
             self.reads.add(path)
         if not isinstance(node.ctx, ast.Load):
@@ -139,8 +142,7 @@ class Usage:
             self.attributes.add(node.attr)
         else:
             self._use(node.value, STORE, node.attr)
-        if self._container(node.value) != (SELF,):
-            self._visit(node.value)
+        self._visit(node.value)
 
     def _on_Subscript(self, node: Any) -> None:
         if not isinstance(node.ctx, ast.Load):
@@ -148,8 +150,13 @@ class Usage:
         self._visit_children(node)
 
     def _on_Assign(self, node: Any) -> None:
-        self._visit([node.value, getattr(node, "annotation", None)])
+        self._visit(node.value)
+        self._annotate(getattr(node, "annotation", None))
+        if node.value is None:
+            return
         source = self._container(node.value)
+        if self._in_function and (path := self._path(node.value)):
+            self.arguments.add(path)  # It may be called by its new name.
         for target in getattr(node, "targets", None) or [node.target]:
             if isinstance(target, ast.Name):
                 self._bind(target.id, source)
@@ -157,6 +164,16 @@ class Usage:
                 self._visit(target)
 
     _on_AnnAssign = _on_NamedExpr = _on_Assign
+
+    def _on_arg(self, node: Any) -> None:
+        self._annotate(node.annotation)
+
+    def _annotate(self, annotation: Any) -> None:
+        """An annotation's operators, as in `list[int] | None`, run none of the project's code."""
+        if annotation and not self._in_function:
+            attributes = set(self.attributes)
+            self._visit(annotation)
+            self.attributes = attributes
 
     def _on_AugAssign(self, node: Any) -> None:
         if path := self._path(node.target):
@@ -204,6 +221,7 @@ class Usage:
 
     def _on_Expr(self, node: Any) -> None:
         if isinstance(node.value, ast.Call):
+            self.attributes.update(syntax.special_methods(node.value))
             self._on_Call(node.value, COMMAND)
         else:
             self._visit(node.value)
@@ -217,10 +235,14 @@ class Usage:
         if name == "setattr" and node.args:
             self._use(node.args[0], STORE)
         self._call(node.func, way)
+        keys = [*range(len(node.args)), *(keyword.arg for keyword in node.keywords)]
+        for key, given in zip(keys, (*node.args, *(keyword.value for keyword in node.keywords))):
+            if (path := self._container(given)) and (callee := self._container(node.func)):
+                self.passes.add((callee, key, path))
         for argument in (*node.args, *(keyword.value for keyword in node.keywords)):
             if name in _HIGHER_ORDER and self._path(argument):
                 self.calls.add(self._path(argument))
-            if path := self._path(argument):
+            if (path := self._path(argument)) and name not in _INSPECTING:
                 self.arguments.add(path)
             is_kept = name in ("", "partial", "defaultdict", "field", "register", "append", "add")
             function = self._nested.get(syntax.name_of(argument), argument)
@@ -234,6 +256,8 @@ class Usage:
             self.calls.add(path)
             if way in (COMMAND, DECORATE):
                 self.commands.add(path)
+        elif isinstance(callee, ast.Name) and self._locals[callee.id] == (SELF,):
+            self.calls.add((SELF,))
         elif function := self._nested.get(syntax.name_of(callee)):
             self._enter(function)
         elif isinstance(callee, ast.Lambda):
@@ -256,7 +280,8 @@ class Usage:
 
     def _on_FunctionDef(self, node: Any) -> None:
         self._decorate(node)
-        self._visit([node.args, node.returns])
+        self._visit(node.args)
+        self._annotate(node.returns)
         self._bind(node.name)
         self._nested[node.name] = node
         if self._depth:
