@@ -18,12 +18,12 @@ _questions = iter(range(1 << 62))
 
 
 def ask_server(question: Message) -> Message:
-    """The answer is empty if there is none."""
+    """Send the running cell's question to the server, and wait. The answer may be empty."""
     return _exchange({"op": "ask", **question}, "question", next(_questions))
 
 
 def _exchange(request: Message, key: str, number: int) -> Message:
-    """`key` and `number` tell the answer from a late one to an earlier request."""
+    """Send a request and wait for the answer whose `key` is `number`, skipping late ones."""
     if to_server.in_fork:
         return {}
     with to_server.reading:
@@ -47,11 +47,14 @@ class _Input:
         return 0
 
     def close(self) -> None:
-        """Stays open: `exit()` closes stdin, and the session goes on."""
+        """Do nothing: `exit()` closes stdin, and the session must still be able to read it."""
 
 
 class CellStdin(_Input, _TextBase):  # type: ignore[misc]
-    """A line is asked for whenever one is needed; reading to the end asks at most once a cell."""
+    """A cell's `sys.stdin`, which asks the server for each line.
+
+    Reading to the end asks at most once in a cell.
+    """
 
     name = "<stdin>"
     mode = "r"
@@ -99,6 +102,8 @@ class CellStdin(_Input, _TextBase):  # type: ignore[misc]
 
 
 class _Bytes(_Input, _BinaryBase):  # type: ignore[misc]
+    """`sys.stdin.buffer` for a cell."""
+
     def __init__(self, text: CellStdin) -> None:
         self._text = text
         self.left = b""
@@ -143,12 +148,12 @@ def _adapt_bdb(bdb: Any) -> None:
 
 
 def _adapt_pdb(pdb: Any) -> None:
-    """After `continue`, an interrupt still ends the cell."""
+    """Let an interrupt after `continue` end the cell. pdb would open its prompt instead."""
     pdb.Pdb.sigint_handler = staticmethod(_signal.default_int_handler)
 
 
 def leave_debugger() -> None:
-    """Stepping ends with the cell."""
+    """Stop any debugger that is still stepping when its cell ends."""
     if _debuggers:
         _debuggers[0].set_continue()
         _debuggers.clear()

@@ -30,7 +30,7 @@ def users_names(namespace: dict[str, Any]) -> list[str]:
 
 
 def answer(namespace: dict[str, Any], request: Message) -> Message:
-    """With an `offset`, a variable that is a table comes with its rows from there on."""
+    """Answer a request to describe variables. With an `offset`, a table comes with its rows."""
     name, offset = request["name"], request.get("offset")
     if offset is not None and _is_table(namespace.get(name)):
         return throwaway_fork.run(lambda *_: _page(namespace[name], offset), _STALL_SECONDS)
@@ -62,7 +62,7 @@ def _is_table(value: Any) -> bool:
 
 
 def _page(table: Any, offset: int) -> Message:
-    """Taken column by column, which keeps each one's type and needs no thread pool."""
+    """A table's rows from `offset`, read by column: that keeps types, and needs no threads."""
     length = table.shape[0]
     rows = slice(offset, offset + _PAGE_ROWS)
     labels: Any = range(length)[rows]
@@ -121,7 +121,10 @@ def _shorten(text: str, limit: int) -> str:
 
 
 class _Bounded(reprlib.Repr):
-    """`reprlib` alone sorts whole sets and dicts, and renders all of bytes and of subclasses."""
+    """A `reprlib.Repr` whose cost is bounded.
+
+    `reprlib` alone sorts whole sets and dicts, and renders all of bytes and of subclasses.
+    """
 
     def __init__(self, items: int, chars: int) -> None:
         super().__init__()
