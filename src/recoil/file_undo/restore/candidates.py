@@ -13,6 +13,7 @@ from recoil.file_undo.restore.places import Places
 from recoil.file_undo.restore.plan import Reason
 from recoil.file_undo.scope import Scope
 from recoil.file_undo.steps import Entry, unique_time
+from recoil.file_undo.store.indexing import DRAFT_PREFIX
 from recoil.file_undo.versions import FileId, Version, is_file, is_folder
 
 
@@ -159,7 +160,8 @@ def _other_names(
     folders = list(roots)
     for folder in folders:
         with suppress(OSError), disk.open_parent(folder) as place, place.entries() as listed:
-            for each in listed:
+            # A move that plans again has its own drafts in place, which may be links too.
+            for each in (each for each in listed if not each.name.startswith(DRAFT_PREFIX)):
                 path = os.path.join(folder, each.name)
                 if not each.is_dir(follow_symlinks=False):
                     found += [path] if each.inode() in inodes and path not in known else []
