@@ -1,8 +1,7 @@
 """Recoil: the Python runtime for AI agents."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
+# `recoil hook` loads this module, and has no time for `typing`.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from recoil.base.tool_calls import StopCell
     from recoil.blocking import connect
@@ -59,6 +58,8 @@ _MODULES = (
 if not TYPE_CHECKING:
 
     def __getattr__(name):
+        from importlib import import_module
+
         for module in _MODULES if name in __all__ else ():
             if value := getattr(import_module(f"recoil.{module}"), name, None):
                 return value

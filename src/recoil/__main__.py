@@ -1,11 +1,18 @@
 """The `recoil` program."""
 
+import os
 import sys
 
 
 def main() -> None:
-    """`serve` and `run` start in the front, before click or any setting is loaded."""
+    """`serve`, `run` and `hook` start before click or any setting is loaded."""
     front = None
+    if sys.argv[1:2] == ["hook"] and "--help" not in sys.argv and not os.isatty(0):
+        if sys.platform == "win32":
+            return  # There is no file history there.
+        from recoil.hooks.command import run
+
+        run(sys.argv[2:])
     if sys.argv[1:2] in (["serve"], ["run"]):
         from recoil.daemon.front import begin
 
@@ -13,6 +20,12 @@ def main() -> None:
     from recoil.cli.main import main as commands
 
     commands(obj=front)
+
+
+def serve() -> None:
+    """The `recoil-mcp` program: `recoil serve`, under the name that `uvx` looks for."""
+    sys.argv[1:1] = ["serve"]
+    main()
 
 
 if __name__ == "__main__":

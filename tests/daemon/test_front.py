@@ -10,6 +10,7 @@ import pytest
 from support.client import serve_command, server_variables
 from support.raw import raw_server
 
+from recoil.base.own_folders import own_folder
 from recoil.base.paths import Paths
 from recoil.daemon import greeter, link
 from recoil.server import answers
@@ -57,7 +58,7 @@ def test_the_front_finds_recoils_folders(monkeypatch, xdg, own):
     for kind in ("config", "data"):
         if xdg is not None:
             monkeypatch.setenv(f"XDG_{kind.upper()}_HOME", xdg)
-        assert link.own_folder(kind) == str(getattr(Paths.locate(), kind))
+        assert own_folder(kind) == str(getattr(Paths.locate(), kind))
 
 
 def test_the_released_entry_point_still_serves(project):

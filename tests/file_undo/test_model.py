@@ -175,9 +175,13 @@ class Model:
     async def restore(self):
         if self.named:
             name, files = self.chance.choice(sorted(self.named)), self.chance.random() < 0.8
+            present = self.cells
             await self.move(
                 self.named[name], files, lambda: self.session.restore(name, files=files)
             )
+            # Of a line that the session had left, only the named checkpoint is sure to be kept.
+            for cell, _ in set(self.cells) - set(present):
+                self.before.pop(cell, None)
 
     async def undo(self):
         if cells := [cell for cell, _ in self.cells[-8:] if cell in self.before]:
@@ -217,7 +221,8 @@ class Model:
         await self.session.checkpoint("doomed")
         await self.run("pass")
         checkpoint = self.session._context.timeline.checkpoints.named["doomed"]
-        pid = host_pid(checkpoint.keeper.root_pid, checkpoint.pid)
+        keeper = checkpoint.keeper
+        pid = host_pid(keeper.root_pid, checkpoint.pid) if keeper.adopts_orphans else checkpoint.pid
         os.kill(pid, signal.SIGKILL)
         await until(lambda: not identify(pid))
         del self.before[self.cells[-1][0]]
@@ -345,6 +350,7 @@ SETTINGS = {
     "bwrap": {"sandbox": "bwrap"},
     "landlock": {"sandbox": "landlock"},
     "small budget": {"file_history_mb": 3},
+    "comparison": {"sandbox": "off"},
 }
 
 
@@ -357,6 +363,12 @@ async def test_after_every_move_each_path_is_exact_or_named(project, kind):
 @pytest.mark.parametrize("kind", SETTINGS)
 async def test_so_it_is_in_longer_runs(project, kind):
     await play(project, 4, 50, **SETTINGS[kind])
+
+
+@pytest.mark.slow
+async def test_so_it_is_on_the_path_that_macos_takes(project, monkeypatch):
+    monkeypatch.setenv("RECOIL_PORTABLE", "1")
+    await play(project, 2, 40, sandbox="off")
 
 
 @pytest.mark.slow

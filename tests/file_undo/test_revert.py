@@ -8,7 +8,6 @@ import pytest
 from support.client import until
 from support.trees import ok, plant, tree
 
-import recoil
 from recoil.errors import RecoilError
 from recoil.file_undo.store.journal import read_journal
 
@@ -269,17 +268,6 @@ async def test_no_symlink_leads_a_save_or_a_revert_out_of_the_sandbox(confined, 
     await ok(session, "os.rmdir('raw'); os.symlink('out', 'raw'); os.rename('one', 'a.csv')")
     assert "No file was changed" in (await confined.revert("work", 2)).text
     assert tree(home / "outside") == outside
-
-
-async def test_with_the_sandbox_off_pythons_own_writes_go_back_and_replies_say_so(project):
-    plant(project, FILES)
-    before = tree(project)
-    async with recoil.open_runtime(project, python=sys.executable, sandbox="off") as runtime:
-        session = await runtime.create_session("work")
-        code = "import os, shutil; shutil.rmtree('raw'); os.rename('big', 'a.csv'); open('n', 'w')"
-        assert "File undo is partial (the sandbox is off)" in await ok(session, code)
-        assert "partial" in (await session.undo(files=True)).text
-    assert tree(project) == before
 
 
 @pytest.mark.slow

@@ -22,7 +22,7 @@ from recoil.file_undo.history import (
     revert_step,
     with_unfinished_reverts,
 )
-from recoil.file_undo.steps import Selection, Step
+from recoil.file_undo.steps import Selection, Step, time_of
 from recoil.file_undo.versions import is_file
 from recoil.forks.changes import listed_changes
 from recoil.forks.kept import list_forks
@@ -35,7 +35,7 @@ from recoil.render.notices.files import author, listing
 
 
 def _choosing_changes(command: Callable[..., Any]) -> Callable[..., Any]:
-    since = "Everything from this change's ID on, or since a time such as 2h."
+    since = "Everything from this ID of a change or a prompt on, or since a time such as 2h."
     for parameter in (
         click.option("--owner", metavar="NAME", help="Whose changes, on a hosted server."),
         project_option,
@@ -51,7 +51,9 @@ def _history_of(project: str | None, owner: str | None) -> FileHistory:
     paths = Paths.locate().for_owner(owner) if owner else Paths.locate()
     in_workspace = owner and not project
     folder = workspace(paths).values["project"] if in_workspace else project_folder(paths, project)
-    return open_history(paths, folder)
+    history = open_history(paths, folder)
+    history.compare_for_open_steps()
+    return history
 
 
 def _choose(history: FileHistory, change: str | None, since: str | None) -> Selection:
@@ -61,8 +63,11 @@ def _choose(history: FileHistory, change: str | None, since: str | None) -> Sele
     steps = history.steps()
     by_id = {step.id: step for step in steps}
     if since:
-        start = by_id[since].time if since in by_id else _moment(history, since)
+        is_id = since in by_id or any(step.prompt_id == since for step in steps)
+        start = time_of(since) if is_id else _moment(history, since)
         return Selection([step for step in steps if step.time >= start])
+    if change and (of_prompt := [step for step in steps if step.prompt_id == change]):
+        return Selection(of_prompt)
     if change and change not in by_id:
         raise _unknown(history, f"change {change[:80]!r}")
     chosen = [by_id[change]] if change else [step for step in steps if step.is_listed][:1]
@@ -83,7 +88,14 @@ def _unknown(history: FileHistory, what: str) -> RecoilError:
 
 def _title(step: Step) -> str:
     by = author(step.name or step.session, step.cell, step.kind in ("revert", "move"))
-    return printable(f"{step.id}  {datetime.fromtimestamp(step.time):%Y-%m-%d %H:%M:%S}  {by}")
+    if step.kind == "tool":
+        by = f"{by}, {step.title}"
+    return _dated(step.id, by)
+
+
+def _dated(step_id: str, text: str) -> str:
+    moment = datetime.fromtimestamp(time_of(step_id))
+    return printable(f"{step_id}  {moment:%Y-%m-%d %H:%M:%S}  {text}")
 
 
 def _show(history: FileHistory, selection: Selection, path: str | None) -> None:
@@ -147,11 +159,17 @@ def _list_kept_forks(history: FileHistory, owner: str | None) -> None:
 
 
 def _list_all(history: FileHistory, steps: Sequence[Step], path: str | None) -> None:
+    """List the steps, newest first. Those that a prompt caused stand indented below it."""
+    prompt_id = ""
     for step in (each for each in steps if each.is_listed):
         paths = brief(each.path for each in history.changes(Selection([step]), path))
         if paths["names"]:
             names = [*paths["names"], "..."] if paths["more"] else paths["names"]
-            click.echo(f"{_title(step)}: {', '.join(names)}")
+            if step.prompt_id and step.prompt_id != prompt_id:
+                heading = f'prompt {step.position.cell}, "{step.prompt}"'
+                click.secho(_dated(step.prompt_id, heading), bold=True)
+            prompt_id = step.prompt_id
+            click.echo(f"{'  ' if prompt_id else ''}{_title(step)}: {', '.join(names)}")
 
 
 def _print_old(history: FileHistory, selection: Selection, path: str) -> None:

@@ -70,12 +70,8 @@ async def _checkpoints(setup: Setup) -> str | Limit:
 async def _file_undo(setup: Setup) -> str | Limit:
     if not setup.watch.history.enabled:
         return "Off, by your settings."
-    if reason := setup.watch.history.partial:
-        return Limit(
-            "File undo is partial: it misses C libraries and other programs.",
-            f"{reason[0].upper()}{reason[1:]}.",
-            "Run Recoil on Linux with the sandbox on, outside any other seccomp supervisor.",
-        )
+    if reason := setup.watch.history.compares_because:
+        return f"By comparison with a copy of the project, since {reason}."
     return "Full: it sees the writes of C libraries and other programs too."
 
 
@@ -84,7 +80,7 @@ async def _forks(setup: Setup) -> str | Limit:
 
     watch = setup.watch
     obstacle = support.obstacle(
-        setup.sandbox.name, is_recorded=watch.history.enabled and not watch.history.partial
+        setup.sandbox.name, is_recorded=watch.history.enabled and not watch.history.compares_because
     )
     if obstacle is None:
         obstacle = await support.try_overlays(

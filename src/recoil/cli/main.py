@@ -19,6 +19,7 @@ _COMMANDS = {
     "ui": "ui:command",
     "changes": "changes:command",
     "revert": "changes:revert",
+    "hook": "hook:command",
     "allow": "allow:command",
     "trust": "trust:command",
     "audit": "audit:command",

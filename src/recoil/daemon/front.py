@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
+from recoil.base.own_folders import own_folder
 from recoil.daemon import link
 from recoil.daemon.link import Link, Message
 
@@ -26,7 +27,7 @@ class Front:
 
     def __init__(self, arguments: Sequence[str]) -> None:
         self._arguments = list(arguments)
-        self._runtimes = link.runtimes_folder(link.own_folder("data"))
+        self._runtimes = link.runtimes_folder(own_folder("data"))
         self._greeter = None
         self._was_declined = False
         if arguments[0] == "serve" and sys.platform != "win32":

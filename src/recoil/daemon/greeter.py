@@ -12,6 +12,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
+from recoil.base.own_folders import own_folder
 from recoil.daemon import link
 from recoil.server import protocol
 
@@ -29,9 +30,9 @@ def has_usual_listing(arguments: Sequence[str]) -> bool:
     ):
         return False
     folders = (
-        link.own_folder("config"),
+        own_folder("config"),
         link.named_folder(arguments, os.environ),
-        os.path.join(link.own_folder("data"), "workspace"),
+        os.path.join(own_folder("data"), "workspace"),
     )
     text = b"\n".join(_start_of(os.path.join(folder, "recoil.toml")) for folder in folders)
     return not re.search(rb"(toolset|mcp.config|http|project)['\"]?\s*=", text)

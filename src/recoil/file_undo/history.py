@@ -72,6 +72,13 @@ class FileHistory:
                     "If the disk is full, free some space there; then try again.",
                 ) from error
 
+    def compare_for_open_steps(self) -> None:
+        """Record what killed servers' steps, and clients' unfinished calls, have changed so far."""
+        if self.folder.window_files():
+            from recoil.file_undo.compare.comparison import compare_for_open_windows
+
+            compare_for_open_windows(self.folder, self.disk)
+
     # Listing
 
     def steps(self, owner: str | None = None) -> list[Step]:

@@ -30,12 +30,16 @@ from recoil.model.notices import files as notices
 _COLLECT_BYTES = 256 << 20
 
 
+class Ticking(Protocol):
+    """Something that the ticker calls for as long as it returns True."""
+
+    def tick(self) -> bool: ...
+
+
 class ActiveRecorder(Protocol):
     """What the history needs of a recorder."""
 
     owner_id: str
-
-    def tick(self) -> bool: ...
 
     def note_visit(self, inode: int) -> None: ...
 
@@ -62,8 +66,8 @@ class LiveHistory:
         self.folder, self.disk, self.runtime, self.enabled = folder, disk, runtime, enabled
         self.reader = FileHistory(folder, disk, masker, scope)
         self.recorders = WeakSet[ActiveRecorder]()
-        # Why only Python's own writes are seen, if so.
-        self.partial: str | None = None
+        # Why calls cannot be stopped, if so. Changes are then recorded by comparison.
+        self.compares_because: str | None = None
         # Whether any step has begun.
         self.is_used = False
         # Each hears of the changes of every finished segment, and may add to the step's reply.
@@ -73,7 +77,7 @@ class LiveHistory:
         self._is_alive = False
         self._lock = threading.Lock()
         self._worker = ThreadPoolExecutor(1, "recoil-file-history")
-        self._ticking: set[ActiveRecorder] = set()
+        self._ticking: set[Ticking] = set()
         self._wake_ticker = threading.Event()
         self._closed = threading.Event()
         # The bytes of the segments that have finished and are not indexed yet, if there are any.
@@ -121,7 +125,7 @@ class LiveHistory:
                     self._resources.enter_context(self.folder.living(self.runtime))
                     self._collected_at = self.folder.count_used()
 
-    def keep_ticking(self, recorder: ActiveRecorder) -> None:
+    def keep_ticking(self, recorder: Ticking) -> None:
         if recorder not in self._ticking:
             self._ticking.add(recorder)
             self._wake_ticker.set()
@@ -152,6 +156,11 @@ class LiveHistory:
         if segment.journal.path.exists():
             self._unindexed = (self._unindexed or 0) + segment.copies.size + segment.journal.size
             self._wake_ticker.set()
+
+    def note_growth(self, size: int) -> None:
+        """Note that a comparison has stored about `size` more bytes."""
+        self._unindexed = (self._unindexed or 0) + size
+        self._wake_ticker.set()
 
     def keep_inode(self, path: str, inode: int) -> None:
         """Keep a file that is about to be deleted, for a checkpoint that has it open."""

@@ -8,6 +8,7 @@ from pathlib import Path
 CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis")
 ENVIRONMENTS = (".venv", ".tox", ".nox", "site-packages")
 _SKIPPED = re.compile("/(?:" + "|".join(map(re.escape, (*CACHES, *ENVIRONMENTS))) + ")(?:/|$)")
+_REBUILDABLE = ("/node_modules/", "/build/", "/dist/", "/target/", "/.next/", "/.cache/")
 
 
 class Area(Enum):
@@ -47,6 +48,11 @@ class Scope:
         """The writable folders."""
         return [root[:-1] for root, area in self._areas if area is Area.WRITABLE]
 
+    @property
+    def excluded(self) -> list[str]:
+        """The hidden and the temporary folders."""
+        return [root[:-1] for root, area in self._areas if area in (Area.HIDDEN, Area.TEMPORARY)]
+
     def area(self, path: str) -> Area | None:
         """The area of a path that is recorded, and None for any other."""
         root, area = self._root(path)
@@ -75,6 +81,11 @@ class Scope:
             if path.startswith(root):
                 return root, area
         return "/", Area.HIDDEN
+
+
+def is_rebuildable(path: str) -> bool:
+    """Whether the path lies in a folder that a command can make again, such as `node_modules`."""
+    return any(name in path for name in _REBUILDABLE)
 
 
 def _prefix(folder: Path) -> str:

@@ -30,6 +30,11 @@ def new_id() -> str:
     return f"{unique_time() // 1000:x}"
 
 
+def time_of(step_id: str) -> float:
+    """When an id from `new_id` was made, in seconds since the epoch."""
+    return int(step_id, 16) / 1e6
+
+
 class Position(NamedTuple):
     """A place in a session's timeline. Later places compare as greater."""
 
@@ -102,7 +107,7 @@ class Step:
     @property
     def time(self) -> float:
         """When it began, in seconds since the epoch."""
-        return int(self.id, 16) / 1e6
+        return time_of(self.id)
 
 
 @dataclass(slots=True)

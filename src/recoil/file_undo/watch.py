@@ -13,10 +13,12 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 from recoil.base.other_root import locate
 from recoil.config import Configuration
 from recoil.config.merging import DEFAULT_ORIGIN
+from recoil.errors import RecoilError
 from recoil.file_undo.disk import Disk
 from recoil.file_undo.live_history import LiveHistory
 from recoil.file_undo.record import calls
@@ -38,6 +40,9 @@ from recoil.sandbox.linux.call_paths import EXHAUSTED
 from recoil.sandbox.watcher import Trap
 
 if TYPE_CHECKING:
+    from recoil.file_undo.compare.comparison import Comparison
+    from recoil.file_undo.compare.listing import Coverage
+    from recoil.file_undo.compare.steps import StepComparer
     from recoil.sandbox.linux.listener import StoppedCall
 
 # Far too short for the system to have given a thread's id to another.
@@ -81,6 +86,10 @@ class FileWatch:
         # For each fork with its own files: the recorder of processes that have no known session,
         # by the device number of the fork's project folder. Replaced whole.
         self._forks: dict[int, Recorder] = {}
+        # For recording by comparison, which loads on first need.
+        self._comparison: Comparison | None = None
+        self._coverage: tuple[Scope, Coverage] | None = None
+        self._keepers_with_foreign_code = WeakSet[object]()
         self._edit_numbers = itertools.count(1)
         if self.history.enabled:
             access.watcher = self
@@ -91,7 +100,7 @@ class FileWatch:
         return self._scope
 
     def unwatched(self, reason: str) -> None:
-        self.history.partial, self.last_write = reason, math.inf
+        self.history.compares_because, self.last_write = reason, math.inf
 
     def before(self, call: "StoppedCall") -> Callable[[], None] | None:
         history = self._history_of(call.thread) if self._forks else None
@@ -120,7 +129,7 @@ class FileWatch:
         processes = Processes(
             lambda: self.pids_of(recorder),
             lambda pid: self._relation(recorder, pid),
-            lambda: self.history.partial is None,
+            lambda: self.history.compares_because is None,
         )
         recorder = Recorder(history, processes, owner, kind, name)
         history.recorders.add(recorder)
@@ -131,9 +140,13 @@ class FileWatch:
             live = {each: owner for each, owner in self._recorders.items() if not each.closed}
             self._recorders = live | {process: recorder}
             self._host_pids = {each: pid for each, pid in self._host_pids.items() if each in live}
+            if self.history.compares_because:
+                comparer = recorder.comparer = recorder.comparer or self._comparer_for(recorder)
+                # A fork or a woken checkpoint has the libraries of the kernel that it comes from.
+                comparer.has_foreign_code |= process.keeper in self._keepers_with_foreign_code
+                process.on_file_change = partial(self._on_report, recorder, process.keeper)
+                process.before_unreported_start = comparer.expect_program
             recorder.expect_reopened_files()
-            if self.history.partial:
-                process.on_file_change = partial(self._on_report, recorder)
 
     def recorder_of(self, pid: int) -> Recorder | None:
         """The recorder of the kernel or job that a process of the host belongs to."""
@@ -173,6 +186,10 @@ class FileWatch:
         if not (history.enabled and history.scope.records(str(real))):
             yield said
             return
+        if (comparison := self._comparison) and comparison.windows:
+            with suppress(OSError, RecoilError):  # A running step's change to the path comes first.
+                if comparison.has_changed([str(real)]):
+                    comparison.compare(self._compared_folders())
         recorder = self.recorder(history, owner, "edit", f"files-{next(self._edit_numbers)}")
         parents = [str(folder) for folder in reversed(real.parents[:-1])]
         missing = [path for path, version in history.disk.look(parents).items() if version is None]
@@ -194,9 +211,31 @@ class FileWatch:
         await asyncio.to_thread(history.close)
 
     def close(self) -> None:
+        if self._comparison:
+            self._comparison.is_stopping = True
         for recorder in self.recorders(self.history):
             recorder.close()
         self.history.close()
+
+    def _comparer_for(self, recorder: Recorder) -> "StepComparer":
+        from recoil.file_undo.compare.comparison import Comparison
+        from recoil.file_undo.compare.steps import StepComparer
+
+        history = self.history
+        self._comparison = self._comparison or Comparison(
+            history.folder, history.disk, history.note_growth
+        )
+        pids = partial(self.pids_of, recorder)
+        return StepComparer(recorder, self._comparison, self._compared_folders, pids)
+
+    def _compared_folders(self) -> "Coverage":
+        scope = self.scope()
+        if self._coverage is None or self._coverage[0] is not scope:
+            from recoil.file_undo.compare.listing import Coverage, is_home_or_above
+
+            roots = [root for root in scope.roots if not is_home_or_above(root or "/")]
+            self._coverage = scope, Coverage(roots, scope.excluded)
+        return self._coverage[1]
 
     def _may_be_recorded(self, targets: Sequence[Target]) -> bool:
         scope = self.scope()
@@ -265,24 +304,38 @@ class FileWatch:
         )
         return Relation.IDLE_KERNEL if is_idle else Relation.OTHER
 
-    def _on_report(self, recorder: Recorder, message: Message) -> None:
+    def _on_report(self, recorder: Recorder, keeper: object, message: Message) -> None:
         """Handle a message from the kernel's audit hook, which waits until its socket is shut."""
         try:
             waiting = socket.socket(fileno=message["fds"][-1])
         except OSError:
             return
         message["fds"].pop()
+        if "paths" not in message and recorder.step.kind == "cell":
+            self._keepers_with_foreign_code.add(keeper)
 
         def save() -> None:
             try:
                 with suppress(OSError, ValueError, LookupError, TypeError):
-                    targets = calls.reported(recorder.history.disk, message["paths"])
-                    if self._may_be_recorded(targets):
-                        recorder.save(targets, None)
-                    else:
-                        calls.close(targets)
+                    self._save_reported(recorder, message)
             finally:
                 with waiting, suppress(OSError):
                     waiting.shutdown(socket.SHUT_RDWR)
 
         asyncio.get_running_loop().run_in_executor(None, save)
+
+    def _save_reported(self, recorder: Recorder, message: Message) -> None:
+        comparer = recorder.comparer
+        assert comparer
+        if "paths" not in message:
+            comparer.note_foreign_code(is_running=bool(message["is_running"]))
+            return
+        targets = calls.reported(recorder.history.disk, message["paths"])
+        try:
+            if any(comparer.covers(each.path) for each in targets):
+                comparer.note_paths(targets, int(message["thread"]))
+            if self._may_be_recorded([each for each in targets if not comparer.covers(each.path)]):
+                saved, targets = targets, []
+                recorder.save(saved, None)
+        finally:
+            calls.close(targets)

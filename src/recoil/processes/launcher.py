@@ -256,7 +256,12 @@ class Launcher:
         process.active_since = time.monotonic()
         try:
             attached = list(descriptors.values()) if template else []
-            start = {**start, "report_files": process.on_file_change is not None}
+            reports_files = bool(process.on_file_change) and "tool_calls" in descriptors
+            if process.before_unreported_start and (
+                start["role"] == "command" or not reports_files
+            ):
+                await process.before_unreported_start()
+            start = {**start, "report_files": reports_files}
             process.channel.send({**start, "streams": list(descriptors)}, attached)
             if template and not template.retired:
                 template.prepare_spare()

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -64,6 +64,8 @@ class Process:
         self.ended: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
         # If set, its Python code reports each change to a file, and waits for the answer.
         self.on_file_change: Callable[[Message], None] | None = None
+        # If set, it is awaited before the start of a program that reports no such changes.
+        self.before_unreported_start: Callable[[], Awaitable[None]] | None = None
         self._pipes: list[OutputPipe] = []
         self._tool_call_socket: Channel | None = None
         self._waiter: Channel | None = None

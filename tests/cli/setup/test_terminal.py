@@ -109,6 +109,7 @@ def test_what_a_client_writes_while_the_question_waits_is_kept(wizard, write):
     reach_the_last_question(child)
     file.write_text('{"numStartups": 2}')
     child.sendline("")
+    answer(child, ("Add hooks", ""))
     assert ending(child)[0] == 0
     content = json.loads(file.read_text())
     assert content["numStartups"] == 2 and "recoil" in content["mcpServers"]

@@ -40,6 +40,11 @@ _LOCK_SECONDS = 0.5
     default="user",
     help="Write the user's file, or the project's. [default: user]",
 )
+@click.option(
+    "--hooks",
+    is_flag=True,
+    help="Also record the client's own shell commands and edits. With --remove, remove only that.",
+)
 @click.option("--yes", "-y", is_flag=True, help="Ask nothing, and take the defaults.")
 @click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
 @click.option("--remove", is_flag=True, help="Undo what setup did.")
@@ -50,6 +55,7 @@ def command(
     given: dict[str, object],
     names: tuple[str, ...],
     scope: str,
+    hooks: bool,
     yes: bool,
     dry_run: bool,
     remove: bool,
@@ -66,10 +72,14 @@ def command(
     try:
         with nullcontext() if dry_run else _sole_wizard(wizard.folder):
             if remove:
-                wizard.remove(clients)
+                wizard.remove(clients, only_hooks=hooks)
             else:
                 wizard.register(
-                    clients, in_project=scope == "project", switch=not no_switch, check=not no_check
+                    clients,
+                    in_project=scope == "project",
+                    switch=not no_switch,
+                    check=not no_check,
+                    with_hooks=hooks,
                 )
     except KeyboardInterrupt:
         dialog.warn(f"\nInterrupted. {_state(wizard)}")
@@ -85,7 +95,7 @@ def _state(wizard: Wizard) -> str:
 
 @contextmanager
 def _sole_wizard(folder: Path) -> Iterator[None]:
-    """One at a time. The system frees the lock of one that died."""
+    """Hold the lock that keeps two runs of setup apart. The system frees it if the holder dies."""
     lock, holder = filelock.FileLock(private_folder(folder) / "setup.lock"), folder / "holder.txt"
     try:
         held = lock.acquire(timeout=_LOCK_SECONDS)

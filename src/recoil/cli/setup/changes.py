@@ -16,6 +16,8 @@ _COLOURS = {"+": "green", "-": "red"}
 
 
 class Action(StrEnum):
+    """What a change does. SWITCH replaces an older server with Recoil, and RESTORE undoes that."""
+
     ADD = "add"
     UPDATE = "update"
     SWITCH = "switch"
@@ -25,7 +27,7 @@ class Action(StrEnum):
 
 @dataclass(frozen=True)
 class EntryChange:
-    """None stands for no entry."""
+    """One entry before and after a change. None means that there is no entry."""
 
     action: Action
     slot: EntryLocation
@@ -38,7 +40,7 @@ class EntryChange:
 
 
 def show(dialog: Dialog, change: EntryChange) -> None:
-    """Only the entry is shown: the lines around it hold other servers' secrets."""
+    """Print a change as a diff of the entry alone, since the lines around it may hold secrets."""
     slot = change.slot
     dialog.say(f"\n{slot.client.title}: {change.action} {slot}")
     before, after = (_lines(slot, entry) for entry in (change.before, change.after))
@@ -48,7 +50,13 @@ def show(dialog: Dialog, change: EntryChange) -> None:
 
 
 def explain(change: EntryChange) -> Iterator[str]:
-    """What the user could not tell from the lines of a change to Recoil's own entry."""
+    """Yield the effects of a change that its diff does not show."""
+    if change.slot.is_hooks and not change.undoes:
+        yield (
+            "The hooks keep a copy of each project that you open, and record what the client's own"
+            " commands and edits change. See `recoil changes` and `recoil revert`."
+        )
+        yield from filter(None, [change.slot.client.hook_advice])
     if change.undoes or change.slot.name != NAME:
         return
     if seconds := flags_of(change.after or {}).get("keep_seconds"):

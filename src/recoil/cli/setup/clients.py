@@ -10,11 +10,12 @@ from pathlib import Path
 from recoil.errors import ErrorCode, RecoilError
 
 SERVERS = ("mcpServers",)
+HOOKS = "hooks"
 
 
 @dataclass(frozen=True)
 class ConfigFile:
-    """A table of servers in a file. With `project`, they serve that folder alone."""
+    """A file, and the keys of a table in it. With `project`, the table is for that folder alone."""
 
     path: Path
     keys: tuple[str, ...] = SERVERS
@@ -22,30 +23,37 @@ class ConfigFile:
 
     @property
     def inside(self) -> Path | None:
-        """The project, if the file lies in it, so that code may have written it."""
-        return self.project if self.project and self.keys[0] != "projects" else None
+        """The project if the file lies in it, where the agent's code may have written the file."""
+        return self.project if self.project and self.keys[:1] != ("projects",) else None
 
     @property
     def identity(self) -> tuple[str, ...]:
-        """Equal for two names of one table: clients share files, and users link them."""
+        """A key that is equal for one table, even if clients share its file or it is symlinked."""
         return (os.path.realpath(self.path), *self.keys)
 
 
 @dataclass(frozen=True)
 class Client:
+    """An MCP client: the files that hold its settings, and what setup must know of its habits."""
+
     name: str
     title: str
     # In each list the first is preferred. A project's paths are relative to it.
     user_places: tuple[ConfigFile, ...]
     project_places: tuple[ConfigFile, ...] = ()
+    # Commands and paths whose presence shows that the client is installed.
     programs: tuple[str, ...] = ()
     traces: tuple[Path, ...] = ()
     # Where it starts a server, unless in the folder that it has open.
     starts_in: Path | None = None
+    # Whether an entry needs `"type": "stdio"`, and whether `${NAME}` in one is expanded.
     names_transport: bool = False
     expands_variables: bool = True
     # What the user has to know once Recoil is registered.
     advice: str = ""
+    # The user's and the project's file of hooks, and what the user must do before those run.
+    hook_files: tuple[Path, Path] | None = None
+    hook_advice: str = ""
 
     def is_installed(self) -> bool:
         paths = [*self.traces, *(place.path for place in self.user_places)]
@@ -71,6 +79,10 @@ def known_clients() -> list[Client]:
             (ConfigFile(Path(".mcp.json")),),
             programs=("claude",),
             traces=(home / ".claude",),
+            hook_files=(
+                _folder("CLAUDE_CONFIG_DIR", home / ".claude") / "settings.json",
+                Path(".claude/settings.json"),
+            ),
             names_transport=True,
         ),
         Client(
@@ -109,6 +121,8 @@ def known_clients() -> list[Client]:
             (ConfigFile(Path(".codex/config.toml"), ("mcp_servers",)),),
             programs=("codex",),
             traces=(codex,),
+            hook_files=(codex / "hooks.json", Path(".codex/hooks.json")),
+            hook_advice="Codex runs no hook until you trust it: start Codex, and type /hooks.",
             advice="Codex waits for Recoil to start (required), and unless the sandbox is off, "
             "runs its tools without asking (default_tools_approval_mode).",
             expands_variables=False,
@@ -120,6 +134,7 @@ def known_clients() -> list[Client]:
             (ConfigFile(Path(".gemini/settings.json")),),
             programs=("gemini",),
             traces=(gemini,),
+            hook_files=(gemini / "settings.json", Path(".gemini/settings.json")),
             advice="Gemini CLI starts no server in a folder that you have not told it to trust.",
         ),
     ]
@@ -168,6 +183,6 @@ def _application_settings() -> Path:
 
 
 def _packaged_claude_desktop() -> list[Path]:
-    """Installed on Windows as an MSIX package, it sees a private copy of APPDATA."""
+    """The private copies of APPDATA that Claude Desktop has as an MSIX package on Windows."""
     local = _folder("LOCALAPPDATA", Path.home() / "AppData/Local")
     return sorted(local.glob("Packages/*Claude*/LocalCache/Roaming/Claude"))

@@ -13,7 +13,11 @@ T = TypeVar("T")
 
 
 class Dialog:
-    """With `unattended`, every question takes its default. A `dry_run` needs no answers."""
+    """Prints messages and asks questions.
+
+    With `unattended`, every question takes its default. In a `dry_run`, so does each question that
+    comes after the input has ended.
+    """
 
     def __init__(self, *, unattended: bool, dry_run: bool) -> None:
         self.unattended = unattended
@@ -33,9 +37,11 @@ class Dialog:
         self.failed = True
         self.warn(text)
 
-    def ask(self, question: str, default: str, read: Callable[[str], T]) -> T | None:
-        """The answer as `read` takes it, or None for the default."""
-        while answer := self._answer(f"{question} [{default}]: "):
+    def ask(
+        self, question: str, default: str, read: Callable[[str], T], *, needs_answer: bool = True
+    ) -> T | None:
+        """Ask until `read` accepts the answer, and return its result. None for an empty answer."""
+        while answer := self._answer(f"{question} [{default}]: ", needs_answer):
             try:
                 return read(answer)
             except RecoilError as error:
@@ -45,18 +51,21 @@ class Dialog:
                 self.warn(str(error))
         return None
 
-    def confirm(self, question: str, *, default: bool) -> bool:
-        answer = self.ask(question, "Y/n" if default else "y/N", _yes_or_no)
+    def confirm(self, question: str, *, default: bool, needs_answer: bool = True) -> bool:
+        """Ask yes or no. Without `needs_answer`, input that has ended means the default."""
+        answer = self.ask(
+            question, "Y/n" if default else "y/N", _yes_or_no, needs_answer=needs_answer
+        )
         return default if answer is None else answer
 
-    def _answer(self, prompt: str) -> str:
+    def _answer(self, prompt: str, needs_answer: bool) -> str:
         if self.unattended:
             return ""
         try:
             answer = input(terminal.printable(prompt))
         except EOFError:
             click.echo()
-            if not self.dry_run:
+            if needs_answer and not self.dry_run:
                 raise RecoilError(
                     ErrorCode.INVALID_ARGUMENT,
                     "The input ended before the question was answered.",

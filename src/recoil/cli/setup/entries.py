@@ -2,16 +2,15 @@
 
 import os
 import re
-import shutil
 import sys
-import sysconfig
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from recoil.base.installation import program
 from recoil.cli import options, serve
-from recoil.cli.setup.clients import Client, ConfigFile
+from recoil.cli.setup.clients import HOOKS, Client, ConfigFile
 from recoil.errors import RecoilError
 
 Entry = dict[str, Any]
@@ -26,7 +25,7 @@ _XDG_FOLDERS = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME", "XDG_STATE
 
 @dataclass(frozen=True)
 class EntryLocation:
-    """Where an entry stands, or is to stand."""
+    """The file, the table and the name of a present or planned entry."""
 
     client: Client
     place: ConfigFile
@@ -39,6 +38,11 @@ class EntryLocation:
     @property
     def identity(self) -> tuple[str, ...]:
         return (*self.place.identity, self.name)
+
+    @property
+    def is_hooks(self) -> bool:
+        """Whether this stands for Recoil's hooks in the file, and not for a server."""
+        return self.keys == (HOOKS,)
 
     def __str__(self) -> str:
         where = f'"{self.name}" in {self.place.path}'
@@ -80,7 +84,7 @@ def _written_flags(entry: Entry) -> list[str]:
 
 
 def starting_recoil(entry: Entry, given: Mapping[str, object]) -> Entry:
-    """`entry`, made to start this installation, with `given` laid over the flags that it has."""
+    """A copy of `entry` that starts this installation. Settings in `given` replace its own."""
     present = flags_of(entry)
     command, *arguments = program()
     wanted = present | dict(given)
@@ -95,7 +99,7 @@ def _plain(value: object) -> object:
 
 
 def with_defaults(entry: Entry, client: Client) -> Entry:
-    """An entry that starts Recoil, with what it should have unless the user has said otherwise."""
+    """Add `--keep-seconds`, and the keys that Codex needs, where the entry lacks them."""
     flags = flags_of(entry)
     if "keep_seconds" not in flags and sys.platform != "win32":
         arguments = list(entry["args"])
@@ -126,16 +130,8 @@ def with_passed_variables(entry: Entry, client: Client) -> Entry:
     return entry
 
 
-def program() -> list[str]:
-    """This installation by absolute path, since a client's PATH is not the shell's."""
-    if script := shutil.which("recoil", path=sysconfig.get_path("scripts")):
-        return [os.path.abspath(script)]
-    # Without -P, a folder named recoil in the project would run, outside the sandbox.
-    return [sys.executable, "-P", "-m", "recoil"]
-
-
 def installation_flaw(project: Path | None) -> str | None:
-    """Why this installation is a poor one to register, if it is."""
+    """A warning if this installation may vanish or be tampered with, and otherwise None."""
     prefix = Path(sys.prefix).resolve()
     if any(part.startswith("archive-v") for part in prefix.parts):
         return "This Recoil runs from uv's cache, which uv may clear."
@@ -145,7 +141,7 @@ def installation_flaw(project: Path | None) -> str | None:
 
 
 def location_variables() -> dict[str, str]:
-    """What a server needs to find the files that `recoil allow` and `recoil audit` use here."""
+    """The environment variables that make a server use the same folders as this command."""
     if home := os.environ.get("RECOIL_HOME"):
         return {"RECOIL_HOME": os.path.abspath(os.path.expanduser(home))}
     return {name: os.environ[name] for name in _XDG_FOLDERS if os.environ.get(name)}

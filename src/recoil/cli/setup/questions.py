@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +17,7 @@ _SWITCHES = {"y": "on", "yes": "on", "n": "off", "no": "off", "none": "off"}
 
 
 def checked_flags(given: Mapping[str, object]) -> dict[str, object]:
-    """`given` as a client must pass it: valid, and with absolute paths."""
+    """Check the settings in `given`, and return them with their paths made absolute."""
     if "http" in given:
         raise RecoilError(
             ErrorCode.INVALID_ARGUMENT,
@@ -56,7 +56,10 @@ def choose_clients(dialog: Dialog, project: Path | None) -> list[Client]:
 
 
 def choose_access(dialog: Dialog, given: Mapping[str, object], again: bool) -> dict[str, object]:
-    """`given` with the answers. When Recoil is registered `again`, no answer means no change."""
+    """Ask about the folders and the network that `given` leaves open, and add the answers.
+
+    If Recoil is being registered `again`, an empty answer keeps the present setting.
+    """
     answers = dict(given)
     if "project" not in given:
         default = "as now" if again else "the one the client starts it in"
@@ -68,6 +71,12 @@ def choose_access(dialog: Dialog, given: Mapping[str, object], again: bool) -> d
         question = "Network for the code: off, on, or hosts such as example.com,localhost:5432"
         answers["network"] = dialog.ask(question, "as now" if again else "off", _network)
     return {key: value for key, value in answers.items() if value is not None}
+
+
+def wants_hooks(dialog: Dialog, clients: Sequence[Client]) -> bool:
+    titles = " and ".join(client.title for client in clients)
+    question = f"Add hooks, so that shell commands and edits by {titles} can be undone too?"
+    return dialog.confirm(question, default=False, needs_answer=False)
 
 
 def must_turn_sandbox_off(dialog: Dialog, mode: str) -> bool:
@@ -86,7 +95,7 @@ def must_turn_sandbox_off(dialog: Dialog, mode: str) -> bool:
 
 
 def _is_used_in(client: Client, project: Path | None) -> bool:
-    """Only its last file is a sign: VS Code's first, `.mcp.json`, is Claude Code's too."""
+    """Whether the project has the client's last file. VS Code shares its first with Claude Code."""
     places = client.places_in(project)[-1:]
     return any(os.path.lexists(place.path) for place in places)
 

@@ -16,7 +16,7 @@ def digest(content: bytes | None) -> str | None:
 
 
 class EntryRecord(BaseModel):
-    """Only the fields that setup changed. A field that was absent is None."""
+    """The fields of one entry that setup changed, before and after. An absent field is None."""
 
     client: str
     keys: tuple[str, ...]
@@ -27,7 +27,7 @@ class EntryRecord(BaseModel):
 
 
 class Original(BaseModel):
-    """The way back to the very bytes, for as long as only setup has written the file."""
+    """A file's content before setup, which is restored exactly if nobody else has edited it."""
 
     # Both None where there was no file.
     backup: Path | None
@@ -36,6 +36,8 @@ class Original(BaseModel):
 
 
 class FileRecord(BaseModel):
+    """All that setup has done to one file."""
+
     path: Path
     entries: list[EntryRecord] = []
     original: Original | None = None
@@ -51,7 +53,7 @@ class FileRecord(BaseModel):
     def note(
         self, slot: EntryLocation, before: Entry | None, after: Entry, *, afresh: bool
     ) -> None:
-        """Unless `afresh`, the change adds to earlier ones, and is undone together with them."""
+        """Record a change to an entry. Unless `afresh`, merge it with that entry's earlier ones."""
         old = before or {}
         changed = [key for key in after if old.get(key) != after[key]]
         noted = EntryRecord(
@@ -69,6 +71,8 @@ class FileRecord(BaseModel):
 
 
 class SetupRecord(BaseModel):
+    """The content of `record.json`."""
+
     version: Literal[1]
     files: list[FileRecord] = []
 
@@ -82,6 +86,8 @@ class SetupRecord(BaseModel):
 
 
 class RecordFile(StoredFile[SetupRecord]):
+    """Reads and writes `record.json` in setup's folder."""
+
     def __init__(self, folder: Path) -> None:
         super().__init__(
             folder / "record.json", SetupRecord, "; --remove then forgets the earlier runs"

@@ -32,7 +32,7 @@ class Candidate:
         return self.slot.name == entries.NAME
 
     def change(self, given: Mapping[str, object]) -> EntryChange:
-        """The change for these settings, which may turn out to be none."""
+        """The change that gives the entry these settings. Its two sides may be equal."""
         flags, entry = dict(given), self.entry or {}
         if self.is_main:
             if self.slot.place.project:
@@ -60,7 +60,7 @@ class Candidate:
 
 
 class CandidateFinder:
-    """Reads the clients' files. One that cannot be read is reported, and left out."""
+    """Finds the entries to change in the clients' files, and reports unreadable files."""
 
     def __init__(self, dialog: Dialog, record: SetupRecord, project: Path | None) -> None:
         self._dialog = dialog

@@ -1,4 +1,4 @@
-"""Working out how to undo what the record holds, without losing later edits."""
+"""Planning `setup --remove`: undoing what the record holds, without losing later edits."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,7 @@ from recoil.cli.setup.changes import Action, EntryChange
 from recoil.cli.setup.clients import Client, ConfigFile, known_clients
 from recoil.cli.setup.dialog import Dialog
 from recoil.cli.setup.entries import Entry, EntryLocation, starts_recoil
+from recoil.cli.setup.hooks import read_entry
 from recoil.cli.setup.record import EntryRecord, SetupRecord
 from recoil.config.documents import Document
 from recoil.errors import RecoilError
@@ -19,7 +20,7 @@ _LAUNCH_FIELDS = ("command", "args", "env")
 def recorded_slots(
     record: SetupRecord, clients: Sequence[Client], project: Path | None
 ) -> Iterator[tuple[EntryLocation, EntryRecord]]:
-    """Those in the files of `clients`, or all if none is named."""
+    """Yield the recorded entries in the files of `clients`, or all if no client is named."""
     known = {client.name: client for client in known_clients()}
     places = [place for c in clients for place in (*c.user_places, *c.places_in(project))]
     files = {os.path.realpath(place.path) for place in places}
@@ -40,11 +41,13 @@ def plan_removal(
     changes, gone = [], []
     for slot, noted in recorded:
         try:
-            entry = Document.read(slot.place.path, slot.place.inside).get(slot.keys)
+            entry = read_entry(Document.read(slot.place.path, slot.place.inside), slot)
         except RecoilError as error:
             dialog.fail(f"{slot.client.title} was left alone. {error}")
             continue
-        if not (isinstance(entry, dict) and starts_recoil(entry)):
+        if slot.is_hooks and entry:
+            changes.append(EntryChange(Action.REMOVE, slot, entry, None))
+        elif not (isinstance(entry, dict) and starts_recoil(entry)):
             gone.append(slot)
         elif _was_edited(entry, noted) and not dialog.confirm(
             f"{slot} was edited after setup wrote it. Undo it all the same?", default=False

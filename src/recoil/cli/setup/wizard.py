@@ -1,13 +1,14 @@
-"""The course of a run: look, ask, show, write, try."""
+"""One run of setup: find the clients, ask, show the changes, write them, and try the server."""
 
 import os
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from recoil.base.paths import Paths
-from recoil.cli.setup import entries, questions
-from recoil.cli.setup.changes import EntryChange, explain, show
+from recoil.cli.setup import entries, hooks, questions
+from recoil.cli.setup.changes import Action, EntryChange, explain, show
 from recoil.cli.setup.clients import Client
 from recoil.cli.setup.dialog import Dialog
 from recoil.cli.setup.entries import Entry, EntryLocation
@@ -15,10 +16,13 @@ from recoil.cli.setup.record import RecordFile
 from recoil.cli.setup.registering import Candidate, CandidateFinder, offer_switch
 from recoil.cli.setup.removing import plan_removal, recorded_slots
 from recoil.cli.setup.writing import ClientFileWriter
+from recoil.config.documents import Document
 from recoil.errors import ErrorCode, RecoilError
 
 
 class Wizard:
+    """Registers or removes Recoil. `given` has the flags of `recoil serve` that the user gave."""
+
     def __init__(self, dialog: Dialog, paths: Paths, given: Mapping[str, object]) -> None:
         self.folder = paths.data / "setup"
         self._record = RecordFile(self.folder)
@@ -28,7 +32,13 @@ class Wizard:
         self._project = _project(self._given)
 
     def register(
-        self, clients: Sequence[Client], *, in_project: bool, switch: bool, check: bool
+        self,
+        clients: Sequence[Client],
+        *,
+        in_project: bool,
+        switch: bool,
+        check: bool,
+        with_hooks: bool,
     ) -> None:
         dialog = self._dialog
         if in_project and self._project is None:
@@ -38,20 +48,28 @@ class Wizard:
         if in_project:
             self._given["project"] = str(self._project)
         finder = CandidateFinder(dialog, self._record.read(), self._project)
+        clients = clients or questions.choose_clients(dialog, self._project)
         candidates = [
             candidate
-            for client in clients or questions.choose_clients(dialog, self._project)
+            for client in clients
             for candidate in finder.candidates(client, in_project=in_project)
             if switch or not candidate.toolset
         ]
         if not candidates:
             return
         planned = self._plan(candidates)
+        of_hooks = list(self._plan_hooks(clients, planned, in_project, is_asked_for=with_hooks))
+        offered = [each for each in of_hooks if each.action is Action.ADD and not with_hooks]
+        planned |= {each.slot.identity: each for each in of_hooks if each not in offered}
         if flaw := entries.installation_flaw(_project(self._given)):
-            dialog.warn(f"{flaw} Better: uv tool install recoil-mcp, then run its recoil setup.")
+            dialog.warn(
+                f"{flaw} Better: install it with uv tool install, and run that recoil setup."
+            )
         changes = [change for change in planned.values() if change.before != change.after]
         if not self._apply(changes):
             return
+        if offered and questions.wants_hooks(dialog, [each.slot.client for each in offered]):
+            self._apply(offered)
         for candidate in candidates if check else ():
             change = planned.get(candidate.slot.identity)
             if change and (change.before == change.after or change in self.writer.written):
@@ -59,8 +77,9 @@ class Wizard:
         if titles := dict.fromkeys(change.slot.client.title for change in self.writer.written):
             dialog.say(f"\nRestart {', '.join(titles)} to load Recoil. Undo: recoil setup --remove")
 
-    def remove(self, clients: Sequence[Client]) -> None:
-        recorded = list(recorded_slots(self._record.read(), clients, self._project))
+    def remove(self, clients: Sequence[Client], *, only_hooks: bool) -> None:
+        slots = recorded_slots(self._record.read(), clients, self._project)
+        recorded = [(slot, noted) for slot, noted in slots if slot.is_hooks or not only_hooks]
         if not recorded:
             self._dialog.say("Nothing to remove: setup has no record of an entry.")
             return
@@ -92,6 +111,33 @@ class Wizard:
                 except RecoilError as error:
                     dialog.fail(f"{candidate.slot} was left alone. {error}")
         return planned
+
+    def _plan_hooks(
+        self,
+        clients: Sequence[Client],
+        planned: Mapping[tuple[str, ...], EntryChange],
+        in_project: bool,
+        *,
+        is_asked_for: bool,
+    ) -> Iterator[EntryChange]:
+        """Yield the change that would add or update the hooks of each client that can have any."""
+        dialog, present = self._dialog, {}
+        servers = {c.slot.client: c.after for c in planned.values() if c.slot.name == entries.NAME}
+        for client in clients:
+            if not client.hook_files or sys.platform == "win32":
+                if is_asked_for:
+                    dialog.warn(f"Recoil has no hooks for {client.title} on this system.")
+            elif client in servers:
+                slot = hooks.location(client, self._project if in_project else None)
+                try:
+                    document = Document.read(slot.place.path, slot.place.inside)
+                    present[slot] = hooks.read_entry(document, slot)
+                except RecoilError as error:
+                    if is_asked_for:
+                        dialog.fail(f"{client.title} got no hooks. {error}")
+        for slot, entry in present.items():
+            wanted = hooks.wanted(slot.client, entries.flags_of(servers[slot.client] or {}))
+            yield EntryChange(Action.UPDATE if entry else Action.ADD, slot, entry, wanted)
 
     def _apply(self, changes: Sequence[EntryChange]) -> bool:
         """Show the changes and make them. False if the run is to stop there."""
@@ -154,7 +200,7 @@ class Wizard:
 
 
 def _project(given: Mapping[str, object]) -> Path | None:
-    """The folder whose own client files count. Those in the home folder are the user's."""
+    """The project whose client files are read. None for the home folder and those above it."""
     folder = Path(str(given.get("project", "."))).resolve()
     return None if Path.home().resolve().is_relative_to(folder) else folder
 

@@ -13,6 +13,7 @@ from recoil.audit import AuditLog
 from recoil.base import atomic
 from recoil.cli.setup.changes import Action, EntryChange
 from recoil.cli.setup.dialog import Dialog
+from recoil.cli.setup.hooks import read_entry, with_entry
 from recoil.cli.setup.record import FileRecord, Original, RecordFile, digest
 from recoil.config.documents import Document
 from recoil.errors import ErrorCode, RecoilError
@@ -20,6 +21,8 @@ from recoil.masking import Masker
 
 
 class ClientFileWriter:
+    """Writes changes to the clients' files. `written` lists those that succeeded."""
+
     def __init__(self, dialog: Dialog, record: RecordFile, audit_folder: Path) -> None:
         self._dialog = dialog
         self._record = record
@@ -27,7 +30,7 @@ class ClientFileWriter:
         self.written: list[EntryChange] = []
 
     def write(self, changes: Sequence[EntryChange]) -> None:
-        """A file that cannot be written is reported and left as it was. The others go on."""
+        """Write the changes, file by file. A file that fails is reported and left as it was."""
         by_file: dict[str, list[EntryChange]] = {}
         for change in changes:
             by_file.setdefault(os.path.realpath(change.slot.place.path), []).append(change)
@@ -98,7 +101,7 @@ class ClientFileWriter:
 
 
 def _check_writable(path: Path) -> None:
-    """Replacing a file takes no permission on the file itself, but read-only is meant."""
+    """Refuse a read-only file. An atomic replacement would succeed, against the user's wish."""
     if path.exists() and not (path.stat().st_mode & stat.S_IWUSR and os.access(path, os.W_OK)):
         raise RecoilError(
             ErrorCode.FILE_ERROR,
@@ -108,15 +111,15 @@ def _check_writable(path: Path) -> None:
 
 
 def _edited(document: Document, changes: list[EntryChange], file: FileRecord) -> bytes | None:
-    """The new content, or None for no file. The changes are noted in `file`."""
+    """The file's content after `changes`, or None to delete it. Also notes them in `file`."""
     _check_writable(document.path)
     for change in changes:
         slot, table = change.slot, change.slot.place.keys
-        if document.get(slot.keys) != change.before:
+        if read_entry(document, slot) != change.before:
             raise _edited_meanwhile(slot)
-        if document.get(table) is None:
+        if table and document.get(table) is None:
             file.made_tables.add(table)
-        document = document.with_value(slot.keys, change.after)
+        document = with_entry(document, slot, change.after)
         if change.undoes or change.after is None:
             file.forget(slot)
             if table in file.made_tables and not document.table(table):

@@ -6,8 +6,9 @@ import stat
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from recoil.base.safe_files import SAFE_FLAGS
 from recoil.file_undo.disk import Spelling, look, name_of, status_at
@@ -25,6 +26,9 @@ from recoil.file_undo.versions import MAX_SMALL_BYTES, is_folder
 from recoil.model.notices import Notice
 from recoil.model.notices import files as notices
 
+if TYPE_CHECKING:
+    from recoil.file_undo.compare.steps import StepComparer
+
 # Each is a descriptor of the server's. Further files are followed only if they stay open.
 _MAX_FOLLOWED_FILES = 64
 # A longer journal is cut, so that neither it nor the server's memory grows without end.
@@ -40,6 +44,9 @@ class Recorder:
     A cut ends a segment: at the start and the end of a cell, at a checkpoint, and before a way
     back. A path that is still changing then is carried into the next segment, so nothing falls
     between two. Changes between cells belong to the previous cell.
+
+    Where calls cannot be stopped, `comparer` records the folders that it covers, and segments are
+    only for the other paths that Python's own calls name.
 
     The listeners' threads, the history's ticker and worker threads all call in. The lock can be
     held while a large file is copied, so the event loop never takes it.
@@ -61,6 +68,7 @@ class Recorder:
         self._remarks: list[Notice] = []
         # The paths that were ever open at a cut. A checkpoint that wakes may have them open again.
         self.ever_open: dict[str, Intent] = {}
+        self.comparer: StepComparer | None = None
         self._processes = processes
         self._lock = threading.RLock()
         session, self.owner_id = (owner.session, owner.id) if owner else (None, "")
@@ -76,9 +84,18 @@ class Recorder:
         self._tick = 0
         self._may_have_woken = False
 
+    @property
+    def step(self) -> Step:
+        """The running or latest step, at the owner's present position."""
+        return replace(self._step, position=self.owner.position if self.owner else START)
+
+    @property
+    def _has_work(self) -> bool:
+        return bool(self._segment or self._to_carry or (self.comparer and self.comparer.has_work))
+
     # For the event loop
 
-    async def begin(self, cell: int | None = None) -> None:
+    async def begin(self, cell: int | None = None, code: str | None = None) -> None:
         """Start a step. For a cell, the owner's position is that cell's already."""
         if not self.history.enabled:
             return
@@ -88,37 +105,44 @@ class Recorder:
             await asyncio.to_thread(self._begin, step)
         else:
             self._step, self.in_step = step, True
+        if self.comparer:
+            await self.comparer.begin(code)
 
     async def end(self, say: Callable[[Notice], None], *, crashed: bool = False) -> None:
         """End the step, and say what it has changed."""
-        if self._segment or self._to_carry or not self.report.is_empty or self.history.has_news:
+        if self.comparer:
+            await self.comparer.end()
+        has_news = self._remarks or self.history.has_news or not self.report.is_empty
+        if self._segment or self._to_carry or has_news:
             for said in await asyncio.shield(asyncio.to_thread(self._end, crashed)):
                 say(said)
         self.in_step = False
 
     async def cut_soon(self) -> None:
         """Cut, so that all that has changed so far can be listed and taken back."""
-        if self._segment or self._to_carry:
+        if self._has_work:
             await asyncio.to_thread(self.cut)
 
     async def close_soon(self) -> None:
-        if self._segment or self._to_carry:
+        if self._has_work:
             await asyncio.shield(asyncio.to_thread(self.close))
 
     @asynccontextmanager
     async def flushing(self) -> AsyncIterator[None]:
         """Around a kernel's end: what it writes on closing its files belongs to the last change."""
-        if self._segment or self._to_carry:
+        if self._has_work:
             await asyncio.to_thread(self.cut, None if self.in_step else self._last_changing)
         try:
             yield
         finally:
-            if self._segment:
+            if self._has_work:
                 await asyncio.shield(asyncio.to_thread(self._cut_unreported))
 
     def expect_reopened_files(self) -> None:
         """A checkpoint is waking, and may open any file again that an earlier kernel had open."""
         self._may_have_woken = bool(self.ever_open)
+        if self.comparer:
+            self.comparer.may_have_woken = self._may_have_woken
 
     # For other threads
 
@@ -164,8 +188,19 @@ class Recorder:
         Changes to the paths in `forget` are left off the record, since a way back has made them.
         """
         with self._lock:
-            self._cut(step, forget)
-            self._resume()
+            self._cut_and_resume(step, forget)
+        if self.comparer:
+            self.comparer.cut()
+
+    def add_found(self, step: Step, entries: Sequence[Entry]) -> None:
+        """Take note of entries that a comparison has put on record."""
+        with self._lock:
+            self._note_changes(step, entries, None)
+
+    def remark(self, notice: Notice) -> None:
+        """Add a notice to the step's reply."""
+        with self._lock:
+            self._remarks.append(notice)
 
     def tick(self) -> bool:
         """Settle the paths that have been quiet for a tick. False if no more ticks are needed."""
@@ -183,7 +218,8 @@ class Recorder:
         with self._lock:
             self._resume()
             pending = self._segment.pending if self._segment else {}
-            return [path for path, each in pending.items() if each.open_file]
+            paths = [path for path, each in pending.items() if each.open_file]
+        return paths + self.comparer.open_paths() if self.comparer else paths
 
     def open_bytes(self) -> int:
         """The size of those files, whose baselines do not count against the budget."""
@@ -195,6 +231,8 @@ class Recorder:
             open_file.was_visited = True
 
     def close(self) -> None:
+        if self.comparer:
+            self.comparer.close()
         with self._lock:
             self._cut(None, ())
             for live in self._to_carry:
@@ -211,7 +249,7 @@ class Recorder:
 
     def _begin(self, step: Step) -> None:
         with self._lock:
-            self.cut(step)
+            self._cut_and_resume(step)
             self.in_step = True
             if self._may_have_woken:
                 self._may_have_woken = False
@@ -229,15 +267,18 @@ class Recorder:
                 self.history.in_background(self._resume_locked)
             else:
                 self._resume()
-            said = self.report.take(
-                self._labelled(self._step).position, self.history.partial, crashed=crashed
-            )
+            said = self.report.take(self.step.position, crashed=crashed)
             remarks, self._remarks = self._remarks, []
         return [*said, *remarks, *self.history.take_news()]
 
     def _cut_unreported(self) -> None:
-        with self._lock, self.report.unchanged():
+        comparing = self.comparer.lock if self.comparer else nullcontext()
+        with comparing, self._lock, self.report.unchanged():
             self.cut()
+
+    def _cut_and_resume(self, step: Step | None = None, forget: Collection[str] = ()) -> None:
+        self._cut(step, forget)
+        self._resume()
 
     def _resume_locked(self) -> None:
         with self._lock:
@@ -246,11 +287,13 @@ class Recorder:
     def _save(self, targets: Sequence[Target], call: ReleasedCall | None) -> None:
         segment = self._segment
         if segment is None or (self.owner and segment.step.position != self.owner.position):
-            self.cut()
+            self._cut_and_resume()
             segment = self._open_segment()
         if self._move:
             self._finish_move(segment, waits=True)
         located = self.history.locate(targets, self._spelling)
+        if comparer := self.comparer:
+            located = [(t, None if comparer.covers(t.path) else area) for t, area in located]
         for target, area in located:
             if area is None and self.history.scope.is_environment(target.path):
                 self._save_environment(segment, target)
@@ -376,6 +419,8 @@ class Recorder:
     def _save_reopened(self) -> None:
         pending = self._segment.pending if self._segment else {}
         paths = [path for path in self.ever_open if path not in pending]
+        if comparer := self.comparer:
+            paths = [path for path in paths if not comparer.covers(path)]
         holders, likely = Holders(set(map(name_of, paths))), self._processes.likely()
         for path, version in self.history.disk.look(paths).items():
             if version and holders.among(likely, version.inode):
@@ -387,12 +432,9 @@ class Recorder:
         if self._segment is None:
             history = self.history
             history.come_alive()
-            self._segment = Segment(history.folder, history.disk, self._labelled(self._step))
+            self._segment = Segment(history.folder, history.disk, self.step)
             self._spelling = Spelling(history.disk) if history.disk.ignores_case else None
         return self._segment
-
-    def _labelled(self, step: Step) -> Step:
-        return replace(step, position=self.owner.position if self.owner else START)
 
     def _cut(self, step: Step | None, forget: Collection[str]) -> None:
         self._resume()
@@ -407,7 +449,7 @@ class Recorder:
         if observed and is_idle and not segment.has_settled and not self._is_full(segment):
             for each in observed:
                 each.pending.fields.clear()
-            if segment.step != (labelled := self._labelled(self._step)):
+            if segment.step != (labelled := self.step):
                 segment.relabel(labelled)
             return
         self._open_bytes = sum(
@@ -458,12 +500,15 @@ class Recorder:
     def _close_segment(self, segment: Segment) -> None:
         self._segment, self._followed = None, {}
         if changes := segment.close():
-            self._last_changing = segment.step
-            self.history.note_change(segment.step)
-            self.report.add(segment.step, changes, segment.journal.failure)
-            for observer in self.history.observers:
-                self._remarks += observer(segment.step, changes)
+            self._note_changes(segment.step, changes, segment.journal.failure)
         self.history.note_closed(segment)
+
+    def _note_changes(self, step: Step, changes: Sequence[Entry], failure: str | None) -> None:
+        self._last_changing = step
+        self.history.note_change(step)
+        self.report.add(step, changes, failure)
+        for observer in self.history.observers:
+            self._remarks += observer(step, changes)
 
     def _resume(self) -> None:
         """Open the next segment for the paths that were still changing at the last cut."""
@@ -495,7 +540,7 @@ class Recorder:
             for each in segment.pending.values()
         )
         if self._is_full(segment) or not (self.in_step or is_busy):
-            self.cut()
+            self._cut_and_resume()
         return self.in_step or is_busy
 
 

@@ -73,7 +73,7 @@ class Report:
         finally:
             self._steps = steps
 
-    def take(self, position: Position, partial: str | None, *, crashed: bool) -> list[Notice]:
+    def take(self, position: Position, *, crashed: bool) -> list[Notice]:
         steps, self._steps = self._steps, {}
         said, self.missed = [self.missed] if self.missed else [], None
         for each in steps.values():
@@ -94,7 +94,6 @@ class Report:
                     ids=[each.step.id],
                     paths=by_kind,
                     not_kept=brief(change.path for change in changes if not change.kept),
-                    partial=partial,
                     crashed=crashed,
                 )
             )

@@ -58,6 +58,16 @@ class Contents:
                 self._append(chunk_hash, chunk)
         return self._add_list(hashes)
 
+    def add_bytes(self, content: bytes) -> str:
+        """Store the chunks of `content` that are not stored yet, and return its digest."""
+        hashes = []
+        for start in range(0, max(len(content), 1), CHUNK_BYTES):
+            chunk = content[start : start + CHUNK_BYTES]
+            hashes.append(chunk_hash := chunks.hash_of(chunk))
+            if chunk_hash != HOLE and not self._place_of(chunk_hash):
+                self._append(chunk_hash, chunk)
+        return self._add_list(hashes)
+
     def chunk(self, chunk_hash: bytes) -> bytes:
         """Read a chunk. Raises OSError if it is missing or damaged."""
         if chunk_hash == HOLE:

@@ -9,20 +9,20 @@ from contextlib import suppress
 from enum import IntEnum, auto
 from pathlib import Path
 
+from recoil.file_undo.scope import is_rebuildable
 from recoil.file_undo.steps import Entry, Position, Step
 from recoil.file_undo.store.contents import Contents, split_hashes
 from recoil.file_undo.store.folder import Budget, HistoryFolder, journal_of, size_on_disk
 from recoil.file_undo.store.index import Index
 from recoil.file_undo.store.indexing import compact
 from recoil.file_undo.store.journal import read_journal
+from recoil.file_undo.store.tree import TreeTable
 from recoil.file_undo.versions import is_file, same
 
 _DAY_SECONDS = 86_400
 # Making a little more room than is needed spares the next step the same work.
 _TARGET_SHARE = 0.85
 _DEAD_SHARE = 1 / 8
-# Folders that a command can make again.
-_REBUILDABLE = ("/node_modules/", "/build/", "/dist/", "/target/", "/.next/", "/.cache/")
 
 
 class Worth(IntEnum):
@@ -35,6 +35,8 @@ class Worth(IntEnum):
     # A version of a path that has both an older and a newer one.
     IN_BETWEEN = auto()
     REBUILDABLE = auto()
+    # The baseline of a tree that is being compared: the only copy of whatever is deleted next.
+    TREE_BASELINE = auto()
     # The only copy of something that was deleted, or first overwritten.
     ONLY_COPY = auto()
     # What a named checkpoint needs.
@@ -84,7 +86,13 @@ def expire(folder: HistoryFolder, runtime: str | None = None) -> None:
             for _, _, pinned_by in index.pins():
                 if pinned_by not in live:
                     index.execute("DELETE FROM pins WHERE runtime = ?", (pinned_by,))
-            is_empty = not index.steps() and not index.baselines()
+            tree = TreeTable(index)
+            if tree.state().token and not live and (runtime or tree.state().time < oldest):
+                dropped += 1
+                tree.clear()
+                shutil.rmtree(folder.links, ignore_errors=True)
+                _remove_all(folder.window_files())
+            is_empty = not index.steps() and not index.baselines() and not tree.state().token
         for path in folder.runtimes.iterdir():
             if path.name.partition(".")[0] not in live and path.stat().st_ctime < time.time() - 60:
                 path.unlink(missing_ok=True)
@@ -139,6 +147,7 @@ class _Collection:
         # The paths for which each content is an only copy, or is pinned.
         self._precious: dict[str, list[str]] = {}
         self._appraise()
+        self._appraise_baselines()
 
     def evict(self, limit: float) -> list[str]:
         in_use = {h for d, w in self._worth.items() if w is Worth.IN_USE for h in self._lists[d]}
@@ -155,7 +164,7 @@ class _Collection:
             if worth >= Worth.REBUILDABLE and charged > limit:
                 charged -= self._drop_bare_entries(charged - limit, limit)
             # The margin is not worth an only copy.
-            enough = limit if worth >= Worth.ONLY_COPY else target
+            enough = limit if worth >= Worth.TREE_BASELINE else target
             if worth is Worth.IN_USE or (worth is not Worth.NOTHING and charged <= enough):
                 break
             self._users.subtract(self._lists[digest])
@@ -164,6 +173,7 @@ class _Collection:
             lost += self._precious.get(digest, ())
         self._drop_bare_entries(charged - limit, limit)
         self._contents.drop(dropped, [each for each in self._sizes if not self._users[each]])
+        TreeTable(self._index).note_dropped(set(dropped))
         return lost
 
     def _order(self, digest: str) -> tuple[Worth, int]:
@@ -192,8 +202,15 @@ class _Collection:
                     self._raise(digest, worth)
                     if worth >= Worth.ONLY_COPY:
                         self._precious.setdefault(digest, []).append(entry.path)
+
+    def _appraise_baselines(self) -> None:
         for digest in self._index.baselines():
             self._raise(digest, Worth.BASELINE)
+        tree = TreeTable(self._index)
+        is_compared = tree.state().time > time.time() - _DAY_SECONDS
+        for path, _, digest in tree.stored():
+            is_needed = is_compared and not is_rebuildable(path)
+            self._raise(digest, Worth.TREE_BASELINE if is_needed else Worth.BASELINE)
         for journal in filter(None, map(read_journal, self._folder.journal_files())):
             for entry in journal.entries.values():
                 self._raise(entry.before.digest if entry.before else "", Worth.IN_USE)
@@ -246,7 +263,7 @@ def _worth_of(entries: Sequence[Entry], number: int) -> Worth:
     entry, earlier = entries[number], entries[number - 1] if number else None
     if entry.is_temporary:
         return Worth.TEMPORARY
-    if any(name in entry.path for name in _REBUILDABLE):
+    if is_rebuildable(entry.path):
         return Worth.REBUILDABLE
     if same(entry.before, entries[-1].after) and number < len(entries) - 1:
         return Worth.IN_BETWEEN  # The path has these very contents again.

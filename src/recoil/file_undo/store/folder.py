@@ -58,6 +58,8 @@ class HistoryFolder:
     journals/       segments that are being written, or are not indexed yet
     packs/          chunks
     runtimes/       for each runtime, a lock, and links to deleted files that it had open
+    windows/        the steps that are being recorded by comparison
+    links/          hard links to files that are too large for the baseline of a comparison
     """
 
     def __init__(self, path: Path, budget: Budget | None = None) -> None:
@@ -67,6 +69,8 @@ class HistoryFolder:
         self.journals = path / "journals"
         self.packs = path / "packs"
         self.runtimes = path / "runtimes"
+        self.windows = path / "windows"
+        self.links = path / "links"
         # The bytes that indexed versions took when they were last counted.
         self.used = 0
         # The bytes of the budget that the kept files of forks take.
@@ -122,6 +126,9 @@ class HistoryFolder:
     def journal_files(self) -> list[Path]:
         """Oldest first."""
         return sorted(self.journals.glob("*.log"))
+
+    def window_files(self) -> list[Path]:
+        return list(self.windows.glob("*"))
 
     def room(self) -> Room:
         free = shutil.disk_usage(self.path).free

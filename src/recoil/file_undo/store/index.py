@@ -125,6 +125,12 @@ class Index:
         query = "SELECT group_concat(ifnull(after, '') || flags) FROM entries WHERE step = ?"
         return [self.execute(query, (each,)).fetchone()[0] for each in step_ids]
 
+    def entries_after(self, moment: int, step_id: str | None = None) -> list[Entry]:
+        """The entries that are later than `moment`: all, or those of one step."""
+        where, values = ("", ()) if step_id is None else ("AND step = ?", (step_id,))
+        query = f"SELECT {_ENTRY_COLUMNS} FROM entries WHERE time > ? {where}"
+        return [_entry_of(*row) for row in self.execute(query, (moment, *values))]
+
     def add_entries(self, step: Step, entries: Sequence[Entry], *, is_new: bool) -> None:
         """Add a segment's entries. One that continues an earlier entry of the step extends it."""
         earlier = [] if is_new else self.entries([step.id], step.position)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from recoil.file_undo.changes import summarize
 from recoil.file_undo.disk import Disk
 from recoil.file_undo.net import net_nodes
+from recoil.file_undo.steps import Entry, Step
 from recoil.file_undo.store.folder import HistoryFolder, journal_of, size_on_disk
 from recoil.file_undo.store.journal import (
     HEARTBEAT_SECONDS,
@@ -125,16 +126,22 @@ def _add(folder: HistoryFolder, index: "Index", contents: "Contents", journal: J
         if is_change:
             entries.append(entry)
     if entries:
-        earlier = index.step(journal.step.id)
-        index.add_entries(journal.step, entries, is_new=earlier is None)
-        index.put_step(
-            replace(
-                journal.step,
-                is_listed=bool(summarize(entries)) or bool(earlier and earlier.is_listed),
-                is_whole=not earlier or earlier.is_whole,
-                is_unfinished=not journal.has_ended,
-            )
+        index.add_entries(journal.step, entries, is_new=index.step(journal.step.id) is None)
+        note_step(index, journal.step, entries, is_unfinished=not journal.has_ended)
+
+
+def note_step(index: "Index", step: Step, entries: list[Entry], *, is_unfinished: bool) -> None:
+    """Add or update the step to which `entries` have just been added."""
+    earlier = index.step(step.id)
+    index.put_step(
+        replace(
+            step,
+            position=max(step.position, earlier.position) if earlier else step.position,
+            is_listed=bool(summarize(entries)) or bool(earlier and earlier.is_listed),
+            is_whole=not earlier or earlier.is_whole,
+            is_unfinished=is_unfinished,
         )
+    )
 
 
 def _store_copy(

@@ -21,7 +21,6 @@ def files_changed(
     ids: Sequence[str],
     paths: Mapping[str, Paths],
     not_kept: Paths,
-    partial: str | None = ...,
     crashed: bool = ...,
 ) -> None: ...
 
@@ -85,6 +84,17 @@ def files_evicted(*, paths: Paths) -> None: ...
 def files_unrecorded(*, reason: str, paths: Paths) -> None: ...
 
 
+@notice_kind
+def call_destroyed(
+    *, step: str, deleted: Paths, overwritten: Paths, not_kept: Paths, command: str
+) -> None: ...
+
+
+@notice_kind
+def files_left_out(*, paths: Paths) -> None: ...
+
+
+# Only in event logs of version 0.1.
 @notice_kind
 def files_partial(*, reason: str) -> None: ...
 

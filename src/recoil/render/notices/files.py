@@ -66,7 +66,6 @@ def _changed(
     cell: int | None,
     paths: Mapping[str, Paths],
     not_kept: Paths,
-    partial: str | None = None,
     crashed: bool = False,
     **_: object,
 ) -> str:
@@ -79,13 +78,15 @@ def _changed(
         reason = "Too large for --file-history-mb or the disk, unreadable, or an environment"
         parts.append(f"{reason}, so not kept: {_names(not_kept)}.")
     parts.append(f"To take back: {_call('revert', session, cell)}.")
-    if partial:
-        parts.append(_partial(partial))
     return " ".join(filter(None, parts))
 
 
-def _partial(reason: str) -> str:
-    return f"File undo is partial ({reason}): it misses C libraries and other programs."
+def _destroyed(step: str, deleted: Paths, overwritten: Paths, not_kept: Paths, command: str) -> str:
+    parts = [sentence(deleted=deleted, overwrote=overwritten), "Git has no copy."]
+    if not_kept["names"]:
+        parts.append(f"Too large, unreadable or an environment, so not kept: {_names(not_kept)}.")
+    call = _call("revert", step, None)
+    return " ".join((*parts, f"If that was not meant, take it back with {call}, or run: {command}"))
 
 
 def _listed(
@@ -161,6 +162,7 @@ def _none(session: str | None, cell: int | None) -> str:
 
 WORDING: Wording = {
     kinds.files_changed: _changed,
+    kinds.call_destroyed: _destroyed,
     kinds.files_listed: _listed,
     kinds.net_change_listed: _net_listed,
     kinds.later_changes_stay: _later_changes_stay,
@@ -179,7 +181,10 @@ WORDING: Wording = {
     kinds.files_unrecorded: lambda reason, paths: (
         f"Changes to {_names(paths)} could not be recorded ({reason}), and may not be revertible."
     ),
-    kinds.files_partial: _partial,
+    kinds.files_left_out: lambda paths: (
+        f"Too large to copy in advance, so a change to these may not come back: {_names(paths)}."
+    ),
+    kinds.files_partial: "File undo was partial ({reason}).",
     kinds.files_missed: "A process refused inspection, so its changes to files were not recorded.",
     kinds.files_maybe_missed: "Some changes to files may not have been recorded ({reason}).",
     kinds.files_unclosed: lambda seconds: (
@@ -199,6 +204,7 @@ UNSAID: dict[str, Any] = dict.fromkeys(
         kinds.files_stay,
         kinds.later_changes_stay,
         kinds.files_evicted,
+        kinds.files_left_out,
     ),
     "",
 )

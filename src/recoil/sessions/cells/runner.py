@@ -101,7 +101,7 @@ class CellRunner:
             status = Status.INTERRUPTED
             try:
                 self._step_owner.position = Position(cell.number)
-                await self.recorder.begin(cell.number)
+                await self.recorder.begin(cell.number, cell.command.code)
                 cell.begin()
                 status, code = await self._execute(cell, kernel)
             finally:

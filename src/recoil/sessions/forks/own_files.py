@@ -80,7 +80,7 @@ class OwnFiles:
     ) -> "OwnFiles | support.Obstacle":
         """Give the fork `owner` a copy of the files of `services`, or say why it has none."""
         real = services.workspace.file_watch.history
-        is_recorded = real.enabled and not real.partial
+        is_recorded = real.enabled and not real.compares_because
         obstacle = support.obstacle(services.launcher.sandbox.name, is_recorded=is_recorded)
         if obstacle := obstacle or support.obstacle_in(sandbox):
             return obstacle

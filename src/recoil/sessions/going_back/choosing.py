@@ -29,6 +29,8 @@ class StepChooser:
         steps = self._eligible()
         if owner and owner.position.cell >= (cell or 1):
             chosen = [step for step in steps if step.owner == owner.id]
+        elif name and (of_prompt := [step for step in steps if step.prompt_id == name]):
+            return Selection(of_prompt)
         elif name:
             named = [step for step in steps if name in (step.session, step.name, step.id)]
             # Names repeat from server to server, so an earlier one's count only in a fresh server.
@@ -45,11 +47,16 @@ class StepChooser:
         """A session's steps from `position` on.
 
         For a session that has ended, or done nothing yet, they are those of the last of that name.
+        `name` may also be the id of a client's prompt or call, from which on its steps are taken.
         """
         steps = self.history.reader.steps(owner.id) if owner else []
         if not steps and (owner is None or owner.position == START):
-            named = [step for step in self._eligible() if step.session == name]
-            steps = [step for step in named if step.owner == named[0].owner]
+            eligible = self._eligible()
+            if marked := [step for step in eligible if name in (step.id, step.prompt_id)]:
+                steps = [s for s in eligible if s.owner == marked[0].owner and s.id >= name]
+            else:
+                named = [step for step in eligible if step.session == name]
+                steps = [step for step in named if step.owner == named[0].owner]
         return Selection([step for step in steps if step.position >= position], position)
 
     def _eligible(self) -> list[Step]:

@@ -58,8 +58,6 @@ class FileMove:
         """What was restored and what was left, and why the record may be incomplete."""
         said = [self._reader.describe(self.plan)]
         said += [gap for at, gap in self._recorder.report.gaps if at >= self._bookmark.position]
-        if partial := self._watch.history.partial:
-            said.append(notices.files_partial(reason=partial))
         return said
 
     def _cut(self) -> None:

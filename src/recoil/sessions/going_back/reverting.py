@@ -90,6 +90,7 @@ class FileCommand:
         for recorder in self._idle_recorders():
             recorder.cut()
         self._history.finish_background_work()
+        self._reader.compare_for_open_steps()
         if command.step_ids:
             return self._chooser.by_ids(command.step_ids)
         if not self._is_range:
@@ -170,10 +171,7 @@ class FileCommand:
         return notices.no_file_changes(session=self._name, cell=command.cell)
 
     def _limits(self, selection: Selection) -> list[Notice]:
-        said = [] if all(step.is_whole for step in selection.steps) else [notices.files_forgotten()]
-        if partial := self._watch.history.partial:
-            said.append(notices.files_partial(reason=partial))
-        return said
+        return [] if all(step.is_whole for step in selection.steps) else [notices.files_forgotten()]
 
 
 def handles_in_use(watch: FileWatch, history: LiveHistory) -> OwnHandles:

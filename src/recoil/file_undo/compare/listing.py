@@ -1,0 +1,138 @@
+"""Listing a tree: the status of every path, without reading any file."""
+
+import errno
+import os
+import stat
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from recoil.file_undo.scope import CACHES, Scope, is_rebuildable
+from recoil.file_undo.store.indexing import DRAFT_PREFIX
+
+# A listing of this many paths takes about a second.
+MAX_PATHS = 150_000
+_FOLDER_FLAGS = os.O_RDONLY | getattr(os, "O_DIRECTORY", 0) | getattr(os, "O_NOFOLLOW", 0)
+_VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+_OUT_OF_REACH = (errno.EACCES, errno.EPERM, errno.ENAMETOOLONG)
+
+# A path's mode, inode, size, time of last write, and time of last change of any kind.
+Status = tuple[int, int, int, int, int]
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The folders that are compared, and the paths in them that are not."""
+
+    roots: Sequence[str]
+    hidden: Sequence[str] = ()
+
+    @cached_property
+    def scope(self) -> Scope:
+        return Scope(map(Path, self.roots), map(Path, self.hidden))
+
+    def includes(self, path: str) -> bool:
+        """Whether the path is compared. Of an environment, only the top folder is."""
+        return self.scope.records(path) or self.scope.is_environment(path)
+
+
+@dataclass
+class Listing:
+    """The status of each path in a tree, by absolute path."""
+
+    statuses: dict[str, Status] = field(default_factory=dict)
+    # The folders that were not entered: environments, unreadable ones, and those past `MAX_PATHS`.
+    unlisted: set[str] = field(default_factory=set)
+
+
+def is_home_or_above(folder: str) -> bool:
+    """Whether a folder holds so much that is no project's that it must not be compared."""
+    return Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(folder)
+
+
+def folders_above(path: str) -> Iterator[str]:
+    """Yield the folders that lead to a path, from the nearest."""
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def lies_in(path: str, folders: set[str]) -> bool:
+    return bool(folders) and not folders.isdisjoint(folders_above(path))
+
+
+def status_of(found: os.stat_result) -> Status:
+    return found.st_mode, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def list_tree(coverage: Coverage, known: Mapping[str, Status], too_large: set[int]) -> Listing:
+    """List the covered folders. The `known` ones come first, so that no new one crowds them out.
+
+    `too_large` has the inodes of the folders that did not fit before, and gets the new ones.
+    """
+    listing = Listing()
+    statuses = listing.statuses
+    familiar, new, rebuildable = deque[str](), deque[str](), deque[str]()
+    for root in coverage.roots:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            statuses[root] = status_of(os.lstat(root))
+            familiar.append(root)
+    while queue := familiar or new or rebuildable:
+        folder = queue.popleft()
+        for path in _list_folder(listing, folder, too_large):
+            if path in coverage.roots:
+                continue
+            if not coverage.scope.records(path):
+                listing.unlisted.add(path)
+            elif path in known:
+                familiar.append(path)
+            else:
+                (rebuildable if is_rebuildable(f"{path}/") else new).append(path)
+    return listing
+
+
+def _list_folder(listing: Listing, folder: str, too_large: set[int]) -> list[str]:
+    """Add a folder's paths to the listing, and return those that are folders."""
+    statuses, prefix, folders = listing.statuses, f"{folder}/", []
+    inode = statuses[folder][1]
+    if inode in too_large:
+        listing.unlisted.add(folder)
+        return []
+    try:
+        descriptor = os.open(folder, _FOLDER_FLAGS)
+        try:
+            # The inode shows that no symlink has since taken the place of a folder on the way.
+            if os.fstat(descriptor).st_ino != inode:
+                raise OSError(errno.ENOENT, "It has been replaced")
+            names = os.listdir(descriptor)
+            if len(statuses) + len(names) > MAX_PATHS:
+                too_large.add(inode)
+                listing.unlisted.add(folder)
+                return []
+            for name in names:
+                if name in CACHES or name.startswith(DRAFT_PREFIX):
+                    continue
+                try:
+                    found = os.lstat(name, dir_fd=descriptor)
+                except FileNotFoundError:
+                    continue
+                # `status_of`, written out, since this loop is most of a comparison's time.
+                mode, path = found.st_mode, prefix + name
+                statuses[path] = (
+                    mode,
+                    found.st_ino,
+                    found.st_size,
+                    found.st_mtime_ns,
+                    found.st_ctime_ns,
+                )
+                if stat.S_ISDIR(mode):
+                    folders.append(path)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in (*_VANISHED, *_OUT_OF_REACH):
+            raise
+        listing.unlisted.add(folder)
+    return folders

@@ -1,0 +1,160 @@
+"""File undo where no call can be stopped, as with the sandbox off and on a Mac."""
+
+import asyncio
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from click.testing import CliRunner
+from support.client import until
+from support.trees import ok, plant, tree
+
+import recoil
+from recoil.cli.main import main
+from recoil.file_undo.compare import listing
+
+FILES = {"a.csv": "1\n", "raw/1": "one", "raw/deep/2": "two", "big": b"x" * 2_000_000}
+
+
+def unconfined(project, **settings):
+    return recoil.open_runtime(project, python=sys.executable, sandbox="off", **settings)
+
+
+@pytest.fixture
+async def runtime(project):
+    plant(project, FILES)
+    async with unconfined(project) as opened:
+        yield opened
+
+
+async def test_programs_and_c_libraries_are_named_and_go_back(session, project):
+    before = tree(project)
+    assert "Deleted raw/. To take back" in await ok(session, "!rm -rf raw")
+    await ok(session, "import ctypes, os; libc = ctypes.CDLL(None)")
+    plant(project, {"a.csv": "the user's"})
+    assert "Overwrote a.csv." in await ok(session, "libc.truncate(b'a.csv', 0)")
+    await ok(session, "os.system('mv big huge')")
+    assert "partial" not in (await session.undo(steps=4, files=True)).text
+    assert tree(project) == {**before, "a.csv": ("-rw-r--r--", b"the user's")}
+
+
+async def test_a_write_that_nothing_announces_is_found_by_its_time(session, project):
+    before = tree(project)
+    await ok(session, "import ctypes, time; quiet = ctypes.CDLL(None)['trunc' + 'ate']")
+    await session.changes()
+    await ok(session, "time.sleep(0.02); quiet(b'a.csv', 0)")
+    assert (await session.undo(files=True)).files.restored == ["a.csv"]
+    assert tree(project) == before
+
+
+async def test_a_renamed_folder_is_one_change(session, project):
+    await ok(session, "!mv raw old; mkdir raw; echo x > old/1")
+    assert (await session.changes()).output.splitlines() == [
+        "overwritten old/1",
+        "created raw/",
+        "renamed raw/ -> old/",
+    ]
+
+
+async def test_pythons_writes_through_uris_and_folder_descriptors_go_back(session, project):
+    with closing(sqlite3.connect(project / "d é.db")) as database:
+        database.execute("create table t(a)")
+    before = tree(project)
+    await ok(session, "import os, sqlite3; db = sqlite3.connect('file:d%20é.db?mode=rw', uri=True)")
+    await ok(session, "getattr(db, 'execute' + 'script')('drop table t'); del db")
+    await ok(session, "os.close(os.open('1', os.O_TRUNC | os.O_WRONLY, dir_fd=os.open('raw', 0)))")
+    await session.revert(since=0)
+    assert tree(project)["raw/1"] == before["raw/1"]
+    with closing(sqlite3.connect(project / "d é.db")) as database:
+        assert database.execute("select * from t").fetchall() == []
+
+
+async def test_the_users_edits_during_and_between_cells_are_not_theirs(session, project):
+    code = """import os, time
+open('started', 'w').close()
+while not os.path.exists('go'): time.sleep(0.01)
+open('a.csv', 'w').close()"""
+    cell = asyncio.ensure_future(ok(session, code))
+    await until((project / "started").exists)
+    plant(project, {"a.csv": "just before", "raw/1": "meanwhile", "go": ""})
+    await cell
+    plant(project, {"raw/deep/2": "afterwards"})
+    await ok(session, "!true")
+    outcome = (await session.undo(steps=2, files=True)).files
+    assert (outcome.restored, outcome.removed, outcome.left) == (["a.csv"], ["started"], [])
+    assert (project / "a.csv").read_text() == "just before"
+
+
+async def test_files_that_stay_open_go_back_even_after_an_undo(session, project):
+    await ok(
+        session,
+        "import mmap, sqlite3; db = sqlite3.connect('app.db'); db.execute('create table t(a)')\n"
+        "log = open('log', 'w', 1); file = open('a.csv', 'r+b')\n"
+        "view = mmap.mmap(file.fileno(), 0); view[:1] = b'2'",
+    )
+    await ok(session, "1")
+    await session.undo()
+    await ok(session, "print(1, file=log); view[:1] = b'3'")
+    await ok(session, "db.execute('insert into t values (1)'); db.commit()")
+    outcome = (await session.undo(steps=2, files=True)).files
+    assert sorted(outcome.restored) == ["a.csv", "app.db", "log"]
+    assert (project / "a.csv").read_text() == "2\n"
+    assert "[]" in await ok(session, "db.execute('select * from t').fetchall()")
+
+
+async def test_jobs_are_recorded(runtime, session, project):
+    before = tree(project)
+    script = await runtime.run_script(code="import os; os.system('rm big')", session="work")
+    assert "Deleted big." in script.text
+    assert "Deleted raw/." in (await runtime.run_script(command="rm -r raw", session="work")).text
+    await session.revert(since=0)
+    assert tree(project) == before
+
+
+async def test_pythons_own_writes_go_back_beyond_the_baseline(project, tmp_path, monkeypatch):
+    monkeypatch.setattr(listing, "MAX_PATHS", 20)
+    plant(other := tmp_path / "other", {"1": "one", "2": "two"})
+    plant(project, {"big": os.urandom(5 << 20), "log": os.urandom(9 << 20)})
+    plant(project, {f"many/{number}": "x" for number in range(30)})
+    before = tree(project), tree(other)
+    async with unconfined(project, file_history_mb=8, allow_write=[other]) as runtime:
+        session = await runtime.create_session()
+        assert "may not come back: big, log, many/." in await ok(session, f"!rm '{other}/1'")
+        code = f"""import os
+for name in ('big', 'many/1', '{other}/2'): open(name, 'w').close()
+with open('log', 'a') as log: log.write('more')
+os.rename('log', 'old log')"""
+        assert "not" not in await ok(session, code)
+        await session.undo(steps=2, files=True)
+    assert (tree(project), tree(other)) == before
+
+
+async def test_a_cell_that_writes_nothing_waits_for_no_comparison(runtime, session):
+    await ok(session, "open('new', 'w').close()")
+    comparison = runtime._core.workspace.file_watch._comparison
+    with runtime._core.workspace.history.folder.locked():  # Any comparison waits for this.
+        # As in a large project, and after a pause.
+        comparison.listing_seconds, comparison.compared_at = 60, 1
+        async with asyncio.timeout(30):
+            for code in ("print(open('a.csv').read())", "import sqlite3", "print(sum(range(9)))"):
+                await ok(session, code)
+        comparison.listing_seconds = 0
+
+
+def test_a_killed_servers_unfinished_cell_is_reverted_with_no_server(project):
+    plant(project, FILES)
+    before = tree(project)
+    cell = "import os; os.system('rm -r raw; echo x > a.csv'); os.kill({}, 9)"
+    program = (
+        "import os, sys, recoil; runtime = recoil.connect(python=sys.executable, sandbox='off')\n"
+        f"runtime.create_session().run({cell!r}.format(os.getpid()))"
+    )
+    assert (
+        subprocess.run([sys.executable, "-c", program], cwd=project).returncode == -signal.SIGKILL
+    )
+    result = CliRunner().invoke(main, ["revert", "--yes", "--project", str(project)])
+    assert tree(project) == before, result.output
