@@ -32,10 +32,10 @@ def open_regular(
 ) -> int:
     """A descriptor of the regular file at `path`. A symlink, or anything else, raises OSError."""
     with suppress(FileNotFoundError):  # Merely opening a device can set it going.
-        _require_regular(os.stat(path, dir_fd=folder, follow_symlinks=False))
+        require_regular(os.stat(path, dir_fd=folder, follow_symlinks=False))
     descriptor = os.open(path, flags | SAFE_FLAGS, mode, dir_fd=folder)
     try:
-        _require_regular(os.fstat(descriptor))
+        require_regular(os.fstat(descriptor))
     except OSError:
         os.close(descriptor)
         raise
@@ -113,7 +113,7 @@ def _enter(name: str, parent: int, *, create: bool) -> int:
     return os.open(name, _PASS_THROUGH, dir_fd=parent)
 
 
-def _require_regular(status: os.stat_result) -> None:
+def require_regular(status: os.stat_result) -> None:
     if stat.S_ISDIR(status.st_mode):
         raise OSError(errno.EISDIR, "It is a folder")
     if stat.S_ISLNK(status.st_mode):

@@ -12,7 +12,8 @@ from enum import Enum
 from itertools import groupby
 from pathlib import Path
 
-from recoil.base.safe_files import SAFE_FLAGS, OpenParent, open_parent
+from recoil.base.safe_files import OpenParent, open_parent, require_regular
+from recoil.file_undo.descriptors import close_file, open_to_read
 from recoil.file_undo.versions import MAX_SMALL_BYTES, UNKNOWN, Version, version_of
 
 if sys.platform != "win32":
@@ -47,13 +48,16 @@ class Disk:
         return open_parent(Path(path), root=self.root)
 
     @contextmanager
-    def open_file(self, path: str, flags: int = os.O_RDONLY) -> Iterator[int]:
+    def open_file(self, path: str) -> Iterator[int]:
+        """Open a regular file for reading. Anything else raises OSError."""
         with self.open_parent(path) as place:
-            file = place.open(flags)
+            require_regular(os.lstat(place.name, dir_fd=place.folder))
+            file = open_to_read(str(place.name), place.folder)
         try:
+            require_regular(os.fstat(file))
             yield file
         finally:
-            os.close(file)
+            close_file(file)
 
     def names_in(self, folder: str) -> list[str]:
         with self.open_parent(folder) as place, place.entries() as entries:
@@ -157,11 +161,11 @@ def inspect(
         return UNKNOWN, None, False
     if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
         with suppress(OSError):
-            file = os.open(name, SAFE_FLAGS, dir_fd=folder)
+            file = open_to_read(name, folder)
             try:
                 return inspect_open(file, with_lease=with_lease and stat.S_ISREG(status.st_mode))
             finally:
-                os.close(file)
+                close_file(file)
     return version_of(status), None, False
 
 

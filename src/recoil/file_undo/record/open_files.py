@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
 
+from recoil.file_undo.descriptors import close_file
 from recoil.file_undo.disk import FileSystem, file_system_of
 from recoil.file_undo.holders import Holders
 
@@ -82,7 +83,7 @@ class OpenFile:
     def close(self) -> None:
         if self._watch:
             self._watch.close()
-        os.close(self.file)
+        close_file(self.file)
 
     def _search(self, holders: Holders, opener: int, *, everywhere: bool) -> None:
         own = holders.among(filter(None, {opener, *self._processes.likely()}), self.inode)

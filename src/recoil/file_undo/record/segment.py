@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from recoil.base.safe_files import SAFE_FLAGS
 from recoil.file_undo import chunks, databases
+from recoil.file_undo.descriptors import close_file, open_to_read
 from recoil.file_undo.disk import Disk, has_writer, look, name_of, status_at
 from recoil.file_undo.git_index import is_git_index, stages_the_same
 from recoil.file_undo.record.calls import Intent, ReleasedCall, Target
@@ -222,11 +222,11 @@ class Segment:
         copy, fields = None, Fields()
         entry.before = earlier or version_of(target.status)
         try:
-            file = os.open(name_of(target.path), SAFE_FLAGS, dir_fd=target.folder)
+            file = open_to_read(name_of(target.path), target.folder)
             try:
                 copy, fields = self._keep_open(entry, target, file, earlier)
             finally:
-                os.close(file)
+                close_file(file)
         except OSError:
             fields = {"is_in_place" if target.intent <= Intent.APPEND else "is_lost": True}
         if copy:
@@ -241,7 +241,7 @@ class Segment:
         path, _, status, intent = target
         assert status
         size = earlier.size if earlier else status.st_size
-        content = os.read(file, size) if size <= MAX_SMALL_BYTES else None
+        content = os.pread(file, size, 0) if size <= MAX_SMALL_BYTES else None
         before = entry.before = earlier or version_of(status, content, file)
         if content is not None and len(content) != size:  # Another process is writing to it.
             before = entry.before = before._replace(size=len(content))

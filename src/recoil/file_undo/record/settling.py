@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from recoil.base.safe_files import SAFE_FLAGS
 from recoil.errors import RecoilError
 from recoil.file_undo import chunks
+from recoil.file_undo.descriptors import close_file, open_to_read
 from recoil.file_undo.disk import (
     Disk,
     FileSystem,
@@ -112,7 +112,7 @@ class Observer:
     ) -> OpenFile | None:
         """Start to follow a file that may still be open, or that may hide what was written."""
         try:
-            file = os.open(name, SAFE_FLAGS, dir_fd=folder)
+            file = open_to_read(name, folder)
         except OSError:
             return None
         inode = os.fstat(file).st_ino
@@ -122,10 +122,10 @@ class Observer:
             is_mapped = not is_plain and self._holders.among(self._processes.likely(), inode)
             before = pending.entry.before
             if is_plain or not (is_mapped or (before and before.is_large)):
-                os.close(file)
+                close_file(file)
                 return None
         elif written is None and not self._is_held(inode):
-            os.close(file)
+            close_file(file)
             return None
         pending.open_file = OpenFile(file, self._processes, is_new=pending.entry.before is None)
         pending.open_file.own_opens = 1

@@ -7,7 +7,9 @@ import stat
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from recoil.base.safe_files import SAFE_FLAGS, OpenParent
+from recoil.base.safe_files import SAFE_FLAGS, OpenParent, open_regular
+from recoil.file_undo import chunks
+from recoil.file_undo.descriptors import close_file
 from recoil.file_undo.disk import Disk, parent_of
 from recoil.file_undo.store.indexing import DRAFT_PREFIX, remove_draft
 from recoil.file_undo.store.journal import JournalWriter
@@ -50,6 +52,14 @@ class Drafts:
         with self._disk.open_parent(old) as source, self.writable_parent(new) as target:
             folders = {"src_dir_fd": source.folder, "dst_dir_fd": target.folder}
             os.link(source.name, target.name, follow_symlinks=False, **folders)
+
+    def copy(self, old: str, new: str) -> None:
+        with opened(self._disk, old) as source, self.writable_parent(new) as place:
+            status = os.fstat(source)
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            with open(open_regular(place.name, flags, 0o600, folder=place.folder), "wb") as file:
+                chunks.copy_file(source, file.fileno(), status.st_size)
+                os.utime(file.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
 
     def set_aside(self, path: str) -> None:
         """Remove `path` in a way that can be taken back."""
@@ -152,4 +162,4 @@ def opened(disk: Disk, path: str, flags: int = os.O_RDONLY) -> Iterator[int]:
     try:
         yield file
     finally:
-        os.close(file)
+        close_file(file)

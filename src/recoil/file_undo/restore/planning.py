@@ -78,6 +78,8 @@ class Planner:
         # The contents are right, but a hard link may have been made or broken.
         if wanted.file_id in (present.file_id, one.expected.file_id):
             return False
+        if one.expected.file_id in self._candidates.wanting:
+            return True  # Its file goes back to another path, and the two must not share it.
         names = self._candidates.wanting[wanted.file_id]
         if len(names) > 1:
             return len({each.present and each.present.file_id for each in names}) > 1
@@ -197,6 +199,13 @@ class Planner:
                 first = entries[0].before
                 has_copy = first and is_file(first) and self._sources.find(first)[0]
                 path = one.source if one.present or not one.wanted else one.node.old_path
+                if entries[0].is_database_log:
+                    path = databases.database_of(path)
+                    if (
+                        path in self._candidates.by_source
+                        and self._candidates.by_source[path].reason
+                    ):
+                        continue  # The database itself is named.
                 yield Left(path, reason, entries[0].step if has_copy else "")
 
 

@@ -103,7 +103,7 @@ class Restoration:
             if source := reused.get(target.path):
                 self._in_place[target.path] = target
                 if not (source == target.source and target.present):
-                    self._drafts.link(source, self._draft_for(target))
+                    self._draft_from(source, target)
             elif target.wanted and not is_folder(target.wanted):
                 self._write_draft(contents, target, target.wanted, first_names)
         self._check_growth(contents)
@@ -164,16 +164,31 @@ class Restoration:
                 intent = Intent.UPDATE
             else:
                 intent = Intent.MOVE if path in reused else Intent.REMOVE
-            saved = calls.Target(path, folder or -1, status_at(name, folder), intent)
-            if self._segment.save(saved, _fields(target)).entry.is_lost and not target.is_temporary:
-                raise OSError(errno.ENOSPC, "there is no room to keep its present contents")
+            self._keep(calls.Target(path, folder or -1, status_at(name, folder), intent), target)
             if intent is Intent.REMOVE and path in self._own.ever_open and self._own.kept_inode:
                 with suppress(OSError):
                     os.link(name, self._own.kept_inode(present.inode), src_dir_fd=folder)
 
+    def _keep(self, displaced: calls.Target, target: Target) -> None:
+        if self._segment.save(displaced, _fields(target)).entry.is_lost and not target.is_temporary:
+            raise OSError(errno.ENOSPC, "there is no room to keep its present contents")
+
     def _draft_for(self, target: Target) -> str:
         draft = self._incoming[target.path] = self._drafts.name_near(target.path)
         return draft
+
+    def _draft_from(self, source: str, target: Target) -> None:
+        """Make the file at `source` the draft or, on a disk with no hard links, a copy of it."""
+        draft = self._draft_for(target)
+        try:
+            self._drafts.link(source, draft)
+        except OSError:
+            if target.wanted and target.wanted.links > 1:
+                raise
+            for path, name, folder in self._disk.in_folders([source]):
+                status = status_at(name, folder)
+                self._keep(calls.Target(path, folder or -1, status, Intent.REMOVE), target)
+            self._drafts.copy(source, draft)
 
     def _write_draft(
         self, contents: "Contents", target: Target, wanted: Version, first_names: dict[FileId, str]
