@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 
@@ -10,7 +11,9 @@ from recoil.sandbox.detect import choose_sandbox
 @pytest.fixture(scope="module", autouse=True)
 async def needs_overlays():
     try:
-        is_bubblewrap = (await choose_sandbox("auto")).name == "bwrap"
+        is_bubblewrap = (
+            await choose_sandbox(os.environ.get("RECOIL_SANDBOX", "auto"))
+        ).name == "bwrap"
     except RecoilError:
         is_bubblewrap = False
     if not is_bubblewrap:

@@ -1,5 +1,6 @@
 """Reviewing a fork's changes, adopting them, and keeping those that nobody adopted."""
 
+import gzip
 import os
 import signal
 import sqlite3
@@ -134,6 +135,12 @@ async def test_connections_and_open_files_survive_an_adoption(client, project, j
     assert "(0,)" in await client.ok(
         "dbs[0].execute('select count(*) from t').fetchone()", session="sibling"
     )
+
+
+async def test_an_archive_that_the_session_was_writing_stays_readable(forked, project):
+    await forked.ok("import gzip; archive = gzip.open('own.gz', 'wt'); archive.write('text');")
+    await forked.do("adopt", name="fork")
+    assert gzip.decompress((project / "own.gz").read_bytes()) == b"text"
 
 
 async def test_a_commit_is_adopted_and_gits_hooks_and_settings_are_not(client, project, git):

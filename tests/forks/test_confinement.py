@@ -136,6 +136,12 @@ with recoil.connect(project, python=sys.executable) as runtime:
     print(*sorted(os.listdir(project)), *os.listdir(project / "lib"))
     main.run("db.execute('insert into t values (4)')")
     print(main.run("db.execute('select sum(a) from t').fetchone()").value)
+    fork.run("os.mkdir('closed'); open('closed/x', 'w'); os.chmod('closed', 0)")
+    fork.close()
+    try:
+        main.adopt("fork", path="closed")
+    except recoil.RecoilError as error:
+        print("closed: Permission denied" in error.cause)
 """
 
 
@@ -153,4 +159,5 @@ def test_an_ordinary_user_gets_forks_with_their_own_files(tmp_path):
         "d.db later.txt pkg",
         "d.db later.txt lib a.txt",
         "(5,)",
+        "True",
     ], done.stderr

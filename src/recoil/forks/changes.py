@@ -75,10 +75,17 @@ def changes_of(fork: StoredFork, *, since: int = -1, private: bool = False) -> l
     """
     journals = fork.origins()[since:]
     found = []
-    for path, layer in sorted(_candidates(fork.layers(), journals).items()):
-        place = fork.record.places.of(path)
-        if place and place is not Place.CACHE and (private or place is not Place.PRIVATE):
-            found.append(_change(fork, journals, layer, path, place))
+    try:
+        for path, layer in sorted(_candidates(fork.layers(), journals).items()):
+            place = fork.record.places.of(path)
+            if place and place is not Place.CACHE and (private or place is not Place.PRIVATE):
+                found.append(_change(fork, journals, layer, path, place))
+    except OSError as error:
+        raise RecoilError(
+            ErrorCode.FILE_ERROR,
+            f"The fork's changes cannot be read, at {error.filename}: {error.strerror}.",
+            f"Make that readable in the fork. Its changed files lie under {fork.folder}.",
+        ) from error
     return list(filter(None, found))
 
 

@@ -58,7 +58,7 @@ class Isolation:
         """Note where the fork began, for a path that the fork is about to change."""
         with self.lock:
             root = self._overlays.root
-            if self._is_stopped or not self._layer_of(path):
+            if self._is_stopped or not (self.fork.record.places.of(path) and self._layer_of(path)):
                 return
             self._note(path)
             status = status_at(path, root) if is_move else None
@@ -76,7 +76,7 @@ class Isolation:
         """Keep what the fork sees at `path` as it is, while the real file changes."""
         with self.lock:
             # An install reaches every session, and a cache is checked by whoever reads it.
-            is_kept = self.fork.record.places.of(path) not in (Place.CACHE, Place.ENVIRONMENT)
+            is_kept = self.fork.record.places.of(path) not in (None, Place.CACHE, Place.ENVIRONMENT)
             if self._is_stopped or not is_kept or not (layer := self._layer_of(path)):
                 return
             if hides_lower(layer, path):
@@ -92,8 +92,6 @@ class Isolation:
                         self._copy_up(layer, inner)
 
     def _layer_of(self, path: Path) -> Layer | None:
-        if self.fork.record.places.of(path) is None:
-            return None
         above = (layer for layer in self._overlays.layers if is_within(path, [layer.lower]))
         return max(above, key=lambda layer: layer.lower, default=None)
 

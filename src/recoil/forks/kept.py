@@ -3,9 +3,10 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from recoil.errors import RecoilError
 from recoil.file_undo.store.folder import HistoryFolder
 from recoil.file_undo.versions import is_folder, same
-from recoil.forks.changes import listed_changes
+from recoil.forks.changes import ForkChange, listed_changes
 from recoil.forks.places import Place
 from recoil.forks.stored import ForkStore, StoredFork
 from recoil.forks.upper_layers import remove_tree
@@ -25,21 +26,30 @@ def list_forks(store: ForkStore) -> list[StoredFork]:
 
 def conclude(fork: StoredFork, ended: float) -> StoredFork | None:
     """Record that the fork has ended. One that has changed nothing is forgotten, giving None."""
-    changes = listed_changes(fork)
-    if not any(change.place is Place.SHARED for change in changes):
+    try:
+        changes = [change for change in listed_changes(fork) if change.place is Place.SHARED]
+    except RecoilError:  # What cannot be read is kept, and counts as one change.
+        return fork.updated(ended=ended, unadopted=1)
+    if not changes:
         fork.forget()
         return None
     remove_tree(fork.folder / "history")
-    counted = replace(fork.record, unadopted=count_unadopted(fork), size_bytes=fork.count_bytes())
+    counted = replace(
+        fork.record, unadopted=_count_left(fork, changes), size_bytes=fork.count_bytes()
+    )
     return StoredFork(fork.folder, counted).updated(ended=ended)
 
 
 def count_unadopted(fork: StoredFork) -> int:
     """How many changes could be adopted and have not been. A folder counts only if it is empty."""
+    return _count_left(fork, listed_changes(fork))
+
+
+def _count_left(fork: StoredFork, listed: list[ForkChange]) -> int:
     adopted = fork.origins()[-1].adopted
     changes = [
         change
-        for change in listed_changes(fork)
+        for change in listed
         if change.place is Place.SHARED
         and not any(same(change.after, version) for version in adopted.get(change.path, ()))
     ]

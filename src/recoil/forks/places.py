@@ -1,12 +1,14 @@
 """What becomes of a fork's change, by the place of the file."""
 
+import os
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from pathlib import Path
 
 from recoil.file_undo.scope import CACHES, ENVIRONMENTS
-from recoil.sandbox.layout import is_within
 
+_CACHES, _ENVIRONMENTS = frozenset(CACHES), frozenset(ENVIRONMENTS)
 # What Git runs, or is led by, outside the sandbox. A `.git` file names another repository.
 _GIT_CONTROLS = ("hooks", "config", "config.worktree", "commondir", "gitdir")
 # The folders in a repository that hold names which the user chose, such as a branch `config`.
@@ -37,23 +39,30 @@ class Places:
 
     def of(self, path: Path) -> Place | None:
         """None for a path that code cannot write to."""
-        every = (*self.private, *self.shared, *self.hidden)
-        above = (folder for folder in every if is_within(path, [folder]))
-        top = max(above, key=lambda folder: len(folder.parts), default=None)
-        if top is None or top in self.hidden:
+        text = f"{path}/"
+        prefix, place = next((e for e in self._folders if text.startswith(e[0])), ("", None))
+        if place is None:
             return None
-        names = path.parts[len(top.parts) :]
-        if any(name in CACHES for name in names):
+        names = text[len(prefix) :].split("/")
+        if not _CACHES.isdisjoint(names):
             return Place.CACHE
-        if top in self.private and (top != self.home or not names or names[0].startswith(".")):
+        if place is Place.PRIVATE and (prefix != f"{self.home}/" or names[0][:1] in ("", ".")):
             return Place.PRIVATE
-        if any(name in ENVIRONMENTS for name in names):
+        if not _ENVIRONMENTS.isdisjoint(names):
             return Place.ENVIRONMENT
-        return Place.GIT_CONTROL if _is_git_control(path) else Place.SHARED
+        return Place.GIT_CONTROL if _is_git_control(text) else Place.SHARED
+
+    @cached_property
+    def _folders(self) -> list[tuple[str, Place | None]]:
+        """Each folder as the start of a path, innermost first. Every write looks one up."""
+        places: dict[Path, Place | None] = dict.fromkeys(self.shared, Place.SHARED)
+        places |= dict.fromkeys(self.private, Place.PRIVATE) | dict.fromkeys(self.hidden)
+        prefixes = {os.path.join(folder, ""): place for folder, place in places.items()}
+        return [(prefix, prefixes[prefix]) for prefix in sorted(prefixes, reverse=True)]
 
 
-def _is_git_control(path: Path) -> bool:
-    names = [name.lower() for name in path.parts]
+def _is_git_control(path: str) -> bool:
+    names = path.lower().strip("/").split("/")
     if ".git" not in names:
         return False
     inside = names[names.index(".git") + 1 :]

@@ -26,7 +26,12 @@ def is_whiteout(status: os.stat_result) -> bool:
 
 def in_upper(layer: Layer, path: Path) -> Path:
     """Where `layer` keeps its entry for the real `path`."""
-    return layer.upper / path.relative_to(layer.lower)
+    return Path(f"{layer.folder}/upper{_below(layer, path)}")
+
+
+def _below(layer: Layer, path: Path) -> str:
+    """What follows the layer's folder in `path`. `Path.relative_to` takes ten times as long."""
+    return str(path)[len(str(layer.lower)) :]
 
 
 def walk(top: Path, root: int | None = None) -> Iterator[tuple[Path, os.stat_result]]:
@@ -67,12 +72,14 @@ def make_whiteout(entry: Path) -> None:
 
 def hides_lower(layer: Layer, path: Path) -> bool:
     """Whether an entry above `path` keeps the fork from seeing the real file there."""
-    entry = layer.upper
-    for name in path.relative_to(layer.lower).parts[:-1]:
-        entry /= name
+    entry = f"{layer.folder}/upper"
+    for name in _below(layer, path).split("/")[1:-1]:
+        entry += f"/{name}"
         try:
             # Each name before this one was a folder, and a swap since can only mislead the fork.
-            if not stat.S_ISDIR(os.lstat(entry).st_mode) or is_opaque(entry):
+            if not stat.S_ISDIR(os.lstat(entry).st_mode):
+                return True
+            if _OPAQUE in os.listxattr(entry, follow_symlinks=False) and is_opaque(Path(entry)):
                 return True
         except FileNotFoundError:
             return False

@@ -59,6 +59,18 @@ async def test_sessions_saves_and_environments_are_each_owners_own(ada, bo):
     assert not [name for name in ("payroll", "january", "models") if name in text]
 
 
+async def test_a_forks_kept_files_are_its_owners_alone(ada, bo):
+    if "own files" not in await ada.do("fork", session="work", name="draft"):
+        pytest.skip("a fork's own files need bubblewrap")
+    await ada.ok("!echo 7 > bonus.txt", session="draft")
+    await ada.do("close", name="draft")
+    assert "draft" not in await bo.do("list")
+    assert (await bo.session("adopt", session="work", name="draft")).status == "error"
+    assert (await ada.call("files", action="read", path="bonus.txt")).status == "error"
+    await ada.do("adopt", session="work", name="draft")
+    assert await ada.ok("!cat bonus.txt", session="work") == "7"
+
+
 async def test_no_tool_or_code_reaches_anothers_files_or_ports(team, ada, bo):
     port, *files = (await ada.ok(PLANT, session="work")).splitlines()
     for file in [*files, str(team.store.file)]:

@@ -247,6 +247,17 @@ class _AdoptedFiles(FileMove):
         self.adoption: Adoption | None = None
         self._session, self._command, self._fork, self._stored = session, command, fork, stored
 
+    async def make_plan(self) -> Plan:
+        """The plan is made before the move begins, and the move takes the same one."""
+        return self.plan if self.adoption else await super().make_plan()
+
+    async def prepare(self) -> None:
+        """Also close the archives that the session has written since the fork, as an undo does."""
+        await super().prepare()
+        if kernel := self._session.timeline.kernel:
+            shared = set(kernel.state.lineage()).intersection(self._fork.timeline.state.lineage())
+            await kernel.finish_files(max((state.cell or 0 for state in shared), default=0))
+
     def notices(self) -> list[Notice]:
         return []
 
