@@ -15,11 +15,13 @@ from contextlib import suppress
 
 from recoil.base.safe_files import SAFE_FLAGS
 
+# Linux's `struct flock`: the type, the origin, the start, the length and the holder.
+_FLOCK = struct.Struct("hhqqi4x")
+
 if sys.platform == "linux":
     import fcntl
 
-# Linux's `struct flock`: the type, the origin, the start, the length and the holder.
-_FLOCK = struct.Struct("hhqqi4x")
+    _WHOLE_FILE = _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0)
 
 _lock = threading.Lock()
 # By device and inode: the descriptors that cannot be closed yet, and how many readers each has.
@@ -63,8 +65,7 @@ def _is_locked_here(file: int) -> bool:
     if sys.platform == "linux":
         with suppress(OSError):
             # This query also finds the process's own locks, but names only one holder.
-            query = _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0)
-            kind, *_, holder = _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_OFD_GETLK, query))
+            kind, *_, holder = _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_OFD_GETLK, _WHOLE_FILE))
             return kind != fcntl.F_UNLCK and (holder == os.getpid() or _is_listed(file))
     return False
 

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, contextmanager, nullcontext, suppres
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from recoil.base.safe_files import SAFE_FLAGS
+from recoil.file_undo.descriptors import open_to_read
 from recoil.file_undo.disk import Spelling, look, name_of, status_at
 from recoil.file_undo.holders import Holders
 from recoil.file_undo.live_history import LiveHistory
@@ -79,7 +79,7 @@ class Recorder:
         self._to_carry: list[Observation] = []
         self._move: tuple[Entry, ReleasedCall | None] | None = None
         self._last_calls: dict[int, ReleasedCall] = {}
-        self._followed: dict[int, OpenFile] = {}
+        self._followed: set[OpenFile] = set()
         self._open_bytes = 0
         self._tick = 0
         self._may_have_woken = False
@@ -227,7 +227,7 @@ class Recorder:
 
     def note_visit(self, inode: int) -> None:
         """A job or an edit of the same session is about to write to this file, and records that."""
-        if open_file := self._followed.get(inode):
+        for open_file in self._followed_with(inode):
             open_file.was_visited = True
 
     def close(self) -> None:
@@ -317,24 +317,29 @@ class Recorder:
         if target.status is None:
             if self._spelling:
                 self._spelling.note_made(target.path)
-        elif open_file := pending.open_file:
+            return pending
+        if self._followed and call and call.opens:
+            for open_file in self._followed_with(target.status.st_ino):  # Under any of its names.
+                open_file.own_opens += 1
+        if pending.open_file:
             if target.intent is Intent.REMOVE and pending.is_carried:
                 self.history.keep_inode(target.path, target.status.st_ino)
-            elif target.intent >= Intent.APPEND and call and call.opens:
-                open_file.own_opens += 1
         elif target.intent in (Intent.UPDATE, Intent.APPEND):
             self._follow(pending, target)
         return pending
+
+    def _followed_with(self, inode: int) -> list[OpenFile]:
+        return [each for each in tuple(self._followed) if each.inode == inode]
 
     def _follow(self, pending: Pending, target: Target) -> None:
         """Watch a file that is opened for update, since another program may write to it too."""
         assert target.status
         if len(self._followed) < _MAX_FOLLOWED_FILES and stat.S_ISREG(target.status.st_mode):
             with suppress(OSError):
-                file = os.open(name_of(target.path), SAFE_FLAGS, dir_fd=target.folder)
+                file = open_to_read(name_of(target.path), target.folder)
                 pending.open_file = OpenFile(file, self._processes, is_new=False)
                 pending.open_file.own_opens = 1
-                self._followed[pending.open_file.inode] = pending.open_file
+                self._followed.add(pending.open_file)
 
     def _save_environment(self, segment: Segment, target: Target) -> None:
         """Nothing in an environment is recorded, but the user must hear of its removal."""
@@ -471,7 +476,7 @@ class Recorder:
                 pending.fields["is_incidental"] = True  # Another program's, between two cells.
             if pending.open_file:
                 pending.open_file.was_visited = False
-                self._followed.pop(pending.open_file.inode, None)
+                self._followed.discard(pending.open_file)
             if each.is_live:
                 self._keep_for_carrying(segment, each)
             elif each.version and each.version.is_large and pending.intent is Intent.UPDATE:
@@ -498,7 +503,7 @@ class Recorder:
             history.after_indexing(update_baseline, closed.path, version)
 
     def _close_segment(self, segment: Segment) -> None:
-        self._segment, self._followed = None, {}
+        self._segment, self._followed = None, set()
         if changes := segment.close():
             self._note_changes(segment.step, changes, segment.journal.failure)
         self.history.note_closed(segment)
@@ -518,7 +523,7 @@ class Recorder:
             for live in waiting:
                 carry(self.history.folder, self.history.disk, segment, live)
                 if open_file := live.pending.open_file:
-                    self._followed[open_file.inode] = open_file
+                    self._followed.add(open_file)
 
     def _is_full(self, segment: Segment) -> bool:
         return segment.journal.size > min(_MAX_JOURNAL_BYTES, self.history.folder.budget.size / 4)

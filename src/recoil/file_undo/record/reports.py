@@ -21,21 +21,26 @@ class _Unreported:
 
     step: Step
     entries: list[Entry] = field(default_factory=list)
-    latest: dict[str, Entry] = field(default_factory=dict)
+    # By path: where in `entries` its latest one is.
+    latest: dict[str, int] = field(default_factory=dict)
     # Why its journal could not be written.
     failure: str | None = None
 
     def add(self, entry: Entry) -> None:
         if entry.moved_to:
             self.latest.clear()
-        elif earlier := self.latest.get(entry.path):
-            earlier.after = entry.after
-            earlier.is_appended &= entry.is_appended
-            earlier.is_incidental &= entry.is_incidental
+        elif (index := self.latest.get(entry.path)) is not None:
+            earlier = self.entries[index]
+            self.entries[index] = replace(
+                earlier,
+                after=entry.after,
+                is_appended=earlier.is_appended and entry.is_appended,
+                is_incidental=earlier.is_incidental and entry.is_incidental,
+            )
             return
-        self.entries.append(entry := replace(entry))
-        if not entry.moved_to:
-            self.latest[entry.path] = entry
+        else:
+            self.latest[entry.path] = len(self.entries)
+        self.entries.append(entry)
 
 
 class Report:
