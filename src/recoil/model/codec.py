@@ -35,9 +35,13 @@ def dump_command(command: Command[Any]) -> dict[str, Any]:
 
 def load_command(data: Mapping[str, Any]) -> Command[Any]:
     """Rebuild a command from `dump_command`'s data. Raises LookupError or ValueError."""
-    kinds: dict[str, Any] = {kind.__name__: kind for kind in Command.__subclasses__()}
+    kinds: dict[str, Any] = {kind.__name__: kind for kind in _subclasses(Command)}
     command: Command[Any] = _adapter(kinds[data["command"]]).validate_python(data)
     return command
+
+
+def _subclasses(base: type[Any]) -> list[type[Any]]:
+    return [each for kind in base.__subclasses__() for each in (kind, *_subclasses(kind))]
 
 
 def dump_answer(command: Command[Answer], answer: Answer) -> Any:
@@ -49,7 +53,8 @@ def load_answer(command: Command[Answer], data: Any) -> Answer:
 
 
 def _answers(command: Command[Answer]) -> TypeAdapter[Answer]:
-    return _adapter(get_args(vars(type(command))["__orig_bases__"][0])[0])
+    kind: Any = type(command)
+    return _adapter(get_args(kind.__orig_bases__[0])[0])
 
 
 @cache
