@@ -35,3 +35,7 @@ async def open_browser():
         # No name resolves, so the browser itself reaches nothing but loopback.
         offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         yield await playwright.chromium.launch(executable_path=chromium, args=[offline])
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name)

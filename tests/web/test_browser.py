@@ -4,15 +4,12 @@ import asyncio
 import json
 import re
 import sys
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, urljoin, urlsplit
 
 import pytest
 from playwright.async_api import expect
-from support.client import open_client, until
-from support.page import PATIENCE_MS, open_browser, serve_page
+from support.client import until
+from support.page import button, serve_page
 
 import recoil
 
@@ -33,75 +30,6 @@ TRY_EVERYTHING = """([url, run]) => Promise.all([
 ].map((attempt) => Promise.resolve().then(attempt).then(String, () => "refused")))"""
 
 
-@dataclass
-class Stage:
-    project: Path
-    client: object
-    address: str
-    home: Path
-
-
-@pytest.fixture(scope="module")
-async def browser():
-    async with open_browser() as opened:
-        yield opened
-
-
-@pytest.fixture(scope="module")
-async def stage(tmp_path_factory):
-    project = tmp_path_factory.mktemp("my projé")
-    env = {"RECOIL_HOME": str(tmp_path_factory.mktemp("recoil"))}
-    with serve_page(env=env) as address:
-        async with open_client(project, env=env) as client:
-            yield Stage(project, client, address, Path(env["RECOIL_HOME"]))
-
-
-@pytest.fixture
-async def page(browser):
-    opened, errors = await browser.new_page(viewport={"width": 1300, "height": 800}), []
-    opened.set_default_timeout(PATIENCE_MS)
-    opened.on("pageerror", lambda error: errors.append(error))
-    yield opened
-    await opened.close()
-    assert not errors
-
-
-class Agent:
-    """Works in one session of its own."""
-
-    def __init__(self, client, name):
-        self.client, self.name = client, name
-
-    async def ok(self, code):
-        return await self.client.ok(code, session=self.name)
-
-    async def python(self, code=None, **arguments):
-        return await self.client.python(code, session=self.name, **arguments)
-
-    async def do(self, action, **arguments):
-        return await self.client.do(action, session=self.name, **arguments)
-
-
-@pytest.fixture
-async def agent(stage, page, request):
-    """The page is open on its session, in which cell 1 has set `x`."""
-    agent = Agent(stage.client, request.node.name[5:40])
-    await agent.do("create")
-    await agent.ok("x = 1")
-    # Straight to it, since the list of sessions is read only every few seconds.
-    logs = partial(stage.home.glob, "data/history/*/*/session-*.jsonl")
-    (log,) = await until(lambda: [log for log in logs() if agent.name in log.read_text()])
-    await page.goto(f"{stage.address}&log={log.parent.name}-{log.stem}")
-    await expect(page.get_by_role("heading", level=1)).to_have_text(agent.name)
-    await expect(page.locator("#cell-1")).to_contain_text("x = 1")
-    yield agent
-    await agent.do("close")
-
-
-def button(within, name):
-    return within.get_by_role("button", name=name)
-
-
 async def test_the_timeline_follows_the_agent(agent, page):
     await agent.python("{}['colour']")
     await expect(page.locator("#cell-2 summary")).to_have_text("KeyError: 'colour'")
@@ -118,9 +46,12 @@ async def test_the_timeline_follows_the_agent(agent, page):
     await expect(page.locator("#cell-2").get_by_text("Traceback")).to_be_visible()
 
     await page.keyboard.press("/")
-    await page.keyboard.type("STRASSE\n")
+    await page.keyboard.type(" STRASSE \n")
     await expect(page.locator("article")).to_have_count(1)
-    await page.get_by_title("Link to this").click()
+    await agent.ok("open('Stras' + 'se.txt', 'w').close()")
+    await expect(page.locator("article")).to_have_count(2)
+    assert await page.evaluate("CSS.highlights.get('match').size") == 1
+    await page.get_by_title("Link to this").first.click()
     await expect(page.locator(":target")).to_have_id("cell-4")
     await expect(page.locator("#cell-1")).to_be_attached()
 
@@ -128,10 +59,13 @@ async def test_the_timeline_follows_the_agent(agent, page):
 async def test_tables_charts_and_frames(agent, page, stage):
     await agent.ok("import pandas as pd; df = pd.DataFrame({'n': range(120), 'word': 'é'}); df")
     await expect(page.locator("#cell-2 thead")).to_contain_text("word")
-    await button(page.locator("#variables"), "df").click()
-    await button(page, "Last").click()
+    await button(page.locator("#panel"), "df").click()
+    await button(page, "Next").evaluate("next => { next.click(); next.click() }")
     await expect(page.locator("dialog")).to_contain_text("Rows 101 to 120")
     await expect(page.locator("dialog tbody tr").last).to_have_text("119119é")
+    await page.get_by_label("Go to row").fill("43")
+    await page.keyboard.press("Enter")
+    await expect(page.locator("dialog tbody tr").first).to_have_text("4242é")
     await page.keyboard.press("Escape")
 
     await agent.ok("import plotly.graph_objects as go; go.Figure(go.Bar(x=['a', 'b'], y=[3, 71]))")
@@ -181,41 +115,65 @@ async def test_a_cell_of_ones_own_by_keyboard_in_a_narrow_window(agent, page):
     assert await page.evaluate("document.documentElement.scrollWidth") == 420
 
 
-async def test_a_diff_and_its_revert(agent, page, stage):
-    notes = stage.project / "notes é.txt"
-    notes.write_text("mine\n")
+async def test_a_diff_masks_the_sessions_secrets(agent, page, stage):
+    (stage.project / "notes é.txt").write_text("mine\n")
     await agent.do("set_env", env=[f"API_KEY={SECRET}"])
     await agent.ok("import os; key = os.environ['API_KEY']; open('notes é.txt', 'w').write(key)")
     await page.locator("#cell-2 summary").click()
-    await expect(page.locator(".diff .removed")).to_have_text("-mine")
-    await expect(page.locator(".diff .added")).to_have_text("+[masked:API_KEY]")
+    await expect(page.locator(".diff .removed span")).to_have_text("-mine")
+    await expect(page.locator(".diff .added span")).to_have_text("+[masked:API_KEY]")
     await expect(page.locator("#variable-key")).to_contain_text("[masked:API_KEY]")
     assert SECRET not in await page.content()
 
-    await button(page.locator("#cell-2"), "Revert").click()
-    await expect(page.locator("dialog li")).to_have_text("notes é.txt gets its old content back")
-    assert notes.read_text() == SECRET
-    await button(page.locator("dialog"), "Revert").click()
-    await expect(page.locator("[id^=files-]")).to_contain_text("A revert changed 1 file")
-    assert notes.read_text() == "mine\n"
-    await expect(page.locator("#toast")).to_contain_text("Restored")
-    assert "The user reverted" in await agent.ok("x")
+
+async def test_an_answer_reaches_only_the_prompt_that_was_shown(agent, page):
+    code = "import getpass; x = input('name? '), getpass.getpass(), input('Delete it? [Y/n] ')"
+    assert (await agent.python(code, wait=60)).status == "input"
+    await page.get_by_label("Your answer").fill("Zoë")
+    first = await page.locator(".answer").get_attribute("action")
+    await button(page, "Send").dblclick()
+    await expect(page.locator(".echo")).to_have_text("You answered Zoë")
+    await expect(page.get_by_label("Your answer")).to_have_attribute("type", "password")
+    assert (await page.request.post(urljoin(page.url, first))).status == 400
+    await page.get_by_label("Your answer").fill("hunter2")
+    await page.keyboard.press("Enter")
+    await expect(page.locator("#answer-cell-2-3")).to_be_visible()
+    assert "hunter2" not in await page.content()
+    await agent.python(stdin="n", wait=60)
+    assert (await agent.ok("x")).startswith("('Zoë', 'hunter2', 'n')")
 
 
-async def test_going_back_does_only_what_it_said(agent, page, stage):
-    await agent.ok("x = 2; open('made.txt', 'w').close()")
-    await button(page.locator("#cell-1"), "Go back").click()
-    await expect(page.locator("dialog")).to_contain_text("made.txt will be removed")
-    await agent.ok("x = 3")
-    await button(page, "Variables and files").click()
-    await expect(page.locator("#toast")).to_contain_text("nothing was undone")
+async def test_a_long_session_reads_both_ways_and_keeps_the_readers_place(agent, page):
+    async def run(cells):
+        for _ in range(cells):
+            await agent.ok("x += 1; x")
 
-    await button(page.locator("#cell-1"), "Go back").click()
-    await expect(page.locator("dialog")).to_contain_text("2 cells, from 2 to 3")
-    await button(page, "Variables and files").click()
-    await expect(page.locator(".dropped")).to_have_count(2)
-    assert not (stage.project / "made.txt").exists()
-    assert re.match(r"1\n.*The user", await agent.ok("x"), re.S)
+    async def read_to(last):
+        while not await page.locator(f"#cell-{last}").count():
+            await page.evaluate("document.querySelector('[data-later]')?.click()")
+            await asyncio.sleep(0.1)
+        shown = await page.locator("article[id^=cell-] .number").all_text_contents()
+        assert shown == [str(number) for number in range(int(shown[0]), last + 1)]
+
+    await run(19)
+    await expect(page.locator("#cell-20")).to_be_in_viewport()
+    await page.locator("#cell-5").evaluate("cell => cell.scrollIntoView()")
+    await expect(page).to_have_url(re.compile("at=cell-5"))
+    await run(60)
+    await read_to(80)
+    await expect(page.locator("#cell-5")).to_be_in_viewport()
+    await expect(page.locator("article[data-new]").first).to_have_id("cell-21")
+    await expect(page.locator("#to-latest")).to_contain_text("60 new")
+
+    await page.goto(agent.address)
+    await expect(page.locator("#cell-21")).to_be_in_viewport()
+    await expect(page.locator("#cell-80")).not_to_be_attached()
+    await read_to(80)
+    await page.goto(f"{agent.address}&at=cell-3")
+    await page.locator("#to-latest").click()
+    await expect(page.locator("#cell-80")).to_be_in_viewport()
+    await run(1)
+    await expect(page.locator("#cell-81")).to_be_in_viewport()
 
 
 async def test_allowing_what_was_blocked(agent, page, tmp_path):
@@ -273,7 +231,7 @@ async def test_hostile_output_reaches_nothing(agent, page, stage):
     await page.locator("#cell-3 .files summary").click()
     await expect(page.locator("#cell-3 .files code")).to_have_text(name)
     await expect(page.locator("#cell-3 .diff")).to_contain_text("<script>")
-    await expect(page.locator("#variables")).to_contain_text(name)
+    await expect(page.locator("#panel")).to_contain_text(name)
     await agent.do("export", path="hostile.html")
     token = parse_qs(urlsplit(stage.address).query)["token"][0]
 
@@ -290,7 +248,7 @@ async def test_hostile_output_reaches_nothing(agent, page, stage):
         for frame in page.frames[1:]:
             found = await frame.evaluate(TRY_EVERYTHING, [url, run])
             assert token not in found[0] and found[1:] == ["refused"] * 5
-        assert page.url == address
+        assert page.url.partition("&at=")[0] == address.partition("&at=")[0]
     assert (await agent.ok("x")) == "1"
     assert not caught and not [each for each in requests if "/run" in each or url in each]
     await page.goto("about:blank")
@@ -309,7 +267,7 @@ async def test_an_empty_page_waits_and_outlives_its_servers(page, project):
                 await session.run(f"{number} * 1000")
         await expect(page.locator("#cell-40")).to_contain_text("40000")
         await expect(page.locator("#heading .tag")).to_have_text("ended")
-        await page.reload()
+        await page.goto(f"{address}&at=cell-40")
         await button(page, "Show earlier").click()
         await expect(page.locator("article")).to_have_count(40)
     await expect(page.locator("#offline")).to_be_visible()

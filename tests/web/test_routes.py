@@ -47,7 +47,7 @@ async def test_every_route_checks_token_host_and_origin(past, method, path):
 async def test_a_link_opens_an_early_cell(past):
     assert 'id="cell-3"' not in past.get("/").text
     text = past.get("/", params={"at": "cell-3"}).text
-    assert 'id="cell-3"' in text and "Later cells are not shown" in text
+    assert 'id="cell-3"' in text and "Show later" in text
 
 
 @pytest.mark.parametrize("suffix", ["py", "ipynb", "html"])
@@ -61,8 +61,11 @@ async def test_a_past_session_exports_what_led_to_its_state(past, suffix):
     ("method", "path", "arguments", "cause"),
     [
         ("POST", "/run", {"code": "1"}, "has ended"),
-        ("GET", "/back", {"cell": "nan"}, "must be a number"),
-        ("GET", "/back", {"cell": "70"}, "No cell in memory follows"),
+        ("POST", "/confirm-undo", {"cell": "nan"}, "must be a number"),
+        ("POST", "/confirm-undo", {"cell": "70"}, "has not led to the present state"),
+        ("POST", "/revert", {"ids": "abc"}, "no longer on record"),
+        ("GET", "/changes", {"since": "-1"}, "neither a step nor"),
+        ("GET", "/changes", {"fork": "x"}, "fork is no longer on record"),
         ("GET", "/", {"log": "../../x"}, "no longer on record"),
         ("GET", "/diff", {"ids": "../x", "path": "/etc/passwd"}, "not among those changes"),
         ("GET", "/export", {"suffix": "pdf"}, "no export format"),

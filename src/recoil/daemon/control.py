@@ -63,7 +63,7 @@ async def list_runtimes(
     return [info for info in found if project is None or info.project == str(project)]
 
 
-async def send(runtime: RuntimeInfo, session: str, command: Command[Answer]) -> Answer:
+async def send(runtime: RuntimeInfo, session: str | None, command: Command[Answer]) -> Answer:
     request = {"op": "send", "id": runtime.id, "session": session}
     reply = await _ask(runtime.socket, request | {"command": codec.dump_command(command)})
     return codec.load_answer(command, reply["answer"])

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 _NO_HANDLES = OwnHandles()
 _ADOPTABLE = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
 # Any other reason to leave a path stops the adoption of a whole fork.
-_HARMLESS = (Reason.GIT_CONTROL, Reason.ENVIRONMENT, Reason.NOT_EMPTY)
+HARMLESS = (Reason.GIT_CONTROL, Reason.ENVIRONMENT, Reason.NOT_EMPTY)
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Adoption:
     @property
     def conflicts(self) -> list[Left]:
         """The paths that cannot be taken now, mostly because both sides have changed them."""
-        return [each for each in self.plan.left if each.reason not in _HARMLESS]
+        return [each for each in self.plan.left if each.reason not in HARMLESS]
 
     def prepare(self, history: FileHistory, step: Step, own: OwnHandles) -> Restoration | None:
         """Do all that can fail, as `FileHistory.prepare` does. None if no file is to change."""
@@ -246,7 +246,7 @@ class _Planner:
 
     def _dependent_obstacles(self) -> Iterator[tuple[Path, Reason]]:
         """The taken paths that depend on one that is left."""
-        stuck = {_tie(path) for path, reason in self._left.items() if reason not in _HARMLESS}
+        stuck = {_tie(path) for path, reason in self._left.items() if reason not in HARMLESS}
         for path, change in self._taken.items():
             is_removed = is_folder(self._version(path)) and not is_folder(change.after)
             if is_removed and not self._will_be_empty(path):

@@ -24,7 +24,7 @@ _PLOTLY_BYTES = 32 << 20
 
 
 def templates(*folders: Path) -> jinja2.Environment:
-    """The report's templates, and those in `folders`."""
+    """A Jinja environment with the report's templates, and with those in `folders`."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([_HERE / "templates", *folders]),
         autoescape=True,
@@ -34,12 +34,14 @@ def templates(*folders: Path) -> jinja2.Environment:
     )
     environment.globals.update(asset=asset, policy=policy)
     environment.tests["cell"] = lambda entry: isinstance(entry, CellView)
+    environment.tests["tabular"] = markup.is_tabular
     environment.filters.update(
+        number="{:,}".format,
         highlight=markup.highlight,
         present=markup.present,
         counted=counted,
         word=word,
-        clock=_clock,
+        clock=clock,
         duration=_duration,
         visible=_visible,
         kind=lambda event: type(event).__name__,
@@ -78,7 +80,8 @@ def plotly_script(python: str | None) -> bytes:
     return b""
 
 
-def _clock(time: float) -> str:
+def clock(time: float) -> str:
+    """A local time of day, with the date unless that is today's."""
     moment = datetime.fromtimestamp(time)
     day = "" if moment.date() == date.today() else f"{moment.day} {moment:%b}, "
     return f"{day}{moment:%H:%M}"

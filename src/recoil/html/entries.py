@@ -8,6 +8,7 @@ import mmap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import dropwhile
+from operator import itemgetter
 from pathlib import Path
 
 from recoil.event_log.reading import StoredOutput
@@ -15,6 +16,7 @@ from recoil.model import events
 from recoil.model.codec import load_record
 from recoil.model.events import Actor, Event, Record, SessionOpened
 from recoil.model.notices import Notice
+from recoil.model.notices import replay as replay_notices
 
 _MARKS = (events.StateMoved, events.Noticed, events.SessionClosed)
 _PROGRESS = {
@@ -26,7 +28,7 @@ _PROGRESS = {
 
 @dataclass
 class Mark:
-    """What happened between cells, such as an undo."""
+    """An event between cells, such as an undo."""
 
     id: str
     time: float
@@ -40,7 +42,7 @@ class CellView:
     """A cell or a job, with all that the log says of it."""
 
     number: int
-    # When it last changed in any way that shows.
+    # The time of the last event that changed how the cell is shown.
     updated: float
     time: float = 0
     actor: Actor = "agent"
@@ -49,6 +51,9 @@ class CellView:
     end: events.CellFinished | None = None
     # The cause of the `StateMoved` that took it out of memory.
     dropped_by: str | None = None
+    # The earlier cell that it runs in place of, and whether its output differs from that one's.
+    reruns: int | None = None
+    has_other_output: bool = False
     log: list[Event] = field(default_factory=list)
 
     @property
@@ -71,11 +76,8 @@ class CellView:
         return [event.notice for event in self.log if isinstance(event, events.Noticed)]
 
     @property
-    def changes(self) -> list[str]:
-        """The ids of the records of its changes to files."""
-        # Code can forge a notice, with any fields.
-        lists = (each.fields.get("ids") for each in self.notices if each.kind == "files_changed")
-        return [str(each) for ids in lists if isinstance(ids, list) for each in ids]
+    def prompts(self) -> list[events.InputRequested]:
+        return [event for event in self.log if isinstance(event, events.InputRequested)]
 
     def parts(self) -> Iterator[tuple[str, str | events.Display]]:
         """The output in order. A part's kind is "display", "output" or "result"."""
@@ -100,7 +102,7 @@ Entry = CellView | Mark
 
 
 def read_entries(log: Path) -> Iterator[Entry]:
-    """Newest first, and a cell by when it was sent. A fork's include its parent's."""
+    """A log's entries, newest first. A fork's include those that it has from its parent."""
     return entries(newest_first(log))
 
 
@@ -110,12 +112,16 @@ def cells_in_memory(log: Path) -> Iterator[CellView]:
 
 
 def entries(records: Iterable[Record]) -> Iterator[Entry]:
+    """Group records, newest first, into entries. A cell comes at the time when it was sent."""
     cells: dict[int, CellView] = {}
-    memory = _Memory()
+    memory, with_other_output = _Memory(), set[int]()
     for record in records:
         event, time = record.event, record.time
         if isinstance(event, events.StateMoved):
             memory.move(event, time)
+        if changed := changed_by_replay(event):
+            with_other_output.update(changed)
+            memory.moved_at = max(memory.moved_at, time)
         if isinstance(event, events.StateMoved) or (number := getattr(event, "cell", None)) is None:
             if isinstance(event, _MARKS):
                 yield Mark(f"mark-{time}-{record.sequence}", time, time, record.actor, event)
@@ -128,8 +134,16 @@ def entries(records: Iterable[Record]) -> Iterator[Entry]:
             cell.end, cell.dropped_by = event, memory.dropped_by(event)
         elif isinstance(event, events.CellQueued):
             cell.time, cell.actor, cell.code, cell.job = time, record.actor, event.code, event.job
+            cell.reruns, cell.has_other_output = event.reruns, number in with_other_output
             cell.log.reverse()
             yield cells.pop(number)
+
+
+def changed_by_replay(event: Event) -> list[int]:
+    """For the notice that ends a replace: the cells whose output is not as it was."""
+    if isinstance(event, events.Noticed) and event.notice.is_a(replay_notices.replayed):
+        return [new for _, new in event.notice.fields.get("changed") or ()]
+    return []
 
 
 def newest_first(log: Path) -> Iterator[Record]:
@@ -170,24 +184,38 @@ def _backwards(log: Path) -> Iterator[Record]:
 
 
 class _Memory:
-    """Follows the chain of cells that memory holds, from the latest back."""
+    """Works out, from the latest event back, which move took each cell out of memory.
+
+    The moves cut a log into periods. At the end of each, memory held a chain of cells, in which
+    each cell names the one before it. A cell was dropped by the move that ended the latest period
+    whose chain has it, and is still in memory if that period is the present one.
+    """
 
     def __init__(self) -> None:
         self.moved_at = 0.0
-        self._cause = "undo"
-        self._found = False
-        self._next: int | None = None
+        # How many periods ago the one being read was, and the cause of the move that ended it.
+        self._period: tuple[int, str | None] = 0, None
+        self._has_chain = False
+        # The cell that each chain goes on with, and the latest period whose chain does.
+        self._awaited: dict[int | None, tuple[int, str | None]] = {}
 
     def move(self, event: events.StateMoved, time: float) -> None:
         self.moved_at = max(self.moved_at, time)
-        self._cause = event.cause
-        if not self._found:
-            self._found, self._next = True, event.cell
+        self._start_chain(event.cell)
+        self._period, self._has_chain = (self._period[0] + 1, event.cause), False
 
     def dropped_by(self, end: events.CellFinished) -> str | None:
         if not end.in_memory:
             return None
-        if self._found and end.cell != self._next:
-            return self._cause
-        self._found, self._next = True, end.after
-        return None
+        self._start_chain(end.cell)
+        period = self._awaited.pop(end.cell, (self._period[0], self._period[1] or "undo"))
+        self._await(end.after, period)
+        return period[1]
+
+    def _start_chain(self, cell: int | None) -> None:
+        if not self._has_chain:
+            self._has_chain = True
+            self._await(cell, self._period)
+
+    def _await(self, cell: int | None, period: tuple[int, str | None]) -> None:
+        self._awaited[cell] = min(period, self._awaited.get(cell, period), key=itemgetter(0))

@@ -1,4 +1,4 @@
-"""Code and output as HTML. All of it is hostile, and this is the only place that marks any as safe.
+"""Turning cells' code and output into HTML. They are untrusted; only this module marks any as safe.
 
 A content policy stops scripts and loads, but browsers let `<link rel=preconnect>` and the like
 through. So markup is always sanitized, and then whatever keeps its own styles goes in a frame too.
@@ -6,6 +6,7 @@ through. So markup is always sanitized, and then whatever keeps its own styles g
 
 import base64
 import json
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -18,15 +19,19 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
 PLOTLY = "application/vnd.plotly.v1+json"
-_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 # Lexers and parsers can take quadratic time, so larger input is shown as plain text.
 _HIGHLIGHTED_CHARS = 20_000
 _MARKDOWN_CHARS = 200_000
 _HTML_TAGS = 30_000
+# Padding between two words, or a border, as the columns of a printed table have.
+_COLUMN_GAP = re.compile(r"\S(?:  +|\t| ?[│┆|] )\S")
 
 _SPANS = {"colspan", "rowspan"}
 _TABLE = nh3.Cleaner(
-    tags={"table", "thead", "tbody", "tr", "th", "td", "p", "small"},
+    tags={"table", "caption", "thead", "tbody", "tfoot", "tr", "th", "td"}
+    | {"h1", "h2", "h3", "h4", "h5", "h6", "p", "br", "hr", "ul", "ol", "li", "div", "pre"}
+    | {"small", "b", "strong", "i", "em", "code", "sub", "sup"},
     attributes={"th": _SPANS, "td": _SPANS},
 )
 # Labels and checkboxes are how scikit-learn and xarray fold their sections without a script.
@@ -49,6 +54,7 @@ _MARKDOWN = MarkdownIt("js-default").disable(["link", "image", "autolink", "refe
 
 @lru_cache(maxsize=256)
 def highlight(text: str, language: str, marked_line: int | None = None) -> Markup:
+    """Source text with syntax colours, and a mark at the line of an error."""
     lexer = get_lexer_by_name(
         language if len(text) <= _HIGHLIGHTED_CHARS else "text", stripnl=False
     )
@@ -61,7 +67,7 @@ def present(bundle: Mapping[str, Any]) -> tuple[str, str]:
     texts = {mime: data for mime, data in bundle.items() if isinstance(data, str)}
     if PLOTLY in bundle:
         return "plotly", json.dumps(bundle[PLOTLY])
-    for mime in _PICTURES:
+    for mime in PICTURES:
         if mime in texts:
             return "picture", f"data:{mime};base64,{texts[mime]}"
     if svg := texts.get("image/svg+xml"):
@@ -80,6 +86,11 @@ def present(bundle: Mapping[str, Any]) -> tuple[str, str]:
         text = json.dumps(bundle["application/json"], indent=2, ensure_ascii=False)
         return "json", highlight(text, "json")
     return "text", texts.get("text/plain", "")
+
+
+def is_tabular(text: str) -> bool:
+    """Whether printed text seems to have columns, which wrapping its lines would scramble."""
+    return sum(bool(_COLUMN_GAP.search(line)) for line in text[:20_000].splitlines()) > 1
 
 
 def data_url(mime: str, content: bytes) -> str:

@@ -13,7 +13,7 @@ from recoil.model.events import Display
 def render_report(
     log: Path, name: str, python: str, version: str, mask: Callable[[str], str] = str
 ) -> bytes:
-    """Like the other exports, it has the cells that led to the present state.
+    """Render the cells of `log` that led to the present state, as the other exports do.
 
     `mask` is for secrets in the code that became known only after it was logged.
     """

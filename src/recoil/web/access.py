@@ -40,7 +40,10 @@ _HEADERS = {
 
 @dataclass(frozen=True)
 class Address:
-    """Remembered for a short while, so that an open page finds a restarted `recoil ui`."""
+    """The page's port and token.
+
+    They are remembered for a short while, so that an open page finds a restarted `recoil ui`.
+    """
 
     port: int
     token: str
@@ -92,7 +95,10 @@ class Ticket:
         return True
 
     def _is_from_another_user(self, request: Request) -> bool:
-        """Root does not count: WSL relays the connections of Windows's browsers as root."""
+        """Whether another user of this machine opened the connection.
+
+        Root does not count, since WSL relays the connections of Windows's browsers as root.
+        """
         ends = (request.client and request.client.port, self._address.port)
         rows = (row for row in read_sockets() if (row.port, row.remote_port) == ends)
         return any(row.user not in (0, os.getuid()) for row in rows)
@@ -134,5 +140,9 @@ class Guard:
         # Lets a page that lost its connection tell this server from another on the same port.
         answer = f"{request.query_params.get('challenge')} {port} {token}"
         proof = base64.b64encode(hashlib.sha256(answer.encode()).digest()).decode()
-        text = "This address lacks the page's token. Open the one that `recoil ui` printed."
+        text = (
+            "This link has expired, or lacks the page's token.\n\n"
+            "Open the address that `recoil ui` printed, or run it again for a new one.\n"
+            "Your sessions and their changes are still there.\n"
+        )
         return PlainTextResponse(text, HTTPStatus.UNAUTHORIZED, {"Recoil-Proof": proof})

@@ -1,72 +1,123 @@
-"""The routes that only look."""
+"""The routes that show a session: its timeline, its variables and its exports."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.responses import JSONResponse, Response
 
-from recoil.daemon import control
-from recoil.errors import RecoilError
+from recoil.errors import ErrorCode, RecoilError
 from recoil.event_log.reading import as_entry
 from recoil.html import documents
 from recoil.html.entries import cells_in_memory
 from recoil.html.standalone import render_report
 from recoil.model.commands import Inspect
-from recoil.web import window
-from recoil.web.listing import SessionRow, by_project
-from recoil.web.page_request import SCRIPT, PageRequest
-from recoil.web.window import Cursor, Search
+from recoil.web import change_views
+from recoil.web.listing import SessionRow
+from recoil.web.page_request import PageRequest
+from recoil.web.timeline import Cursor, Search, Shown, Timeline, Window
 
 
 async def session_page(page: PageRequest) -> Response:
-    sessions = await page.listing.all()
-    context: dict[str, Any] = {"projects": by_project(sessions), "script": SCRIPT, "cursor": {}}
-    if page.session is None and sessions:
-        shown_first = (each for recent, _ in context["projects"].values() for each in recent)
-        page.session = max(shown_first, key=lambda each: (each.is_live, each.updated))
-    if session := page.session:
-        search, version = Search(page.text("q"), page.text("only")), window.version(session)
-        if page.text("at"):
-            shown = await asyncio.to_thread(window.around, session, page.text("at"))
+    """Without a session's name: the latest session, or else the first project's changes."""
+    if page.session is None:
+        listed = [each for group in page.listing.groups() for each in group.recent]
+        if listed:
+            page.arguments["log"] = max(listed, key=lambda each: (each.is_live, each.updated)).id
+        elif page.listing.projects:
+            page.arguments["project"] = next(iter(page.listing.projects))
+            return await change_views.changes_page(page)
         else:
-            shown = await asyncio.to_thread(window.page, session, search)
-        cursor: dict[str, Any] = asdict(Cursor().after(shown.entries)) if shown.is_latest else {}
-        cursor |= {"version": version, "mode": _mode(session)}
-        context |= {"search": search, "window": shown, "cursor": cursor}
-    policy = documents.policy(SCRIPT, connect="'self'") + "; frame-ancestors 'none'"
-    html = await page.render("page.html", **context)
-    return HTMLResponse(html, headers={"Content-Security-Policy": policy})
+            return await page.document("welcome.html", cursor={})
+    cursor, seen = _versions(page), page.state.reader.seen(page.chosen.id)
+    timeline = await _timeline(page)
+    window = await asyncio.to_thread(_first_window, timeline, page.text("at"), seen)
+    cursor |= asdict(Cursor().after(window.entries))
+    return await page.document(
+        "session.html", timeline=timeline, window=window, cursor=cursor, seen=seen
+    )
 
 
-async def entries(page: PageRequest) -> Response:
-    search = Search(page.text("q"), page.text("only"))
-    shown = await asyncio.to_thread(window.page, page.chosen, search, page.text("before"))
-    return await page.html("entries.html", window=shown, search=search)
+def _first_window(timeline: Timeline, linked: str, seen: float) -> Window:
+    if linked:
+        return timeline.around(lambda entry: entry.id == linked)
+    if seen and not timeline.search:
+        return timeline.around(lambda entry: entry.time <= seen)
+    return timeline.latest()
+
+
+async def earlier_entries(page: PageRequest) -> Response:
+    timeline = await _timeline(page)
+    window = await asyncio.to_thread(timeline.latest, page.text("before"))
+    return await page.fragment("entries.html", timeline=timeline, window=window)
 
 
 async def updates(page: PageRequest) -> Response:
-    """What differs from the cursor in the arguments, and the parts of it that have moved on."""
-    sessions, session = await page.listing.all(), page.session
-    if session is None:
-        return JSONResponse({"reload": bool(sessions)})
-    cursor: dict[str, Any] = {"version": window.version(session), "listed": page.listing.read_at}
-    reply = {"cursor": cursor, "reload": page.text("mode") != _mode(session)}
-    if page.text("listed") != str(cursor["listed"]):
-        reply["regions"] = {
-            "listing": await page.render("listing.html", projects=by_project(sessions)),
-            "heading": await page.render("heading.html"),
-        }
-    if page.text("since") and page.text("version") != cursor["version"]:
-        had = Cursor(page.number("since"), page.number("floor"))
-        shown, has = await asyncio.to_thread(window.news, session, had, page.number("oldest"))
-        cursor |= asdict(has)
-        if settled := [each.updated for each in shown.entries if getattr(each, "end", True)]:
-            cursor["settled"] = max(settled)
-        reply["entries"] = await page.render("entries.html", window=shown, search=Search())
-        reply["replaces"] = shown.has_earlier
+    """What has changed since the cursor in the arguments, and the cursor for the next request."""
+    view = page.text("view")
+    if not (page.session or page.text("project")):
+        return JSONResponse({"reload": bool(page.listing.projects)})
+    cursor: dict[str, Any] = {"listed": page.listing.read_at}
+    reply: dict[str, Any] = {"cursor": cursor}
+    if page.text("listed") != str(page.listing.read_at):
+        reply["regions"] = {"listing": await page.render("listing.html", view=view)}
+        if view == "session":
+            reply["regions"]["heading"] = await page.render("heading.html")
+    if view != "session":
+        reply["stale"] = page.text("version") != await asyncio.to_thread(change_views.version, page)
+        return JSONResponse(reply)
+    if page.text("seen"):
+        await asyncio.to_thread(page.state.reader.note_seen, page.chosen.id, page.number("seen"))
+    versions = _versions(page)
+    reply["reload"] = page.text("mode") != versions.pop("mode")
+    if page.text("more") or any(page.text(name) != each for name, each in versions.items()):
+        reply |= await _news(page, cursor, has_old_files=page.text("files") != versions["files"])
+        cursor |= versions
     return JSONResponse(reply)
+
+
+async def _news(
+    page: PageRequest, cursor: dict[str, Any], *, has_old_files: bool
+) -> dict[str, Any]:
+    """The entries to add or redraw. `cursor` is moved past them."""
+    timeline, had = await _timeline(page), Cursor(page.number("since"), page.number("floor"))
+    ends = page.number("oldest"), page.number("newest")
+    # The list of sessions, and so a fork's entry, lags by more than the cursor allows for.
+    is_behind = bool(page.text("more")) or page.text("forks") != _versions(page)["forks"]
+    shown = Shown(*ends, page.text("wants"), is_behind, has_old_files)
+    window, has = await asyncio.to_thread(timeline.news, had, shown)
+    cursor |= asdict(has)
+    # Variables change only when a cell ends or the session goes back, not with each line printed.
+    if settled := [each.updated for each in window.entries if getattr(each, "end", True)]:
+        cursor["settled"] = max(*settled, page.number("settled"))
+    if not page.text("wants") or timeline.search:
+        cursor["settled"] = has.since
+    html = await page.render("entries.html", timeline=timeline, window=window)
+    return {"entries": html, "replaces": window.has_earlier}
+
+
+async def _timeline(page: PageRequest) -> Timeline:
+    search, forks = (
+        Search(page.text("q").strip(), page.text("only")),
+        page.listing.forks_of(page.chosen),
+    )
+    return await asyncio.to_thread(Timeline, page.chosen, page.files, forks, search)
+
+
+def _versions(page: PageRequest) -> dict[str, Any]:
+    """Texts that differ whenever the session's logs, files, forks or controls do."""
+    session, total = page.chosen, 0
+    for log in (session.log, session.history.jobs):
+        with suppress(OSError):
+            total += log.stat().st_size
+    return {
+        "version": str(total),
+        "files": page.files.version(),
+        "forks": str(len(page.listing.forks_of(session))),
+        "mode": "full" if session.takes_commands else "live" if session.is_live else "past",
+    }
 
 
 async def variables(page: PageRequest) -> Response:
@@ -74,24 +125,17 @@ async def variables(page: PageRequest) -> Response:
         answer = await page.send(Inspect())
     except RecoilError as error:
         answer = {"problem": str(error)}
-    return await page.html("variables.html", **answer)
+    return await page.fragment("variables.html", **answer)
 
 
 async def variable(page: PageRequest) -> Response:
-    name, offset = page.text("name"), int(page.number("offset"))
+    """A variable in detail. For a table, `row` is the first row to show, from 1."""
+    name, offset = page.text("name"), max(int(page.number("row")) - 1, 0)
     answer = await page.send(Inspect(name, offset))
-    return await page.html("variable.html", **{**answer, "name": name, "offset": offset})
-
-
-async def diff(page: PageRequest) -> Response:
-    text = await asyncio.to_thread(
-        lambda: page.files.diff(page.select(page.ids), page.text("path"))
-    )
-    if runtime := page.chosen.runtime:
-        text = await control.mask(runtime, text)
-    lines = text.removesuffix("\n").split("\n")
-    # The row above it names the file.
-    return await page.html("diff.html", lines=lines[2:] if text.startswith("--- ") else lines)
+    if offset and "shape" in answer and offset >= answer["shape"][0]:
+        offset = max(answer["shape"][0] - answer["step"], 0)
+        answer = await page.send(Inspect(name, offset))
+    return await page.fragment("variable.html", **{**answer, "name": name, "offset": offset})
 
 
 async def plotly(page: PageRequest) -> Response:
@@ -106,6 +150,12 @@ async def export(page: PageRequest) -> Response:
 
 
 def _export(session: SessionRow, suffix: str) -> bytes:
+    if next(cells_in_memory(session.log), None) is None:
+        raise RecoilError(
+            ErrorCode.SESSION_ERROR,
+            "There is nothing to export: no cell has led to this session's present state.",
+            "Jobs, undone cells and cells before a restart are not exported.",
+        )
     python, version = (
         (session.kernel.python, session.kernel.version) if session.kernel else ("", "")
     )
@@ -115,8 +165,3 @@ def _export(session: SessionRow, suffix: str) -> bytes:
 
     cells = [as_entry(cell.log) for cell in cells_in_memory(session.log)]
     return render(cells[::-1], Path(f"session.{suffix}"), version or "3")
-
-
-def _mode(session: SessionRow) -> str:
-    """What decides which controls the page has."""
-    return "full" if session.inspectable else "live" if session.is_live else "past"

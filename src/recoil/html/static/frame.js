@@ -24,8 +24,19 @@ addEventListener("DOMContentLoaded", () => {
         "This chart needs plotly, which is no longer in the session's environment.";
       return;
     }
+    const figure = JSON.parse(data.figure);
+    const types = Array.from(figure.data ?? [], (trace) => String(trace?.type));
+    if (
+      types.some((type) => /geo|map(box)?$|choropleth/.test(type) && !/^(heat|tree)/.test(type))
+    ) {
+      chart.style.cssText = "padding: 8px 14px";
+      chart.textContent =
+        "This map cannot be drawn here: plotly would download its outlines or tiles, and this " +
+        "page loads nothing. Save it with write_html() and open that file.";
+      return;
+    }
     new Function(data.library)();
     const config = { responsive: true, displaylogo: false, modeBarButtonsToRemove: ["toImage"] };
-    Reflect.get(window, "Plotly").newPlot(chart, { ...JSON.parse(data.figure), config });
+    Reflect.get(window, "Plotly").newPlot(chart, { ...figure, config });
   });
 });

@@ -1,4 +1,5 @@
-// Answers the frames that hold output. What they send is hostile: a number and a flag are all it reads.
+// Sizes the frames that hold output, and gives them plotly's script. Their messages are untrusted,
+// so only a number and a flag are read.
 
 const MAX_FRAME_HEIGHT = 2000;
 
