@@ -216,6 +216,30 @@ class Model:
             self.named = {key: forget(each) for key, each in self.named.items()}
             self.redo = self.redo and (forget(self.redo[0]), self.redo[1])
 
+    async def fork_and_drop(self):
+        """A fork has the session's past too, and its moves leave the session alone."""
+        fork = await self.session.fork(files=False)
+        await ok(fork, "seen.append(-1)")
+        assert (await fork.run("seen.append(-2); os._exit(1)")).status == "crashed"
+        await fork.undo()
+        assert await fork.get("seen") == [value for _, value in self.cells]
+        for name in self.chance.sample(sorted(self.named), min(len(self.named), 1)):
+            await fork.restore(name)
+            assert await fork.get("seen") == [value for _, value in self.named[name].cells]
+        await fork.close()
+
+    async def fork_and_adopt(self):
+        before, fork = self.now(), await self.session.fork()
+        if (await fork.info()).own_files:
+            await ok(fork, f"seen.append({self.time})\n{self.random_changes()}\npass")
+            assert self.tree() == before.tree
+            await self.session.adopt(fork.name)
+            cell = (await self.session.history())[-1].number
+            self.before[cell], self.redo = before, (before, True)
+            self.cells += ((cell, self.time),)
+        else:
+            await fork.close()
+
     async def kill_checkpoint(self):
         await self.run("pass")
         await self.session.checkpoint("doomed")
@@ -313,6 +337,8 @@ MOVES = {
     Model.go_forward: 2,
     Model.revert_and_back: 2,
     Model.revert_since: 1,
+    Model.fork_and_drop: 0.7,
+    Model.fork_and_adopt: 1,
     Model.kill_checkpoint: 0.3,
 }
 

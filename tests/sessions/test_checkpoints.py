@@ -1,7 +1,6 @@
 """Recovery, undo, restore and fork."""
 
 import os
-import random
 import signal
 import sys
 
@@ -122,46 +121,6 @@ async def test_with_checkpoints_off_only_the_named_ones_are_kept(project):
         await text(session, "n = 3")
         assert "after cell 4: run that again" in (await session.run("os._exit(1)")).text
         assert await text(session, "n") == "2"
-
-
-@pytest.mark.parametrize("seed", range(3))
-async def test_random_sequences_match_a_simple_model(runtime, seed):
-    chance = random.Random(seed)
-    first = await runtime.create_session()
-    await text(first, "import os; seen = []")
-    await first.checkpoint("0")
-    # By session: its values, how many undos are certain to work, and its named checkpoints.
-    models = {first: ([], 0, {"0": []})}
-    for step in range(1, 120):
-        session = chance.choice(list(models))
-        values, depth, named = models[session]
-        move = chance.choice(
-            ["cell"] * 4 + ["raise", "crash", "undo", "keep", "restore", "fork", "close"]
-        )
-        if move in ("cell", "raise"):
-            await session.run(f"seen.append({step})" + "; 1 / 0" * (move == "raise"))
-            values, depth = [*values, step], min(depth + 1, 8)
-        elif move == "crash":
-            assert (await session.run("seen.append(-1); os._exit(1)")).status == "crashed"
-        elif move == "undo" and depth:
-            steps = chance.randint(1, depth)
-            await session.undo(steps)
-            values, depth = values[:-steps], depth - steps
-        elif move == "keep":
-            await session.checkpoint(name := str(step % 4))
-            named = {**named, name: values}
-        elif move == "restore":
-            await session.restore(name := chance.choice(sorted(named)))
-            values, depth = named[name], 0
-        elif move == "fork":
-            models[await session.fork(f"fork-{step}")] = (values, depth, named)
-        elif move == "close" and len(models) > 1:
-            await session.close()
-            del models[session]
-            continue
-        models[session] = (values, depth, named)
-        assert (await session.variables("seen")).listed[0].preview == repr(values)
-        assert len(await session.history()) == len(values) + 1
 
 
 @pytest.mark.slow
