@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from support.client import until
+from support.client import open_client, until
 
 from recoil.base.paths import Paths
 from recoil.file_undo.history import open_history
@@ -164,6 +164,22 @@ async def test_a_commit_is_adopted_and_gits_hooks_and_settings_are_not(client, p
     assert not (project / "inner/.git/hooks/pre-commit").exists()
     assert not (project / "inner/.git/config").exists()
     assert "inner/.git/config" in [each["path"] for each in reply.meta["files"]["left"]]
+
+
+@pytest.mark.slow
+async def test_a_commit_in_a_linked_work_tree_is_adopted_and_undone(project, git, tmp_path):
+    git("init", "-q"), git("commit", "-qm", "first", "--allow-empty")
+    git("worktree", "add", "-q", "-b", "side", tree := tmp_path / "tree")
+    async with open_client(tree) as client:
+        await client.do("fork", name="fork")
+        commit = "git -c user.name=B -c user.email=b@example.com commit -qm second"
+        await client.ok(f"!touch a.txt; git add a.txt; {commit}", session="fork")
+        assert "second" not in await client.ok("!git status; git log")
+        await client.do("adopt", name="fork")
+        assert git("log", "--format=%s", "side").split() == ["second", "first"]
+        await client.do("undo", files=True)
+    assert git("log", "--format=%s", "side").split() == ["first"]
+    assert git("-C", tree, "status", "-s") == ""
 
 
 async def test_a_closed_fork_keeps_its_files_until_they_are_adopted(forked, project):

@@ -258,7 +258,13 @@ class FileWatch:
         policy = self._access.policy()
         aliases = {place: folder.resolve() for place, folder in policy.private}
         temporary = {self._access.temporary.resolve(), *aliases.values()}
-        return Scope(self._access.folders(write=True), policy.hidden, temporary, aliases)
+        writable = self._access.folders(write=True)
+        # A linked work tree's commits go to its repository. Other work trees write there too, so
+        # it is recorded only where each call shows whose change it is.
+        if sys.platform == "linux" and self._configuration.settings.sandbox != "off":
+            known = {*writable, *self._access.private_folders}
+            writable += tuple(f for f in policy.write if f not in known and f.is_dir())
+        return Scope(writable, policy.hidden, temporary, aliases)
 
     def _history_of(self, thread: int) -> LiveHistory | None:
         """The history of the files that a thread sees, or None if that cannot be told."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from recoil.errors import ErrorCode, RecoilError
 from recoil.file_undo.restore.handles import OwnHandles
-from recoil.file_undo.restore.plan import Plan
+from recoil.file_undo.restore.plan import Plan, Reason
 from recoil.file_undo.steps import Position, Step, new_id
 from recoil.forks.adoption import Adoption, adopt_files, plan_adoption
 from recoil.forks.stored import StoredFork
@@ -99,7 +99,7 @@ def _plan(
     adoption = plan_adoption(
         fork, reader, lineage=lineage, path=command.path, with_temporary=with_memory, own=own
     )
-    conflicts = adoption.conflicts
+    conflicts = sorted(adoption.conflicts, key=lambda each: each.reason is Reason.TIED)
     if conflicts and not command.dry_run and (command.path is None or not adoption.plan.targets):
         shown = conflicts[:_NAMED_CONFLICTS]
         named = ", ".join(f"{reader.name(each.path)} ({REASONS[each.reason]})" for each in shown)
