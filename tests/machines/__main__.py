@@ -1,6 +1,7 @@
 """`./dev test-machine NAME [ARGS]`: run the self-test and the core tests in an emulated machine.
 
-With ARGS, only pytest runs, with those arguments. `--build` alone only builds the image.
+With ARGS, only pytest runs, with those arguments. `--build` only builds the image, and `--self-test`
+runs only the self-tests.
 """
 
 import os
@@ -49,8 +50,8 @@ def core_tests(name):
 
 def job(name, arguments):
     """The shell script that the guest's user runs. One failure does not stop the later steps."""
-    steps = [] if arguments else SELF_TESTS
-    steps = [*steps, f"{PYTEST} {shlex.join(arguments or core_tests(name))}"]
+    tests = f"{PYTEST} {shlex.join(arguments or core_tests(name))}"
+    steps = {(): [*SELF_TESTS, tests], ("--self-test",): SELF_TESTS}.get(arguments, [tests])
     lines = [f"export TEST_MACHINE={name}", "mkdir ~/project", "status=0"]
     # Through a pipe, programs write no colours for the serial console.
     lines += ["set -o pipefail", *(f"{step} 2>&1 | cat || status=1" for step in steps)]

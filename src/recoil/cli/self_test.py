@@ -16,8 +16,8 @@ from mcp.client.stdio import stdio_client
 
 from recoil.config import Settings
 
-# Several times what a step takes on a slow machine. Once one hangs, the rest are not tried.
-_STEP_SECONDS = 45
+# Enough for the first cell on a busy, emulated machine. Once a step hangs, the rest are not tried.
+_STEP_SECONDS = 180
 _SHOWN_CHARS = 600
 _MATRIX = "int((numpy.ones((600, 600)) @ numpy.ones((600, 600)))[0, 0])"
 
