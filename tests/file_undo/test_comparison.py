@@ -145,6 +145,19 @@ async def test_a_cell_that_writes_nothing_waits_for_no_comparison(runtime, sessi
         comparison.listing_seconds = 0
 
 
+@pytest.mark.parametrize("sandbox", ["bwrap", "landlock"])
+async def test_where_yama_hides_the_callers_the_sandbox_compares_too(project, monkeypatch, sandbox):
+    monkeypatch.setattr("recoil.sandbox.linux.sandbox.can_read_callers", lambda **_: False)
+    plant(project, FILES)
+    before = tree(project)
+    async with recoil.open_runtime(project, python=sys.executable, sandbox=sandbox) as runtime:
+        session = await runtime.create_session()
+        assert "Deleted raw/." in await ok(session, "!rm -r raw")
+        await session.revert()
+        assert "Yama" in runtime._core.workspace.history.compares_because
+    assert tree(project) == before
+
+
 def test_a_killed_servers_unfinished_cell_is_reverted_with_no_server(project):
     plant(project, FILES)
     before = tree(project)

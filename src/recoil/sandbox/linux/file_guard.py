@@ -95,13 +95,16 @@ _OPERANDS = _METADATA_CALLS | _CREATING_CALLS | _CHANGING_CALLS
 
 
 @cache
-def can_read_callers() -> bool:
-    """Whether Yama lets the server read a stopped call's path from the caller's memory."""
+def can_read_callers(*, is_privileged: bool = False) -> bool:
+    """Whether Yama lets the server read a stopped call's path from the caller's memory.
+
+    `is_privileged` says that the server has CAP_SYS_PTRACE over the caller.
+    """
     try:
         scope = int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text())
     except OSError:
         return True
-    return scope < 2
+    return scope < (3 if is_privileged else 2)
 
 
 class FileGuard:

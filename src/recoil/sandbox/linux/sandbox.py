@@ -105,6 +105,10 @@ class LinuxSandbox:
         A command with no arguments is a trial: it sets the confinement up, and lists its folder.
         """
         layout = self._layout(policy)
+        # The owner of bubblewrap's user namespace has all capabilities in it.
+        if policy.watcher and not can_read_callers(is_privileged=bool(self.bwrap)):
+            policy.watcher.unwatched("Yama's ptrace_scope keeps stopped calls from being read")
+            policy = replace(policy, watcher=None)
         guard = FileGuard(layout) if not self.bwrap and can_read_callers() else None
         calls = self._calls(policy, guard)
         async with AsyncExitStack() as held:
