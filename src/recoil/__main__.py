@@ -16,10 +16,18 @@ def main() -> None:
     if sys.argv[1:2] in (["serve"], ["run"]):
         from recoil.daemon.front import begin
 
+        _leave_plugin_folder()
         front = begin()
     from recoil.cli.main import main as commands
 
     commands(obj=front)
+
+
+def _leave_plugin_folder() -> None:
+    """A client may start a plugin's server in the plugin's own folder, which is no project."""
+    plugin, project = map(os.environ.get, ("CLAUDE_PLUGIN_ROOT", "CLAUDE_PROJECT_DIR"))
+    if plugin and os.path.isdir(plugin) and os.path.samefile(plugin, "."):
+        os.chdir(project if project and os.path.isdir(project) else "/")
 
 
 def serve() -> None:

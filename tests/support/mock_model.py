@@ -1,13 +1,17 @@
-"""Runs a command beside a model on loopback, which has the client call `python` once.
+"""Runs a command beside a model on loopback, which has the client make given tool calls.
 
-    python mock_model.py CODE COMMAND...
+    python mock_model.py CALLS COMMAND...
+
+CALLS is a JSON list of pairs: the end of a tool's name, and the tool's arguments.
 
 It speaks enough of Anthropic's, OpenAI's and Google's streaming APIs for their own command-line
-clients, and ends with the tool's reply as its answer. Only for a namespace that has just loopback.
+clients, and ends with the last tool's reply and all lines from Recoil as its answer. Only for a
+namespace that has just loopback.
 """
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -28,20 +32,24 @@ def find(value, wanted):
 
 
 def decide(request, is_reply):
-    """The name of the tool to call, or else what to say."""
-    if replies := list(find(request, is_reply)):
-        return None, f"The tool said: {json.dumps(replies[-1])}"
-    tools = find(request.get("tools"), lambda tool: str(tool.get("name")).endswith("python"))
-    return next((tool["name"] for tool in tools), None), "There is no such tool."
+    """The name, arguments and id of the next call, or else None and what to say."""
+    replies, calls = list(find(request, is_reply)), json.loads(sys.argv[1])
+    if len(replies) >= len(calls):
+        told = re.findall(r"\[recoil\][^<]{0,100}", json.dumps({**request, "tools": None}))
+        return None, None, None, f"The tool said: {json.dumps(replies[-1])}. I was told: {told}"
+    ending, arguments = calls[len(replies)]
+    tools = find(request.get("tools"), lambda tool: str(tool.get("name")).endswith(ending))
+    name = next((tool["name"] for tool in tools), None)
+    return name, arguments, f"toolu_{len(replies)}", "There is no such tool."
 
 
-def anthropic(request, arguments):
-    tool, text = decide(request, lambda block: block.get("type") == "tool_result")
+def anthropic(request):
+    tool, arguments, call, text = decide(request, lambda block: block.get("type") == "tool_result")
     usage = {"input_tokens": 1, "output_tokens": 1}
     message = {"id": "m", "type": "message", "role": "assistant", "content": [], "usage": usage}
     yield {"type": "message_start", "message": {**message, "model": request["model"]}}
     if tool:
-        block = {"type": "tool_use", "id": "toolu_1", "name": tool, "input": {}}
+        block = {"type": "tool_use", "id": call, "name": tool, "input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
     else:
         block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": text}
@@ -53,22 +61,24 @@ def anthropic(request, arguments):
     yield {"type": "message_stop"}
 
 
-def openai(request, arguments):
-    tool, text = decide(request, lambda item: item.get("type") == "function_call_output")
+def openai(request):
+    tool, arguments, call, text = decide(
+        request, lambda item: item.get("type") == "function_call_output"
+    )
     content = [{"type": "output_text", "text": text}]
     item = {"type": "message", "role": "assistant", "content": content}
     if tool:
-        item = {"type": "function_call", "call_id": "1", "name": tool}
+        item = {"type": "function_call", "call_id": call, "name": tool}
         item["arguments"] = json.dumps(arguments)
         for group in find(request["tools"], lambda each: "recoil" in str(each.get("name"))):
-            if group["type"] == "namespace":
+            if group["type"] == "namespace" and tool.endswith("python"):
                 item["namespace"] = group["name"]
     yield {"type": "response.output_item.done", "item": item}
     yield {"type": "response.completed", "response": {"id": "r"}}
 
 
-def google(request, arguments):
-    tool, text = decide(request, lambda part: "functionResponse" in part)
+def google(request):
+    tool, arguments, _, text = decide(request, lambda part: "functionResponse" in part)
     part = {"functionCall": {"name": tool, "args": arguments}} if tool else {"text": text}
     yield {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
 
@@ -84,7 +94,7 @@ class Model(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
-        for event in api(request, {"code": sys.argv[1]}):
+        for event in api(request):
             name = f"event: {event['type']}\n" if "type" in event else ""
             self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
         return None

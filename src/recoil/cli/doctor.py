@@ -134,7 +134,7 @@ async def _try_sandbox(
     if any(is_within(Path(path).resolve(), writable) for path in (recoil.__file__, sys.prefix)):
         report.warnings.append(
             "Code can edit this installation of Recoil, and so escape at its next start."
-            " Install it outside the project: uv tool install recoil-mcp"
+            " Install it outside the project: in a clone, run `uv tool install .`"
         )
     if any(is_within(hidden, writable) for hidden in access.policy().hidden):
         report.warnings.append(
