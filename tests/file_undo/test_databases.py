@@ -160,3 +160,12 @@ async def test_a_deleted_log_comes_back(session, project):
     await session.revert()
     assert query(path) == [(1,), (2,)]
     assert (project / "earlier").exists()
+
+
+async def test_a_redo_brings_back_the_connection_that_a_replace_had_made_anew(session):
+    await ok(session, "import sqlite3; n = 1")
+    await ok(session, "db = sqlite3.connect('out.db'); db.execute(f'create table t as select {n}')")
+    await session.run("import sqlite3; n = 2", replace=1)
+    for n in (1, 2, 1):
+        await session.redo()
+        assert (await session.run("db.execute('select * from t').fetchall()")).value == [(n,)]

@@ -112,6 +112,22 @@ async def test_unstaging_is_listed_and_goes_back(session, project):
     assert git(project, "status", "--short").splitlines() == ["M  a", "?? earlier"]
 
 
+async def test_the_users_git_status_keeps_no_commit_from_going_back(session, project):
+    plant(project, {"a": "1"})
+    for words in (["init"], ["add", "a"], ["commit", "-m", "First"]):
+        git(project, *words)
+    for text in "23":
+        commit = "git -c user.name=A -c user.email=a@example.com commit -qam Next"
+        await ok(session, f"!printf {text} > a; {commit}")
+        os.utime(project / "a", (1, int(text)))
+        git(project, "status")
+    listed = (await session.changes(since=0)).output
+    assert "overwritten .git/index" in listed
+    assert ".git/objects" not in listed
+    assert not (await session.revert(since=0)).files.left
+    assert (git(project, "log", "--format=%s"), git(project, "status", "-s")) == ("First\n", "")
+
+
 async def test_a_new_repository_stays_whole_once_the_user_has_added_to_it(session, project):
     plant(project, {"sub/a": "1"})
     commit = "git -c user.name=A -c user.email=a@example.com commit -qm First"

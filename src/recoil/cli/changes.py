@@ -15,6 +15,7 @@ from recoil.cli.options import project_option
 from recoil.cli.terminal import printable, say
 from recoil.config.location import project_folder, workspace
 from recoil.errors import ErrorCode, RecoilError
+from recoil.file_undo.changes import worth_listing
 from recoil.file_undo.history import (
     FileHistory,
     brief,
@@ -104,7 +105,7 @@ def _show(history: FileHistory, selection: Selection, path: str | None) -> None:
     if not selection.is_explicit:
         heading = f"The net change by {counted(len(listed), 'step')}, from {heading}"
     click.secho(heading, bold=True)
-    for each in history.changes(selection, path):
+    for each in worth_listing(history.changes(selection, path)):
         click.echo(f"  {listing(each.path, each.kind, each.kept, each.to)}")
 
 

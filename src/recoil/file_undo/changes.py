@@ -54,6 +54,16 @@ def summarize(entries: Iterable[Entry]) -> list[Change]:
     return _with_logs_as_databases(_with_replacements_joined(changes), logs)
 
 
+def worth_listing(changes: Sequence[Change]) -> Sequence[Change]:
+    """The changes without a commit's many new Git objects, unless those are all there is."""
+    others = [
+        each
+        for each in changes
+        if each.kind != "created" or "/.git/objects/" not in f"/{each.path}"
+    ]
+    return others or changes
+
+
 def outermost(paths: Iterable[str]) -> list[str]:
     """The paths, without what lies in a folder that is among them, or in a repository's store."""
     names: list[str] = []

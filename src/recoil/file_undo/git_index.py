@@ -1,6 +1,14 @@
 """Telling a real change to Git's index from the refresh that `git status` makes."""
 
+import hashlib
 import struct
+from contextlib import suppress
+
+from recoil.file_undo.chunks import digest_of
+
+MAGIC = b"DIRC"
+_CHECKSUM_BYTES = 20
+_SPLIT_EXTENSION = b"link"
 
 # An entry starts with ten numbers from `stat`, of which the seventh is the mode.
 _STAT_BYTES, _MODE = 40, slice(24, 28)
@@ -15,10 +23,20 @@ def is_git_index(path: str) -> bool:
 
 def stages_the_same(one: bytes, other: bytes) -> bool:
     """Whether two indexes list the same files with the same contents and modes."""
-    try:
-        return _staged(one) == _staged(other)
-    except (ValueError, IndexError, struct.error):
-        return False
+    digest = staged_digest(one)
+    return bool(digest) and digest == staged_digest(other)
+
+
+def staged_digest(content: bytes) -> str:
+    """A hash of what an index stages. Empty for other contents, and for an index of another kind.
+
+    The checksum rules out SHA-256, whose entries are longer.
+    """
+    body, checksum = content[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
+    if content.startswith(MAGIC) and hashlib.sha1(body, usedforsecurity=False).digest() == checksum:
+        with suppress(ValueError, IndexError, struct.error):
+            return digest_of(b"\0".join(_staged(content)))
+    return ""
 
 
 def _staged(index: bytes) -> list[bytes]:
@@ -36,6 +54,8 @@ def _staged(index: bytes) -> list[bytes]:
             following = start + (end - start + 8) // 8 * 8
         entries.append(_without_stat(index[start:end]))
         start = following
+    if index.startswith(_SPLIT_EXTENSION, start):
+        raise ValueError("A split index lists only some of the files")
     return entries
 
 

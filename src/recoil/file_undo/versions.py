@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 from typing import NamedTuple
 
+from recoil.file_undo import git_index
 from recoil.file_undo.chunks import digest_of
 
 if sys.platform == "linux":
@@ -39,6 +40,8 @@ class Version(NamedTuple):
     attributes: str = ""
     # Tells the file from others that have had its inode number, on disks that reuse those.
     generation: int = 0
+    # For Git's index: a hash of what it stages. `git status` rewrites the file and keeps that.
+    staged: str = ""
 
     @property
     def file_id(self) -> FileId:
@@ -79,9 +82,15 @@ def same_metadata(one: Version, other: Version) -> bool:
 
 
 def same_content(one: Version, other: Version) -> bool:
+    if stage_the_same(one, other):
+        return True
     if one.digest and other.digest:
         return one.digest == other.digest
     return (one.size, one.modified) == (other.size, other.modified)
+
+
+def stage_the_same(one: Version | None, other: Version | None) -> bool:
+    return bool(one and other and one.staged and one.staged == other.staged)
 
 
 def may_differ(one: Version | None, other: Version | None) -> bool:
@@ -103,7 +112,11 @@ def version_of(status: os.stat_result, content: bytes | None = None, file: int =
     digest = "" if content is None else digest_of(content)
     times = status.st_mtime_ns, status.st_ctime_ns
     generation = _generation_of(file) if file >= 0 else 0
-    return Version(mode, user, group, size, *times, inode, links, digest, attributes, generation)
+    is_index = content is not None and content.startswith(git_index.MAGIC)
+    staged = git_index.staged_digest(content or b"") if is_index else ""
+    return Version(
+        mode, user, group, size, *times, inode, links, digest, attributes, generation, staged
+    )
 
 
 def _generation_of(file: int) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from recoil.audit import AuditLog
 from recoil.base.admission import Admission
@@ -21,7 +21,23 @@ from recoil.sessions.variables.saves import Saves
 from recoil.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from recoil.sessions.forks.own_files import OwnFiles
+    from recoil.file_undo.steps import Position
+    from recoil.forks.live import LiveFork
+    from recoil.sandbox.running import RunningSandbox
+
+
+class ForkFiles(Protocol):
+    """What sessions need of a fork's own files. `forks/own_files.py` has the implementation."""
+
+    live: "LiveFork"
+    inherited_until: "Position | None"
+
+    @staticmethod
+    def expect_another(services: "Services", sandbox: "RunningSandbox") -> None: ...
+
+    def join(self) -> None: ...
+
+    async def leave(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -44,7 +60,7 @@ class Services:
     serve_tool_call: Callable[[int, Caller], None]
 
     # Set for a fork with its own files, and for the sessions that share them with it.
-    fork_files: "OwnFiles | None" = None
+    fork_files: ForkFiles | None = None
 
     @property
     def settings(self) -> Settings:

@@ -9,11 +9,10 @@ from recoil.file_undo import chunks, databases
 from recoil.file_undo.compare.baseline import Baseline, Known, Reading
 from recoil.file_undo.compare.listing import Coverage, Listing, Status, folders_above, lies_in
 from recoil.file_undo.disk import Disk, parent_of
-from recoil.file_undo.git_index import is_git_index, stages_the_same
 from recoil.file_undo.steps import Entry, unique_time
 from recoil.file_undo.store.contents import Contents
 from recoil.file_undo.store.index import Index
-from recoil.file_undo.versions import FileId, Version, is_file, is_folder
+from recoil.file_undo.versions import FileId, Version, is_file, is_folder, stage_the_same
 
 _RECORDED_KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
 
@@ -180,9 +179,8 @@ class Differences:
         entry = Entry(unique_time(), path, before, after)
         if before and is_file(before) and is_file(after):
             with suppress(OSError):
-                if is_git_index(path) and new.content is not None:
-                    old_index = b"".join(self._contents.read(before.digest, before.size))
-                    entry.is_incidental = stages_the_same(old_index, new.content)
+                if stage_the_same(before, after):
+                    entry.is_incidental = True
                 elif before.file_id == after.file_id and before.size < after.size:
                     entry.is_appended = self._starts_with(path, new.content, before)
         return Difference(entry, status[4], new.has_writer)

@@ -10,14 +10,20 @@ from typing import Any
 from recoil.file_undo import chunks, databases
 from recoil.file_undo.descriptors import close_file, open_to_read
 from recoil.file_undo.disk import Disk, has_writer, look, name_of, status_at
-from recoil.file_undo.git_index import is_git_index, stages_the_same
 from recoil.file_undo.record.calls import Intent, ReleasedCall, Target
 from recoil.file_undo.record.copies import Copies
 from recoil.file_undo.record.open_files import OpenFile
 from recoil.file_undo.steps import Entry, Step, new_id, unique_time
 from recoil.file_undo.store.folder import HistoryFolder
 from recoil.file_undo.store.journal import Copy, JournalWriter
-from recoil.file_undo.versions import MAX_SMALL_BYTES, Version, is_file, same, version_of
+from recoil.file_undo.versions import (
+    MAX_SMALL_BYTES,
+    Version,
+    is_file,
+    same,
+    stage_the_same,
+    version_of,
+)
 
 Fields = dict[str, Any]
 
@@ -62,7 +68,6 @@ class Segment:
         self._copies: dict[int, Copy] = {}
         # Entries whose old contents are in a file that is still in use, by its device and inode.
         self._borrowed: dict[tuple[int, int], tuple[Entry, Intent]] = {}
-        self._git_indexes: dict[int, bytes] = {}
         try:
             folder.create()
         except OSError as error:
@@ -252,8 +257,6 @@ class Segment:
         ):
             self.borrow(entry, status.st_dev, intent)
             return None, {"is_in_place": True}
-        if content is not None and is_git_index(path):
-            self._git_indexes[entry.time] = content
         if content is None and not earlier and (digest := self.copies.stored_digest(file, before)):
             entry.before = before._replace(digest=digest)
             return None, {}
@@ -309,9 +312,8 @@ class Segment:
                 may_have_grown and chunks.digest_of(start or b"") == before.digest
             ):
                 fields["is_appended"] = True
-        if (old_index := self._git_indexes.get(entry.time)) and content:
-            if stages_the_same(old_index, content):
-                fields["is_incidental"] = True
+        if stage_the_same(before, after):
+            fields["is_incidental"] = True
         elif (database := databases.database_of(path)) != path and self._exists(database):
             fields["is_database_log"] = True
             is_empty = not any(version and version.size for version in (before, after))

@@ -1,5 +1,6 @@
 """Making the plan that takes back a selection of entries. This only reads the disk."""
 
+import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -109,7 +110,8 @@ class Planner:
         if wanted and not self._find_contents(one, wanted):
             return Reason.NOT_KEPT
         if present and is_file(present) and self._would_disturb(one, present):
-            self._keep_sqlite_in_place(one)
+            if not (self._can_revive(one) and handles.is_safe(one.source, stays_a_file=False)):
+                self._keep_sqlite_in_place(one)
             if not handles.is_safe(one.source, stays_a_file=one.reuses is one):
                 return Reason.OPEN
         if is_folder(present) and not is_folder(wanted) and one.source in self._own.working_folders:
@@ -128,6 +130,11 @@ class Planner:
         if one.wanted and is_file(one.wanted):
             return not (one.reuses is one and same_content(present, one.wanted))
         return not self._candidates.other_ends(one)
+
+    def _can_revive(self, one: Candidate) -> bool:
+        """Whether the wanted file itself has been kept, for a checkpoint that has it open."""
+        kept = self._own.kept_inode
+        return bool(kept and one.wanted and os.path.exists(kept(one.wanted.inode)))
 
     def _keep_sqlite_in_place(self, one: Candidate) -> None:
         """A connection must keep its very file, even if a step has replaced the database."""

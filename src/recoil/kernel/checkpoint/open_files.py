@@ -116,7 +116,7 @@ class OpenFile:
     def reopen(self) -> None:
         if self.original:
             _put(self.original.fd, self.fd)
-        elif self.is_moved or self._is_on_nfs:
+        elif self.is_moved or self._is_on_nfs or self._has_name_again():
             _put(os.open(self.name, self.flags), self.fd, close=True)
         elif LINUX or not self.is_nameless:
             _put(os.open(self._path, self.flags), self.fd, close=True)
@@ -178,6 +178,11 @@ class OpenFile:
         if self.maps and (self.name.endswith("-shm") or not self._map_afresh(_PRIVATE)):
             self._map(-1, _PRIVATE | _ANONYMOUS)
         self._block()
+
+    def _has_name_again(self) -> bool:
+        """Whether the file was unlinked, and linked again. Its anchor then has a stale name."""
+        is_stale = LINUX and not self.is_nameless and os.readlink(self._path) != self.name
+        return is_stale and self.is_in_place()
 
     def _block(self) -> None:
         """Put a folder's descriptor in its place: the number stays taken, and any use fails."""

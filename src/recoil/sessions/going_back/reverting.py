@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from recoil.errors import ErrorCode, RecoilError
+from recoil.file_undo.changes import worth_listing
 from recoil.file_undo.history import revert_step
 from recoil.file_undo.live_history import LiveHistory
 from recoil.file_undo.record.recorder import Recorder
@@ -107,7 +108,7 @@ class FileCommand:
         if path and selection.steps and (diff := reader.diff_if_file(selection, path)) is not None:
             lines = diff.splitlines()
         else:
-            changes = reader.changes(selection, path)
+            changes = worth_listing(reader.changes(selection, path))
             lines = [listing(each.path, each.kind, each.kept, each.to) for each in changes]
         if not lines:
             return CommandResult(notices=(self._nothing(), *self._limits(selection)))
