@@ -53,7 +53,7 @@ def hooks(scratch, files, target):
     yield Row(f"The first pair of hooks, {files:,} files", time.perf_counter() - began, "s")
     calls = {"changes nothing": False, "overwrites a file": True}
     pairs = {name: partial(pair, overwrites=each) for name, each in calls.items()}
-    for name, median in interleave(pairs, 9, pause=0.1).items():
+    for name, median in interleave(pairs, 7, pause=0.1).items():
         yield Row(f"A pair of hooks, if the call {name}, {files:,} files", median, target=target)
 
 

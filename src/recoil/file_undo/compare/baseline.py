@@ -80,11 +80,11 @@ class Baseline:
         if (state := table.state()) != self.state:
             if state.token != self.state.token:
                 self.forget()
-            is_first = not self.paths
             for row in table.rows_after(self.state.revision):
-                self.put(row.path, _known_of(row))
-                if not is_first:  # Another process has that in hand, or has just made room.
-                    self.waiting.discard(row.path)
+                old, known = self.paths.get(row.path), _known_of(row)
+                self.put(row.path, known)
+                if old and known and old.is_stored and old.version == known.version:
+                    self.waiting.discard(row.path)  # Its contents have just had to make way.
             self.state = state
             self._unsaved.clear()
         # About how many bytes the present transaction has stored.

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+from recoil.errors import RecoilError
 from recoil.file_undo.compare import foreign
 from recoil.file_undo.compare.baseline import Baseline
 from recoil.file_undo.compare.differences import Difference, Differences
@@ -144,4 +145,5 @@ def compare_for_open_windows(folder: HistoryFolder, disk: Disk) -> None:
     coverages: Sequence[Coverage] = [window.coverage for window in windows]
     for number, coverage in enumerate(coverages):
         if coverage not in coverages[:number]:
-            comparison.compare(coverage)
+            with suppress(OSError, RecoilError):  # What is on record can still be taken back.
+                comparison.compare(coverage)

@@ -4,10 +4,11 @@ import errno
 import os
 import stat
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 
 from recoil.file_undo.scope import CACHES, Scope, is_rebuildable
@@ -16,11 +17,15 @@ from recoil.file_undo.store.indexing import DRAFT_PREFIX
 # A listing of this many paths takes about a second.
 MAX_PATHS = 150_000
 _FOLDER_FLAGS = os.O_RDONLY | getattr(os, "O_DIRECTORY", 0) | getattr(os, "O_NOFOLLOW", 0)
+_SKIPPED_NAMES = frozenset(CACHES)
 _VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 _OUT_OF_REACH = (errno.EACCES, errno.EPERM, errno.ENAMETOOLONG)
 
 # A path's mode, inode, size, time of last write, and time of last change of any kind.
 Status = tuple[int, int, int, int, int]
+status_of: Callable[[os.stat_result], Status] = attrgetter(
+    "st_mode", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns"
+)
 
 
 @dataclass(frozen=True)
@@ -63,10 +68,6 @@ def lies_in(path: str, folders: set[str]) -> bool:
     return bool(folders) and not folders.isdisjoint(folders_above(path))
 
 
-def status_of(found: os.stat_result) -> Status:
-    return found.st_mode, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
-
-
 def list_tree(coverage: Coverage, known: Mapping[str, Status], too_large: set[int]) -> Listing:
     """List the covered folders. The `known` ones come first, so that no new one crowds them out.
 
@@ -95,44 +96,40 @@ def list_tree(coverage: Coverage, known: Mapping[str, Status], too_large: set[in
 
 def _list_folder(listing: Listing, folder: str, too_large: set[int]) -> list[str]:
     """Add a folder's paths to the listing, and return those that are folders."""
-    statuses, prefix, folders = listing.statuses, f"{folder}/", []
-    inode = statuses[folder][1]
-    if inode in too_large:
-        listing.unlisted.add(folder)
-        return []
+    inode, found = listing.statuses[folder][1], None
     try:
-        descriptor = os.open(folder, _FOLDER_FLAGS)
-        try:
-            # The inode shows that no symlink has since taken the place of a folder on the way.
-            if os.fstat(descriptor).st_ino != inode:
-                raise OSError(errno.ENOENT, "It has been replaced")
-            names = os.listdir(descriptor)
-            if len(statuses) + len(names) > MAX_PATHS:
-                too_large.add(inode)
-                listing.unlisted.add(folder)
-                return []
-            for name in names:
-                if name in CACHES or name.startswith(DRAFT_PREFIX):
-                    continue
-                try:
-                    found = os.lstat(name, dir_fd=descriptor)
-                except FileNotFoundError:
-                    continue
-                # `status_of`, written out, since this loop is most of a comparison's time.
-                mode, path = found.st_mode, prefix + name
-                statuses[path] = (
-                    mode,
-                    found.st_ino,
-                    found.st_size,
-                    found.st_mtime_ns,
-                    found.st_ctime_ns,
-                )
-                if stat.S_ISDIR(mode):
-                    folders.append(path)
-        finally:
-            os.close(descriptor)
+        if inode not in too_large:
+            found = _read_folder(folder, inode, MAX_PATHS - len(listing.statuses))
+        if found is None:
+            too_large.add(inode)
     except OSError as error:
         if error.errno not in (*_VANISHED, *_OUT_OF_REACH):
             raise
+    if found is None:
         listing.unlisted.add(folder)
-    return folders
+        return []
+    listing.statuses.update(found)
+    return [path for path, status in found if stat.S_ISDIR(status[0])]
+
+
+def _read_folder(folder: str, inode: int, most: int) -> list[tuple[str, Status]] | None:
+    """The paths in a folder with their statuses, or None if there are more than `most`."""
+    descriptor = os.open(folder, _FOLDER_FLAGS)
+    try:
+        # The inode shows that no symlink has since taken the place of a folder on the way.
+        if os.fstat(descriptor).st_ino != inode:
+            raise OSError(errno.ENOENT, "It has been replaced")
+        names = [name for name in os.listdir(descriptor) if name not in _SKIPPED_NAMES]
+        if len(names) > most:
+            return None
+        if DRAFT_PREFIX in "".join(names):
+            names = [name for name in names if not name.startswith(DRAFT_PREFIX)]
+        prefix, found = f"{folder}/", []
+        for name in names:
+            try:
+                found.append((prefix + name, status_of(os.lstat(name, dir_fd=descriptor))))
+            except FileNotFoundError:  # `suppress` is too slow for this loop.
+                continue
+        return found
+    finally:
+        os.close(descriptor)

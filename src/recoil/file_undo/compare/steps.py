@@ -16,7 +16,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from recoil.errors import RecoilError
 from recoil.file_undo import databases
@@ -27,11 +27,13 @@ from recoil.file_undo.compare.windows import Reach, Window
 from recoil.file_undo.disk import name_of, status_at
 from recoil.file_undo.history import brief
 from recoil.file_undo.holders import Holders
+from recoil.file_undo.live_history import LiveHistory
 from recoil.file_undo.record.calls import Intent, Target
-from recoil.file_undo.record.recorder import Recorder
+from recoil.file_undo.record.reports import Report
 from recoil.file_undo.steps import Entry, Step, unique_time
 from recoil.file_undo.store.journal import HEARTBEAT_SECONDS
 from recoil.file_undo.versions import is_file
+from recoil.model.notices import Notice
 from recoil.model.notices import files as notices
 
 # Time for a short cell's reply to leave before a comparison competes for the interpreter.
@@ -43,6 +45,22 @@ _PAUSE_FACTOR = 4
 _LONGEST_WAIT_SECONDS = 2
 _MAX_CLAIMS = 100_000
 _BESIDE_DATABASE = (*databases.LOG_SUFFIXES, databases.INDEX_SUFFIX)
+
+
+class StepRecorder(Protocol):
+    """What a comparer needs of the recorder that it belongs to."""
+
+    history: LiveHistory
+    in_step: bool
+    report: Report
+    ever_open: dict[str, Intent]
+
+    @property
+    def step(self) -> Step: ...
+
+    def add_found(self, step: Step, entries: Sequence[Entry]) -> None: ...
+
+    def remark(self, notice: Notice) -> None: ...
 
 
 class _Announced(NamedTuple):
@@ -57,7 +75,7 @@ class StepComparer:
 
     def __init__(
         self,
-        recorder: Recorder,
+        recorder: StepRecorder,
         comparison: Comparison,
         coverage: Callable[[], Coverage],
         pids: Callable[[], list[int]],
@@ -199,7 +217,7 @@ class StepComparer:
         time.sleep(max(_REPLY_SECONDS, _PAUSE_FACTOR * comparison.listing_seconds - idle))
         self._is_queued = False
         with self._working():
-            if self._is_comparison_due:
+            if self._is_comparison_due and (self.has_work or not comparison.is_stopping):
                 if (timed := self._timed) and not timed.file:
                     self._publish(timed)
                 self._compare()
