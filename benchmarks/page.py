@@ -1,4 +1,4 @@
-"""The live page in headless Chromium: opening a long session, and its cost to a warm cell."""
+"""The live page in headless Chromium: a long session, many changes, and its cost to a warm cell."""
 
 import shutil
 import subprocess
@@ -12,6 +12,11 @@ from benchmarks.harness import BIN, Recoil, Row, interleave, variables
 
 CELL = "print(1+1)"
 SHORT, LONG = 50, 5000
+FILES = 50_000
+MANY_FILES = f"""import os
+os.mkdir("many")
+for number in range({FILES}):
+    open(f"many/{{number}}.txt", "w").close()"""
 ROUNDS, WARM_ROUNDS = 7, 4
 
 
@@ -43,6 +48,13 @@ def run(scratch):
                 {key: partial(warm, to, pause) for key, to in places.items()}, WARM_ROUNDS
             )
             yield Row(f"Warm cell {work}, page open", ms["open"], "ms", "closed", ms["closed"], 1.1)
+
+        recoil.python(MANY_FILES, session="short")
+        page.goto(links["long"])
+        changes = page.get_by_role("link", name="Changes").evaluate("link => link.href")
+        work = f"Opening Changes on {FILES:,} changed files"
+        yield Row(f"{work}, the first time", load(page, changes) * 1000)
+        yield Row(f"{work}, again", interleave({"again": partial(load, page, changes)}, 3)["again"])
 
 
 def load(page, address):

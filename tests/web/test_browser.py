@@ -87,6 +87,10 @@ async def test_stepping_into_a_running_cell(agent, page):
     await expect(page.locator("#cell-2 .output")).to_contain_text("hello Zoë")
     await page.reload()
     await expect(page.locator("#variable-x code")).to_have_text("1")
+    await button(page.locator("#cell-1"), "Undo from here").click()
+    await expect(page.locator("#toast")).to_contain_text(
+        "Wait for the cell to end, or interrupt it."
+    )
     await button(page, "Interrupt").click()
     await expect(page.locator("#cell-2 .tag")).to_have_text("interrupted")
     await expect(page.locator("#variable-x code")).to_have_text("2")
@@ -193,6 +197,28 @@ async def test_exporting(agent, page):
         await page.get_by_role("link", name="Notebook").click()
     notebook = json.loads((await (await waiting.value).path()).read_bytes())
     assert notebook["cells"][-1]["source"] == ["x = 1"]
+    await agent.do("undo")
+    await expect(page.locator(".dropped")).to_be_visible()
+    await button(page, "Export").click()
+    await page.get_by_role("link", name="Notebook").click()
+    await expect(page.locator("#toast")).to_contain_text("nothing to export")
+
+
+async def test_a_session_in_a_subfolder_is_told_and_stays_shown_when_it_ends(page, stage, agent):
+    (folder := stage.project / "inner").mkdir()
+    await stage.client.do("create", session="inner", project="inner")
+    await stage.client.ok("open('made.txt', 'w').close()", session="inner")
+    await expect(page.get_by_role("link", name="inner")).to_be_visible()
+    await page.goto(stage.address)
+    await expect(page.locator("#heading")).to_contain_text("in inner")
+    await button(page.locator("#cell-1"), "Revert").click()
+    await button(page.locator("dialog"), "Revert").click()
+    await expect(page.locator("#cell-1 .files .tag")).to_have_text("reverted")
+    assert not (folder / "made.txt").exists()
+    assert "The user" in await stage.client.ok("1", session="inner")
+    await stage.client.do("close", session="inner")
+    await expect(page.locator("#code")).to_have_count(0)
+    await expect(page.locator("#heading")).to_contain_text("inner ended")
 
 
 async def test_hostile_output_reaches_nothing(agent, page, stage):

@@ -2,9 +2,11 @@
 
 import json
 import re
+import shutil
 import sys
 
 import pytest
+from support.hooks import HookedClient
 from support.page import open_browser
 from support.tabs import ChromiumTab, FirefoxTab, open_firefox
 
@@ -138,6 +140,15 @@ async def test_comparing_forks_and_adopting_one(agent, tab, folder):
     await tab.click(".columns button", "Adopt")
     await tab.shows(".is-left pre", "old.txt")
     await tab.shows("dialog button", "Cancel")
+    await confirm(tab, "Cancel")
+
+    await tab.click(".columns h2 a", f"{agent.name}-a")
+    await tab.click("#cell-2 summary")
+    await tab.shows(".removed, .added", "-old", "+a")
+    await tab.click("#cell-2 header button", "Revert")
+    await confirm(tab, "Revert")
+    in_fork = await agent.client.ok(f"open('{folder}/old.txt').read()", session=f"{agent.name}-a")
+    assert in_fork.startswith("'old'") and contents(folder) == {"old": "b"}
     await agent.client.do("close", session=f"{agent.name}-a")
 
 
@@ -188,3 +199,20 @@ async def test_the_changes_view_reverts_with_no_server(tab, stage, project, monk
     await revert(steps=7)
     assert contents(data) == {name: name for name in "abcd"}
     assert audited() == audited_before + 4
+
+
+async def test_reverting_a_clients_own_tools_since_a_prompt(tab, stage, project):
+    (data := project / "data").mkdir()
+    client = HookedClient(project, {"RECOIL_HOME": str(stage.home)})
+    try:
+        client.write("data/kept.txt", "kept")
+        client.prompt("Tidy up")
+        client.bash("rm data/kept.txt; echo junk > data/junk.txt")
+    finally:
+        shutil.rmtree(stage.home / "data/hooks")  # The hooks' service ends with its socket.
+    await tab.goto(stage.address.replace("/?", "/changes?") + f"&project={project_key(project)}")
+    await tab.shows(".prompt .step", "Tidy up", "rm data/kept.txt")
+    await tab.click(".prompt button", "Revert since")
+    await confirm(tab, "Revert")
+    await tab.shows(".prompt .tag", "reverted")
+    assert contents(data) == {"kept": "kept"}

@@ -102,6 +102,7 @@ def version(page: PageRequest) -> str:
 
 async def changes_page(page: PageRequest) -> Response:
     def gather() -> dict[str, object]:
+        page.record_open_steps()
         cursor, steps = {"version": version(page)}, page.files.steps()
         listed = [step for step in steps if step.is_listed]
         if not page.given(*CHOICE):

@@ -38,6 +38,7 @@ _MASK = "[masked:"
 
 async def confirm_revert(page: PageRequest) -> Response:
     """`picks` limits the revert to some rows. Each is a kind, a colon and a quoted path."""
+    await asyncio.to_thread(page.record_open_steps)
     command, steps = await asyncio.to_thread(_revert_command, page)
     outcome = await _revert(page, replace(command, dry_run=True), steps)
     later = [each for each in page.files.steps() if each.is_listed and each.id > steps[-1].id]

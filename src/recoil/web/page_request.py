@@ -126,11 +126,16 @@ class PageRequest:
 
     @cached_property
     def files(self) -> ProjectFiles:
-        fork, project = self.session and self.session.workspace, self.project
+        fork, project = self.session.workspace if self.session else None, self.project
         key = fork.folder if fork else HistoryFolder.of_project(project.paths, project.folder).path
         if (files := self.state.histories.get(key)) is None:
-            files = self.state.histories[key] = ProjectFiles(self.open_history())
+            files = self.state.histories[key] = ProjectFiles(self.open_history(), fork)
         return files
+
+    def record_open_steps(self) -> None:
+        """Record what unfinished steps did, where only a comparison shows that. It blocks."""
+        if not (self.session and self.session.workspace):
+            self.files.history.compare_for_open_steps()
 
     def key_of(self, cell: CellView) -> str:
         """What tells the cell or job from all others, also those of other sessions."""

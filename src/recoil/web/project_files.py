@@ -14,9 +14,12 @@ from recoil.file_undo import diffs
 from recoil.file_undo.changes import Change, summarize
 from recoil.file_undo.history import FileHistory, FileVersions
 from recoil.file_undo.steps import Entry, Selection, Step
-from recoil.file_undo.versions import Version, is_file
+from recoil.file_undo.versions import Version, is_file, same_content
 from recoil.forks import changes as fork_changes
 from recoil.forks.stored import StoredFork
+from recoil.forks.upper_layers import in_upper
+from recoil.forks.versions import read_at, version_at
+from recoil.sandbox.layout import is_within
 from recoil.web.change_sets import ChangeSet
 
 _CACHED_SETS = 400
@@ -47,10 +50,13 @@ class _Steps:
 
 
 class ProjectFiles:
-    """One history's steps and their changes. The methods block, and any thread may call them."""
+    """One history's steps and their changes. The methods block, and any thread may call them.
 
-    def __init__(self, history: FileHistory) -> None:
-        self.history = history
+    `fork` is the fork whose history it is, if it is not that of the real files.
+    """
+
+    def __init__(self, history: FileHistory, fork: StoredFork | None = None) -> None:
+        self.history, self._fork = history, fork
         self._lock = threading.RLock()
         self._steps = _Steps("unread", [], {})
         self._sets = BoundedDict[frozenset[str], _Cached](_CACHED_SETS)
@@ -133,12 +139,21 @@ class ProjectFiles:
         versions = FileVersions(self.history, entries, change)
 
         def read(version: Version | None) -> bytes | None:
+            if not (version and is_file(version) and version.size <= diffs.MAX_BYTES):
+                return None
             with suppress(RecoilError):
-                if version and is_file(version) and version.size <= diffs.MAX_BYTES:
-                    return b"".join(versions.read(version))
-            return None
+                return b"".join(versions.read(version))
+            return _read_in_fork(self._fork, Path(path), version) if self._fork else None
 
         return read(change.before), read(change.after)
+
+
+def _read_in_fork(fork: StoredFork, path: Path, version: Version) -> bytes | None:
+    """The contents of the fork's own copy of a file, if that still has this version."""
+    for entry in (in_upper(each, path) for each in fork.layers() if is_within(path, [each.lower])):
+        if (present := version_at(entry)) and same_content(present, version):
+            return read_at(entry, diffs.MAX_BYTES)
+    return None
 
 
 def changes_of_fork(project: Path, fork: StoredFork) -> ChangeSet:

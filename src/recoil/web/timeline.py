@@ -104,7 +104,7 @@ class Shown:
     wants: str
     # Whether it may lack entries from before its cursor.
     is_behind: bool
-    # Whether its lists of files are out of date.
+    # Whether its lists of files or its forks are out of date. The cursor covers only the logs.
     has_old_files: bool
 
 
@@ -176,9 +176,8 @@ class Timeline:
                 if shown.wants == "latest" and len(later) > PAGE_ENTRIES:
                     return _first_page(iter(later)), cursor.after(seen)
             elif entry.time >= shown.oldest:
-                is_stale = entry.updated >= cursor.since or (
-                    shown.has_old_files and self.steps_of(entry)
-                )
+                is_outside_log = isinstance(entry, ForkEntry) or self.steps_of(entry)
+                is_stale = entry.updated >= cursor.since or (shown.has_old_files and is_outside_log)
                 changed += [entry] if is_stale and self.matches(entry) else []
         added = [] if shown.wants == "pager" else later[-PAGE_ENTRIES:]
         window = Window([*added, *changed][::-1], has_later=len(added) < len(later))

@@ -31,6 +31,7 @@ async def session_page(page: PageRequest) -> Response:
             return await change_views.changes_page(page)
         else:
             return await page.document("welcome.html", cursor={})
+    await asyncio.to_thread(page.record_open_steps)
     cursor, seen = _versions(page), page.state.reader.seen(page.chosen.id)
     timeline = await _timeline(page)
     window = await asyncio.to_thread(_first_window, timeline, page.text("at"), seen)
@@ -84,9 +85,7 @@ async def _news(
     """The entries to add or redraw. `cursor` is moved past them."""
     timeline, had = await _timeline(page), Cursor(page.number("since"), page.number("floor"))
     ends = page.number("oldest"), page.number("newest")
-    # The list of sessions, and so a fork's entry, lags by more than the cursor allows for.
-    is_behind = bool(page.text("more")) or page.text("forks") != _versions(page)["forks"]
-    shown = Shown(*ends, page.text("wants"), is_behind, has_old_files)
+    shown = Shown(*ends, page.text("wants"), bool(page.text("more")), has_old_files)
     window, has = await asyncio.to_thread(timeline.news, had, shown)
     cursor |= asdict(has)
     # Variables change only when a cell ends or the session goes back, not with each line printed.
@@ -114,8 +113,7 @@ def _versions(page: PageRequest) -> dict[str, Any]:
             total += log.stat().st_size
     return {
         "version": str(total),
-        "files": page.files.version(),
-        "forks": str(len(page.listing.forks_of(session))),
+        "files": f"{page.files.version()}-{len(page.listing.forks_of(session))}",
         "mode": "full" if session.takes_commands else "live" if session.is_live else "past",
     }
 
