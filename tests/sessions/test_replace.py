@@ -166,6 +166,15 @@ async def test_many_changed_outputs_fit_in_one_reply(client):
     assert len(reply.text) <= 10_000
 
 
+async def test_a_cell_can_be_replaced_again_by_its_first_number(session):
+    await run_all(session, "n = 1", "m = n * 2")
+    for n in (2, 3, 4):
+        await session.run(f"n = {n}", replace=1)
+    assert [entry.code for entry in await session.history()] == ["n = 4", "m = n * 2"]
+    with pytest.raises(recoil.RecoilError, match="run again as cell 8"):
+        await session.undo(cell=2)
+
+
 async def test_a_refused_replace_changes_nothing(session):
     await run_all(session, "n = 1", "n = 2")
     await session.undo()

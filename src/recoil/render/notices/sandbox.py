@@ -27,7 +27,7 @@ _WHAT = {
 
 def _blocked(remedy: str) -> Callable[..., str]:
     def words(what: str, target: str = "", **fields: object) -> str:
-        attempt = _WHAT[what].format(target)
+        attempt = _WHAT[what].format(repr(target) if " " in target else target)  # Code chose it.
         return f"The sandbox blocked {attempt}. {remedy.format(**fields)}"
 
     return words

@@ -41,6 +41,8 @@ class Archive:
         self.long_outputs: dict[int, OutputLog] = {}
         # For each step that loaded a save: the cells that had built it.
         self.resumed: dict[int, list[Entry]] = {}
+        # For each cell of a replay: the earlier cell that it stands for.
+        self.reruns: dict[int, int] = {}
         self._session = session
         self._cells: dict[int, _Location] = {}
 
@@ -61,7 +63,14 @@ class Archive:
     def inherit(self, parent: Self) -> None:
         """Start a fork with its parent's cells."""
         self.last_number, self.resumed = parent.last_number, dict(parent.resumed)
+        self.reruns = dict(parent.reruns)
         self._cells, self.long_outputs = dict(parent._cells), dict(parent.long_outputs)
+
+    def stands_for(self, number: int, earlier: int) -> bool:
+        """Whether the cell is `earlier`, or has taken its place through one or more replays."""
+        while number > earlier:
+            number = self.reruns.get(number, 0)
+        return number == earlier
 
     def status(self, number: int) -> Status:
         return self._locate(number).status

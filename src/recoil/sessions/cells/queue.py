@@ -85,6 +85,8 @@ class CellQueue:
         code = services.masker.mask(command.code)
         if code != command.code:
             self._masked.add(number)
+        if reruns:
+            self.archive.reruns[number] = reruns
         cell.emit(CellQueued(cell.key, code, self._name if job else None, reruns))
         cell.write_to(services.new_transcript())
         self.active[number] = cell

@@ -108,9 +108,23 @@ def last_left(session: SessionContext) -> Destination:
     return Destination("redo", checkpoint, bookmark, with_files=bookmark is not None)
 
 
+def present_number(session: SessionContext, cell: int) -> int:
+    """The cell of the present history that has taken the place of `cell`, or else `cell`."""
+    archive, history = session.queue.archive, _states_before(session)
+    if cell in history:
+        return cell
+    return next((each for each in history if archive.stands_for(each, cell)), cell)
+
+
 def require_in_history(session: SessionContext, cell: int) -> None:
     """Refuse a cell that is no part of what has led to the present state."""
     session.queue.archive.status(cell)
+    if (present := present_number(session, cell)) != cell:
+        raise RecoilError(
+            ErrorCode.SESSION_ERROR,
+            f"Cell {cell} has been run again as cell {present}.",
+            "Give that number, or use redo to return to the earlier run.",
+        )
     if cell not in _states_before(session):
         raise RecoilError(
             ErrorCode.SESSION_ERROR,

@@ -33,6 +33,7 @@ def plan_replacement(session: SessionContext, command: commands.Replace) -> Repl
             rest = [*updates, _chosen(step, command), *waiting[index + 1 :]]
             return Replacement(None, rest, [], goes_on=True)
 
+    command = replace(command, cell=destinations.present_number(session, command.cell))
     destination = destinations.nearest_before(session, command.cell)
     earlier: list[Rerun | EnvUpdate] = []
     later: list[Rerun | EnvUpdate] = []
