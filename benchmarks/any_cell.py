@@ -1,13 +1,11 @@
 """What it costs to keep a checkpoint of every cell: an undo's time, memory, and rewrites."""
 
-import sys
 import time
 from functools import partial
 
 import psutil
 
-from benchmarks import release
-from benchmarks.harness import BIN, Recoil, Row, StdioServer, interleave
+from benchmarks.harness import Recoil, Row, interleave
 
 FRAME = """import numpy as np, pandas as pd
 rng, n = np.random.default_rng(0), 1_000_000
@@ -28,14 +26,12 @@ ANALYSIS = [
 ]
 # Longer than the monitor's pause between two looks at the budget.
 SETTLE_SECONDS = 3
-# The last version that kept eight checkpoints, and did not trim them.
-EIGHT_CHECKPOINTS = "f49c434"
 
 
 def run(scratch):
     yield undo_far_and_near(scratch)
     yield memory_of_an_analysis(scratch)
-    yield rewrite_again(scratch)
+    yield from rewrites(scratch)
 
 
 def undo_far_and_near(scratch):
@@ -50,35 +46,35 @@ def undo_far_and_near(scratch):
             recoil.session("undo", steps=steps)
             return time.perf_counter() - began
 
-        ms = interleave({"far": partial(undo, 100), "near": partial(undo, 1)}, rounds=9)
-    return Row("`undo` of 100 cells", ms["far"], "ms", "`undo` of one", ms["near"], 2)
+        ms = interleave({"far": partial(undo, 100), "near": partial(undo, 1)}, rounds=5)
+    return Row("`undo` of 100 cells", ms["far"], "ms", "`undo` of one", ms["near"])
 
 
 def memory_of_an_analysis(scratch):
     megabytes = {}
-    programs = {100: [BIN / "recoil"], 8: release.command(scratch, EIGHT_CHECKPOINTS)}
-    for steps, program in programs.items():
-        with StdioServer([*program, "serve", "--python", sys.executable], scratch) as server:
+    for steps, flags in {100: (), 8: ("--checkpoints", 8)}.items():
+        with Recoil(scratch, *flags) as recoil:
             for code in [FRAME, *ANALYSIS * 10]:
-                server.call("python", code=code)
+                recoil.python(code)
             time.sleep(SETTLE_SECONDS)
-            megabytes[steps] = _sandboxed_bytes(server) / 2**20
-            server.call("session", action="undo", steps=steps)
+            megabytes[steps] = _sandboxed_bytes(recoil) / 2**20
+            recoil.session("undo", steps=steps)
     work = "Memory after 100 pandas cells on a million rows, all within reach"
-    return Row(work, megabytes[100], "MiB", f"the eight of {EIGHT_CHECKPOINTS}", megabytes[8], 2.5)
+    return Row(work, megabytes[100], "MiB", "`--checkpoints 8`", megabytes[8])
 
 
-def rewrite_again(scratch):
-    ms = {}
+def rewrites(scratch):
+    first, again = {}, {}
     # Two checkpoints, so that the benchmark needs little memory.
     for count in (1, 0):
         with Recoil(scratch, "--checkpoints", count) as recoil:
             recoil.python("import numpy; array = numpy.ones(2**27)")
-            recoil.python("array += 1")
-            rewrite = {"rewrite": partial(recoil.python, "array += 1")}
-            ms[count] = interleave(rewrite, rounds=3, pause=2.5)["rewrite"]
-    work = "Rewriting a 1 GiB array in place again, after a pause"
-    return Row(work, ms[1], "ms", "`--checkpoints 0`", ms[0], 2)
+            rewrite = {count: partial(recoil.python, "array += 1")}
+            first |= interleave(rewrite, rounds=1, pause=0.1)
+            again |= interleave(rewrite, rounds=3, pause=2.5 if count else 0.1)
+    work = "Rewriting a 1 GiB array in place"
+    yield Row(f"{work}, the first time", first[1], "ms", "`--checkpoints 0`", first[0])
+    yield Row(f"{work} again, after a pause", again[1], "ms", "`--checkpoints 0`", again[0])
 
 
 def _sandboxed_bytes(server):

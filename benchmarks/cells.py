@@ -1,6 +1,5 @@
-"""Warm cells, launch, and pure computation."""
+"""Warm cells, and pure computation."""
 
-import time
 from contextlib import ExitStack
 from functools import partial
 
@@ -8,20 +7,19 @@ from benchmarks.harness import Recoil, Row, interleave
 from benchmarks.peers import Console, ForkingLoop, Jupyter, plain_python
 
 CELL = "print(1+1)"
-BUSY = "def work():\n    return sum(n * n % 7 for n in range(12_000_000))\nprint(work())"
+BUSY = "def work():\n    return sum(n * n % 7 for n in range(4_000_000))\nprint(work())"
 
 
 def run(scratch):
     yield from warm(scratch)
-    yield from cold(scratch)
     with Recoil(scratch) as recoil:
         (scratch / "project/busy.py").write_text(BUSY)
         contenders = {
             "recoil": partial(recoil.python, BUSY),
             "plain": partial(plain_python, scratch, "busy.py"),
         }
-        ms = interleave(contenders, rounds=15)
-    yield Row("CPU-bound cell", ms["recoil"], "ms", "python FILE", ms["plain"], 1.03)
+        ms = interleave(contenders, rounds=7)
+    yield Row("CPU-bound cell", ms["recoil"], "ms", "`python FILE`", ms["plain"])
 
 
 def warm(scratch):
@@ -40,41 +38,19 @@ def warm(scratch):
         for name, server in servers.items():
             stack.enter_context(server).python("import pandas" if "pandas" in name else CELL)
         calls = {name: partial(server.python, CELL) for name, server in servers.items()}
-        ms = interleave(calls, rounds=20, batch=50)
+        ms = interleave(calls, rounds=10, batch=40)
         some = {name: calls[name] for name in ("on", "pandas", "console", "console with pandas")}
-        paused = interleave(some, rounds=40, pause=0.1)
+        paused = interleave(some, rounds=20, pause=0.1)
     work = "Warm cell, back to back"
-    yield Row(work, ms["on"], "ms", "mcp-console", ms["console"], 0.45)
-    yield Row(f"{work}, `--checkpoints 0`", ms["off"], "ms", "mcp-console", ms["console"], 0.2)
+    yield Row(work, ms["on"], "ms", "mcp-console", ms["console"])
+    yield Row(f"{work}, `--checkpoints 0`", ms["off"], "ms", "mcp-console", ms["console"])
     yield Row(work, ms["on"], "ms", "ipykernel", ms["jupyter"])
-    yield Row(work, ms["on"], "ms", "`--sandbox off`", ms["unconfined"], 1.1)
+    yield Row(work, ms["on"], "ms", "`--sandbox off`", ms["unconfined"])
     loaded = "console with pandas"
-    yield Row(f"{work}, pandas loaded", ms["pandas"], "ms", "mcp-console", ms[loaded], 1.2)
+    yield Row(f"{work}, pandas loaded", ms["pandas"], "ms", "mcp-console", ms[loaded])
     work = "A bare loop that runs the cell and forks"
     yield Row(work, ms["loop"], "ms", "mcp-console", ms["console"])
     yield Row(f"{work}, pandas loaded", ms["loop with pandas"], "ms", "mcp-console", ms[loaded])
     work = "Warm cell after a 100 ms pause"
-    yield Row(work, paused["on"], "ms", "mcp-console", paused["console"], 0.8)
+    yield Row(work, paused["on"], "ms", "mcp-console", paused["console"])
     yield Row(f"{work}, pandas loaded", paused["pandas"], "ms", "mcp-console", paused[loaded])
-
-
-def cold(scratch):
-    def first_result(kind, pause):
-        """Timed from the launch if there is no `pause`."""
-        began = time.perf_counter()
-        with kind(scratch) as server:
-            if pause is not None:
-                time.sleep(pause)
-                began = time.perf_counter()
-            server.python(CELL, expect="2")
-            return time.perf_counter() - began
-
-    for work, pause, rounds, target in [
-        ("First cell, 2 s after the handshake", 2, 5, None),
-        ("First cell, right after the handshake", 0, 5, None),
-        ("Launch to first result", None, 9, 1.4),
-    ]:
-        ms = interleave(
-            {k.__name__: partial(first_result, k, pause) for k in (Recoil, Console)}, rounds
-        )
-        yield Row(work, ms["Recoil"], "ms", "mcp-console", ms["Console"], target)

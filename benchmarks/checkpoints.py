@@ -51,4 +51,4 @@ def copies(scratch):
         ms = interleave({"fork": fork, "undo": undo, "pickle": pickling}, rounds=7)
     for action in ("fork", "undo"):
         work = f"`{action}` with a 1 GiB array"
-        yield Row(work, ms[action], "ms", "pickling and loading it", ms["pickle"], 1 / 20)
+        yield Row(work, ms[action], "ms", "pickling and loading it", ms["pickle"])

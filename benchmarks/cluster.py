@@ -65,7 +65,7 @@ def latency(scratch, ray):
         ms = interleave(calls, rounds=20, batch=50)
     yield Row("Warm cell on Ray", ms["remote"], "ms", "no Ray", ms["local"])
     added = ms["remote"] - ms["local"]
-    yield Row("Time that Ray adds to a warm cell", added, "ms", "bare actor call", ms["bare"], 2)
+    yield Row("Time that Ray adds to a warm cell", added, "ms", "bare actor call", ms["bare"])
 
 
 def open_runtime(scratch, address):

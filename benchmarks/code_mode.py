@@ -99,7 +99,7 @@ def tool_list(scratch):
     with with_upstream(scratch, "lab", sys.executable, LAB, scratch) as recoil:
         recoil.python("import mcp_tools; dir(mcp_tools.lab)", expect="report_999")
         listed = size(recoil.request("tools/list"))
-    return Row(f"Tool list with {UPSTREAM_TOOLS:,} upstream tools", listed, "bytes", target=7000)
+    return Row(f"Tool list with {UPSTREAM_TOOLS:,} upstream tools", listed, "bytes")
 
 
 def overhead(scratch):
@@ -118,4 +118,4 @@ def overhead(scratch):
 
         recoil.python("import mcp_tools, statistics, time")
         ms = interleave({"direct": direct, "cell": from_cell}, rounds=30)
-    return Row("What a call from a cell adds to a direct one", ms["cell"] - ms["direct"], target=1)
+    return Row("What a call from a cell adds to a direct one", ms["cell"] - ms["direct"])

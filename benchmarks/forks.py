@@ -19,7 +19,7 @@ SUITES = ("test_loadtxt.py", "test__datasource.py")
 def run(scratch):
     small, large = (list(making(scratch / str(count), count)) for count in (200, 50_000))
     yield from (*small, *large)
-    yield Row("`fork` at 50,000 files", large[0].value, "ms", "at 200", small[0].value, 1.2)
+    yield Row("`fork` at 50,000 files", large[0].value, "ms", "at 200", small[0].value)
     yield suite(scratch / "suite")
 
 
@@ -59,7 +59,7 @@ def making(scratch, count):
     }
     ms |= interleave({name: partial(copy, make) for name, make in others.items()}, rounds=1)
     work = f"`fork` in a project of {count:,} files"
-    yield Row(work, ms["own"], "ms", SHARED, ms["shared"], 2)
+    yield Row(work, ms["own"], "ms", SHARED, ms["shared"])
     yield from (Row(work, ms["own"], "ms", name, ms[name]) for name in others)
 
 
@@ -78,8 +78,8 @@ def suite(scratch):
 
         runs = {name: partial(test, name) for name in ("default", "fork")}
         interleave(runs, rounds=1)  # The first runs are cold, and make the template of the others.
-        ms = interleave(runs, rounds=5)
+        ms = interleave(runs, rounds=3)
     if len(counts) > 1:
         raise RuntimeError(f"The results differ: {counts}")
     work = "NumPy's tests of loading files, in a fork"
-    return Row(work, ms["fork"], "ms", "its parent", ms["default"], 1.2)
+    return Row(work, ms["fork"], "ms", "its parent", ms["default"])

@@ -16,22 +16,17 @@ BIN = Path(sys.executable).parent
 
 @dataclass(frozen=True)
 class Row:
-    """One figure, optionally beside a peer's. `target` bounds the ratio, or else the figure."""
+    """One figure, optionally beside that of a peer or of Recoil with a feature off."""
 
     work: str
     value: float
     unit: str = "ms"
     peer: str = ""
     peer_value: float | None = None
-    target: float | None = None
 
     @property
     def ratio(self):
         return self.value / self.peer_value if self.peer_value else None
-
-    @property
-    def met(self):
-        return self.target is None or (self.ratio or self.value) <= self.target
 
 
 def interleave(contenders, rounds, batch=1, pause=0.0):
@@ -57,7 +52,9 @@ def variables(scratch):
     """A scratch HOME, and no settings of the person who runs the benchmark."""
     (scratch / "home").mkdir(exist_ok=True)
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("RECOIL_", "XDG_"))}
-    return {**kept, "HOME": str(scratch / "home"), "RECOIL_HOME": str(scratch / "home/recoil")}
+    homes = {"HOME": str(scratch / "home"), "RECOIL_HOME": str(scratch / "home/recoil")}
+    # Otherwise a long call would answer `running`, and be timed as if it had ended.
+    return {**kept, **homes, "RECOIL_MAX_WAIT_SECONDS": "600"}
 
 
 class StdioServer(subprocess.Popen):

@@ -6,9 +6,8 @@ import re
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
-from benchmarks import release
 from benchmarks.harness import BIN, Row, interleave, variables
 from recoil.base.paths import Paths
 from recoil.config.tokens import TokenStore
@@ -69,12 +68,12 @@ class Client:
 
 
 @contextmanager
-def serving(scratch, program, loop, *flags):
+def serving(scratch, loop, *flags):
     """Gives a function that has every client run its cells."""
     (scratch / "project").mkdir(parents=True)
     env, log = variables(scratch), scratch / "log"
     token = TokenStore(Paths.locate(env["RECOIL_HOME"])).add("owner")
-    command = [*program, "serve", "--http", "127.0.0.1:0", "--python", sys.executable]
+    command = [BIN / "recoil", "serve", "--http", "127.0.0.1:0", "--python", sys.executable]
     command += ["--max-requests-per-second", "1000000", *flags]
     clients = [Client(token, number) for number in range(CLIENTS)]
 
@@ -100,18 +99,12 @@ def serving(scratch, program, loop, *flags):
 
 
 def run(scratch):
-    programs = {"now": [BIN / "recoil"], "old": release.command(scratch)}
-    work = f"HTTP, {CLIENTS} light clients"
-    yield from compare(work, scratch / "on", programs)
-    yield from compare(f"{work}, `--checkpoints 0`", scratch / "off", programs, "--checkpoints=0")
-
-
-def compare(work, scratch, programs, *flags):
-    with asyncio.Runner() as loop, ExitStack() as stack:
-        loads = {
-            name: stack.enter_context(serving(scratch / name, program, loop, *flags))
-            for name, program in programs.items()
-        }
-        ms = {name: total / CLIENTS / CALLS for name, total in interleave(loads, rounds=3).items()}
-    yield Row(f"{work}: throughput", 1000 / ms["now"], "calls/s", release.NAME, 1000 / ms["old"])
-    yield Row(f"{work}: time for each call", ms["now"], "ms", release.NAME, ms["old"], 1 / 2.5)
+    with (
+        asyncio.Runner() as loop,
+        serving(scratch / "on", loop) as on,
+        serving(scratch / "off", loop, "--checkpoints=0") as off,
+    ):
+        ms = interleave({"on": on, "off": off}, rounds=3)
+    rates = {name: CLIENTS * CALLS * 1000 / total for name, total in ms.items()}
+    work = f"HTTP, {CLIENTS} light clients: throughput"
+    yield Row(work, rates["on"], "calls/s", "`--checkpoints 0`", rates["off"])

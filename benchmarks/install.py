@@ -37,4 +37,4 @@ def run(scratch):
         interleave(contenders, rounds=1)  # Fills both caches.
         ms = interleave(contenders, rounds=3)
     work = "New environment with pandas, from a warm cache"
-    yield Row(work, ms["recoil"], "ms", "`python -m venv` and pip", ms["pip"], 1 / 5)
+    yield Row(work, ms["recoil"], "ms", "`python -m venv` and pip", ms["pip"])

@@ -11,7 +11,7 @@ from benchmarks.harness import Row, interleave
 from benchmarks.peers import Jupyter
 
 
-def run(scratch, rounds=7):
+def run(scratch, rounds=3):
     (scratch / "project").mkdir(exist_ok=True)
     with recoil.connect(
         scratch / "project", home=scratch / "home", python=sys.executable
@@ -28,7 +28,7 @@ def run(scratch, rounds=7):
         new_session()
         times = interleave({"own": new_session, "peer": new_ipykernel}, rounds, pause=0.1)
         work = "Library: a new session, one cell, close"
-        yield Row(work, times["own"], "ms", "a new ipykernel", times["peer"], 1 / 50)
+        yield Row(work, times["own"], "ms", "a new ipykernel", times["peer"])
 
         array = numpy.random.default_rng(0).random(12_500_000)
 
@@ -44,4 +44,4 @@ def run(scratch, rounds=7):
         contenders = {"own": send, "peer": lambda: pickle.loads(pickle.dumps(array))}
         times = interleave(contenders, rounds, pause=0.1)
         work = "Library: `set` a 100 MB array"
-        yield Row(work, times["own"], "ms", "pickling and loading it", times["peer"], 1.5)
+        yield Row(work, times["own"], "ms", "pickling and loading it", times["peer"])

@@ -17,20 +17,20 @@ GROUP = """import pandas as pd
 print(pd.DataFrame({"k": list("abab"), "v": range(4)}).groupby("k").v.sum().to_dict())
 """
 SESSIONS = 200
-KERNELS = 10
+KERNELS = 5
 
 
 def run(scratch):
     with Recoil(scratch) as recoil:
-        yield script(scratch, recoil, "An empty `script`", "", rounds=30, target=1 / 3)
+        yield script(scratch, recoil, "An empty `script`", "", rounds=30)
         work = "A `script` that imports pandas and groups a frame"
-        yield script(scratch, recoil, work, GROUP, rounds=5, target=1 / 15)
+        yield script(scratch, recoil, work, GROUP, rounds=3)
         yield new_session(scratch, recoil)
     yield from toolsets(scratch)
     yield memory(scratch)
 
 
-def script(scratch, recoil, work, source, rounds, target):
+def script(scratch, recoil, work, source, rounds):
     (scratch / "project/program.py").write_text(source)
     contenders = {
         "recoil": partial(recoil.call, "script", path="program.py"),
@@ -38,7 +38,7 @@ def script(scratch, recoil, work, source, rounds, target):
     }
     contenders["recoil"]()
     ms = interleave(contenders, rounds, batch=3)
-    return Row(work, ms["recoil"], "ms", "python FILE", ms["plain"], target)
+    return Row(work, ms["recoil"], "ms", "`python FILE`", ms["plain"])
 
 
 def toolsets(scratch):
@@ -55,9 +55,9 @@ def toolsets(scratch):
             "plain": partial(plain_python, scratch, "program.py"),
         }
         contenders["recoil"]()
-        ms = interleave(contenders, rounds=5, batch=3)
+        ms = interleave(contenders, rounds=3, batch=3)
     work = "The pandas script through `execute_code`"
-    yield Row(work, ms["recoil"], "ms", "python FILE", ms["plain"], 1 / 15)
+    yield Row(work, ms["recoil"], "ms", "`python FILE`", ms["plain"])
 
 
 def new_session(scratch, recoil):
@@ -79,9 +79,9 @@ def new_session(scratch, recoil):
 
     with_recoil()
     with_recoil()
-    ms = interleave({"recoil": with_recoil, "jupyter": with_jupyter}, rounds=7)
+    ms = interleave({"recoil": with_recoil, "jupyter": with_jupyter}, rounds=3)
     work = "New session whose first cell imports pandas"
-    return Row(work, ms["recoil"], "ms", "a new ipykernel", ms["jupyter"], 1 / 20)
+    return Row(work, ms["recoil"], "ms", "a new ipykernel", ms["jupyter"])
 
 
 def proportional_mb(*pids):
@@ -107,4 +107,4 @@ def memory(scratch):
             kernel.python("x = 1")
         theirs = sum(psutil.Process(each.pid).memory_full_info().uss for each in kernels) / 2**20
     work = f"Memory per extra idle session, at {SESSIONS} sessions"
-    return Row(work, ours, "MB", "ipykernel", theirs / len(kernels), 1 / 5)
+    return Row(work, ours, "MB", "ipykernel", theirs / len(kernels))

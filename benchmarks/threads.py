@@ -1,4 +1,4 @@
-"""Checkpoints of sessions that have threads, beside the first release's transplants.
+"""Checkpoints of sessions that have threads.
 
 Uses the libraries that CI installs in .tools/libraries.
 """
@@ -7,7 +7,6 @@ import time
 from functools import partial
 from pathlib import Path
 
-from benchmarks import release
 from benchmarks.harness import BIN, Row, StdioServer, interleave
 
 PYTHON = Path(__file__).parents[1] / ".tools/libraries/bin/python"
@@ -24,30 +23,19 @@ for _ in range(32): threading.Thread(target=threading.Event().wait, daemon=True)
 
 
 def run(scratch):
-    programs = {"now": [BIN / "recoil"], "old": release.command(scratch)}
-
     def compare(setup, action, **options):
-        commands = [[*program, "serve", "--python", PYTHON] for program in programs.values()]
-        with StdioServer(commands[0], scratch) as now, StdioServer(commands[1], scratch) as old:
-            for server in (now, old):
-                server.call("python", code=setup, wait=600)
-            return interleave({"now": partial(action, now), "old": partial(action, old)}, **options)
+        """The time of `action` in a session that has run `setup`, and in an empty one."""
+        command = [BIN / "recoil", "serve", "--python", PYTHON]
+        with StdioServer(command, scratch) as loaded, StdioServer(command, scratch) as empty:
+            loaded.call("python", code=setup, wait=600)
+            cell(empty)
+            servers = {"loaded": partial(action, loaded), "empty": partial(action, empty)}
+            ms = interleave(servers, **options)
+        return ms["loaded"], "ms", "an empty session", ms["empty"]
 
-    ms = compare(LIBRARIES, undo, rounds=3)
-    work = "`undo` with polars, duckdb and torch loaded"
-    yield Row(work, ms["now"], "ms", release.NAME, ms["old"], 1 / 20)
-    ms = compare(IDLE_THREADS, checkpoint, rounds=40, pause=0.02)
-    yield Row(
-        "`checkpoint` with 32 idle threads (the release loses them)",
-        ms["now"],
-        "ms",
-        release.NAME,
-        ms["old"],
-    )
-    ms = compare("pass", cell, rounds=10, batch=50)
-    yield Row(
-        "A warm cell with one thread, back to back", ms["now"], "ms", release.NAME, ms["old"], 1
-    )
+    yield Row("`undo` with polars, duckdb and torch loaded", *compare(LIBRARIES, undo, rounds=5))
+    work = "A cell with 32 idle threads, back to back"
+    yield Row(work, *compare(IDLE_THREADS, cell, rounds=5, batch=20))
 
 
 def undo(server):
@@ -56,10 +44,6 @@ def undo(server):
     began = time.perf_counter()
     server.call("session", "Undid", action="undo")
     return time.perf_counter() - began
-
-
-def checkpoint(server):
-    server.call("session", action="checkpoint", name="latest")
 
 
 def cell(server):

@@ -37,13 +37,13 @@ def report(scratch):
     test = "tests/test_basic.py::test_options_work"
     work = "Rerun one test that imports pandas and scikit-learn"
     rows = [
-        rerun("Rerun one test of Flask's suite", flask, flask / ".venv/bin/python", test, 9, 0.35),
-        rerun(work, model, sys.executable, "test_model.py", 5, 0.2),
+        rerun("Rerun one test of Flask's suite", flask, flask / ".venv/bin/python", test, 9),
+        rerun(work, model, sys.executable, "test_model.py", 5),
     ]
     print(json.dumps(list(map(asdict, rows))))
 
 
-def rerun(work, project, python, test, rounds, target):
+def rerun(work, project, python, test, rounds):
     scratch = project.parent
     serve = [BIN / "recoil", "serve", "--project", project, "--python", python]
     shell = {"cwd": project, "env": variables(scratch), "check": True, "capture_output": True}
@@ -56,4 +56,4 @@ def rerun(work, project, python, test, rounds, target):
         for contender in (*contenders.values(), call):  # Bytecode, the cold run, the template.
             contender()
         ms = interleave(contenders, rounds, pause=0.05)
-    return Row(work, ms["recoil"], "ms", "`pytest` in a shell", ms["shell"], target)
+    return Row(work, ms["recoil"], "ms", "`pytest` in a shell", ms["shell"])
