@@ -7,7 +7,6 @@ from pathlib import Path
 
 from recoil.base import atomic
 from recoil.config import layers
-from recoil.config.documents import Document
 from recoil.config.files import FORMAT_VERSION, editing, read_file
 from recoil.config.user_file import NETWORK_GRANT, PROJECTS, UserFile
 from recoil.errors import ErrorCode, RecoilError
@@ -59,6 +58,8 @@ def change(path: Path, project: Path, kind: str, value: str, *, remove: bool = F
             return False
         name = file.section_name(project)
         section = {**file.sections.get(name, {}), file.spelling(project, KEYS[kind]): after}
+        from recoil.config.documents import Document  # Slow to load, and seldom needed.
+
         edited = Document(path, content).with_value((PROJECTS, name), section)
         # Resolved, because users link this file from a repository of dotfiles.
         with atomic.replacing(Path(os.path.realpath(path)), private=True) as target:

@@ -5,8 +5,6 @@ import os
 import re
 from typing import BinaryIO
 
-from dotenv.parser import parse_stream
-
 from recoil.masking.masker import Masker
 
 _NAME = re.compile(r"\.env([._-].+)?|.+\.env")
@@ -22,6 +20,8 @@ def is_dotenv(name: str) -> bool:
 def learn_from_dotenv(masker: Masker, path: str | os.PathLike[str], file: BinaryIO) -> None:
     """Learn the secrets in `file`, if `path` has the name of a `.env` file."""
     if is_dotenv(os.path.basename(path)):
+        from dotenv.parser import parse_stream
+
         file.seek(0)
         text = io.StringIO(file.read(_MAX_BYTES).decode("utf-8-sig", "replace"))
         masker.learn({b.key: b.value for b in parse_stream(text) if b.key and b.value})
