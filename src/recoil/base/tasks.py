@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Self, TypeVar
 
 _Value = TypeVar("_Value")
+_OnEnd = Callable[[asyncio.Task[Any]], object]
 _logger = logging.getLogger("recoil")
 
 
@@ -20,22 +21,26 @@ class TaskScope:
     """
 
     def __init__(self) -> None:
-        self._tasks: set[asyncio.Task[Any]] = set()
+        # With each task, what to call at its end. A done callback for each would cost more.
+        self._tasks: dict[asyncio.Task[Any], tuple[_OnEnd, ...]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._tasks)
 
-    def start(self, work: Coroutine[Any, Any, _Value]) -> asyncio.Task[_Value]:
+    def start(self, work: Coroutine[Any, Any, _Value], *on_end: _OnEnd) -> asyncio.Task[_Value]:
         """Run `work` in the background. If it fails, the exception is logged."""
-        task = self.start_for_result(work)
-        task.add_done_callback(_log_failure)
-        return task
+        return self.start_for_result(work, _log_failure, *on_end)
 
-    def start_for_result(self, work: Coroutine[Any, Any, _Value]) -> asyncio.Task[_Value]:
-        """Run `work` in the background. The caller reads its result or its exception."""
+    def start_for_result(
+        self, work: Coroutine[Any, Any, _Value], *on_end: _OnEnd
+    ) -> asyncio.Task[_Value]:
+        """Run `work` in the background. The caller reads its result or its exception.
+
+        Each of `on_end` is called with the ended task, even if that was cancelled before it began.
+        """
         task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks[task] = on_end
+        task.add_done_callback(self._remove)
         return task
 
     async def finish(self, work: Coroutine[Any, Any, _Value]) -> _Value:
@@ -52,7 +57,7 @@ class TaskScope:
 
     async def wait(self, timeout: float | None = None) -> None:
         """Wait for the tasks that are running now to end, for `timeout` seconds at most."""
-        if others := self._tasks - {asyncio.current_task()}:
+        if others := self._tasks.keys() - {asyncio.current_task()}:
             await asyncio.wait(others, timeout=timeout)
 
     async def close(self, timeout: float | None = None) -> None:
@@ -65,6 +70,10 @@ class TaskScope:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    def _remove(self, task: asyncio.Task[Any]) -> None:
+        for call in self._tasks.pop(task):
+            call(task)
 
 
 async def wait_for_any(*futures: asyncio.Future[Any]) -> None:

@@ -69,6 +69,9 @@ def parse_toml(path: Path, content: bytes) -> dict[str, Any]:
 
 def stamp(path: str) -> tuple[int, ...] | None:
     """A value that changes when the file does. Unlike mtime, ctime cannot be set back."""
+    # Each call looks at several files that seldom exist, and would pay for those exceptions.
+    if not os.access(path, os.F_OK):
+        return None
     try:
         status = os.stat(path)
     except OSError:

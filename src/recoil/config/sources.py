@@ -160,8 +160,7 @@ class Configuration:
         location.check_project(self._project, self.origins["project"])
 
     def _stamp_files(self) -> list[tuple[int, ...] | None]:
-        # Most do not exist, and each call would pay for those exceptions.
-        return [stamp(path) if os.access(path, os.F_OK) else None for path in self._watched]
+        return list(map(stamp, self._watched))
 
     def _load(self) -> None:
         self.notices = []

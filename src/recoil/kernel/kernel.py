@@ -62,7 +62,7 @@ class Kernel:
         if (loop := self._cells.event_loop) and (loop.has_work() or _thread._count()):
             freezing.settle()
             self._executor.run_background_tasks()
-        elif not self._use_idle_time():
+        elif _thread._count() and not self._use_idle_time():
             return
         request = _receive()
         freezing.settle()
@@ -97,10 +97,11 @@ class Kernel:
 
     def _refresh_checkpoint(self) -> bool:
         """Take the checkpoint again if background work has outdated it. False if woken from it."""
+        if self._checkpoint_due or not self._has_worked_in_background():
+            return True
         pid = os.getpid()
-        if self._has_worked_in_background() and not self._checkpoint_due:
-            self._try_checkpoint(_SETTLE_SECONDS)
-            freezing.settle()
+        self._try_checkpoint(_SETTLE_SECONDS)
+        freezing.settle()
         return os.getpid() == pid
 
     def _has_worked_in_background(self) -> bool:

@@ -60,7 +60,7 @@ class GitSettings:
         self._write()
 
     def refresh(self) -> None:
-        if any(stamp(path) != before for path, before in self._stamps.items()):
+        if list(map(stamp, self._stamps)) != list(self._stamps.values()):
             with suppress(OSError):
                 self._write()
 

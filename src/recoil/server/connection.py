@@ -96,8 +96,9 @@ class Connection:
         if revision.asks_in_result and request["params"].get("requestState"):
             return self._resume(request, send)
         call = _OpenCall(request["id"], revision, send)
-        call.task = self._tasks.start(self._carry_out(call, request))
-        call.task.add_done_callback(lambda _: self._calls.discard(call))
+        call.task = self._tasks.start(
+            self._carry_out(call, request), lambda _: self._calls.discard(call)
+        )
         self._calls.add(call)
         return call.task
 

@@ -96,16 +96,13 @@ class CellQueue:
 
     def drive(self, cell: Cell, work: Callable[[Cell], Coroutine[Any, Any, None]]) -> Cell:
         """Start `work`, which finishes `cell`. A stop cancels it, unless it sets `on_stop`."""
-        task = self.tasks.start_for_result(work(cell))
+        task = self.tasks.start_for_result(work(cell), partial(self._after_work, cell))
         cell.on_stop = task.cancel
-        task.add_done_callback(partial(self._after_work, cell))
         return cell
 
     def spawn(self, work: Coroutine[Any, Any, _Value]) -> asyncio.Task[_Value]:
         """Run `work` apart from its caller, whose cancellation must not leave it half done."""
-        task = self.tasks.start_for_result(work)
-        task.add_done_callback(self._note_use)
-        return task
+        return self.tasks.start_for_result(work, self._note_use)
 
     def retire(self, cell: Cell, *, reported: bool = False) -> None:
         """Move a finished cell to the archive."""
