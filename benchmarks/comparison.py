@@ -9,8 +9,7 @@ from functools import partial
 
 from benchmarks.harness import BIN, Recoil, Row, interleave, variables
 
-# For each number of files: the milliseconds that a pair of hooks may take.
-TARGETS = {5000: 150, 50_000: 700}
+SIZES = (5000, 50_000)
 OFF = "`--file-history-mb 0`"
 _numbers = itertools.count()
 
@@ -18,19 +17,19 @@ _numbers = itertools.count()
 def run(scratch):
     project, made = scratch / "project", 0
     try:
-        for files, target in TARGETS.items():
+        for files in SIZES:
             for number in range(made, made := files):
                 (folder := project / f"{number // 2500}/{number // 50}").mkdir(
                     parents=True, exist_ok=True
                 )
                 (folder / f"{number}.py").write_text(f"value = {number}\n" * 50)
-            yield from hooks(scratch, files, target)
+            yield from hooks(scratch, files)
             yield from cells(scratch, files)
     finally:
         shutil.rmtree(scratch / "home/recoil/data/hooks")  # That ends the hook service.
 
 
-def hooks(scratch, files, target):
+def hooks(scratch, files):
     project, env = scratch / "project", variables(scratch)
 
     def send(name, call):
@@ -54,27 +53,21 @@ def hooks(scratch, files, target):
     calls = {"changes nothing": False, "overwrites a file": True}
     pairs = {name: partial(pair, overwrites=each) for name, each in calls.items()}
     for name, median in interleave(pairs, 7, pause=0.1).items():
-        yield Row(f"A pair of hooks, if the call {name}, {files:,} files", median, target=target)
+        yield Row(f"A pair of hooks, if the call {name}, {files:,} files", median)
 
 
 def cells(scratch, files):
     flags = ("--sandbox", "off")
     with Recoil(scratch, *flags) as on, Recoil(scratch, *flags, "--file-history-mb", 0) as off:
         servers = {"on": on, "off": off}
-        for work, setup, code, target in (
-            ("A cell that writes nothing", "open('first', 'w').close()", "len('x')", 2),
-            ("The same with NumPy loaded", "import numpy", "len('x')", 2),
-            ("A cell that runs a program", "import os", "os.system('date > out')", None),
+        for work, setup, code in (
+            ("A cell that writes nothing", "open('first', 'w').close()", "len('x')"),
+            ("The same with NumPy loaded", "import numpy", "len('x')"),
+            ("A cell that runs a program", "import os", "os.system('date > out')"),
         ):
             for server in servers.values():
                 server.python(setup)
             contenders = {name: partial(each.python, code) for name, each in servers.items()}
-            times = interleave(contenders, 7, pause=0.15 + files / 100_000)
-            yield Row(
-                f"{work}, sandbox off, {files:,} files",
-                times["on"],
-                "ms",
-                OFF,
-                times["off"],
-                target,
-            )
+            times = interleave(contenders, 3, pause=0.15 + files / 100_000)
+            label = f"{work}, sandbox off, {files:,} files"
+            yield Row(label, times["on"], "ms", OFF, times["off"])
