@@ -33,7 +33,7 @@ def run(scratch):
         }
         ms = interleave({name: partial(load, page, link) for name, link in links.items()}, ROUNDS)
         work = f"Opening the page on {LONG:,} cells"
-        yield Row(work, ms["long"], "ms", f"{SHORT} cells", ms["short"], 1.25)
+        yield Row(work, ms["long"], "ms", f"{SHORT} cells", ms["short"])
 
         def warm(address, pause):
             """The median of the cells of a second and a half, which spans several updates."""
@@ -47,7 +47,7 @@ def run(scratch):
             ms = interleave(
                 {key: partial(warm, to, pause) for key, to in places.items()}, WARM_ROUNDS
             )
-            yield Row(f"Warm cell {work}, page open", ms["open"], "ms", "closed", ms["closed"], 1.1)
+            yield Row(f"Warm cell {work}, page open", ms["open"], "ms", "closed", ms["closed"])
 
         recoil.python(MANY_FILES, session="short")
         page.goto(links["long"])
