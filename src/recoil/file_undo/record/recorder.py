@@ -1,41 +1,32 @@
 """Recording the changes to files that one session's cells, or one job, make."""
 
 import asyncio
-import os
-import stat
 import threading
-import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
-from recoil.file_undo.descriptors import open_to_read
-from recoil.file_undo.disk import Spelling, look, name_of, status_at
+from recoil.file_undo.disk import name_of
 from recoil.file_undo.holders import Holders
 from recoil.file_undo.live_history import LiveHistory
 from recoil.file_undo.record import calls
 from recoil.file_undo.record.calls import Intent, ReleasedCall, Target
-from recoil.file_undo.record.open_files import OpenFile, Processes
+from recoil.file_undo.record.open_files import Processes
 from recoil.file_undo.record.reports import Report
-from recoil.file_undo.record.segment import Fields, Pending, Segment
+from recoil.file_undo.record.saving import CallSegment, moves_folder
 from recoil.file_undo.record.settling import Observation, Observer, carry, update_baseline
-from recoil.file_undo.scope import Area
 from recoil.file_undo.steps import START, Entry, Step, StepKind, StepOwner, new_id
-from recoil.file_undo.versions import MAX_SMALL_BYTES, is_folder
+from recoil.file_undo.versions import MAX_SMALL_BYTES
 from recoil.model.notices import Notice
 from recoil.model.notices import files as notices
 
 if TYPE_CHECKING:
     from recoil.file_undo.compare.steps import StepComparer
 
-# Each is a descriptor of the server's. Further files are followed only if they stay open.
-_MAX_FOLLOWED_FILES = 64
 # A longer journal is cut, so that neither it nor the server's memory grows without end.
 _MAX_JOURNAL_BYTES = 16 << 20
-_RETRY_SECONDS = 0.001
-_TEMPORARY: Fields = {"is_temporary": True}
-_NO_FIELDS: Fields = {}
 
 
 class Recorder:
@@ -74,14 +65,10 @@ class Recorder:
         session, self.owner_id = (owner.session, owner.id) if owner else (None, "")
         self._step = Step(new_id(), kind, session, self.owner_id, history.runtime, name=name)
         self._last_changing: Step | None = None
-        self._segment: Segment | None = None
-        self._spelling: Spelling | None = None
+        self._segment: CallSegment | None = None
         self._to_carry: list[Observation] = []
-        self._move: tuple[Entry, ReleasedCall | None] | None = None
         self._last_calls: dict[int, ReleasedCall] = {}
-        self._followed: set[OpenFile] = set()
         self._open_bytes = 0
-        self._tick = 0
         self._may_have_woken = False
 
     @property
@@ -149,7 +136,7 @@ class Recorder:
     def is_quick(self, targets: Sequence[Target]) -> bool:
         """Whether `save` would copy little, walk through no folder, and wait for no other work."""
         for _, _, status, intent in targets:
-            if status and (status.st_size > MAX_SMALL_BYTES or _moves_folder(status, intent)):
+            if status and (status.st_size > MAX_SMALL_BYTES or moves_folder(status, intent)):
                 return False
         return self._segment is not None
 
@@ -171,7 +158,7 @@ class Recorder:
     def save_paths(self, paths: Sequence[str], intent: Intent) -> None:
         """Save paths that the server itself is about to change."""
         with self._lock:
-            self._save_paths(self._open_segment(), iter(paths), intent, None)
+            self._open_segment().save_paths(iter(paths), intent, None)
 
     @contextmanager
     def own_step(self, said: list[Notice]) -> Iterator[None]:
@@ -227,8 +214,9 @@ class Recorder:
 
     def note_visit(self, inode: int) -> None:
         """A job or an edit of the same session is about to write to this file, and records that."""
-        for open_file in self._followed_with(inode):
-            open_file.was_visited = True
+        if segment := self._segment:
+            for open_file in segment.followed_with(inode):
+                open_file.was_visited = True
 
     def close(self) -> None:
         if self.comparer:
@@ -289,137 +277,8 @@ class Recorder:
         if segment is None or (self.owner and segment.step.position != self.owner.position):
             self._cut_and_resume()
             segment = self._open_segment()
-        if self._move:
-            self._finish_move(segment, waits=True)
-        located = self.history.locate(targets, self._spelling)
-        if comparer := self.comparer:
-            located = [(t, None if comparer.covers(t.path) else area) for t, area in located]
-        for target, area in located:
-            if area is None and self.history.scope.is_environment(target.path):
-                self._save_environment(segment, target)
-        if any(target.intent is Intent.MOVE for target, _ in located):
-            self._save_rename(segment, located, call)
-        else:
-            for target, area in located:
-                if area:
-                    self._save_one(segment, target, area, call)
+        segment.save_call(targets, call, self.comparer.covers if self.comparer else None)
         self.history.keep_ticking(self)
-
-    def _save_one(
-        self, segment: Segment, target: Target, area: Area, call: ReleasedCall | None
-    ) -> Pending:
-        if target.status and self._step.kind != "cell" and self.owner:
-            self.history.note_visit(self, target.status.st_ino)
-        if target.status and target.status.st_size > MAX_SMALL_BYTES:
-            self.history.finish_background_work()
-        pending = segment.save(target, _TEMPORARY if area is Area.TEMPORARY else _NO_FIELDS)
-        pending.call, pending.tick, pending.waits_for_cut = call, self._tick, False
-        if target.status is None:
-            if self._spelling:
-                self._spelling.note_made(target.path)
-            return pending
-        if self._followed and call and call.opens:
-            for open_file in self._followed_with(target.status.st_ino):  # Under any of its names.
-                open_file.own_opens += 1
-        if pending.open_file:
-            if target.intent is Intent.REMOVE and pending.is_carried:
-                self.history.keep_inode(target.path, target.status.st_ino)
-        elif target.intent in (Intent.UPDATE, Intent.APPEND):
-            self._follow(pending, target)
-        return pending
-
-    def _followed_with(self, inode: int) -> list[OpenFile]:
-        return [each for each in tuple(self._followed) if each.inode == inode]
-
-    def _follow(self, pending: Pending, target: Target) -> None:
-        """Watch a file that is opened for update, since another program may write to it too."""
-        assert target.status
-        if len(self._followed) < _MAX_FOLLOWED_FILES and stat.S_ISREG(target.status.st_mode):
-            with suppress(OSError):
-                file = open_to_read(name_of(target.path), target.folder)
-                pending.open_file = OpenFile(file, self._processes, is_new=False)
-                pending.open_file.own_opens = 1
-                self._followed.add(pending.open_file)
-
-    def _save_environment(self, segment: Segment, target: Target) -> None:
-        """Nothing in an environment is recorded, but the user must hear of its removal."""
-        if target.status and target.intent is not Intent.MOVE:
-            is_lost = stat.S_ISDIR(target.status.st_mode)  # A symlink to one can come back.
-            segment.save(target, {"is_lost": is_lost}).tick = self._tick
-
-    def _save_rename(
-        self,
-        segment: Segment,
-        located: Sequence[tuple[Target, Area | None]],
-        call: ReleasedCall | None,
-    ) -> None:
-        if len(located) < 2:
-            return  # An operand leads nowhere, so the call will fail.
-        (new, new_area), (old, old_area) = located
-        scope, status = self.history.scope, old.status
-        is_folder_move = bool(status and _moves_folder(status, old.intent))
-        is_environment = scope.is_environment(old.path) or scope.is_environment(new.path)
-        if is_environment and is_folder_move:
-            old_area = old_area or (Area.WRITABLE if scope.is_environment(old.path) else None)
-            new_area = new_area or (Area.WRITABLE if scope.is_environment(new.path) else None)
-        stays_in_sight = old_area is new_area
-        if is_folder_move and stays_in_sight and old_area and new.intent is not Intent.MOVE:
-            self._save_folder_move(segment, old, new, old_area, call)
-            return
-        # Nothing watches over a file that is moved out of sight, so that one is copied.
-        for target, area in ((new, new_area), (old, old_area)):
-            if area is None:
-                continue
-            leaves = target.intent is Intent.MOVE and not stays_in_sight
-            self._save_one(
-                segment, target._replace(intent=Intent.WRITE) if leaves else target, area, call
-            )
-            for source in (old, new) if new.intent is Intent.MOVE else (old,):
-                paths = [target.path + name for name in _descendants(source)]
-                self._save_paths(segment, filter(scope.records, paths), Intent.WRITE, call)
-
-    def _save_folder_move(
-        self, segment: Segment, old: Target, new: Target, area: Area, call: ReleasedCall | None
-    ) -> None:
-        if old.path == new.path:
-            return
-        if new.status:
-            self._save_one(segment, new._replace(intent=Intent.METADATA), area, call)
-        elif self._spelling:
-            self._spelling.note_made(new.path)
-        fields = _TEMPORARY if area is Area.TEMPORARY else _NO_FIELDS
-        version = look(name_of(old.path), old.folder)
-        self._move = segment.add(old.path, version, None, moved_to=new.path, **fields), call
-
-    def _finish_move(self, segment: Segment, *, waits: bool) -> bool:
-        """Find out whether the last rename of a folder has happened. False if it is under way."""
-        assert self._move
-        move, call = self._move
-        assert move.before and move.moved_to
-        while True:
-            is_under_way = call is not None and call.may_be_running()
-            arrived = self.history.disk.look([move.moved_to])[move.moved_to]
-            has_happened = bool(
-                arrived and is_folder(arrived) and arrived.inode == move.before.inode
-            )
-            if has_happened or not is_under_way:
-                break
-            if not waits:
-                return False
-            time.sleep(_RETRY_SECONDS)
-        self._move = None
-        segment.finish_move(move, has_happened=has_happened)
-        return True
-
-    def _save_paths(
-        self, segment: Segment, paths: Iterator[str], intent: Intent, call: ReleasedCall | None
-    ) -> None:
-        for path, name, folder in self.history.disk.in_folders(paths):
-            with suppress(OSError):
-                target = Target(path, folder or -1, status_at(name, folder), intent)
-                self._save_one(
-                    segment, target, self.history.scope.area(path) or Area.WRITABLE, call
-                )
 
     def _save_reopened(self) -> None:
         pending = self._segment.pending if self._segment else {}
@@ -430,15 +289,16 @@ class Recorder:
         for path, version in self.history.disk.look(paths).items():
             if version and holders.among(likely, version.inode):
                 segment = self._open_segment()
-                self._save_paths(segment, iter([path]), self.ever_open[path], None)
+                segment.save_paths(iter([path]), self.ever_open[path], None)
                 segment.pending[path].is_carried = True
 
-    def _open_segment(self) -> Segment:
+    def _open_segment(self) -> CallSegment:
         if self._segment is None:
             history = self.history
             history.come_alive()
-            self._segment = Segment(history.folder, history.disk, self.step)
-            self._spelling = Spelling(history.disk) if history.disk.ignores_case else None
+            is_visitor = self.owner and self._step.kind != "cell"
+            note_visit = partial(history.note_visit, self) if is_visitor else None
+            self._segment = CallSegment(history, self.step, self._processes, note_visit)
         return self._segment
 
     def _cut(self, step: Step | None, forget: Collection[str]) -> None:
@@ -446,8 +306,7 @@ class Recorder:
         self._step = step or self._step
         if (segment := self._segment) is None:
             return
-        if self._move:
-            self._finish_move(segment, waits=True)
+        segment.conclude_move(waits=True)
         observed = Observer(self.history.disk, segment, self._processes).all()
         self._last_calls = {key: call for key, call in self._last_calls.items() if not call.is_over}
         is_idle = all(o.is_live and o.pending.is_carried and o.is_unchanged for o in observed)
@@ -464,7 +323,7 @@ class Recorder:
         self._close_segment(segment)
 
     def _settle(
-        self, segment: Segment, observed: Sequence[Observation], forget: Collection[str] = ()
+        self, segment: CallSegment, observed: Sequence[Observation], forget: Collection[str] = ()
     ) -> None:
         ends = []
         for each in observed:
@@ -476,7 +335,7 @@ class Recorder:
                 pending.fields["is_incidental"] = True  # Another program's, between two cells.
             if pending.open_file:
                 pending.open_file.was_visited = False
-                self._followed.discard(pending.open_file)
+                segment.followed.discard(pending.open_file)
             if each.is_live:
                 self._keep_for_carrying(segment, each)
             elif each.version and each.version.is_large and pending.intent is Intent.UPDATE:
@@ -484,7 +343,7 @@ class Recorder:
             ends.append((each.path, version, each.content))
         segment.settle(ends)
 
-    def _keep_for_carrying(self, segment: Segment, live: Observation) -> None:
+    def _keep_for_carrying(self, segment: CallSegment, live: Observation) -> None:
         old = live.pending
         live.pending = replace(old)
         old.open_file = None  # The next segment takes it over.
@@ -502,8 +361,8 @@ class Recorder:
         if version and entry.before and not (closed.is_unchanged or entry.is_lost):
             history.after_indexing(update_baseline, closed.path, version)
 
-    def _close_segment(self, segment: Segment) -> None:
-        self._segment, self._followed = None, set()
+    def _close_segment(self, segment: CallSegment) -> None:
+        self._segment = None
         if changes := segment.close():
             self._note_changes(segment.step, changes, segment.journal.failure)
         self.history.note_closed(segment)
@@ -523,43 +382,27 @@ class Recorder:
             for live in waiting:
                 carry(self.history.folder, self.history.disk, segment, live)
                 if open_file := live.pending.open_file:
-                    self._followed.add(open_file)
+                    segment.followed.add(open_file)
 
-    def _is_full(self, segment: Segment) -> bool:
+    def _is_full(self, segment: CallSegment) -> bool:
         return segment.journal.size > min(_MAX_JOURNAL_BYTES, self.history.folder.budget.size / 4)
 
     def _on_tick(self) -> bool:
         if (segment := self._segment) is None:
             return False
-        if self._move and not self._finish_move(segment, waits=False):
+        if not segment.conclude_move(waits=False):
             return True
-        self._tick += 1
+        segment.tick += 1
         quiet = [
             path
             for path, each in segment.pending.items()
-            if each.tick < self._tick - 1 and not each.waits_for_cut
+            if each.tick < segment.tick - 1 and not each.waits_for_cut
         ]
         self._settle(segment, Observer(self.history.disk, segment, self._processes).finished(quiet))
         is_busy = any(
-            not (each.open_file or each.waits_for_cut) or each.tick >= self._tick - 1
+            not (each.open_file or each.waits_for_cut) or each.tick >= segment.tick - 1
             for each in segment.pending.values()
         )
         if self._is_full(segment) or not (self.in_step or is_busy):
             self._cut_and_resume()
         return self.in_step or is_busy
-
-
-def _moves_folder(status: os.stat_result, intent: Intent) -> bool:
-    return intent is Intent.MOVE and stat.S_ISDIR(status.st_mode)
-
-
-def _descendants(target: Target) -> list[str]:
-    """What follows a folder's path in the path of each thing under it."""
-    if target.status is None or not stat.S_ISDIR(target.status.st_mode):
-        return []
-    top = name_of(target.path)
-    return [
-        f"{parent[len(top) :]}/{name}"
-        for parent, folders, files, _ in os.fwalk(top, dir_fd=target.folder)
-        for name in (*folders, *files)
-    ]

@@ -1,5 +1,6 @@
 """A segment: the part of a step between two cuts, and the entries for the paths that it touches."""
 
+import math
 import os
 import stat
 from collections.abc import Iterable
@@ -36,8 +37,8 @@ class Pending:
     # The most that the calls so far could do to the contents.
     intent: Intent
     call: ReleasedCall | None = None
-    # The recorder's tick at which the path was last touched.
-    tick: int = 0
+    # The segment's tick at which a call last touched the path.
+    tick: float = -math.inf
     open_file: OpenFile | None = None
     # The entry goes on from the segment before, since its file was open or its call under way.
     is_carried: bool = False
