@@ -1,7 +1,7 @@
 """`./dev test-machine NAME [ARGS]`: run the self-test and the core tests in an emulated machine.
 
-With ARGS, only pytest runs, with those arguments. `--build` only builds the image, and `--self-test`
-runs only the self-tests.
+With ARGS, only pytest runs, with those arguments. `--build` only builds the image, and
+`--self-test` runs only the self-tests.
 """
 
 import os
