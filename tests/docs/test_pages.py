@@ -38,13 +38,16 @@ def links_of(page):
         if any(examples.steps_of(page))
     ],
 )
-async def test_the_examples_give_what_the_page_says(page, client, project):
+async def test_the_examples_give_what_the_page_says(page, client, project, tmp_path, monkeypatch):
     steps = list(examples.steps_of(page))
+    keeps_sessions = any(step.source.startswith("recoil run") for step in steps)
+    if keeps_sessions:  # Otherwise another page's replies would tell of this page's sessions.
+        monkeypatch.setenv("RECOIL_HOME", str(tmp_path))
     try:
         for step in steps:
             await examples.check(step, client, project)
     finally:
-        if any(step.source.startswith("recoil run") for step in steps):
+        if keeps_sessions:
             await examples.run(["recoil", "stop"], project)
 
 
@@ -65,3 +68,9 @@ def test_every_link_leads_to_a_file_and_a_heading():
 
 def test_the_readme_links_to_every_page():
     assert not set(PAGES[1:]) - {file for file, _ in links_of(PAGES[0])}
+
+
+def test_each_page_shows_an_example_before_its_tables():
+    # These two explain the design and report figures. They serve no task of a user's.
+    pages = [page for page in PAGES if page.stem not in ("architecture", "performance")]
+    assert not [page.name for page in pages if "```" not in page.read_text().split("\n|")[0]]

@@ -2,8 +2,8 @@
 
 Three kinds of fenced block are examples. Those of one page run in order, in one project.
 
-- Tool calls, such as `python(code="1 + 1")`. Text after `→` is the reply that the call must get.
-  A call without it must succeed.
+- A `text` block of tool calls, such as `python(code="1 + 1")`. What follows `→` is the reply that
+  the call must get. A call without one must succeed.
 - A `console` block, in which each `$ command` is followed by what it must print.
 - A `python` block that imports `recoil` and opens a runtime. It must exit without an error.
 
@@ -43,7 +43,7 @@ def steps_of(page):
         text = block["given"] or block["text"]
         if block["exempt"]:
             continue
-        if re.match(_CALL, text):
+        if block["language"] in (None, "text") and re.match(_CALL, text):
             for part in re.split(rf"^(?={_CALL})", text, flags=re.MULTILINE)[1:]:
                 call, arrow, reply = part.partition("\n→")
                 yield Step("call", call.strip(), reply if arrow else None)
