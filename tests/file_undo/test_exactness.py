@@ -66,6 +66,12 @@ async def test_hard_links_come_back(session, project, command):
     assert exact_tree(project) == before
 
 
+async def test_an_append_long_after_an_overwrite_is_no_mere_append(session, project):
+    plant(project, {"log": "old"})
+    code = "import time; open('log', 'w').write('new'); time.sleep(1); open('log', 'a').write('er')"
+    assert "Overwrote log" in await ok(session, code)
+
+
 async def test_equal_files_do_not_come_back_as_one(session, project):
     plant(project, {"a": bytes(range(250)) * 300, "b": bytes(range(250)) * 300})
     before = exact_tree(project)

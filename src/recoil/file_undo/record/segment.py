@@ -69,6 +69,8 @@ class Segment:
         self._copies: dict[int, Copy] = {}
         # Entries whose old contents are in a file that is still in use, by its device and inode.
         self._borrowed: dict[tuple[int, int], tuple[Entry, Intent]] = {}
+        # The times of entries that began again after a write that was no append.
+        self._rewritten: set[int] = set()
         try:
             folder.create()
         except OSError as error:
@@ -200,6 +202,8 @@ class Segment:
         elif same(present := look(name_of(path), folder), entry.after):
             has_links = present and present.links > 1
             if not has_links and (present and present.stamp) == (entry.after and entry.after.stamp):
+                if not (entry.is_appended or entry.is_in_place):
+                    self._rewritten.add(entry.time)
                 entry.is_appended = entry.is_incidental = False
                 self.journal.again(entry)
                 return True
@@ -309,9 +313,8 @@ class Segment:
         if before and after and is_file(before) and before.inode == after.inode:
             start = content[: before.size] if content and after.size > before.size else None
             may_have_grown = pending.intent is Intent.UPDATE and start is not None
-            if pending.intent is Intent.APPEND or (
-                may_have_grown and chunks.digest_of(start or b"") == before.digest
-            ):
+            only_appends = pending.intent is Intent.APPEND and entry.time not in self._rewritten
+            if only_appends or (may_have_grown and chunks.digest_of(start or b"") == before.digest):
                 fields["is_appended"] = True
         if stage_the_same(before, after):
             fields["is_incidental"] = True

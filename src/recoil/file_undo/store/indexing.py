@@ -76,6 +76,9 @@ def observe_pending(journal: Journal, disk: Disk, *, is_live: bool) -> None:
         is_later = version and version.touched > journal.heartbeat + _LAST_WRITE_NANOSECONDS
         entry.after = UNKNOWN if is_later and not is_live else version
         entry.is_pending = is_live
+        # Any other write would have had the old contents copied first.
+        if entry.is_in_place and entry.before and version and version.inode == entry.before.inode:
+            entry.is_appended = version.size > entry.before.size
 
 
 def _index(folder: HistoryFolder, disk: Disk, path: Path, journal: Journal) -> None:
