@@ -106,6 +106,16 @@ async def test_files_that_stay_open_go_back_even_after_an_undo(session, project)
     assert "[]" in await ok(session, "db.execute('select * from t').fetchall()")
 
 
+async def test_the_users_edit_to_a_file_that_the_session_has_open_is_left(session, project):
+    await ok(session, "files = [open(name, 'w') for name in ('a.csv', 'big')]")
+    plant(project, {"a.csv": "the user's"})
+    await ok(session, "files[1].write('buffered')")
+    await session.run("1")
+    outcome = (await session.revert(since=0)).files
+    assert (outcome.restored, [each.path for each in outcome.left]) == (["big"], ["a.csv"])
+    assert (project / "a.csv").read_text() == "the user's"
+
+
 async def test_jobs_are_recorded(runtime, session, project):
     before = tree(project)
     script = await runtime.run_script(code="import os; os.system('rm big')", session="work")

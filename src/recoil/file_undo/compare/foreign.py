@@ -53,7 +53,12 @@ def _ends_with(node: Node | None, found: Entry, since: int) -> bool:
 
 
 def mark_shared(changes: Sequence[Difference], window: Window) -> None:
-    """Mark the files that a program from before the window has open for writing."""
+    """Mark the files that a program from before the window has open for writing.
+
+    Also mark what others have written to the open files of an idle kernel.
+    """
+    if window.is_idle:
+        _mark_writes_to_open_files([each.entry for each in changes], window)
     written = [each.entry for each in changes if _may_have_writer(each)]
     holders = Holders({name_of(entry.path) for entry in written})
     for entry in written:
@@ -69,6 +74,25 @@ def _may_have_writer(change: Difference) -> bool:
     if change.has_writer is None:  # Searching all processes is slow there, so only likely files.
         return entry.is_appended or entry.is_database_log or entry.path.endswith(_DATABASE_SUFFIXES)
     return change.has_writer
+
+
+def has_one_thread(pid: int) -> bool:
+    import psutil
+
+    with suppress(psutil.Error):
+        return psutil.Process(pid).num_threads() == 1
+    return False
+
+
+def _mark_writes_to_open_files(entries: Sequence[Entry], window: Window) -> None:
+    """An idle kernel writes only when it closes a file: its buffer, or a database's log."""
+    holders = Holders({name_of(entry.path) for entry in entries})
+    for entry in entries:
+        before, after = entry.before, entry.after
+        is_replaced = not (before and after and before.file_id == after.file_id)
+        is_open = bool(after and holders.among(window.pids, after.inode))
+        if is_open or (is_replaced and not entry.is_database_log):
+            entry.is_shared = entry.is_incidental = True
 
 
 def _is_older(pid: int, window: Window) -> bool:

@@ -21,6 +21,7 @@ from typing import NamedTuple, Protocol
 from recoil.errors import RecoilError
 from recoil.file_undo import databases
 from recoil.file_undo.compare.comparison import Comparison
+from recoil.file_undo.compare.foreign import has_one_thread
 from recoil.file_undo.compare.hints import Hints
 from recoil.file_undo.compare.listing import Coverage, Status, lies_in, status_of
 from recoil.file_undo.compare.windows import Reach, Window
@@ -98,6 +99,8 @@ class StepComparer:
         self._open: dict[str, Intent] = {}
         self._announced: dict[int, _Announced] = {}
         self._reported_at = 0.0
+        # Whether the next window is only for the files that stay open after a cell.
+        self._is_between_cells = False
         # The steps that may have entries which the recorder has not heard of.
         self._uncollected: dict[str, Step] = {}
         self._collected_until, self._collected_revision = 0, comparison.revision
@@ -154,13 +157,14 @@ class StepComparer:
     def note_paths(self, targets: Sequence[Target], thread: int) -> None:
         """Python is about to change these paths. `thread` is 0 for the kernel's main thread."""
         with self._working():
-            if self._window and self._window.step != self._recorder.step:
-                self._renew()
+            if self._window and (self._window.is_idle or self._window.step != self._recorder.step):
+                self._renew(has_reported=True)
             if self._needs_comparison(targets):
                 self._compare()
             if not (covered := [each for each in targets if self.covers(each.path)]):
                 return
             self._comparison.store([each.path for each in covered if self._would_spoil(each)])
+            self._is_between_cells = False
             for path, _, status, intent in covered:
                 self._claim(path, intent)
                 if status and intent is Intent.REMOVE and path in self._open:
@@ -301,12 +305,16 @@ class StepComparer:
 
     def _claim(self, path: str, intent: Intent) -> None:
         if self._window is None:
-            self._window = self._new_window(Reach.CLAIMED)
+            window = self._window = self._new_window(Reach.CLAIMED)
+            is_idle = self._is_between_cells and bool(window.pids)
+            window.is_idle = is_idle and all(map(has_one_thread, window.pids))
             self._publish(self._window)
         self._window.claim(path, intent)
         self._claimed[path] = max(intent, self._claimed.get(path, intent))
 
-    def _renew(self, *, must_compare: bool = False, is_last: bool = False) -> None:
+    def _renew(
+        self, *, must_compare: bool = False, is_last: bool = False, has_reported: bool = False
+    ) -> None:
         """End the window. The next starts with the paths that can change with no more reports."""
         ending, claimed = self._window, self._claimed
         # In this order, a call is seen as announced, as open, or as finished by the comparison.
@@ -331,6 +339,7 @@ class StepComparer:
         if is_wide and not is_last:
             self._window = self._new_window(Reach.ALL)
             self._publish(self._window)
+        self._is_between_cells = (is_last or not self._recorder.in_step) and not has_reported
         for path, intent in (*carried, *self._open.items()):
             self._claim(path, intent)
         if must_compare:

@@ -70,6 +70,8 @@ class Window:
     # The paths that the step has said it will change, by `claim_key`, with the most that it may do.
     claims: dict[str, Intent] = field(default_factory=dict)
     file: Path | None = None
+    # Whether its kernel is between cells with no other thread, and so can hardly write anything.
+    is_idle: bool = False
 
     @property
     def name(self) -> str:
@@ -88,6 +90,7 @@ class Window:
             "reach": self.reach,
             "pids": self.pids,
             "began": self.began,
+            "is_idle": self.is_idle,
         }
         folder.create()
         folder.windows.mkdir(mode=0o700, exist_ok=True)
@@ -223,6 +226,7 @@ def _read_window(path: Path, live_runtimes: set[str]) -> Window | None:
         fields = json.loads(first)
         step, coverage = as_step(fields["step"]), Coverage(*fields["coverage"])
         window = Window(step, coverage, Reach(fields["reach"]), fields["pids"], fields["began"])
+        window.is_idle = fields["is_idle"]
         window.claims = {key: Intent(intent) for key, intent in map(json.loads, claims)}
     except (OSError, ValueError, LookupError, TypeError):
         with suppress(OSError):
