@@ -40,7 +40,8 @@ async def test_the_cells_files_go_back_first_and_edits_and_jobs_stay(client, pro
     await client.call("script", code="open('job.txt', 'w').write('job')")
     reply = await client.python("word = 'right'", replace=1)
     assert reply.status == "ok", reply.text
-    assert sorted(reply.meta["files"]["removed"]) == ["log.txt", "wrong.txt"]
+    assert reply.meta["files"]["removed"] == ["wrong.txt"]
+    assert "Removed wrong.txt." in reply.text
     names = {"log.txt", "right.txt", "wrong.txt", "notes.md", "job.txt"}
     assert {name for name in names if (project / name).exists()} == names - {"wrong.txt"}
     assert (project / "log.txt").read_text() == "right"

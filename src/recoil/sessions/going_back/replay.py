@@ -8,11 +8,13 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from recoil.errors import RecoilError
+from recoil.file_undo.history import brief
 from recoil.kernel.protocol.limits import MAX_IMAGES
 from recoil.model import commands
 from recoil.model.command_result import CommandResult
 from recoil.model.events import Actor
 from recoil.model.notices import Notice, failure
+from recoil.model.notices import files as file_notices
 from recoil.model.notices import replay as notices
 from recoil.model.results import FileOutcome, Progress, Status
 from recoil.sessions.cells.cell import Cell
@@ -182,7 +184,8 @@ class Replay:
         )
 
     def _conclude(self, last: CommandResult, stop: Notice | None) -> CommandResult:
-        plan, session = self._plan, self._session
+        session = self._session
+        plan = _without_files_made_again(session, self._plan)
         changed = self._changed if plan.shows_only_changes else None
         summary = [notices.replayed(ran=self._ran, changed=changed, hidden=self._hidden)]
         summary = summary if self._ran else []
@@ -215,6 +218,22 @@ class Replay:
             failed = RecoilError.wrapping(error)
             said = (*self._plan.notices, failure(failed))
             self.outcome = CommandResult(Status.ERROR, said, self._session.name, code=failed.code)
+
+
+def _without_files_made_again(session: SessionContext, plan: ReplayPlan) -> ReplayPlan:
+    """Keep the reply from calling a file removed when the cells have written that file again."""
+    if plan.files is None:
+        return plan
+    disk = session.services.workspace.history.disk
+    paths = {str(disk.project / name): name for name in plan.files.removed}
+    removed = [paths[path] for path, version in disk.look(paths).items() if version is None]
+    files, said = replace(plan.files, removed=removed), []
+    for notice in plan.notices:
+        if not notice.is_a(file_notices.files_reverted):
+            said.append(notice)
+        elif files != FileOutcome():
+            said.append(replace(notice, fields={**notice.fields, "removed": brief(removed)}))
+    return replace(plan, notices=said, files=files)
 
 
 def _cells_of(steps: Iterable[Rerun | EnvUpdate]) -> list[int]:

@@ -6,10 +6,8 @@ from recoil.errors import ErrorCode, RecoilError
 from recoil.model import commands
 from recoil.model.command_result import CommandResult
 from recoil.model.notices import Notice
-from recoil.model.notices import files as file_notices
 from recoil.model.notices import replay as replay_notices
 from recoil.model.notices import undo as notices
-from recoil.model.results import FileOutcome
 from recoil.sessions.context import SessionContext
 from recoil.sessions.going_back import destinations
 from recoil.sessions.going_back.bookmarks import Bookmark
@@ -71,8 +69,6 @@ async def replace_cell(session: SessionContext, command: commands.Replace) -> Co
             moved = await move(session, replacement.destination, command.actor, command.plan)
             said = replay_notices.went_back(cell=command.cell, failed=replacement.failed)
             plan.notices, plan.files = [said, *moved.notices], moved.files
-            if moved.files == FileOutcome():  # "No file was changed" would be read as final.
-                plan.notices = [n for n in plan.notices if not n.is_a(file_notices.files_reverted)]
         if replacement.goes_on:
             session.stopped_replay = None
         return plan
