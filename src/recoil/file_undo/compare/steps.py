@@ -167,7 +167,7 @@ class StepComparer:
             self._is_between_cells = False
             for path, _, status, intent in covered:
                 self._claim(path, intent)
-                if status and intent is Intent.REMOVE and path in self._open:
+                if status and intent is Intent.REMOVE and path in self._recorder.ever_open:
                     self._history.keep_inode(path, status.st_ino)
             paths = [(p, intent, status and status_of(status)) for p, _, status, intent in covered]
             self._reported_at = time.monotonic()
