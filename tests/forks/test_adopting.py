@@ -1,5 +1,6 @@
 """Reviewing a fork's changes, adopting them, and keeping those that nobody adopted."""
 
+import asyncio
 import gzip
 import os
 import signal
@@ -233,3 +234,10 @@ async def test_kept_files_stay_within_the_budget_and_the_reply_says_what_went(se
         listing = await client.do("list")
     assert "'small'" in listing
     assert "'large'" not in listing
+
+
+async def test_a_cell_that_is_sent_with_an_adoption_is_undone_alone(session, project):
+    await (await session.fork("try")).run("open('adopted', 'w').close()")
+    await asyncio.gather(session.adopt("try"), session.run("open('later', 'w').close()"))
+    assert (await session.undo(files=True)).files.removed == ["later"]
+    assert (project / "adopted").exists()

@@ -43,8 +43,9 @@ class SessionContext:
         self.timeline = self.runner.timeline
         self.bookmarks = Bookmarks()
         self.running_jobs: Mapping[str, RunningJob] = {}
-        # The replays that run or wait for their turn, and the one whose end the agent has not seen.
-        self.replays: set[object] = set()
+        # How many actions that will add cells are running, or waiting for their turn.
+        self.adding_cells = 0
+        # The replay whose end the agent has not seen.
         self.unreported_replay: PollableReplay | None = None
         self.stopped_replay: StoppedReplay | None = None
         self.closed = False
@@ -84,10 +85,17 @@ class SessionContext:
 
         return await self.runner.in_turn(unless_closed)
 
-    async def wait_for_replays(self) -> None:
-        """Wait as an action does, since a cell that is queued now would be numbered too early."""
-        while self.replays:
-            await self.between_cells(lambda: asyncio.sleep(0))
+    async def wait_for_added_cells(self) -> None:
+        """Wait for the actions that will add cells, so that cells run in the order of numbers.
+
+        The file history relies on that order.
+        """
+        while self.adding_cells:
+            try:
+                await self.between_cells(lambda: asyncio.sleep(0))
+            except RecoilError:
+                if self.adding_cells:
+                    raise
 
     async def update_env(self, variables: Mapping[str, str], *, checkpoint: bool) -> None:
         """Set environment variables in the kernel, as a new state."""

@@ -60,6 +60,14 @@ class LocalSession(Session):
         return origin.prepared.environment.prefix if origin else None
 
     async def _carry_out(self, command: Command[Answer], on_progress: Progress | None) -> Answer:
+        adds_cell = isinstance(command, commands.Adopt | commands.SetValues | commands.Resume)
+        self._context.adding_cells += adds_cell
+        try:
+            return await self._dispatch(command, on_progress)
+        finally:
+            self._context.adding_cells -= adds_cell
+
+    async def _dispatch(self, command: Command[Answer], on_progress: Progress | None) -> Answer:
         context = self._context
         answer: Any
         if isinstance(command, commands.Close):

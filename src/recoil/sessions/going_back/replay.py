@@ -71,7 +71,7 @@ class Replay:
     ) -> CommandResult:
         """Call `prepare` between cells, run its plan, and report within `wait` seconds of that."""
         session = self._session
-        session.replays.add(self)
+        session.adding_cells += 1
         work = session.queue.spawn(session.between_cells(lambda: self._run(prepare)))
         work.add_done_callback(self._end)
         try:
@@ -212,7 +212,7 @@ class Replay:
 
     def _end(self, work: asyncio.Task[None]) -> None:
         self.is_finished = True
-        self._session.replays.discard(self)
+        self._session.adding_cells -= 1
         self._advanced.set()
         if not work.cancelled() and (error := work.exception()):
             failed = RecoilError.wrapping(error)

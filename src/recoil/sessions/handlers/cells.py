@@ -22,7 +22,7 @@ from recoil.workspace.files import Files
 
 @handles(commands.Run)
 async def run(session: SessionContext, command: commands.Run) -> CommandResult:
-    await session.wait_for_replays()
+    await session.wait_for_added_cells()
     if (replay := session.unreported_replay) and command.actor == "agent":
         session.unreported_replay = None
         for notice in replay.outcome.notices:  # The agent may not know that it has stopped.
