@@ -38,6 +38,8 @@ def run(scratch):
         def warm(address, pause):
             """The median of the cells of a second and a half, which spans several updates."""
             page.goto(address)
+            # The page opens at the first unread cell, where it would not follow the new ones.
+            page.evaluate("document.querySelector('#to-latest')?.click()")
             time.sleep(0.3)
             cell = {"cell": partial(recoil.python, CELL, session="short")}
             return interleave(cell, 15 if pause else 600, pause=pause)["cell"] / 1000
