@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from recoil.file_undo import databases
 from recoil.file_undo.net import Node, net_nodes
 from recoil.file_undo.steps import Entry
 from recoil.file_undo.versions import Version, is_file, is_folder, may_differ, same_content
+from recoil.kernel import database_files
 
 ChangeKind = Literal["created", "overwritten", "changed", "renamed", "deleted"]
 
@@ -118,7 +118,7 @@ def _with_logs_as_databases(changes: list[Change], logs: Collection[str]) -> lis
     """Show a write to a database's log as a write to the database, and sort by path."""
     by_path = {(each.path, each.kind == "renamed"): each for each in changes}
     for log in [each for each in changes if each.path in logs and each.kind != "renamed"]:
-        database = databases.database_of(log.path)
+        database = database_files.database_of(log.path)
         if log.kind != "deleted":
             as_database = Change(database, "overwritten", log.kept, steps=log.steps)
             by_path.setdefault((database, False), as_database)

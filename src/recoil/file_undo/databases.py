@@ -10,11 +10,6 @@ from contextlib import contextmanager
 if sys.platform != "win32":
     import fcntl
 
-# Beside a database: SQLite's write-ahead log and rollback journal, and duckdb's log.
-LOG_SUFFIXES = ("-wal", "-journal", ".wal")
-# SQLite's index of its write-ahead log, which changes when the database is merely read.
-INDEX_SUFFIX = "-shm"
-
 _SQLITE_MAGIC = b"SQLite format 3\0"
 _WRITE_VERSION_AT, _WAL_VERSION = 18, b"\2"
 _CHANGE_COUNTER_AT, _SCHEMA_COOKIE_AT, _VALID_FOR_AT = 24, 40, 92
@@ -22,14 +17,6 @@ _CHANGE_COUNTER_AT, _SCHEMA_COOKIE_AT, _VALID_FOR_AT = 24, 40, 92
 _LOCK_START, _LOCK_BYTES = 0x40000000, 512
 _LOCK_SECONDS = 2
 _RETRY_SECONDS = 0.01
-
-
-def database_of(path: str) -> str:
-    """The database that `path` would be a log or an index of, or else `path` itself."""
-    for suffix in (*LOG_SUFFIXES, INDEX_SUFFIX):
-        if path.endswith(suffix):
-            return path.removesuffix(suffix)
-    return path
 
 
 def is_sqlite(file: int) -> bool:

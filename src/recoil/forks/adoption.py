@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from recoil.base.safe_files import open_parent
 from recoil.errors import ErrorCode, RecoilError
-from recoil.file_undo import databases, git_index
+from recoil.file_undo import git_index
 from recoil.file_undo.disk import Disk
 from recoil.file_undo.history import FileHistory
 from recoil.file_undo.restore.handles import HandleCheck, OwnHandles
@@ -25,6 +25,7 @@ from recoil.forks.origins import Origins
 from recoil.forks.places import Place
 from recoil.forks.stored import StoredFork
 from recoil.forks.versions import read_at, version_at
+from recoil.kernel import database_files
 from recoil.sandbox.layout import is_within
 
 if TYPE_CHECKING:
@@ -139,13 +140,13 @@ def _at_or_under(changes: list[ForkChange], project: Path, path: str) -> list[Fo
 
 
 def _database_of(path: Path) -> Path:
-    return Path(databases.database_of(str(path)))
+    return Path(database_files.database_of(str(path)))
 
 
 def _tie(path: Path) -> str:
     """Paths with the same tie are taken together: a repository's, or a database and its logs."""
     top, git, _ = f"{path}/".partition("/.git/")
-    return top + git if git else databases.database_of(str(path))
+    return top + git if git else database_files.database_of(str(path))
 
 
 def _environment_of(path: Path) -> Path:
@@ -236,7 +237,7 @@ class _Planner:
     def _has_database_moved_on(self, path: Path) -> bool:
         """Whether the other side has written to another file of the database that `path` is of."""
         database = _database_of(path)
-        logs = [Path(f"{database}{suffix}") for suffix in databases.LOG_SUFFIXES]
+        logs = [Path(f"{database}{suffix}") for suffix in database_files.JOURNAL_SUFFIXES]
         for other in (each for each in (database, *logs) if each not in self._changed):
             seen = [journal.began[other] for journal in self._journals if other in journal.began]
             present = self._version(other) if seen or other != database else None

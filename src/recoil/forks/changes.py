@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from recoil.errors import ErrorCode, RecoilError
-from recoil.file_undo import databases, diffs, git_index
+from recoil.file_undo import diffs, git_index
 from recoil.file_undo.changes import Change, ChangeKind
 from recoil.file_undo.history import FileHistory, describe_version
 from recoil.file_undo.versions import (
@@ -24,6 +24,7 @@ from recoil.forks.places import Place
 from recoil.forks.stored import StoredFork
 from recoil.forks.upper_layers import hides_lower, in_upper, is_opaque, is_whiteout, walk
 from recoil.forks.versions import read_at, status_at, version_at
+from recoil.kernel import database_files
 from recoil.sandbox.layout import is_within
 from recoil.sandbox.linux.overlay_layers import Layer
 
@@ -159,7 +160,7 @@ def _is_incidental(fork: StoredFork, change: ForkChange) -> bool:
         return bool(before and after and git_index.stages_the_same(before, after))
     # Opening an SQLite database makes its index, and an empty log.
     is_empty = not any(version.size for version in (change.before, change.after) if version)
-    return path.endswith(databases.INDEX_SUFFIX) or (path.endswith("-wal") and is_empty)
+    return path.endswith(database_files.INDEX_SUFFIX) or (path.endswith("-wal") and is_empty)
 
 
 def _candidates(layers: list[Layer], journals: Sequence[Origins]) -> dict[Path, Layer]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from recoil.file_undo import chunks, databases
+from recoil.file_undo import chunks
 from recoil.file_undo.compare.baseline import Baseline, Known, Reading
 from recoil.file_undo.compare.listing import Coverage, Listing, Status, folders_above, lies_in
 from recoil.file_undo.disk import Disk, parent_of
@@ -13,6 +13,7 @@ from recoil.file_undo.steps import Entry, unique_time
 from recoil.file_undo.store.contents import Contents
 from recoil.file_undo.store.index import Index
 from recoil.file_undo.versions import FileId, Version, is_file, is_folder, stage_the_same
+from recoil.kernel import database_files
 
 _RECORDED_KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
 
@@ -69,7 +70,7 @@ class Differences:
         found = [each for each in found if self._is_worth_an_entry(each.entry)]
         for each in found:
             self._note_loss(each.entry, old[each.entry.path], present_stamps)
-            database = databases.database_of(each.entry.path)
+            database = database_files.database_of(each.entry.path)
             if database != each.entry.path and (
                 database in old or database in self._baseline.paths
             ):
@@ -223,7 +224,7 @@ class Differences:
 def _mark_as_database_log(entry: Entry) -> None:
     is_empty = not any(version and version.size for version in (entry.before, entry.after))
     entry.is_database_log = True
-    entry.is_incidental = is_empty or entry.path.endswith(databases.INDEX_SUFFIX)
+    entry.is_incidental = is_empty or entry.path.endswith(database_files.INDEX_SUFFIX)
 
 
 def _children_by_folder(paths: dict[str, Known]) -> dict[str, set[str]]:

@@ -19,7 +19,6 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple, Protocol
 
 from recoil.errors import RecoilError
-from recoil.file_undo import databases
 from recoil.file_undo.compare.comparison import Comparison
 from recoil.file_undo.compare.foreign import has_one_thread
 from recoil.file_undo.compare.hints import Hints
@@ -34,6 +33,7 @@ from recoil.file_undo.record.reports import Report
 from recoil.file_undo.steps import Entry, Step, unique_time
 from recoil.file_undo.store.journal import HEARTBEAT_SECONDS
 from recoil.file_undo.versions import is_file
+from recoil.kernel import database_files
 from recoil.model.notices import Notice
 from recoil.model.notices import files as notices
 
@@ -45,7 +45,7 @@ _PAUSE_FACTOR = 4
 # How long a thread may take from its report to its call.
 _LONGEST_WAIT_SECONDS = 2
 _MAX_CLAIMS = 100_000
-_BESIDE_DATABASE = (*databases.LOG_SUFFIXES, databases.INDEX_SUFFIX)
+_BESIDE_DATABASE = database_files.DATABASE_SUFFIXES
 
 
 class StepRecorder(Protocol):
@@ -379,7 +379,7 @@ class StepComparer:
         paths = {
             e.path: Intent.UPDATE for e in entries if is_file(e.after) and e.path not in claimed
         }
-        paths |= {databases.database_of(path): Intent.UPDATE for path in paths}
+        paths |= {database_files.database_of(path): Intent.UPDATE for path in paths}
         for move in (entry for entry in entries if entry.moved_to):
             inside = [path for path in claimed if path.startswith(f"{move.path}/")]
             paths |= {f"{move.moved_to}{p[len(move.path) :]}": claimed[p] for p in inside}

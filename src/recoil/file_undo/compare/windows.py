@@ -14,7 +14,6 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
 
-from recoil.file_undo import databases
 from recoil.file_undo.compare.differences import Difference
 from recoil.file_undo.compare.listing import Coverage
 from recoil.file_undo.disk import name_of, parent_of
@@ -23,6 +22,7 @@ from recoil.file_undo.steps import Entry, Step, new_id, unique_time
 from recoil.file_undo.store.folder import HistoryFolder
 from recoil.file_undo.store.journal import HEARTBEAT_SECONDS, as_step
 from recoil.file_undo.versions import is_folder
+from recoil.kernel import database_files
 
 # Code dies with its server, which last touched the window's file one heartbeat before at most.
 _LAST_WRITE_NANOSECONDS = int(2 * HEARTBEAT_SECONDS * 1e9)
@@ -123,7 +123,9 @@ class Window:
         if not self.claims:
             return None
         key = claim_key(path)
-        if (intent := self.claims.get(key, self.claims.get(databases.database_of(key)))) is None:
+        if (
+            intent := self.claims.get(key, self.claims.get(database_files.database_of(key)))
+        ) is None:
             while (key := parent_of(key)) and self.claims.get(key) is not Intent.MOVE:
                 pass
             return Intent.MOVE if key else None

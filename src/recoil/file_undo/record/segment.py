@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from recoil.file_undo import chunks, databases
+from recoil.file_undo import chunks
 from recoil.file_undo.descriptors import close_file, open_to_read
 from recoil.file_undo.disk import Disk, has_writer, look, name_of, status_at
 from recoil.file_undo.record.calls import Intent, ReleasedCall, Target
@@ -25,6 +25,7 @@ from recoil.file_undo.versions import (
     stage_the_same,
     version_of,
 )
+from recoil.kernel import database_files
 
 Fields = dict[str, Any]
 
@@ -318,10 +319,10 @@ class Segment:
                 fields["is_appended"] = True
         if stage_the_same(before, after):
             fields["is_incidental"] = True
-        elif (database := databases.database_of(path)) != path and self._exists(database):
+        elif (database := database_files.database_of(path)) != path and self._exists(database):
             fields["is_database_log"] = True
             is_empty = not any(version and version.size for version in (before, after))
-            if is_empty or path.endswith(databases.INDEX_SUFFIX):
+            if is_empty or path.endswith(database_files.INDEX_SUFFIX):
                 fields["is_incidental"] = True
         return fields
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from recoil.file_undo import databases
 from recoil.file_undo.disk import Disk
 from recoil.file_undo.net import Node, net_nodes
 from recoil.file_undo.restore.goals import Goals
@@ -15,6 +14,7 @@ from recoil.file_undo.scope import Scope
 from recoil.file_undo.steps import Entry, unique_time
 from recoil.file_undo.store.indexing import DRAFT_PREFIX
 from recoil.file_undo.versions import FileId, Version, is_file, is_folder
+from recoil.kernel import database_files
 
 
 @dataclass(slots=True, eq=False)
@@ -55,7 +55,7 @@ class Candidate:
     def group_keys(self) -> list[object]:
         """A repository goes back whole, a database with its logs, and a file with all its names."""
         top, git, _ = f"{self.source}/".partition("/.git/")
-        keys: list[object] = [top + git if git else databases.database_of(self.source)]
+        keys: list[object] = [top + git if git else database_files.database_of(self.source)]
         if self.wanted and is_file(self.wanted) and self.wanted.links > 1 and self.present:
             keys.append(self.wanted.file_id)
         return keys

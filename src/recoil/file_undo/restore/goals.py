@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from recoil.file_undo.databases import INDEX_SUFFIX
 from recoil.file_undo.restore.plan import Reason
 from recoil.file_undo.steps import Entry, Selection
 from recoil.file_undo.versions import FileId, Version, is_file, same
+from recoil.kernel.database_files import INDEX_SUFFIX
 
 
 @dataclass(slots=True)

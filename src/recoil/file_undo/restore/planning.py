@@ -16,6 +16,7 @@ from recoil.file_undo.restore.sources import Sources
 from recoil.file_undo.scope import Scope
 from recoil.file_undo.steps import Entry, Selection
 from recoil.file_undo.versions import Version, is_file, is_folder, same_content
+from recoil.kernel import database_files
 
 _RESTORABLE = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
 
@@ -121,7 +122,7 @@ class Planner:
     def _is_as_left(self, one: Candidate) -> bool:
         if one.is_renamed:
             return is_folder(one.present)
-        if one.node.entries[0].is_database_log and one.source.endswith(databases.INDEX_SUFFIX):
+        if one.node.entries[0].is_database_log and one.source.endswith(database_files.INDEX_SUFFIX):
             return True  # Every reader writes to it.
         return self._sources.matches(one.source, one.present, one.expected)
 
@@ -147,13 +148,13 @@ class Planner:
         """Whether a database or its log has been written apart from the file that goes back."""
         by_source = self._candidates.by_source
         if one.node.entries[0].is_database_log:
-            if (database := databases.database_of(one.source)) in by_source:
+            if (database := database_files.database_of(one.source)) in by_source:
                 return False
             version = self._disk.look([database])[database]
             return bool(version and one.entry and version.modified > one.entry.time)
         if not is_file(one.present) or not self._sources.is_database(one.source):
             return False
-        logs = (one.source + suffix for suffix in databases.LOG_SUFFIXES)
+        logs = (one.source + suffix for suffix in database_files.JOURNAL_SUFFIXES)
         return any(self._sources.holds_commits(log) for log in logs if log not in by_source)
 
     def _find_contents(self, one: Candidate, wanted: Version) -> bool:
@@ -207,7 +208,7 @@ class Planner:
                 has_copy = first and is_file(first) and self._sources.find(first)[0]
                 path = one.source if one.present or not one.wanted else one.node.old_path
                 if entries[0].is_database_log:
-                    path = databases.database_of(path)
+                    path = database_files.database_of(path)
                     if (
                         path in self._candidates.by_source
                         and self._candidates.by_source[path].reason
@@ -221,7 +222,7 @@ def _target(
 ) -> Target:
     entries, listed_as = one.node.entries, path if wanted else source
     if entries[0].is_database_log:
-        listed_as = databases.database_of(listed_as)
+        listed_as = database_files.database_of(listed_as)
     is_quiet = one.is_temporary or all(entry.is_incidental for entry in entries)
     return Target(
         source,

@@ -23,12 +23,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from recoil.file_undo import chunks, databases
+from recoil.file_undo import chunks
 from recoil.file_undo.disk import Disk
 from recoil.file_undo.steps import Entry, Position, Step, StepKind
 from recoil.file_undo.store.folder import HistoryFolder
 from recoil.file_undo.store.journal import WHOLE_FILE, Copy, JournalWriter, is_locked
 from recoil.file_undo.versions import MAX_SMALL_BYTES, UNKNOWN, Version, is_file
+from recoil.kernel import database_files
 
 _DAY_SECONDS = 86_400
 
@@ -117,11 +118,11 @@ def _convert(
             fields["is_in_place"] = True
         elif old.content == "unrecorded" or (is_file(entry.before) and not copy):
             fields["is_lost"] = True
-        if (database := databases.database_of(path)) != path and (
+        if (database := database_files.database_of(path)) != path and (
             database in entries or os.path.isfile(database)
         ):
             fields["is_database_log"] = True
-            fields["is_incidental"] = path.endswith(databases.INDEX_SUFFIX)
+            fields["is_incidental"] = path.endswith(database_files.INDEX_SUFFIX)
         journal.before(entry, copy, fields)
         if old.is_settled:
             entry.after = _version(old.after, digests)
