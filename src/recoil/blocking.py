@@ -1,11 +1,13 @@
 """The library for programs with no event loop: the same methods, run in a thread's loop."""
 
 import os
+import threading
 import weakref
 from collections.abc import Awaitable, Callable
 from concurrent.futures import wait
 from contextlib import ExitStack
 from functools import wraps
+from importlib import import_module
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
@@ -142,8 +144,12 @@ class BlockingRuntime(_Blocking[Runtime]):
 
     def __init__(self, target: Runtime, portal: BlockingPortal, resources: ExitStack) -> None:
         super().__init__(target, portal)
-        # A finalizer runs once, and at the program's exit if nothing has called it by then.
+        # A finalizer runs only once.
         self._finalize = weakref.finalize(portal, resources.close)
+        # Closing needs worker threads, which Python refuses to start by the time of `atexit`.
+        # These hooks run newest first, so this one precedes that of `concurrent.futures.thread`.
+        import_module("concurrent.futures.thread")
+        threading._register_atexit(self._finalize)  # type: ignore[attr-defined]
 
     create_session = _giving_session(Runtime.create_session)
     session = _giving_session(Runtime.session)

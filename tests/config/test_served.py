@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
+from mcp import MCPError
 from support.client import open_client, serve_command, server_variables, until
 
 from recoil.cli.main import main
@@ -151,7 +152,8 @@ async def test_every_call_and_refusal_is_audited(serve, project, home):
         await client.python("1 / 0")
         await client.python("import time; time.sleep(60)", timeout=0.1)
         await client.python("1", session="absent")
-        await client.call("no-such-tool")
+        with pytest.raises(MCPError, match="Use one of: python"):
+            await client.call("no-such-tool")
     listed = recoil("audit", "--event", "tool_call").splitlines()
     calls = list(map(json.loads, listed))
     assert [(call["tool"], call["session"], call["status"]) for call in calls] == [

@@ -10,6 +10,7 @@ import pytest
 from support.trees import exact_tree, ok, plant, tree
 
 import recoil
+from recoil.file_undo.store.eviction import make_room
 
 
 @asynccontextmanager
@@ -87,8 +88,11 @@ async def test_a_full_disk_refuses_the_undo_and_room_lets_it_through(small_disk,
         await ok(session, "n = 1")
         await ok(session, "n = 2; open('data', 'w').write('short')")
         stored_bytes(session)
-        with small_disk.filled(4 << 20), pytest.raises(recoil.RecoilError, match="Free some"):
-            await session.undo(files=True)
+        with small_disk.filled(4 << 20):
+            with (folder := session.services.workspace.history.folder).locked():
+                assert not make_room(folder)
+            with pytest.raises(recoil.RecoilError, match="Free some"):
+                await session.undo(files=True)
         assert ((project / "data").read_text(), await session.get("n")) == ("short", 2)
         await session.undo(files=True)
         assert ((project / "data").read_bytes() == old, await session.get("n")) == (True, 1)
@@ -130,6 +134,7 @@ async def test_a_mapping_without_a_descriptor_is_followed_on_an_overlay(overlay,
         assert (project / "a").read_bytes() == b"o" * 4096
 
 
+@pytest.mark.slow
 async def test_files_that_a_cell_makes_and_deletes_take_no_room(project):
     async with session_in(project, file_history_mb=1) as session:
         await ok(

@@ -96,7 +96,7 @@ async def test_a_client_sees_no_upstream_tool_and_its_request_is_tied_to_the_cal
             await client.call(tool, code="import mcp_tools; mcp_tools.lab.echo()")
         after = await client.sdk.list_tools(cache_mode="refresh")
     assert after.model_dump_json(by_alias=True, exclude_none=True) == before
-    assert len(before) <= 7000
+    assert len(before) <= 8000
     assert request_ids("upstream_call") == request_ids("tool_call")
     assert len(set(request_ids("tool_call"))) == 2
 

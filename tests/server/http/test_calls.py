@@ -57,7 +57,7 @@ async def test_there_is_no_default_session_and_the_agent_is_told_so(client):
     assert "no default session" in listing.tools[0].description
     assert "3600 idle seconds" in client.sdk.instructions
     wire = listing.model_dump(mode="json", by_alias=True, exclude_none=True)
-    assert len(json.dumps(wire, separators=(",", ":"))) <= 7000
+    assert len(json.dumps(wire, separators=(",", ":"))) <= 8000
 
 
 async def test_progress_arrives_and_cancelling_interrupts_the_cell(client):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
-from recoil.file_undo.disk import Disk, status_at
+from recoil.file_undo.disk import Disk, Spelling, name_of, parent_of, status_at
 from recoil.sandbox.linux.call_paths import (
     AT_FDCWD,
     RESOLVE_IN_ROOT,
@@ -194,12 +194,13 @@ def reported(disk: Disk, paths: Sequence[tuple[str, int | str]]) -> list[Target]
         os.path.normpath(path): intent_of_open(how) if isinstance(how, int) else Intent[how]
         for path, how in paths[:_MAX_REPORTED]
     }
-    found = []
-    for path in filter(os.path.isabs, intents):
+    found, spelling = [], Spelling(disk) if disk.ignores_case else None
+    for given in filter(os.path.isabs, intents):
+        path = f"{spelling.real(parent_of(given))}/{name_of(given)}" if spelling else given
         with suppress(OSError), disk.open_parent(path) as place:
             assert place.folder is not None
             status = status_at(str(place.name), place.folder)
-            found.append(Target(path, os.dup(place.folder), status, intents[path]))
+            found.append(Target(path, os.dup(place.folder), status, intents[given]))
     return found
 
 

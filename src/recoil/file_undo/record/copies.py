@@ -31,7 +31,7 @@ class Copies:
         self._is_budgeted = is_budgeted
         self._count = 0
         self._small_files, self._small_length = -1, 0
-        self._room = Room(0, 0, 0)
+        self._room = Room(0, 0, 0, 0)
         self._measured_at = self._size_then = 0.0
 
     def add_bytes(self, content: bytes, *, is_temporary: bool) -> Copy | None:

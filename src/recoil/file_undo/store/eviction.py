@@ -12,7 +12,7 @@ from pathlib import Path
 from recoil.file_undo.scope import is_rebuildable
 from recoil.file_undo.steps import Entry, Position, Step
 from recoil.file_undo.store.contents import Contents, split_hashes
-from recoil.file_undo.store.folder import Budget, HistoryFolder, journal_of, size_on_disk
+from recoil.file_undo.store.folder import Budget, HistoryFolder, Room, journal_of, size_on_disk
 from recoil.file_undo.store.index import Index
 from recoil.file_undo.store.indexing import compact
 from recoil.file_undo.store.journal import read_journal
@@ -51,10 +51,10 @@ def make_room(folder: HistoryFolder) -> list[str]:
     Returns the paths that have lost an only copy, or a version that a named checkpoint needs. The
     caller holds the lock.
     """
-    limit = folder.room().limit
+    room = folder.room()
     with folder.open(create=True) as (index, contents):
         collection = _Collection(folder, index, contents)
-        lost = collection.evict(limit)
+        lost = collection.evict(room)
         unindexed = {journal.stem for journal in folder.journal_files()}
         packs = [name for name in os.listdir(folder.packs) if journal_of(name) not in unindexed]
         live = contents.live_bytes()
@@ -149,7 +149,8 @@ class _Collection:
         self._appraise()
         self._appraise_baselines()
 
-    def evict(self, limit: float) -> list[str]:
+    def evict(self, room: Room) -> list[str]:
+        limit = room.limit
         in_use = {h for d, w in self._worth.items() if w is Worth.IN_USE for h in self._lists[d]}
         charged = sum(size for each, size in self._sizes.items() if each not in in_use)
         charged += size_on_disk(self._folder.index_file)
@@ -163,8 +164,10 @@ class _Collection:
             worth = self._worth[digest]
             if worth >= Worth.REBUILDABLE and charged > limit:
                 charged -= self._drop_bare_entries(charged - limit, limit)
-            # The margin is not worth an only copy.
+            # The margin is not worth an only copy. Nor is a full disk, which may soon have room.
             enough = limit if worth >= Worth.TREE_BASELINE else target
+            if worth >= Worth.ONLY_COPY:
+                enough = room.budgeted
             if worth is Worth.IN_USE or (worth is not Worth.NOTHING and charged <= enough):
                 break
             self._users.subtract(self._lists[digest])

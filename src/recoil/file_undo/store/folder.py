@@ -49,6 +49,8 @@ class Room:
     # What the disk alone allows.
     on_disk: float
     free: int
+    # What the budget alone allows.
+    budgeted: float
 
 
 class HistoryFolder:
@@ -137,7 +139,7 @@ class HistoryFolder:
         size = self.budget.size
         if self.budget.follows_disk:
             size = max(size, available / _FREE_SPACE_SHARE)
-        return Room(min(size - self.reserved, on_disk), on_disk, free)
+        return Room(min(size - self.reserved, on_disk), on_disk, free, size - self.reserved)
 
     def count_used(self) -> int:
         """Count the bytes on disk, without the copies of segments that are not indexed yet."""

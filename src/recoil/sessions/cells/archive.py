@@ -91,11 +91,12 @@ class Archive:
     def has_same_output(self, earlier: int, later: int) -> bool:
         """Whether two cells showed the same text and pictures. False if that cannot be known."""
         old, new = self.entry(earlier), self.entry(later)
-        if (old.output, old.result, old.images) != (new.output, new.result, new.images):
+        if old.images != new.images:
             return False
-        # The event log has only the ends of a long output.
-        old_log, new_log = self.long_outputs.get(earlier), self.long_outputs.get(later)
-        return new_log is None or (old_log is not None and old_log.has_same_text(new_log))
+        if new_log := self.long_outputs.get(later):  # The event log has only parts of it.
+            old_log = self.long_outputs.get(earlier)
+            return old_log is not None and old_log.has_same_text(new_log)
+        return (old.output, old.result) == (new.output, new.result)
 
     def entry(self, number: int) -> Entry:
         return as_entry(_events(self._locate(number)))
