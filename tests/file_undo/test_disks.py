@@ -65,14 +65,15 @@ def caseless_disk(tmp_path):
         "os.rename('Data', 'step'); os.rename('step', 'data')",
         "os.rename('Report.csv', 'step'); os.rename('step', 'report.csv')",
         "open('Report.csv', 'w').write('one'); open('report.csv', 'w').write('two')",
-        "open(os.getcwd().replace('project', 'PROJECT') + '/data/A', 'w').write('two')",
+        # FUSE caches a file's status for a second, under each spelling apart.
+        "open(os.getcwd()[:-7] + 'PROJECT/data/A', 'w').write('two'); time.sleep(1.1)",
     ],
 )
 async def test_a_disk_that_ignores_case_loses_nothing(caseless_disk, code, sandbox):
     plant(project := caseless_disk / "project", {"Data/a": "first", "Report.csv": "first"})
     before = tree(project)
     async with session_in(project, sandbox=sandbox) as session:
-        if (await session.run(f"import os; {code}")).status == "ok":
+        if (await session.run(f"import os, time; {code}")).status == "ok":
             after = tree(project)
             for expected in (before, after, before):  # Each revert takes back the one before.
                 assert not (await session.revert()).files.left

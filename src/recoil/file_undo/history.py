@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from recoil.base.other_root import real_path
 from recoil.base.paths import Paths
@@ -17,8 +18,6 @@ from recoil.file_undo.changes import Change, outermost, summarize
 from recoil.file_undo.disk import Disk
 from recoil.file_undo.restore.handles import OwnHandles
 from recoil.file_undo.restore.plan import Plan, Reason
-from recoil.file_undo.restore.planning import Planner
-from recoil.file_undo.restore.restoration import Restoration
 from recoil.file_undo.restore.sources import Sources
 from recoil.file_undo.scope import Scope
 from recoil.file_undo.steps import Entry, Selection, Step, new_id
@@ -31,6 +30,9 @@ from recoil.masking.dotenv import learn_from_dotenv
 from recoil.model.notices import Notice
 from recoil.model.notices import files as notices
 from recoil.model.results import FileOutcome, LeftPath
+
+if TYPE_CHECKING:
+    from recoil.file_undo.restore.restoration import Restoration
 
 _NAMED = 5
 _LEFT_ON_RECORD = 200
@@ -190,11 +192,14 @@ class FileHistory:
         if only and not self._changes(entries, None, only):
             raise self._unchanged(paths[0])
         with self.folder.open() as (index, contents):
+            # Most sessions never go back, and every start would wait for these modules.
+            from recoil.file_undo.restore.planning import Planner
+
             sources = Sources(self.disk, index, contents, entries)
             plan = Planner(self.disk, self._scope(), sources, own, only).plan(selection, entries)
         return replace(plan, is_partial=bool(paths))
 
-    def prepare(self, plan: Plan, step: Step, own: OwnHandles = _NO_HANDLES) -> Restoration:
+    def prepare(self, plan: Plan, step: Step, own: OwnHandles = _NO_HANDLES) -> "Restoration":
         """Do all that can fail of `plan`, to be recorded as `step`. No path changes yet."""
         step = replace(
             step,
@@ -203,6 +208,8 @@ class FileHistory:
             left=[(each.path, each.reason.value) for each in plan.left[:_LEFT_ON_RECORD]],
             left_count=len(plan.left),
         )
+        from recoil.file_undo.restore.restoration import Restoration
+
         return Restoration(self.folder, self.disk, plan, step, own)
 
     def carry_out(self, plan: Plan, step: Step, own: OwnHandles = _NO_HANDLES) -> None:

@@ -196,7 +196,9 @@ def reported(disk: Disk, paths: Sequence[tuple[str, int | str]]) -> list[Target]
     }
     found, spelling = [], Spelling(disk) if disk.ignores_case else None
     for given in filter(os.path.isabs, intents):
-        path = f"{spelling.real(parent_of(given))}/{name_of(given)}" if spelling else given
+        path = spelling.real(given) if spelling else given
+        if Intent.MOVE in intents.values() and intents[given] is Intent.REMOVE:
+            path = f"{parent_of(path)}/{name_of(given)}"  # A rename may change only the case.
         with suppress(OSError), disk.open_parent(path) as place:
             assert place.folder is not None
             status = status_at(str(place.name), place.folder)

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import NamedTuple, Self
 
 from recoil.errors import ErrorCode, RecoilError
@@ -29,8 +28,10 @@ class _Location(NamedTuple):
     status: Status
     # The code as it ran, if the log has it with a secret masked.
     code: str | None
-    # How the cell was run, without its code and input.
-    command: Run
+    # The arguments of `Run` with which the cell would run again.
+    timeout: float
+    interactive: bool
+    preamble: str
 
 
 class Archive:
@@ -48,9 +49,17 @@ class Archive:
 
     def add(self, cell: Cell, log: EventLog, *, masked: bool) -> None:
         code = cell.command.code if masked else None
-        events = cell.first_event, cell.last_event
-        command = replace(cell.command, code="", stdin=None, timeout=cell.timeout)
-        self._cells[cell.number] = _Location(log, cell.key, *events, cell.status, code, command)
+        self._cells[cell.number] = _Location(
+            log,
+            cell.key,
+            cell.first_event,
+            cell.last_event,
+            cell.status,
+            code,
+            cell.timeout,
+            cell.command.interactive,
+            cell.command.preamble,
+        )
         if cell.transcript.log.length > MEMORY_CHARS or log.drops_output:
             logs = self.long_outputs
             logs[cell.number] = cell.transcript.log
@@ -86,7 +95,13 @@ class Archive:
 
     def command(self, number: int) -> Run:
         """The command that runs the cell again."""
-        return replace(self._locate(number).command, code=self.code(number), wants_value=False)
+        where = self._locate(number)
+        return Run(
+            self.code(number),
+            timeout=where.timeout,
+            interactive=where.interactive,
+            preamble=where.preamble,
+        )
 
     def has_same_output(self, earlier: int, later: int) -> bool:
         """Whether two cells showed the same text and pictures. False if that cannot be known."""

@@ -2,12 +2,12 @@
 
 import asyncio
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from recoil.errors import ErrorCode, RecoilError
 from recoil.file_undo.history import brief
 from recoil.file_undo.restore.handles import OwnHandles
 from recoil.file_undo.restore.plan import Plan
-from recoil.file_undo.restore.restoration import Restoration
 from recoil.file_undo.steps import Position, Selection, Step, new_id
 from recoil.model.notices import Notice
 from recoil.model.notices import files as notices
@@ -15,6 +15,9 @@ from recoil.model.notices import forks as fork_notices
 from recoil.sessions.context import SessionContext
 from recoil.sessions.going_back.bookmarks import Bookmark
 from recoil.sessions.going_back.choosing import require_history
+
+if TYPE_CHECKING:
+    from recoil.file_undo.restore.restoration import Restoration
 
 _NAMED_FILES = 10
 
