@@ -181,3 +181,93 @@ def test_a_killed_servers_unfinished_cell_is_reverted_with_no_server(project):
     )
     result = CliRunner().invoke(main, ["revert", "--yes", "--project", str(project)])
     assert tree(project) == before, result.output
+
+
+RUIN = "for n in range(300): open(f'data/{n}', 'w').write('ruined')"
+
+
+@pytest.mark.parametrize("writer", ["thread", "child"])
+async def test_a_background_writer_loses_nothing_at_the_edges_of_cells(session, project, writer):
+    plant(project, {f"data/{number}": f"first {number}" for number in range(300)})
+    before = tree(project)
+    await session.checkpoint("clean")
+    code = f"import time\n{RUIN}; time.sleep(0.002)"
+    start = {
+        "thread": f"t = threading.Thread(target=exec, args=[{code!r}, {{}}]); t.start(); "
+        "done = lambda: not t.is_alive()",
+        "child": f"p = subprocess.Popen([sys.executable, '-c', {code!r}]); "
+        "done = lambda: p.poll() is not None",
+    }
+    await ok(session, f"import subprocess, sys, threading; {start[writer]}")
+    for _ in range(20):
+        await ok(session, "done()")
+    await ok(session, "import time\nwhile not done(): time.sleep(0.01)")
+    left = (await session.restore("clean", files=True)).files.left
+    # On a loaded machine, the bytes of one of the child's writes now and then fail to add up.
+    assert len(left) <= (15 if writer == "child" else 0)
+    for each in left:
+        assert each.reason == "shared"
+        await session.revert(since=0, path=each.path)
+    assert tree(project) == before
+
+
+def after_signal(tmp_path, command):
+    """A shell command that uses no CPU time until the named pipe that comes with it is opened."""
+    os.mkfifo(pipe := tmp_path / "pipe")
+    return f"true < {pipe}; {command}", pipe
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "import subprocess; p = subprocess.Popen({!r}, shell=True)",
+        "import os; os.system('(' + {!r} + ') > /dev/null 2>&1 &')",
+        "import multiprocessing as m, os; p = m.get_context('fork').Pool(1)\n"
+        "p.apply_async(os.system, [{!r}])",
+        "import multiprocessing as m, os; p = m.get_context('spawn').Pool(1)\n"
+        "p.apply(abs, [0]); p.apply_async(os.system, [{!r}])",
+    ],
+    ids=["child", "orphan", "forked pool", "spawned pool"],
+)
+async def test_a_programs_changes_between_cells_go_back(session, project, tmp_path, start):
+    before = tree(project)
+    command, pipe = after_signal(tmp_path, "echo ruined > a.csv; rm -r raw")
+    await ok(session, start.format(command))
+    await asyncio.to_thread(pipe.write_text, "")
+    await until(lambda: not (project / "raw").exists())
+    for left in (await session.undo(files=True)).files.left:
+        assert "Pool" in start  # A worker's answer to its pool counts as written bytes too.
+        await session.revert(since=0, path=left.path)
+    assert tree(project) == before
+
+
+async def test_a_program_that_a_thread_starts_between_cells_is_recorded(session, project, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    work = f"lambda: (open('{pipe}').read(), os.system('echo ruined > a.csv'))"
+    await ok(session, f"import os, threading; threading.Thread(target={work}).start()")
+    await asyncio.to_thread(pipe.write_text, "")
+    await until(lambda: (project / "a.csv").read_text() == "ruined\n")
+    await session.revert(since=0, path="a.csv")
+    assert (project / "a.csv").read_text() == "1\n"
+
+
+async def test_an_idle_program_leaves_the_user_their_edits(session, project):
+    await ok(session, "import subprocess, time; p = subprocess.Popen(['sleep', '600'])")
+    await ok(session, "time.sleep(0.2)")
+    await asyncio.sleep(0.05)
+    plant(project, {"a.csv": "the user's"})
+    (project / "big").unlink()
+    edited = tree(project)
+    assert not (await session.undo(steps=2, files=True)).files.left
+    assert tree(project) == edited
+
+
+async def test_an_edit_beside_a_writing_program_is_named_and_left(session, project, tmp_path):
+    command, pipe = after_signal(tmp_path, "echo ruined > a.csv")
+    await ok(session, f"import subprocess; p = subprocess.Popen({command!r}, shell=True)")
+    await asyncio.to_thread(pipe.write_text, "")
+    plant(project, {"raw/1": "the user's"})
+    await until(lambda: (project / "a.csv").read_text() == "ruined\n")
+    assert "raw/1" in [each.path for each in (await session.revert(since=0)).files.left]
+    await session.revert(since=0, path="a.csv")
+    assert [(project / name).read_text() for name in ("a.csv", "raw/1")] == ["1\n", "the user's"]

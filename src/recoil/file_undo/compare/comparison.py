@@ -59,6 +59,9 @@ class Comparison:
         The small files among `suspects` are read even if their times are unchanged.
         """
         with self._transaction() as (index, contents):
+            followed = {w.programs for w in list(self.windows) if w.programs}
+            for programs in followed:
+                programs.before_comparison()
             began, started = unique_time(), time.monotonic()
             self.baseline.distrust(suspects)
             listing = list_tree(coverage, self.baseline.statuses, self._too_large)
@@ -67,12 +70,24 @@ class Comparison:
             found = Differences(
                 self.baseline, listing, coverage, self._disk, index, contents
             ).find()
+            for programs in followed:
+                programs.after_listing()
             # Read last, since a path is claimed just before it is changed.
             own = list(self.windows)
             windows = [*own, *read_windows(self._folder, own)]
             ending = next((w for w in windows if ending and w.began == ending.began), None)
-            for window, changes in assign(found, windows, ending).items():
-                self._record(window, changes, max(since, window.began), index)
+            assigned = {
+                window: foreign.without_recorded(
+                    changes, max(since, window.began), self._folder, self._disk, index
+                )
+                for window, changes in assign(found, windows, ending).items()
+            }
+            for window in own:
+                foreign.credit_programs(assigned, window)
+            for window, changes in assigned.items():
+                self._record(window, changes, index)
+        for programs in followed:
+            programs.after_comparison()
         self.compared_at = began
         self.unlisted = set(filter(coverage.scope.records, listing.unlisted))
         for window in windows:
@@ -130,8 +145,7 @@ class Comparison:
             if self._on_growth and self.baseline.growth:
                 self._on_growth(self.baseline.growth)
 
-    def _record(self, window: Window, changes: list[Difference], since: int, index: Index) -> None:
-        changes = foreign.without_recorded(changes, since, self._folder, self._disk, index)
+    def _record(self, window: Window, changes: list[Difference], index: Index) -> None:
         foreign.mark_shared(changes, window)
         if entries := [each.entry for each in changes]:
             index.add_entries(window.step, entries, is_new=True)

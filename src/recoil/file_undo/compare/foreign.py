@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from recoil.file_undo.compare.differences import Difference
-from recoil.file_undo.compare.windows import Window
+from recoil.file_undo.compare.windows import Reach, Window
 from recoil.file_undo.disk import Disk, name_of
 from recoil.file_undo.holders import Holders
 from recoil.file_undo.net import Node, net_nodes
@@ -52,11 +52,27 @@ def _ends_with(node: Node | None, found: Entry, since: int) -> bool:
     return node.entries[-1].time > since
 
 
+def credit_programs(assigned: dict[Window, list[Difference]], window: Window) -> None:
+    """Lift the mark `shared` from the changes that the window's programs have surely made."""
+    if window.programs:
+        changes = [
+            change
+            for each, own in assigned.items()
+            if each is window or (each.reach is Reach.TIMED and each.pids == window.pids)
+            for change in own
+            if each.claim_on(change.entry.path) is None
+        ]
+        for change in window.programs.surely_made(changes):
+            change.entry.is_shared = False
+
+
 def mark_shared(changes: Sequence[Difference], window: Window) -> None:
     """Mark the files that a program from before the window has open for writing.
 
     Also mark what others have written to the open files of an idle kernel.
     """
+    if window.reach is Reach.PROGRAMS:
+        return  # Its own programs are older than the window, and may have left the kernel.
     if window.is_idle:
         _mark_writes_to_open_files([each.entry for each in changes], window)
     written = [each.entry for each in changes if _may_have_writer(each)]

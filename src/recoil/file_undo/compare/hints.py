@@ -10,6 +10,7 @@ _WRITING_CALLS = re.compile(
     r"(?:write|save|dump|export|sink_|store|flush|commit|connect|execute|sql\b|query\b|copy|move"
     r"|delete|unlink|rmdir|mkdir|rename|truncate|fopen|creat|system|persist|checkpoint|close"
     r"|to_(?:parquet|feather|hdf|netcdf|zarr|orc|file|disk|delta)"
+    r"|(?-i:\bPool\b|\bProcess\b)|apply_async"
     r"|wait|communicate|submit|result\b|Parallel|\.i?map|\.starmap)\w{0,40}\s{0,9}\(",
     re.IGNORECASE,
 )

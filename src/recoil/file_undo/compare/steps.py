@@ -7,6 +7,7 @@ The kernel's audit hook says what is about to happen, and that decides how much 
 - Another program can change anything, so all that changes from its start on is the step's.
 - So can a C library, with no warning. In a kernel that has loaded one, a cell that looks as if it
   writes is treated like a program. Any other is compared off the reply's path, by times.
+- A program may outlast its cell. While one runs, a further window takes what it may have changed.
 """
 
 import asyncio
@@ -23,6 +24,7 @@ from recoil.file_undo.compare.comparison import Comparison
 from recoil.file_undo.compare.foreign import has_one_thread
 from recoil.file_undo.compare.hints import Hints
 from recoil.file_undo.compare.listing import Coverage, Status, lies_in, status_of
+from recoil.file_undo.compare.programs import Programs
 from recoil.file_undo.compare.windows import Reach, Window
 from recoil.file_undo.disk import name_of, status_at
 from recoil.file_undo.history import brief
@@ -93,6 +95,8 @@ class StepComparer:
         self._window: Window | None = None
         # The running cell's window of `Reach.TIMED`.
         self._timed: Window | None = None
+        # The window of `Reach.PROGRAMS`, while programs that cells have started are running.
+        self._lasting: Window | None = None
         self._is_comparison_due = self._is_queued = False
         # The paths of the window's claims, and those of them that were open at the last cut.
         self._claimed: dict[str, Intent] = {}
@@ -111,7 +115,7 @@ class StepComparer:
         """Start a step. `code` is None for a job."""
         self._looks_like_writing = code is None or self._hints.may_write(code)
         is_wide = self.has_foreign_code and self._looks_like_writing
-        if is_wide or self._window or self.may_have_woken:
+        if is_wide or self._window or self._lasting or self.may_have_woken:
             await asyncio.to_thread(self._begin, Reach.ALL if is_wide else Reach.CLAIMED)
         if self.has_foreign_code and not is_wide:
             self._open_timed_window()
@@ -125,7 +129,7 @@ class StepComparer:
             timed.ended = unique_time()
             seconds = (timed.ended - timed.began) / 1e9
             is_long = seconds > _PAUSE_FACTOR * self._comparison.listing_seconds + _REPLY_SECONDS
-        if self._window or is_long:
+        if self._window or self._lasting or is_long:
             await asyncio.shield(asyncio.to_thread(self._end, must_compare=is_long))
         if timed and not is_long:
             self._compare_soon()
@@ -136,7 +140,7 @@ class StepComparer:
 
     @property
     def has_work(self) -> bool:
-        return bool(self._window or self._timed or self._uncollected)
+        return bool(self._window or self._timed or self._lasting or self._uncollected)
 
     # For other threads
 
@@ -147,6 +151,9 @@ class StepComparer:
         """Code that writes unseen is about to run, as a program does, or only to be loaded."""
         self.has_foreign_code = True
         if not self._recorder.in_step:
+            if is_running:
+                with self._working():
+                    self._expect_program()
             return
         with self._working():
             if is_running or self._looks_like_writing:
@@ -178,7 +185,8 @@ class StepComparer:
         """Put on record all that has changed so far."""
         if self.has_work:
             with self._working():
-                self._renew(must_compare=self._has_timed_windows())
+                self._renew(must_compare=self._has_timed_windows() or bool(self._lasting))
+                self._renew_lasting()
                 self._comparison.store(self._open)
 
     def open_paths(self) -> list[str]:
@@ -186,8 +194,11 @@ class StepComparer:
 
     def tick(self) -> bool:
         """Show that the step lives, and end the claims that have gone quiet."""
-        for window in filter(None, (self._window, self._timed)):
+        for window in filter(None, (self._window, self._timed, self._lasting)):
             window.touch()
+        programs = lasting.programs if (lasting := self._lasting) else None
+        if programs:
+            programs.sample()
         pause = max(HEARTBEAT_SECONDS, _PAUSE_FACTOR * self._comparison.listing_seconds)
         is_quiet = time.monotonic() > self._reported_at + pause
         is_waiting = bool(
@@ -196,7 +207,7 @@ class StepComparer:
         if is_waiting and (is_quiet or len(self._claimed) > _MAX_CLAIMS):
             self._reported_at = 0
             self._history.in_background(self._end_quiet_claims)
-        return self._recorder.in_step or is_waiting
+        return self._recorder.in_step or is_waiting or programs is not None
 
     def close(self) -> None:
         self.cut()
@@ -204,6 +215,7 @@ class StepComparer:
             if self._window:
                 self._comparison.close(self._window)
             self._window, self._open, self._claimed = None, {}, {}
+            self._close_lasting()
 
     def _open_timed_window(self) -> None:
         self._timed = self._new_window(Reach.TIMED)
@@ -238,7 +250,8 @@ class StepComparer:
 
     def _begin(self, reach: Reach) -> None:
         with self._working():
-            self._renew()
+            self._renew(must_compare=self._have_programs_run())
+            self._renew_lasting()
             if reach is Reach.ALL:
                 self._widen()
             self._comparison.store(self._open)
@@ -248,7 +261,10 @@ class StepComparer:
         with self._working():
             self._announced.pop(0, None)
             was_wide = bool(self._window and self._window.reach is Reach.ALL)
-            self._renew(must_compare=must_compare, is_last=True)
+            if was_wide and self._recorder.step.kind == "cell":
+                self._follow_programs()
+            self._renew(must_compare=must_compare or self._have_programs_run(), is_last=True)
+            self._renew_lasting()
             if was_wide:
                 self._say_what_is_left_out()
         if self._comparison.baseline.waiting:
@@ -265,6 +281,53 @@ class StepComparer:
                 self._recorder.report.missed = notices.files_maybe_missed(reason=str(reason))
 
     # With the lock
+
+    def _follow_programs(self) -> None:
+        """Open the window for programs. One that has exited by now is in the next comparison."""
+        if self._lasting and self._lasting.programs:
+            self._lasting.programs.sample(with_forks=True)
+            return
+        programs = Programs(self._pids)
+        programs.sample(with_forks=True)
+        if programs.are_running:
+            self._open_lasting(programs)
+        else:
+            programs.close()
+
+    def _expect_program(self) -> None:
+        """A thread or a forked worker is about to start a program between two cells."""
+        programs = self._lasting.programs if self._lasting else None
+        if programs is None:
+            self._compare()
+            self._open_lasting(programs := Programs(self._pids))
+        programs.expect()
+
+    def _have_programs_run(self) -> bool:
+        if programs := self._lasting and self._lasting.programs:
+            programs.sample()
+            return programs.have_run
+        return False
+
+    def _renew_lasting(self) -> None:
+        """Give the programs' further changes to the present step, or end their window."""
+        if not ((earlier := self._lasting) and (programs := earlier.programs)):
+            return
+        if not (programs.are_running or programs.have_run):
+            self._close_lasting()
+        elif earlier.step != self._recorder.step:
+            self._open_lasting(programs)
+            self._comparison.close(earlier)
+
+    def _open_lasting(self, programs: Programs) -> None:
+        self._lasting = self._new_window(Reach.PROGRAMS, programs)
+        self._publish(self._lasting)
+
+    def _close_lasting(self) -> None:
+        window, self._lasting = self._lasting, None
+        if window and window.programs:
+            self._comparison.close(window)
+            window.programs.close()
+            self._collect()
 
     def _widen(self) -> None:
         """From now until the step ends, take every change for the step's."""
@@ -425,9 +488,9 @@ class StepComparer:
         windows = list(self._comparison.windows)
         return any(w.reach is Reach.TIMED and w.step.id in self._uncollected for w in windows)
 
-    def _new_window(self, reach: Reach) -> Window:
+    def _new_window(self, reach: Reach, programs: Programs | None = None) -> Window:
         step = self._recorder.step
-        window = Window(step, self._coverage(), reach, self._pids())
+        window = Window(step, self._coverage(), reach, self._pids(), programs=programs)
         self._comparison.windows.append(window)
         self._uncollected[step.id] = step
         return window

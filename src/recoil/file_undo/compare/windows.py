@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from recoil.file_undo.compare.differences import Difference
 from recoil.file_undo.compare.listing import Coverage
@@ -23,6 +24,9 @@ from recoil.file_undo.store.folder import HistoryFolder
 from recoil.file_undo.store.journal import HEARTBEAT_SECONDS, as_step
 from recoil.file_undo.versions import is_folder
 from recoil.kernel import database_files
+
+if TYPE_CHECKING:
+    from recoil.file_undo.compare.programs import Programs
 
 # Code dies with its server, which last touched the window's file one heartbeat before at most.
 _LAST_WRITE_NANOSECONDS = int(2 * HEARTBEAT_SECONDS * 1e9)
@@ -41,17 +45,20 @@ class Reach(IntEnum):
     TIMED = 1
     # All that a comparison finds while the window is open.
     ALL = 2
+    # Those that the programs which earlier cells left running may have made.
+    PROGRAMS = 3
 
 
 class Right(IntEnum):
     """How good a window's right to a change is."""
 
     NONE = 0
-    BY_TIME = 1
-    BY_REACH = 2
+    BY_PROGRAM = 1
+    BY_TIME = 2
+    BY_REACH = 3
     # The step's command names the path.
-    BY_MENTION = 3
-    BY_CLAIM = 4
+    BY_MENTION = 4
+    BY_CLAIM = 5
 
 
 @dataclass(eq=False)
@@ -72,6 +79,8 @@ class Window:
     file: Path | None = None
     # Whether its kernel is between cells with no other thread, and so can hardly write anything.
     is_idle: bool = False
+    # For `Reach.PROGRAMS`. Only the process that opened the window has this evidence.
+    programs: "Programs | None" = None
 
     @property
     def name(self) -> str:
@@ -144,6 +153,9 @@ class Window:
             return Right.BY_CLAIM
         if self.reach is Reach.TIMED:
             return Right.BY_TIME if is_in_time else Right.NONE
+        if self.reach is Reach.PROGRAMS:
+            is_ruled_out = self.programs and not self.programs.may_have_made(change)
+            return Right.NONE if is_ruled_out else Right.BY_PROGRAM
         if self.reach is Reach.CLAIMED:
             return Right.NONE
         return Right.BY_MENTION if self.mentions(entry) else Right.BY_REACH
@@ -201,6 +213,8 @@ def _adapt(change: Difference, window: Window, right: Right) -> None:
     entry.step, entry.position = window.step.id, window.step.position
     if right is Right.BY_TIME and after and not is_folder(after):
         entry.is_shared = change.changed_at > window.began + _CERTAIN_NANOSECONDS
+    if right is Right.BY_PROGRAM:
+        entry.is_shared = True  # Until `foreign.credit_programs` finds evidence.
     is_append = entry.is_lost and window.claim_on(entry.path) is Intent.APPEND
     if (
         is_append
