@@ -153,7 +153,7 @@ def test_a_database_that_another_program_has_open_is_left_and_named(agent, proje
         call = agent.begin("Bash", command="sleep 1")
         database.execute("insert into t values (1)")
         agent.end(call)
-        assert "another program had it open" in command("revert", "--yes", status=1)
+        assert "someone else may have written it" in command("revert", "--yes", status=1)
 
 
 def test_a_project_that_is_too_large_says_so_once_and_a_deletion_still_comes_back(project, command):

@@ -41,7 +41,9 @@ _OPEN_HISTORIES = 4
 # A next step that names a tool, an argument or an action is meant for an agent.
 _FOR_AGENTS = re.compile(r"\w\(|`|\baction\b|\buse (restore|restart)\b", re.IGNORECASE)
 _SENTENCE_WITH_CALL = re.compile(r"(?<=[.] )[A-Z][^.]*\b(python|session|project|script|files)\(.*")
-_REASONS = REASONS | {"shared": "another program had it open; reverting it alone does it anyway"}
+_REASONS = REASONS | {
+    "shared": "someone else may have written it; reverting it alone does it anyway"
+}
 
 _TEMPLATES = documents.templates(_HERE / "templates")
 _TEMPLATES.globals.update(

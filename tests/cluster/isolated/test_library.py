@@ -95,6 +95,18 @@ async def test_an_object_that_a_node_cannot_load_costs_only_its_own_call(session
     assert (await session.run("total")).text == "42"
 
 
+async def test_a_fork_on_a_node_has_its_own_files_until_it_is_adopted(session):
+    project = Path((await session.info()).project)
+    fork = await session.fork("with files", files=True)
+    await fork.run("x = 1; open('from a fork', 'w').write('text')")
+    assert not (project / "from a fork").exists()
+    assert "from a fork" in (await fork.changes()).output
+    await session.adopt(fork.name)
+    assert (fork.closed, await session.get("x")) == (True, 1)
+    assert (project / "from a fork").read_text() == "text"
+
+
+# Last, since it changes the settings of the module's runtime.
 async def test_sessions_are_limited_and_expire_only_when_idle(runtime):
     runtime._core.configuration.user_file.write_text("max_sessions = 2\nidle_seconds = 1")
     runtime._core.configuration.refresh()
@@ -106,14 +118,3 @@ async def test_sessions_are_limited_and_expire_only_when_idle(runtime):
     await until(lambda: idle.closed)
     with pytest.raises(recoil.RecoilError, match=r"after being idle\. Sessions: busy"):
         runtime.session("idle")
-
-
-async def test_a_fork_on_a_node_has_its_own_files_until_it_is_adopted(session):
-    project = Path((await session.info()).project)
-    fork = await session.fork("with files", files=True)
-    await fork.run("x = 1; open('from a fork', 'w').write('text')")
-    assert not (project / "from a fork").exists()
-    assert "from a fork" in (await fork.changes()).output
-    await session.adopt(fork.name)
-    assert (fork.closed, await session.get("x")) == (True, 1)
-    assert (project / "from a fork").read_text() == "text"

@@ -13,7 +13,7 @@ from recoil.render.notices import Wording, counted
 REASONS = {
     "edited": "changed since",
     "partly": "put back only as far as someone else's edit",
-    "shared": "another program had it open; revert with its path does it anyway",
+    "shared": "someone else may have written it; revert with its path does it anyway",
     "busy": "still being written",
     "open": "a process has it open; close it first",
     "not_kept": "its old contents were not kept",
