@@ -56,6 +56,14 @@ async def client(shared_server):
         shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
 
 
+@pytest.fixture
+def sandboxed(monkeypatch):
+    """New servers get a sandbox, even in a run that tests the path that macOS takes."""
+    if os.environ.get("RECOIL_SANDBOX") == "off":
+        monkeypatch.delenv("RECOIL_SANDBOX")
+        monkeypatch.delenv("RECOIL_PORTABLE", raising=False)
+
+
 def shared_server_of(request):
     return (
         request.getfixturevalue("shared_server")

@@ -8,6 +8,7 @@ Besides the keys that cases.toml describes, a case may have:
 - `tool` and `arguments`, on a cell: call that tool, in place of `python` with `code`.
 - `flags`: for a server of its own. Names in `files` that start with ../ give it one too: they lie
   beside the project, and ../home is HOME. So does a cell with `tool`.
+- `sandboxed = true`: for a case with its own server that is about the sandbox.
 - `slow = true`: for a case that takes over three seconds.
 - `issue` and `needs`: remarks for the reader.
 
@@ -34,7 +35,7 @@ LIBRARIES = re.compile(
     r"altair|duckdb|IPython|joblib|matplotlib|numba|numpy|pandas|PIL|plotly|polars|pyarrow|sklearn"
     r"|import (httpx|requests|rich)|from rich"
 )
-CASE_KEYS = {"name", "cell", "files", "flags", "pythons", "slow", "issue", "needs"}
+CASE_KEYS = {"name", "cell", "files", "flags", "pythons", "sandboxed", "slow", "issue", "needs"}
 CALL_KEYS = {"code", "timeout", "stdin", "tool", "arguments", "pause", "between"}
 CHECK_KEYS = {"status", "has", "lacks", "is", "max_chars", "images"}
 numbers = itertools.count()
@@ -112,7 +113,9 @@ async def test_case(server, case):
 
 
 @pytest.mark.parametrize("case", LONE_CASES)
-async def test_case_with_its_own_server(tmp_path, case):
+async def test_case_with_its_own_server(request, tmp_path, case):
+    if case.get("sandboxed"):
+        request.getfixturevalue("sandboxed")
     project, home = tmp_path / "project", tmp_path / "home"
     home.mkdir()
     write_files(project, case)

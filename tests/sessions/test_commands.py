@@ -59,18 +59,21 @@ async def test_python_loses_no_output_when_it_is_killed(client):
     assert reply.text.startswith("42\n")
 
 
-async def test_in_a_fork_a_command_and_an_edit_work_on_its_files(client, project):
+async def test_in_a_fork_a_command_and_an_edit_work_on_its_files(sandboxed, serve, project):
     (project / "notes.txt").write_text("first")
-    await client.do("fork", name="other", files=True)
-    edit = {"action": "edit", "path": "notes.txt", "old": "first", "content": "second"}
-    await client.call("files", session="other", **edit)
-    assert (await shell(client, "cat notes.txt; touch new", session="other")).text[:6] == "second"
+    async with serve("--sandbox", "bwrap") as client:
+        await client.do("fork", name="other", files=True)
+        edit = {"action": "edit", "path": "notes.txt", "old": "first", "content": "second"}
+        await client.call("files", session="other", **edit)
+        reply = await shell(client, "cat notes.txt; touch new", session="other")
+    assert reply.text.startswith("second")
     assert (project / "notes.txt").read_text() == "first" and not (project / "new").exists()
 
 
-async def test_the_sandbox_confines_a_command_and_says_so(client, tmp_path):
+async def test_the_sandbox_confines_a_command_and_says_so(sandboxed, serve, tmp_path):
     (tmp_path / "outside.txt").write_text("private words")
-    reply = await shell(client, f"cat {tmp_path}/outside.txt")
+    async with serve() as client:
+        reply = await shell(client, f"cat {tmp_path}/outside.txt")
     assert reply.status == "error" and "private words" not in reply.text
     assert "recoil allow read" in reply.text
 

@@ -90,7 +90,7 @@ async def test_open_files_come_back_at_their_offsets(session, project):
     await session.run("f.read(); t.close()")
     assert "survive" not in (await session.undo()).text
     for each in (session, fork):
-        assert (await each.run("f.read(2), t.read()")).text == "(b'cd', b'kept')"
+        assert (await each.run("f.read(2), t.read()")).output == "(b'cd', b'kept')"
 
 
 async def test_a_pending_buffer_is_written_once_whatever_happens(session, project):
@@ -109,4 +109,4 @@ async def test_closing_a_parent_leaves_its_forks_temporary_folder(session):
     await session.run("import os, tempfile; d = tempfile.TemporaryDirectory()")
     fork = await session.fork("fork")
     await session.close()
-    assert (await fork.run("os.path.isdir(d.name)")).text == "True"
+    assert (await fork.run("os.path.isdir(d.name)")).output == "True"

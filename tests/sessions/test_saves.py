@@ -204,4 +204,4 @@ duck = duckdb.connect(); duck.execute("set integer_division = true")
     later = await runtime.create_session()
     assert "Not loaded" not in (await later.resume("assigned")).text
     seen = "tuning.RATE, *lite.execute('select ? like ?', 'aA'),*duck.sql('select 3/2').fetchall()"
-    assert (await later.run(seen)).text == "(5, (0,), (1,))"
+    assert (await later.run(seen)).output == "(5, (0,), (1,))"

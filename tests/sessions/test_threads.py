@@ -174,7 +174,7 @@ async def test_a_fork_leaves_its_parents_workers_alone(session):
         "first = use()",
     )
     fork = await session.fork("fork")
-    assert await text(fork, "now = use(); now[0] != first[0], now[2]") == "(True, [1, 2])"
+    assert (await fork.run("now = use(); now[0] != first[0], now[2]")).output == "(True, [1, 2])"
     await fork.close()
     assert await text(session, "use() == first") == "True"
     assert "survive" not in (await session.undo()).text
