@@ -49,7 +49,6 @@ own.send(b"x")
 """
 
 
-@pytest.mark.usefixtures("sandboxed")
 @pytest.mark.parametrize("sandbox", ["bwrap", "landlock"])
 @pytest.mark.parametrize("network", ["on", "localhost:{port}"])
 async def test_only_the_cells_that_reach_outside_are_marked(project, port, sandbox, network):
@@ -70,7 +69,6 @@ async def test_only_the_cells_that_reach_outside_are_marked(project, port, sandb
         assert not other._context.timeline.state.outside
 
 
-@pytest.mark.usefixtures("sandboxed")
 async def test_a_datagram_and_an_allowed_socket_count(project):
     with socket.socket(type=socket.SOCK_DGRAM) as sink:
         sink.bind(("127.0.0.1", 0))

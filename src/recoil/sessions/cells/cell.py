@@ -159,6 +159,12 @@ class Cell:
         else:
             self._stdin.append(text)
 
+    def end_prompt(self) -> None:
+        """Answer a waiting prompt with end of file."""
+        answer, self._prompt = self._prompt, None
+        if answer:
+            answer(None)
+
     def stop(self, reason: Status) -> None:
         """Ask the cell to stop. `reason` becomes its status, unless it finishes first."""
         if self._step("stop"):
@@ -189,8 +195,7 @@ class Cell:
         """
         self._step("finish")
         self._pause_clock()
-        if self._prompt:  # One of its threads still waits for input.
-            self._prompt(None)
+        self.end_prompt()  # One of its threads may still wait for input.
         transcript = self.transcript
         transcript.finish()
         transcript.publish(final=True)
@@ -200,7 +205,7 @@ class Cell:
             transcript.notice(cell_notices.tool_calls(tally=tally(transcript.calls)))
         self._outcome = status
         self.error_code = code or (ErrorCode.EXECUTION_ERROR if status.is_failure else None)
-        self._prompt, self.on_stop = None, lambda: None
+        self.on_stop = lambda: None
         sizes = transcript.log.length, transcript.result_start
         seconds = round(self._spent, 4)
         self.emit(

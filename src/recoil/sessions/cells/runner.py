@@ -326,7 +326,11 @@ class CellRunner:
 async def _stop(cell: Cell, kernel: Kernel) -> bool:
     """Interrupt the cell, and kill the kernel if it does not stop. True if it was killed."""
     await kernel.interrupt(cell.number)
-    if await kernel.replies_within(INTERRUPT_GRACE_SECONDS):
+    if await kernel.replies_within(INTERRUPT_GRACE_SECONDS / 2):
+        return False
+    # Python handles a signal that comes just before a read only when that read returns.
+    cell.end_prompt()
+    if await kernel.replies_within(INTERRUPT_GRACE_SECONDS / 2):
         return False
     await kernel.process.kill()
     return True
