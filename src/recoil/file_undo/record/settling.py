@@ -91,6 +91,9 @@ class Observer:
         version, content, written = inspect_open(open_file.file, with_lease=True)
         opener = pending.call.thread if pending.call else 0
         is_open, is_shared = open_file.check(written, self._holders, opener)
+        if written is not False and not is_open:
+            # The step may have written to the file, and closed it, since it was read.
+            version, content, _ = inspect_open(open_file.file, with_lease=False)
         if is_shared:
             pending.fields["is_shared"] = True
         version = self._with_hidden_writes(pending, version, open_file.file)
