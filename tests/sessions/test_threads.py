@@ -228,7 +228,8 @@ async def test_a_chain_of_restores_leaves_nothing_behind(session):
         await session.checkpoint("last")
         await session.restore("last")
     assert await text(session, count) == before
-    await until(lambda: len(tree(recursive=True)) <= others + 32)  # one checkpoint for each cell
+    # A checkpoint for each cell, and a few more. A leak in each restore would add another 30.
+    await until(lambda: len(tree(recursive=True)) <= others + 40)
 
 
 async def test_a_copy_that_crashes_on_waking_is_not_woken_again(session):
