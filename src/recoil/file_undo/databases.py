@@ -1,11 +1,12 @@
 """What the file history knows of database files. It reads their headers, and runs no SQL."""
 
 import os
-import struct
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from recoil.file_undo.descriptors import FLOCK
 
 if sys.platform != "win32":
     import fcntl
@@ -34,7 +35,7 @@ def lock_sqlite(file: int) -> None:
         try:
             if sys.platform == "linux":
                 # A lock of the descriptor's own also keeps out this process's connections.
-                request = struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, _LOCK_START, _LOCK_BYTES, 0)
+                request = FLOCK.pack(fcntl.F_WRLCK, 0, _LOCK_START, _LOCK_BYTES, 0)
                 fcntl.fcntl(file, fcntl.F_OFD_SETLK, request)
             else:
                 fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, _LOCK_BYTES, _LOCK_START)

@@ -16,12 +16,12 @@ from contextlib import suppress
 from recoil.base.safe_files import SAFE_FLAGS
 
 # Linux's `struct flock`: the type, the origin, the start, the length and the holder.
-_FLOCK = struct.Struct("hhqqi4x")
+FLOCK = struct.Struct("hhqqi4x")
 
 if sys.platform == "linux":
     import fcntl
 
-    _WHOLE_FILE = _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0)
+    _WHOLE_FILE = FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0)
 
 _lock = threading.Lock()
 # By device and inode: the descriptors that cannot be closed yet, and how many readers each has.
@@ -61,12 +61,18 @@ def close_file(file: int) -> None:
                     os.close(each)
 
 
+def lock_holder(file: int) -> int | None:
+    """One process that has a POSIX lock on the file, which may be this one. None outside Linux."""
+    if sys.platform != "linux":
+        return None
+    kind, *_, holder = FLOCK.unpack(fcntl.fcntl(file, fcntl.F_OFD_GETLK, _WHOLE_FILE))
+    return None if kind == fcntl.F_UNLCK else int(holder)
+
+
 def _is_locked_here(file: int) -> bool:
-    if sys.platform == "linux":
-        with suppress(OSError):
-            # This query also finds the process's own locks, but names only one holder.
-            kind, *_, holder = _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_OFD_GETLK, _WHOLE_FILE))
-            return kind != fcntl.F_UNLCK and (holder == os.getpid() or _is_listed(file))
+    with suppress(OSError):
+        holder = lock_holder(file)
+        return holder is not None and (holder == os.getpid() or _is_listed(file))
     return False
 
 

@@ -82,14 +82,14 @@ def same_metadata(one: Version, other: Version) -> bool:
 
 
 def same_content(one: Version, other: Version) -> bool:
-    if stage_the_same(one, other):
+    if are_equal_git_indexes(one, other):
         return True
     if one.digest and other.digest:
         return one.digest == other.digest
     return (one.size, one.modified) == (other.size, other.modified)
 
 
-def stage_the_same(one: Version | None, other: Version | None) -> bool:
+def are_equal_git_indexes(one: Version | None, other: Version | None) -> bool:
     return bool(one and other and one.staged and one.staged == other.staged)
 
 

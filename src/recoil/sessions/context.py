@@ -47,6 +47,7 @@ class SessionContext:
         self.adding_cells = 0
         # The replay whose end the agent has not seen.
         self.unreported_replay: PollableReplay | None = None
+        # The cells that a replace has not run, for the next replace to go on with.
         self.stopped_replay: StoppedReplay | None = None
         self.closed = False
         # The session that this one is a fork of.

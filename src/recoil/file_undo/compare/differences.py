@@ -12,7 +12,7 @@ from recoil.file_undo.disk import Disk, parent_of
 from recoil.file_undo.steps import Entry, unique_time
 from recoil.file_undo.store.contents import Contents
 from recoil.file_undo.store.index import Index
-from recoil.file_undo.versions import FileId, Version, is_file, is_folder, stage_the_same
+from recoil.file_undo.versions import FileId, Version, are_equal_git_indexes, is_file, is_folder
 from recoil.kernel import database_files
 
 _RECORDED_KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
@@ -180,7 +180,7 @@ class Differences:
         entry = Entry(unique_time(), path, before, after)
         if before and is_file(before) and is_file(after):
             with suppress(OSError):
-                if stage_the_same(before, after):
+                if are_equal_git_indexes(before, after):
                     entry.is_incidental = True
                 elif before.file_id == after.file_id and before.size < after.size:
                     entry.is_appended = self._starts_with(path, new.content, before)

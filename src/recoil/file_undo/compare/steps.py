@@ -47,7 +47,6 @@ _PAUSE_FACTOR = 4
 # How long a thread may take from its report to its call.
 _LONGEST_WAIT_SECONDS = 2
 _MAX_CLAIMS = 100_000
-_BESIDE_DATABASE = database_files.DATABASE_SUFFIXES
 
 
 class StepRecorder(Protocol):
@@ -388,7 +387,10 @@ class StepComparer:
         is_wide = ending is not None and ending.reach is Reach.ALL
         watched = {*claimed, *self._open}
         watched |= {
-            p + end for p in watched if p in self._recorder.ever_open for end in _BESIDE_DATABASE
+            p + end
+            for p in watched
+            if p in self._recorder.ever_open
+            for end in database_files.DATABASE_SUFFIXES
         }
         must_compare = (
             must_compare

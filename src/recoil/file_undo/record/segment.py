@@ -20,9 +20,9 @@ from recoil.file_undo.store.journal import Copy, JournalWriter
 from recoil.file_undo.versions import (
     MAX_SMALL_BYTES,
     Version,
+    are_equal_git_indexes,
     is_file,
     same,
-    stage_the_same,
     version_of,
 )
 from recoil.kernel import database_files
@@ -317,7 +317,7 @@ class Segment:
             only_appends = pending.intent is Intent.APPEND and entry.time not in self._rewritten
             if only_appends or (may_have_grown and chunks.digest_of(start or b"") == before.digest):
                 fields["is_appended"] = True
-        if stage_the_same(before, after):
+        if are_equal_git_indexes(before, after):
             fields["is_incidental"] = True
         elif (database := database_files.database_of(path)) != path and self._exists(database):
             fields["is_database_log"] = True

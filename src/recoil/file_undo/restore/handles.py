@@ -1,20 +1,14 @@
 """Whether a file can be put back while processes have it open."""
 
 import os
-import struct
-import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from recoil.file_undo import databases
+from recoil.file_undo.descriptors import lock_holder
 from recoil.file_undo.disk import Disk, has_other_descriptor, has_writer, name_of
 from recoil.file_undo.holders import Holders
-
-if sys.platform != "win32":
-    import fcntl
-
-_LOCK = struct.Struct("hhqqi4x")
 
 
 @dataclass(frozen=True)
@@ -55,17 +49,8 @@ class HandleCheck:
             writers = [each for each in found if not self._own.will_let_go(each.pid)]
             if stays_a_file and databases.is_sqlite(file) and not databases.uses_wal(file):
                 return True  # SQLite's own lock and counters make that safe.
-            locker = _locker(file)
+            locker = lock_holder(file)  # A database has a lock even if it only reads.
             if locker is not None and not self._own.will_let_go(locker):
                 return False
             return not writers or (stays_a_file and all(each.only_appends for each in writers))
         return True
-
-
-def _locker(file: int) -> int | None:
-    """A process that has a POSIX lock on the file, as a database does even if it only reads."""
-    if sys.platform != "linux":
-        return None
-    answer = fcntl.fcntl(file, fcntl.F_OFD_GETLK, _LOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
-    kind, *_, pid = _LOCK.unpack(answer)
-    return None if kind == fcntl.F_UNLCK else int(pid)

@@ -9,7 +9,7 @@ from recoil.file_undo import chunks, databases
 from recoil.file_undo.disk import Disk
 from recoil.file_undo.record.copies import hides_writes
 from recoil.file_undo.steps import Entry
-from recoil.file_undo.versions import Version, is_file, same, same_metadata, stage_the_same
+from recoil.file_undo.versions import Version, are_equal_git_indexes, is_file, same, same_metadata
 
 if TYPE_CHECKING:
     from recoil.file_undo.store.contents import Contents
@@ -53,7 +53,7 @@ class Sources:
         return same_metadata(present, version) and self.has_contents(path, present, version)
 
     def has_contents(self, path: str, present: Version | None, version: Version) -> bool:
-        if stage_the_same(present, version):
+        if are_equal_git_indexes(present, version):
             return True
         if present is None or present.size != version.size:
             return False
