@@ -2,6 +2,7 @@
 
 import base64
 import io
+import itertools
 import re
 import subprocess
 import sys
@@ -27,10 +28,20 @@ def cells_of(path):
     return [cell.strip("\n") for cell in path.read_text().split("# ---\n")]
 
 
+def with_streams_joined(outputs):
+    """ipykernel flushes on a timer, which can fall in the middle of a line."""
+    for name, group in itertools.groupby(outputs, key=lambda output: output.get("name")):
+        if name is None:
+            yield from group
+        else:
+            text = "".join(output.text for output in group)
+            yield nbformat.v4.new_output("stream", name=name, text=text)
+
+
 def summary(cell):
-    """Its outputs in order, without what differs from run to run."""
+    """A cell's outputs in order, without what differs from run to run."""
     found = []
-    for output in cell.outputs:
+    for output in with_streams_joined(cell.outputs):
         if output.output_type == "error":
             found.append(("error", output.ename))
         elif output.output_type == "stream":
