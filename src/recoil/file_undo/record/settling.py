@@ -84,6 +84,9 @@ class Observer:
             if written is False and not (pending.intent is Intent.UPDATE and is_file(version)):
                 return Observation(path, pending, version, content, is_under_way)
             if (open_file := self._open(pending, name, folder, written)) is None:
+                if written is not False:
+                    # The step may have written to the file, and closed it, since it was read.
+                    version, content, _ = inspect(name, folder)
                 return Observation(path, pending, version, content, is_under_way)
         if not may_search and (written := has_writer(open_file.file)) is not False:
             pending.waits_for_cut = written is None
