@@ -17,4 +17,5 @@ async def test_close_says_when_files_were_not_closed_in_time(runtime, monkeypatc
                 monkeypatch.setattr(module, "CLOSE_FILES_SECONDS", 0.1)
         await session.close()
     (said,) = take_news(runtime._core)
-    assert "(it gets 0.1 s for that), so they may be incomplete" in said and said in caplog.text
+    assert "(it gets 0.1 s for that), so they may be incomplete" in said
+    assert "before it had closed its files" in caplog.text

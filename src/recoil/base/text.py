@@ -8,3 +8,8 @@ def shorten_list(items: Iterable[object], limit: int = 40) -> str:
     texts = [str(item) for item in items]
     more = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + more
+
+
+def counted(number: int, noun: str) -> str:
+    """A number with its noun, such as "1 file" or "2,000 files"."""
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -11,6 +11,7 @@ from recoil.audit import AuditLog
 from recoil.audit.calls import AuditedCall
 from recoil.audit.search import parse_time
 from recoil.base.paths import Paths
+from recoil.base.text import counted
 from recoil.cli.options import project_option
 from recoil.cli.terminal import printable, say
 from recoil.config.location import project_folder, workspace
@@ -31,8 +32,9 @@ from recoil.forks.stored import ForkStore
 from recoil.masking import Masker
 from recoil.model.notices import files as notices
 from recoil.model.notices import forks as fork_notices
-from recoil.render.notices import counted, word
-from recoil.render.notices.files import author, listing
+from recoil.render.notices import word
+from recoil.render.notices.files import author
+from recoil.render.replies import change_line
 
 
 def _choosing_changes(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -106,7 +108,7 @@ def _show(history: FileHistory, selection: Selection, path: str | None) -> None:
         heading = f"The net change by {counted(len(listed), 'step')}, from {heading}"
     click.secho(heading, bold=True)
     for each in worth_listing(history.changes(selection, path)):
-        click.echo(f"  {listing(each.path, each.kind, each.kept, each.to)}")
+        click.echo(f"  {change_line(each.path, each.kind, each.kept, each.to)}")
 
 
 @click.command("changes")

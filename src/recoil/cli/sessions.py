@@ -11,6 +11,7 @@ import click
 import psutil
 
 from recoil.base.paths import Paths
+from recoil.base.text import counted
 from recoil.cli.options import project_option
 from recoil.cli.terminal import say
 from recoil.config.location import project_folder
@@ -18,7 +19,7 @@ from recoil.daemon import control, link
 from recoil.errors import RecoilError
 from recoil.model.notices import kept as kept_notices
 from recoil.processes.table import memory_share
-from recoil.render.notices import counted, word, worded_with
+from recoil.render.notices import word, worded_with
 from recoil.render.notices.kept import SHELL_WORDING
 
 _EXIT_SECONDS = 10

@@ -23,7 +23,6 @@ from recoil.model.commands import Answer, Command
 from recoil.model.notices import cluster as cluster_notices
 from recoil.model.results import Progress, SessionInfo, Status
 from recoil.render.errors import AdvisedError
-from recoil.render.notices import word
 from recoil.sessions.interface import Session, SessionSpec
 
 ReserveNode = Callable[[], Awaitable[tuple[Reservation, NodeConnection]]]
@@ -153,8 +152,8 @@ class RemoteSession(Session):
                 return CommandResult(
                     Status.CRASHED, notices, self.name, code=ErrorCode.SESSION_ERROR
                 )
-        cause = word(cluster_notices.node_lost(node=node, session=self.name))
-        raise AdvisedError(ErrorCode.SESSION_ERROR, cause, advice) from None
+        loss = cluster_notices.node_lost(node=node, session=self.name)
+        raise AdvisedError(ErrorCode.SESSION_ERROR, "The call failed.", loss, advice) from None
 
     async def _describe(self) -> SessionInfo:
         node, project = self._node, str(self._spec.project)

@@ -36,7 +36,7 @@ def with_wording(tool: Tool[Any], wording: Wording) -> Tool[Any]:
             try:
                 return await tool.handle(call, arguments)
             except AdvisedError as error:
-                error.advice = error.next_step  # It must become text while `words` are in force.
+                error.advice = (error.next_step,)  # It must become text while `words` apply.
                 raise
 
     return replace(tool, handle=handle)

@@ -13,9 +13,10 @@ import jinja2
 from markupsafe import Markup
 
 from recoil.base.safe_files import open_regular
+from recoil.base.text import counted
 from recoil.html import markup
 from recoil.html.entries import CellView
-from recoil.render.notices import counted, word
+from recoil.render.notices import word
 
 _HERE = Path(__file__).parent
 _PLOTLY_SCRIPT = "site-packages/plotly/package_data/plotly.min.js"

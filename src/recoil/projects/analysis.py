@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from recoil.base.text import counted
 from recoil.errors import ErrorCode, RecoilError
 from recoil.projects.linting import inputs, own_ruff
 from recoil.projects.outline import Definition, outline
 from recoil.projects.tool_runner import MAX_REPORT_BYTES, ToolRunner, printed, relative
-from recoil.render.notices import counted
 from recoil.workspace.files import Files
 
 # McCabe's own threshold for a function that should be split.

@@ -4,12 +4,10 @@ from recoil.base.text import shorten_list
 from recoil.environments.manifest.declared import read_declared
 from recoil.environments.resolver import ResolvedEnvironment
 from recoil.errors import RecoilError
-from recoil.model.notices import environments as environment_notices
 from recoil.projects.linting import LintTools
 from recoil.projects.testing import Runner
 from recoil.projects.tool_runner import ToolRunner, relative
 from recoil.projects.typechecking import choose_checker
-from recoil.render.notices import word
 
 
 def describe(prepared: ResolvedEnvironment, tools: ToolRunner) -> str:
@@ -50,5 +48,5 @@ def _dependencies(tools: ToolRunner) -> str:
     if declared.python:
         parts.append(f"requires Python {declared.python}")
     if missing := [name for name in declared.names if name not in tools.installed]:
-        parts.append(word(environment_notices.not_installed(names=missing)))
+        parts.append(f"not installed: {shorten_list(missing)} (`packages sync` installs them)")
     return "; ".join(parts)

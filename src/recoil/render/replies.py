@@ -107,6 +107,12 @@ def first_page(items: Sequence[str], limit: int) -> list[str]:
     return shown
 
 
+def change_line(path: str, kind: str, kept: bool, to: str | None) -> str:
+    """One line of a list of changes to files."""
+    line = f"{kind} {path} -> {to}" if to else f"{kind} {path}"
+    return line if kept else f"{line} (old contents not kept)"
+
+
 def page_chars(limit: int, notices: int = 1, repeated: str = "") -> int:
     """The room for a page in a reply of `limit` characters, beside that many notices.
 

@@ -13,6 +13,7 @@ from starlette.responses import JSONResponse, Response
 
 from recoil.audit import AuditLog
 from recoil.audit.calls import AuditedCall
+from recoil.base.text import counted
 from recoil.daemon.control import RuntimeInfo
 from recoil.errors import ErrorCode, RecoilError
 from recoil.file_undo.history import open_history, revert_step
@@ -24,7 +25,7 @@ from recoil.masking import Masker
 from recoil.model import commands, events
 from recoil.model.notices import sessions as session_notices
 from recoil.model.results import FileOutcome
-from recoil.render.notices import counted, word
+from recoil.render.notices import word
 from recoil.sessions.going_back.reverting import check_plan
 from recoil.web.change_views import choose, chosen_fork
 from recoil.web.listing import SessionRow

@@ -109,7 +109,7 @@ class InstallTransaction:
             if is_closed and re.search("Read-only file system|Permission denied", failure.stderr):
                 failure.advice = (
                     "A build has to write in another part of the uv workspace. "
-                    f"The user can open it with: recoil allow write {shlex.quote(str(root))}"
+                    f"The user can open it with: recoil allow write {shlex.quote(str(root))}",
                 )
             raise
 

@@ -59,7 +59,8 @@ class Magics(PortableMagics):
     def alternative_to(self, name: str) -> str:
         if name.startswith("%") or hasattr(self, f"cell_{name}"):
             return f"Put %%{name.lstrip('%')} on the first line of a cell."
-        return str(stdin.ask_server({"missing_magic": name}).get("text", ""))
+        output.say("magic_alternative", name=name)  # Only the server knows the agent's tools.
+        return ""
 
     def note_exit(self, status: int) -> None:
         super().note_exit(status)

@@ -146,7 +146,7 @@ class PortableMagics:
     def _find(self, kind: str, name: str, sign: str) -> Any:
         magic = getattr(self, f"{kind}_{name}", None) or getattr(self, f"any_{name}", None)
         if magic is None:
-            raise UsageError(f"There is no {sign}{name} here. {self.alternative_to(name)}")
+            raise UsageError(f"There is no {sign}{name} here. {self.alternative_to(name)}".rstrip())
         return magic
 
     def alternative_to(self, name: str) -> str:

@@ -94,10 +94,6 @@ def lock_outdated(*, file: str, cause: str, next_step: str) -> None: ...
 
 
 @notice_kind
-def not_installed(*, names: Sequence[str]) -> None: ...
-
-
-@notice_kind
 def choose_environment(*, advice: str | None, known: Sequence[str]) -> None: ...
 
 

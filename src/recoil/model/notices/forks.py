@@ -56,6 +56,10 @@ def adopted(
 
 
 @notice_kind
+def adoption_conflicts(*, left: Sequence[tuple[str, str]], all_left: int) -> None: ...
+
+
+@notice_kind
 def adopt_by_path(*, name: str, has_others: bool) -> None: ...
 
 

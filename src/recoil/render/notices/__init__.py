@@ -71,10 +71,6 @@ def word_all(notices: Iterable[Notice]) -> tuple[str, ...]:
     return tuple(filter(None, map(word, notices)))
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
-
-
 @cache
 def _wording() -> Wording:
     table: dict[str, str | Callable[..., str]] = {}

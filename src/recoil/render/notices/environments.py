@@ -75,9 +75,6 @@ WORDING: Wording = {
         "What was saved has no hashes, unlike the rest: compile the file again."
     ),
     kinds.lock_outdated: "{file} is now out of date. {cause} {next_step}",
-    kinds.not_installed: lambda names: (
-        f"not installed: {shorten_list(names)} (`packages sync` installs them)"
-    ),
     kinds.choose_environment: _choose_environment,
     kinds.create_environment: "Create it with the environments tool",
     kinds.create_to_install: "Create an environment with the environments tool, and install there.",

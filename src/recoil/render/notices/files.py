@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from recoil.base.text import counted
 from recoil.model.notices import files as kinds
 from recoil.model.notices.files import Paths
 from recoil.model.results import call_text
-from recoil.render.notices import Wording, counted
+from recoil.render.notices import Wording
 
 REASONS = {
     "edited": "changed since",
@@ -29,11 +30,6 @@ REASONS = {
 }
 
 
-def listing(path: str, kind: str, kept: bool, to: str | None) -> str:
-    line = f"{kind} {path} -> {to}" if to else f"{kind} {path}"
-    return line if kept else f"{line} (old contents not kept)"
-
-
 def author(session: str | None, cell: int | None, is_revert: bool) -> str:
     if is_revert:
         return "a revert"
@@ -50,10 +46,14 @@ def sentence(**lists: Paths) -> str:
     return text and f"{text[0].upper()}{text[1:]}."
 
 
-def left_alone(left: Sequence[Sequence[str]], all_left: int) -> str:
-    """The sentence for the first of `all_left` paths, each with its reason. Empty for none."""
+def with_reasons(left: Sequence[Sequence[str]], all_left: int) -> str:
+    """The first of `all_left` paths, each with the reason why it was left."""
     named = [f"{path} ({REASONS.get(why, why)})" for path, why, *_ in left]
-    return f"Left alone: {_names(Paths(names=named, more=all_left - len(left)))}." if left else ""
+    return _names(Paths(names=named, more=all_left - len(left)))
+
+
+def left_alone(left: Sequence[Sequence[str]], all_left: int) -> str:
+    return f"Left alone: {with_reasons(left, all_left)}." if left else ""
 
 
 def _call(action: str, session: str | None, cell: int | None, **more: Any) -> str:

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from recoil.base.text import counted
 from recoil.model.notices import forks as kinds
 from recoil.model.notices.files import Paths
 from recoil.model.results import call_text
-from recoil.render.notices import Wording, counted
-from recoil.render.notices.files import left_alone, sentence
+from recoil.render.notices import Wording
+from recoil.render.notices.files import left_alone, sentence, with_reasons
 
 _ALTERNATIVE = "To try alternatives, use checkpoint, and restore with files=true."
 
@@ -81,6 +82,7 @@ WORDING: Wording = {
     kinds.fork_unchanged: "Fork {name!r} has no changes to files.",
     kinds.fork_changes: _changes,
     kinds.adopted: _adopted,
+    kinds.adoption_conflicts: lambda left, all_left: f"In the way: {with_reasons(left, all_left)}.",
     kinds.adopt_by_path: _adopt_by_path,
     kinds.fork_sees_change: (
         "Fork {name!r} sees another session's change to {path}, and perhaps more: it could not be "

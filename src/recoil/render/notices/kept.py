@@ -4,13 +4,13 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from recoil.base.text import shorten_list
+from recoil.base.text import counted, shorten_list
 from recoil.model.notices import calls as call_notices
 from recoil.model.notices import cells as cell_notices
 from recoil.model.notices import kept as kinds
 from recoil.model.notices import saves as save_notices
 from recoil.model.results import call_text
-from recoil.render.notices import Wording, counted, word
+from recoil.render.notices import Wording, word
 
 _LISTED_NAMES = 8
 

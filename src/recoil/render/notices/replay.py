@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from itertools import groupby
 
+from recoil.base.text import counted
 from recoil.model.notices import replay as kinds
 from recoil.model.results import call_text
-from recoil.render.notices import Wording, counted
+from recoil.render.notices import Wording
 
 
 def _cells(numbers: Sequence[int]) -> str:

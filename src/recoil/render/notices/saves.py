@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from recoil.base.text import counted
 from recoil.model.notices import saves as kinds
 from recoil.model.results import call_text
-from recoil.render.notices import Wording, counted
+from recoil.render.notices import Wording
 
 _LISTED_NAMES = 40
 

@@ -1,10 +1,11 @@
 """The words for actions on a session, by the agent or by the user."""
 
+from recoil.base.text import counted
 from recoil.model.notices import Notice
 from recoil.model.notices import calls as call_notices
 from recoil.model.notices import sessions as kinds
 from recoil.model.results import call_text
-from recoil.render.notices import Wording, counted, word, word_all
+from recoil.render.notices import Wording, word, word_all
 
 
 def _user_ran(session: str, cell: int, code: str) -> str:

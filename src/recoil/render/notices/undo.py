@@ -1,7 +1,8 @@
 """The words for undo, restore and named checkpoints."""
 
+from recoil.base.text import counted
 from recoil.model.notices import undo as kinds
-from recoil.render.notices import Wording, counted
+from recoil.render.notices import Wording
 
 NOT_ROLLED_BACK = "Files and the outside world are not rolled back."
 

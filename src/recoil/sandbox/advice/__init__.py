@@ -3,7 +3,6 @@
 import os
 import re
 
-from recoil.render.notices import word
 from recoil.sandbox.advice.failure import Advice, Failure, blocked
 from recoil.sandbox.advice.files import about_files
 from recoil.sandbox.advice.git import about_git
@@ -24,8 +23,9 @@ def advise(failure: Failure, resolved: ResolvedAccess, code: str) -> Advice:
         or about_network(failure, resolved, code)
         or _about_variable(failure, resolved)
     )
-    # The user will paste this into a terminal.
-    return advice if advice and word(advice).isprintable() else None
+    # Code chooses the path or the host, and the user will paste the command into a terminal.
+    is_safe = advice and all(str(value).isprintable() for value in advice.fields.values())
+    return advice if is_safe else None
 
 
 def _about_variable(failure: Failure, resolved: ResolvedAccess) -> Advice:

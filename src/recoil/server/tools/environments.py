@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from recoil.base.text import counted
 from recoil.core import RuntimeCore
 from recoil.environments.environment import Environment
 from recoil.environments.find import conda_folders
@@ -13,7 +14,6 @@ from recoil.errors import RecoilError
 from recoil.model.actions import refuse_unused
 from recoil.model.results import Result
 from recoil.output.transcript import Transcript
-from recoil.render.notices import counted
 from recoil.server.tool import Arguments, Tool, ToolContext, required
 from recoil.server.tools.packages import INSTALL_TIMEOUT_SECONDS
 from recoil.sessions.jobs.job import JobSpec, Outcome

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from recoil.base.text import counted
 from recoil.core import RuntimeCore
 from recoil.model import commands
 from recoil.model.commands import Command
@@ -19,7 +20,6 @@ from recoil.model.results import (
     SessionInfo,
     Variables,
 )
-from recoil.render.notices import counted
 from recoil.render.replies import first_page, page_chars, text_result, to_result, with_notices
 
 _SAVED_NAMES = 8

@@ -14,7 +14,6 @@ from recoil.model.notices import magics as magic_notices
 from recoil.model.notices import sandbox as sandbox_notices
 from recoil.output.transcript import Transcript
 from recoil.processes.channel import Message
-from recoil.render import notices
 from recoil.render.errors import AdvisedError, advice_of
 from recoil.sessions.services import Services
 
@@ -37,12 +36,6 @@ async def answer(
     try:
         if "transform" in question:
             return await asyncio.to_thread(_transform, str(question["transform"]))
-        if "missing_magic" in question:
-            return {
-                "text": notices.word(
-                    magic_notices.magic_alternative(name=str(question["missing_magic"]))
-                )
-            }
         return {"text": await _install(services, prepared, code, transcript, question)}
     except Exception as raised:
         error = RecoilError.wrapping(raised)

@@ -23,7 +23,6 @@ from recoil.model.values import PackedValue
 from recoil.processes.channel import ChannelClosed, Message
 from recoil.processes.process import INTERRUPT_GRACE_SECONDS, Streams
 from recoil.render.errors import AdvisedError
-from recoil.render.notices import word_all
 from recoil.sessions.cells.advice import advise_cell, read_error
 from recoil.sessions.cells.cell import Cell
 from recoil.sessions.cells.network_use import NetworkUse
@@ -255,10 +254,10 @@ class CellRunner:
             cause = await kernel.cause_of_end() if kernel else "was stopped"
             if kernel:
                 await self.timeline.recover()
-            since = word_all(self.pending.take_notices())
-            raise RecoilError(
+            raise AdvisedError(
                 ErrorCode.SESSION_ERROR,
-                " ".join([f"The interpreter {cause} while doing that.", *since]),
+                f"The interpreter {cause} while doing that.",
+                *self.pending.take_notices(),
                 "A variable's own code is the likely cause; delete it and try again.",
             ) from None
         finally:

@@ -17,7 +17,6 @@ from recoil.model.notices import checkpoints as checkpoint_notices
 from recoil.model.notices import forks as notices
 from recoil.model.results import Status
 from recoil.render.errors import AdvisedError
-from recoil.render.notices.files import REASONS
 from recoil.sessions.context import SessionContext
 from recoil.sessions.forks.reviewing import ended_fork
 from recoil.sessions.going_back.bookmarks import Bookmark
@@ -101,13 +100,12 @@ def _plan(
     )
     conflicts = sorted(adoption.conflicts, key=lambda each: each.reason is Reason.TIED)
     if conflicts and not command.dry_run and (command.path is None or not adoption.plan.targets):
-        shown = conflicts[:_NAMED_CONFLICTS]
-        named = ", ".join(f"{reader.name(each.path)} ({REASONS[each.reason]})" for each in shown)
-        more = f" and {len(conflicts) - len(shown):,} more" if conflicts != shown else ""
+        left = [(reader.name(each.path), each.reason) for each in conflicts[:_NAMED_CONFLICTS]]
+        named = notices.adoption_conflicts(left=left, all_left=len(conflicts))
         advice = notices.adopt_by_path(
             name=command.name, has_others=bool(adoption.plan.restored or adoption.plan.removed)
         )
-        raise AdvisedError(ErrorCode.FILE_ERROR, f"Nothing was adopted: {named}{more}.", advice)
+        raise AdvisedError(ErrorCode.FILE_ERROR, "Nothing was adopted.", named, advice)
     return adoption
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from recoil.base.text import counted
 from recoil.file_undo.history import FileHistory
 from recoil.file_undo.scope import ENVIRONMENTS
 from recoil.forks.changes import at_or_under, diff, listed_changes
@@ -15,9 +16,7 @@ from recoil.model.command_result import CommandResult, Excerpt
 from recoil.model.commands import DEFAULT_SESSION, ListChanges
 from recoil.model.notices import forks as notices
 from recoil.model.results import KeptFork
-from recoil.render.notices import counted
-from recoil.render.notices.files import listing
-from recoil.render.replies import first_page, page_chars
+from recoil.render.replies import change_line, first_page, page_chars
 from recoil.sessions.forks.own_files import store_of
 from recoil.sessions.interface import Session
 from recoil.sessions.services import Services
@@ -83,7 +82,7 @@ def _lines(history: FileHistory, fork: StoredFork, path: str | None) -> list[str
             folded[folder] += 1
         else:
             listed = change.as_change()
-            lines.append(listing(history.name(listed.path), listed.kind, True, None))
+            lines.append(change_line(history.name(listed.path), listed.kind, True, None))
     counts = ((history.name(f"{folder}/"), count) for folder, count in folded.items())
     return lines + [f"{counted(count, 'change')} in {name}" for name, count in counts]
 

@@ -20,8 +20,7 @@ from recoil.model.commands import DEFAULT_SESSION, ListChanges, Revert
 from recoil.model.notices import Notice
 from recoil.model.notices import files as notices
 from recoil.render.errors import AdvisedError
-from recoil.render.notices.files import listing
-from recoil.render.replies import first_page, page_chars
+from recoil.render.replies import change_line, first_page, page_chars
 from recoil.sessions.going_back.choosing import StepChooser, require_history
 from recoil.sessions.services import Services
 
@@ -109,7 +108,7 @@ class FileCommand:
             lines = diff.splitlines()
         else:
             changes = worth_listing(reader.changes(selection, path))
-            lines = [listing(each.path, each.kind, each.kept, each.to) for each in changes]
+            lines = [change_line(each.path, each.kind, each.kept, each.to) for each in changes]
         if not lines:
             return CommandResult(notices=(self._nothing(), *self._limits(selection)))
         room = page_chars(self._services.settings.max_output_chars, 2, path or "")

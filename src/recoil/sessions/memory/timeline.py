@@ -17,7 +17,6 @@ from recoil.processes.channel import ChannelClosed, Message
 from recoil.processes.checkpoint_memory import Account
 from recoil.processes.leading_imports import leading_imports
 from recoil.processes.process import Streams
-from recoil.render.notices import word
 from recoil.sessions.memory import grants
 from recoil.sessions.memory.checkpoints import Checkpoint, Checkpoints, KernelOrigin, State
 from recoil.sessions.memory.kernel import CLOSE_FILES_SECONDS, Kernel, Phase
@@ -227,8 +226,8 @@ class Timeline:
                 unclosed = not await woken.exit(finalize=False)
         seconds = CLOSE_FILES_SECONDS if kernel.phase is Phase.STUCK else 0.0
         if unclosed or seconds:  # The session may be gone, and with it any next reply.
-            self._announce(said := file_notices.files_unclosed(seconds=seconds))
-            logging.getLogger("recoil").warning(word(said))
+            self._announce(file_notices.files_unclosed(seconds=seconds))
+            logging.getLogger("recoil").warning("A session ended before it had closed its files.")
 
     async def _start_empty(self) -> None:
         prepared = await self.find_environment()
