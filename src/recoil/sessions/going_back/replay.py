@@ -5,35 +5,18 @@ import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from recoil.errors import RecoilError
-from recoil.file_undo.history import brief
-from recoil.kernel.protocol.limits import MAX_IMAGES
 from recoil.model import commands
 from recoil.model.command_result import CommandResult
-from recoil.model.events import Actor
 from recoil.model.notices import Notice, failure
-from recoil.model.notices import files as file_notices
 from recoil.model.notices import replay as notices
-from recoil.model.results import FileOutcome, Progress, Status
+from recoil.model.results import Progress, Status
 from recoil.sessions.cells.cell import Cell
 from recoil.sessions.context import SessionContext
-from recoil.sessions.going_back.reruns import EnvUpdate, Rerun, StoppedReplay
-
-# A reply has room for at least this much of each output that it shows.
-_CHARS_PER_OUTPUT = 600
-
-
-@dataclass
-class ReplayPlan:
-    """What a replay is to run, and what there is to say of the move that came before."""
-
-    steps: list[Rerun | EnvUpdate]
-    notices: list[Notice] = field(default_factory=list)
-    files: FileOutcome | None = None
-    # Whether the reply leaves out the outputs that are as they were.
-    shows_only_changes: bool = False
+from recoil.sessions.going_back.replay_reply import ReplayReply
+from recoil.sessions.going_back.reruns import EnvUpdate, ReplayPlan, Rerun, StoppedReplay
 
 
 class Replay:
@@ -42,26 +25,23 @@ class Replay:
     A caller waits for a replay as for one cell, and polls it in the same way.
     """
 
-    def __init__(self, session: SessionContext, actor: Actor) -> None:
-        self.actor = actor
-        self.current: Cell | None = None
-        self.is_finished = False
-        self._session = session
-        self._plan = ReplayPlan([])
-        self._advanced = asyncio.Event()
-        # Pairs of an earlier cell's number, and that of the cell which has run in its place.
-        self._ran: list[tuple[int, int]] = []
-        self._changed: list[tuple[int, int]] = []
-        self._shown: list[CommandResult] = []
-        self._hidden: list[int] = []
-        self._is_current_compared = False
-        self._notices: list[Notice] = []
+    def __init__(
+        self, session: SessionContext, command: commands.Replace | commands.Restart
+    ) -> None:
         self.outcome = CommandResult()
+        self._session, self._actor = session, command.actor
+        self._plan = ReplayPlan([])
+        self._reply = ReplayReply(session, command)
+        self._current: Cell | None = None
+        # Whether the reply shows the current cell's output only if that has changed.
+        self._is_current_compared = False
+        self._is_finished = False
+        self._advanced = asyncio.Event()
 
     def includes(self, cell: int | None) -> bool:
         """Whether a poll of `cell` asks for this replay. One that names no cell does."""
-        running = self.current.number if self.current else None
-        return cell in (None, running, *(new for _, new in self._ran))
+        running = self._current.number if self._current else None
+        return cell in (None, running, *(new for _, new in self._reply.ran))
 
     async def start(
         self,
@@ -76,27 +56,27 @@ class Replay:
         work.add_done_callback(self._end)
         try:
             await self._advanced.wait()
-            if self.is_finished:
+            if self._is_finished:
                 work.result()  # A refusal is the caller's to see.
             return await self._report(wait, on_progress)
         except asyncio.CancelledError:
-            if self.current:
-                session.queue.stop_for_cancelled_call(self.current)
+            if self._current:
+                session.queue.stop_for_cancelled_call(self._current)
             raise
 
     async def poll(self, command: commands.Poll, on_progress: Progress | None) -> CommandResult:
-        if self.current and not self.current.finished:
+        if self._current and not self._current.finished:
             if command.stdin is not None:
-                await self.current.supply(command.stdin, command.actor)
+                await self._current.supply(command.stdin, command.actor)
             if command.timeout is not None:
-                self.current.set_timeout(command.timeout)
+                self._current.set_timeout(command.timeout)
         return await self._report(command.wait, on_progress)
 
     async def _report(self, wait: float | None, on_progress: Progress | None) -> CommandResult:
         """The outcome of the whole replay or, after `wait` seconds, how far it has come."""
         deadline = math.inf if wait is None else time.monotonic() + wait
-        while not self.is_finished:
-            cell, left = self.current, deadline - time.monotonic()
+        while not self._is_finished:
+            cell, left = self._current, deadline - time.monotonic()
             if cell is None or cell.finished:
                 self._advanced.clear()
                 await self._advanced.wait()
@@ -111,7 +91,7 @@ class Replay:
     async def _run(self, prepare: Callable[[], Awaitable[ReplayPlan]]) -> None:
         session = self._session
         self._plan = await prepare()
-        if self.actor == "agent":
+        if self._actor == "agent":
             session.unreported_replay = self
         steps, last = deque(self._plan.steps), CommandResult(session=session.name)
         stop: Notice | None = None
@@ -135,30 +115,18 @@ class Replay:
         if steps and self._plan.shows_only_changes:
             number = session.queue.archive.last_number
             session.stopped_replay = StoppedReplay(session.timeline.state, number, list(steps))
-        self.outcome = self._conclude(last, stop)
+        self.outcome = self._reply.finish(self._plan, last, stop)
 
     async def _run_cell(self, step: Rerun) -> CommandResult:
         session, queue = self._session, self._session.queue
-        cell = queue.add(replace(step.command, actor=self.actor), reruns=step.cell)
-        self.current = queue.drive(cell, session.runner.run_in_turn)
+        cell = queue.add(replace(step.command, actor=self._actor), reruns=step.cell)
+        self._current = queue.drive(cell, session.runner.run_in_turn)
         self._is_current_compared = self._plan.shows_only_changes and not step.is_chosen
         self._advanced.set()
         await cell.wait_for_end()
         queue.count_as_reported(cell)
-        report = cell.report(self.actor, queue.limit)
-        self._ran.append((step.cell, cell.number))
-        self._notices += [each for each in report.notices if each not in self._notices]
-        if self._is_current_compared:
-            if queue.archive.has_same_output(step.cell, cell.number):
-                return report
-            self._changed.append((step.cell, cell.number))
-            labelled = (replace(part, reruns=step.cell) for part in report.output)
-            self._shown.append(replace(report, output=tuple(labelled)))
-        elif report.images or any(part.head for part in report.output):
-            self._shown.append(report)
-        if len(self._shown) > max(queue.limit // _CHARS_PER_OUTPUT, 2):
-            # The last output stays, since a failure's traceback is there.
-            self._hidden.append(self._shown.pop(-2).cell or 0)
+        report = cell.report(self._actor, queue.limit)
+        self._reply.add(step.cell, cell.number, report, only_if_changed=self._is_current_compared)
         return report
 
     def _explain_obstacle(self, step: Rerun, steps: deque[Rerun | EnvUpdate]) -> Notice:
@@ -183,57 +151,20 @@ class Replay:
             can_go_on=self._plan.shows_only_changes,
         )
 
-    def _conclude(self, last: CommandResult, stop: Notice | None) -> CommandResult:
-        session = self._session
-        plan = _without_files_made_again(session, self._plan)
-        changed = self._changed if plan.shows_only_changes else None
-        summary = [notices.replayed(ran=self._ran, changed=changed, hidden=self._hidden)]
-        summary = summary if self._ran else []
-        ending = [stop] if stop else []
-        said = session.done(
-            commands.TakeNotices(actor=self.actor), *plan.notices, *summary, *ending
-        )
-        own = len(plan.notices) + len(summary)
-        return replace(
-            last,
-            output=tuple(
-                part for each in self._shown for part in each.output if part.head or part.reruns
-            ),
-            images=tuple(image for each in self._shown for image in each.images)[-MAX_IMAGES:],
-            notices=(*said.notices[:own], *self._notices, *said.notices[own:]),
-            files=plan.files,
-        )
-
     def _report_progress(self, cell: Cell) -> CommandResult:
         total = len(_cells_of(self._plan.steps))
-        report = cell.report(self.actor, self._session.queue.limit, peek=self._is_current_compared)
-        progress = notices.replaying(done=len(self._ran), total=total)
+        report = cell.report(self._actor, self._session.queue.limit, peek=self._is_current_compared)
+        progress = notices.replaying(done=len(self._reply.ran), total=total)
         return replace(report, notices=(progress, *report.notices))
 
     def _end(self, work: asyncio.Task[None]) -> None:
-        self.is_finished = True
+        self._is_finished = True
         self._session.adding_cells -= 1
         self._advanced.set()
         if not work.cancelled() and (error := work.exception()):
             failed = RecoilError.wrapping(error)
             said = (*self._plan.notices, failure(failed))
             self.outcome = CommandResult(Status.ERROR, said, self._session.name, code=failed.code)
-
-
-def _without_files_made_again(session: SessionContext, plan: ReplayPlan) -> ReplayPlan:
-    """Keep the reply from calling a file removed when the cells have written that file again."""
-    if plan.files is None:
-        return plan
-    disk = session.services.workspace.history.disk
-    paths = {str(disk.project / name): name for name in plan.files.removed}
-    removed = [paths[path] for path, version in disk.look(paths).items() if version is None]
-    files, said = replace(plan.files, removed=removed), []
-    for notice in plan.notices:
-        if not notice.is_a(file_notices.files_reverted):
-            said.append(notice)
-        elif files != FileOutcome():
-            said.append(replace(notice, fields={**notice.fields, "removed": brief(removed)}))
-    return replace(plan, notices=said, files=files)
 
 
 def _cells_of(steps: Iterable[Rerun | EnvUpdate]) -> list[int]:

@@ -1,12 +1,13 @@
 """The steps of a replay."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from recoil.model.command_result import CommandResult
 from recoil.model.commands import Poll, Run
-from recoil.model.results import Progress, Status
+from recoil.model.notices import Notice
+from recoil.model.results import FileOutcome, Progress, Status
 from recoil.sessions.memory.checkpoints import State
 
 
@@ -31,6 +32,17 @@ class EnvUpdate:
     """Environment variables that `set_env` had set between two cells."""
 
     variables: Mapping[str, str]
+
+
+@dataclass
+class ReplayPlan:
+    """What a replay is to run, and what there is to say of the move that came before."""
+
+    steps: list[Rerun | EnvUpdate]
+    notices: list[Notice] = field(default_factory=list)
+    files: FileOutcome | None = None
+    # Whether the reply leaves out the outputs that are as they were.
+    shows_only_changes: bool = False
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from recoil.sessions.going_back.bookmarks import Bookmark
 from recoil.sessions.going_back.destinations import Destination
 from recoil.sessions.going_back.moving import move, preview
 from recoil.sessions.going_back.replacing import plan_replacement
-from recoil.sessions.going_back.replay import Replay, ReplayPlan
+from recoil.sessions.going_back.replay import Replay
+from recoil.sessions.going_back.reruns import ReplayPlan
 from recoil.sessions.handlers.table import current_progress, handles
 
 
@@ -75,7 +76,7 @@ async def replace_cell(session: SessionContext, command: commands.Replace) -> Co
 
     if command.dry_run:
         return await session.between_cells(show_plan)
-    replay = Replay(session, command.actor)
+    replay = Replay(session, command)
     return await replay.start(go_back, command.wait, current_progress.get())
 
 

@@ -7,8 +7,8 @@ from recoil.model.command_result import CommandResult
 from recoil.model.notices import sessions as session_notices
 from recoil.model.results import SessionInfo
 from recoil.sessions.context import SessionContext
-from recoil.sessions.going_back.replay import Replay, ReplayPlan
-from recoil.sessions.going_back.reruns import Rerun
+from recoil.sessions.going_back.replay import Replay
+from recoil.sessions.going_back.reruns import ReplayPlan, Rerun
 from recoil.sessions.handlers.table import current_progress, handles
 
 
@@ -56,7 +56,7 @@ async def restart(session: SessionContext, command: commands.Restart) -> Command
         said = session_notices.restarted(version=origin.version, python=python)
         return ReplayPlan([*reruns], [said])
 
-    replay = Replay(session, command.actor)
+    replay = Replay(session, command)
     return await replay.start(start_over, command.wait, current_progress.get())
 
 
