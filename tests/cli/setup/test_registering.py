@@ -124,9 +124,9 @@ def test_a_linked_file_keeps_its_link_and_permissions_and_gets_a_private_backup(
     setup()
     assert link.is_symlink() and entry(target)
     assert stat.S_IMODE(target.stat().st_mode) == 0o640
-    assert os.listdir(target.parent) == ["cursor.json"]
-    (backup,) = link.parent.glob("*.bak")
-    assert re.fullmatch(r"mcp\.json\.recoil-\d{8}-\d{6}\.bak", backup.name)
+    assert os.listdir(target.parent) == ["cursor.json"] and os.listdir(link.parent) == ["mcp.json"]
+    (backup,) = home.rglob("setup/backups/*")
+    assert re.fullmatch(r"mcp\.json\.\d{8}-\d{6}\.bak", backup.name)
     assert backup.read_text() == OTHER and stat.S_IMODE(backup.stat().st_mode) == 0o600
 
 

@@ -52,10 +52,10 @@ def test_later_edits_survive(setup, write):
     }
 
 
-def test_removal_needs_no_backup(setup, write):
+def test_removal_needs_no_backup(setup, write, home):
     file = write(CURSOR, '{\n  "a": 1\n}\n')
     setup()
-    next(file.parent.glob("*.bak")).unlink()
+    next(home.rglob("*.bak")).unlink()
     setup("--remove")
     assert file.read_text() == '{\n  "a": 1\n}\n'
 

@@ -118,9 +118,9 @@ def test_what_a_client_writes_while_the_question_waits_is_kept(wizard, write):
 def test_what_a_client_writes_while_the_edit_is_made_is_kept(setup, write, monkeypatch):
     file, back_up = write(".claude.json", '{"numStartups": 1}'), writing._back_up
 
-    def back_up_as_the_client_writes(document):
+    def back_up_as_the_client_writes(*arguments):
         file.write_text('{"numStartups": 2}')
-        return back_up(document)
+        return back_up(*arguments)
 
     monkeypatch.setattr(writing, "_back_up", back_up_as_the_client_writes)
     assert "edited while setup was running" in setup(status=1)

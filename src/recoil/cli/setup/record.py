@@ -92,6 +92,7 @@ class RecordFile(StoredFile[SetupRecord]):
         super().__init__(
             folder / "record.json", SetupRecord, "; --remove then forgets the earlier runs"
         )
+        self.backups = folder / "backups"
 
     def write(self, content: SetupRecord) -> None:
         super().write(

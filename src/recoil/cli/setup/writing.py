@@ -61,7 +61,7 @@ class ClientFileWriter:
             file.original = None
         is_first = not file.entries
         content = _edited(document, changes, file)
-        backup = None if content is None else _back_up(document)
+        backup = None if content is None else _back_up(document, self._record.backups)
         if is_first:
             file.original = Original(backup=backup, digest=digest(document.content))
             file.made_folder = not place.path.parent.exists()
@@ -83,7 +83,7 @@ class ClientFileWriter:
             self._record.write(record)
         if content is None:
             return f"Deleted {place.path}, which setup had created."
-        return f"Wrote {place.path}" + (f" (backup: {backup.name})." if backup else ".")
+        return f"Wrote {place.path}" + (f" (backup: {backup})." if backup else ".")
 
     def _audit(self, changes: list[EntryChange], problem: str | None) -> None:
         log = AuditLog(self._audit_folder, Masker())
@@ -139,10 +139,12 @@ def _edited_meanwhile(what: object) -> RecoilError:
     return RecoilError(ErrorCode.FILE_ERROR, cause, "Run recoil setup again.")
 
 
-def _back_up(document: Document) -> Path | None:
+def _back_up(document: Document, folder: Path) -> Path | None:
+    """Copy a client's file to `folder`. It can hold keys, so no copy goes where Git may add it."""
     if document.content is None:
         return None
-    stem = f"{document.path}.recoil-{time.strftime('%Y%m%d-%H%M%S')}"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    stem = f"{folder / document.path.name.lstrip('.')}.{time.strftime('%Y%m%d-%H%M%S')}"
     names = itertools.chain([f"{stem}.bak"], (f"{stem}-{n}.bak" for n in itertools.count(2)))
     backup = Path(next(name for name in names if not os.path.lexists(name)))
     with atomic.replacing(backup, private=True) as file:
