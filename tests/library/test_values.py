@@ -86,6 +86,8 @@ def test_frames_cross_with_their_types():
     for each in (frame, frame[:0], frame[[]], pd.DataFrame(), grouped, twice):
         pd.testing.assert_frame_equal(crossed(each), each, check_exact=True)
     pd.testing.assert_series_equal(crossed(frame["zoned"]), frame["zoned"])
+    frame.attrs["unit"] = "kg"
+    assert crossed(frame).attrs == crossed(frame["int"]).attrs == {"unit": "kg"}
     table = pl.DataFrame({"a": [1, None], "b": [["x"], []]})
     assert crossed(table).equals(table) and crossed(table["b"]).equals(table["b"])
 

@@ -171,6 +171,8 @@ class _Encoder:
             parts = ["extension", list(value), _dtype_name(value.dtype, pandas)]
         else:
             parts = _pandas_scalar(value, pandas)
+        if isinstance(value, (pandas.DataFrame, pandas.Series)):
+            parts.append(value.attrs)
         return [parts[0], *map(self.encode, parts[1:])] if parts else None
 
 
@@ -267,11 +269,17 @@ def _make_spelled(module: str, text: str) -> Any:
     return getattr(__import__(module), name)(text)
 
 
-def _make_frame(pandas: Any, index: Any, labels: Any, columns: list[Any]) -> Any:
+def _make_frame(pandas: Any, index: Any, labels: Any, columns: list[Any], attrs: Any) -> Any:
     series = (pandas.Series(column, dtype=column.dtype, copy=False) for column in columns)
     frame = pandas.DataFrame(dict(enumerate(series)), None if columns else index)
-    frame.index, frame.columns = index, labels
+    frame.index, frame.columns, frame.attrs = index, labels, attrs
     return frame
+
+
+def _make_series(pandas: Any, array: Any, index: Any, name: Any, attrs: Any) -> Any:
+    series = pandas.Series(array, index, array.dtype, name)
+    series.attrs = attrs
+    return series
 
 
 def _make_index(pandas: Any, array: Any, name: Any, frequency: str | None) -> Any:
@@ -309,7 +317,7 @@ _FROM_PANDAS_PARTS: dict[str, Any] = {
     "frame": _make_frame,
     "index": _make_index,
     "timestamp": _make_timestamp,
-    "series": lambda pd, array, index, name: pd.Series(array, index, array.dtype, name),
+    "series": _make_series,
     "range_index": lambda pd, start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),
     "multi_index": lambda pd, levels, codes, names: pd.MultiIndex(levels, codes, names=names),
     "categorical": lambda pd, *parts: pd.Categorical.from_codes(*parts),
