@@ -188,6 +188,40 @@ async def test_a_library_whose_settings_are_its_defaults_is_not_imported_by_resu
     assert (await later.run("import sys; [n for n in names if n in sys.modules]")).value == []
 
 
+async def test_a_resumed_session_goes_on_with_its_logs(runtime, session, project):
+    code = """
+import logging, logging.handlers
+logging.basicConfig(filename="all.log", filemode="w", level="INFO", format="%(name)s %(message)s")
+log = logging.getLogger("fit"); log.setLevel("DEBUG")
+log.addHandler(logging.StreamHandler()); log.addHandler(logging.handlers.MemoryHandler(9))
+log.debug("before")
+"""
+    assert (await session.run(code)).status == "ok"
+    unsaved = (await session.save("logged")).text.partition("Not saved")[2]
+    assert unsaved.count("`") == 2 and "handler 2 of logger fit" in unsaved
+    later = await runtime.create_session()
+    for _ in range(2):
+        assert "Not loaded" not in (await later.resume("logged")).text
+    assert (await later.run("log.debug('after'); logging.info('root')")).output == "after"
+    assert (project / "all.log").read_text() == "fit before\nfit after\nroot root\n"
+
+
+async def test_warnings_are_errors_again_once_the_variables_are_loaded(runtime, session):
+    code = """
+import warnings
+class Old:
+    def __reduce__(self): return warnings.warn, ("old",)
+old = Old()
+warnings.simplefilter("error"); warnings.filterwarnings("ignore", "harmless")
+"""
+    assert (await session.run(code)).status == "ok"
+    await session.save("strict")
+    later = await runtime.create_session()
+    assert "Not loaded" not in (await later.resume("strict")).text
+    assert (await later.run("warnings.warn('harmless')")).status == "ok"
+    assert (await later.run("warnings.warn('grave')")).error.type == "UserWarning"
+
+
 async def test_a_save_carries_assignments_in_modules_and_the_settings_of_databases(
     runtime, session, project
 ):

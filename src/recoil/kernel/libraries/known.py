@@ -10,6 +10,7 @@ For saves:
 - `prepare_pickling(cache)`: work for the live kernel, before the fork that pickles.
 - `settings()`: the process-wide state that a save carries, by its name in a reply. Unpickling a
   value puts that state back.
+- `final_settings()`: the same, for state that must not apply while the variables are loaded.
 
 For files that cells leave open:
 
@@ -36,7 +37,7 @@ from typing import Any
 
 from ..hooks import imports
 
-_SAVES = ("REDUCERS", "prepare_pickling", "settings")
+_SAVES = ("REDUCERS", "prepare_pickling", "settings", "final_settings")
 _WORKERS = ("forget_helpers", "DISOWN", "REPLACE_THREADS", "RENEW", "AFTER_RELOAD")
 _CUT_OFF = ("cut_off", "CUT_OFF_CLASSES")
 # For each module of this package: the module whose import shows that its library is in use, and the
@@ -50,6 +51,7 @@ LIBRARIES = {
     "duckdb": ("duckdb", (*_SAVES, *_CUT_OFF)),
     "h5py": ("h5py", (*_CUT_OFF, "flush", "finish")),
     "joblib": ("joblib", _WORKERS),
+    "logging": ("logging", _SAVES),
     "matplotlib": ("matplotlib", _SAVES),
     "multiprocessing": ("multiprocessing", _WORKERS),
     "numpy": ("numpy", _SAVES),

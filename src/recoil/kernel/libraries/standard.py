@@ -26,6 +26,20 @@ def settings() -> dict[str, Any]:
     return state
 
 
+def final_settings() -> dict[str, Any]:
+    """The filters of warnings, if one makes a warning an error. The others change no result."""
+    filters = getattr(sys.modules.get("warnings"), "filters", [])
+    if not any(action == "error" for action, *_ in filters):
+        return {}
+    return {"the filters of warnings": DeferredCall(_set_warning_filters, list(filters))}
+
+
+def _set_warning_filters(filters: list[Any]) -> None:
+    warnings = __import__("warnings")
+    warnings.resetwarnings()
+    warnings.filters.extend(filters)
+
+
 def _reduce_exception(pickler: Any, error: Any) -> Any:
     """pickle would call a class's own `__init__` again, with the message for its arguments."""
     kind = type(error)

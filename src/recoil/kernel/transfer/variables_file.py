@@ -68,11 +68,15 @@ def dump(cells: Cells, request: Message) -> Message:
 
     def work(skipped: set[str], begin: Callable[[str], None]) -> Message:
         lost = dict.fromkeys(skipped, "pickling it hangs or crashes")
-        state = {**_library_settings(lost), **module_attributes.assigned(cells.namespace, lost)}
+        state = _library_settings("settings", lost)
+        state.update(module_attributes.assigned(cells.namespace, lost))
+        final = _library_settings("final_settings", lost)
         values = {name: cells.namespace[name] for name in variables.users_names(cells.namespace)}
-        values = {name: v for name, v in {**state, **values}.items() if name not in skipped}
+        values = {
+            name: v for name, v in {**state, **values, **final}.items() if name not in skipped
+        }
         groups, omitted = group_sharing(values, pickler, begin, lost)
-        context = {**_context(cells, rename), "library_state": list(state)}
+        context = {**_context(cells, rename), "library_state": [*state, *final]}
         try:
             with open(request["path"], "wb") as file:
                 with _after_its_length(file):
@@ -94,9 +98,9 @@ def dump(cells: Cells, request: Message) -> Message:
         pickler.cache.clear()
 
 
-def _library_settings(lost: dict[str, str]) -> dict[str, Any]:
+def _library_settings(hook: str, lost: dict[str, str]) -> dict[str, Any]:
     state = {}
-    for library, settings in known.hooks("settings").items():
+    for library, settings in known.hooks(hook).items():
         try:
             state.update(settings())
         except Exception as error:  # A version that is laid out otherwise.
