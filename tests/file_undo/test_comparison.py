@@ -16,6 +16,7 @@ from support.trees import ok, plant, tree
 import recoil
 from recoil.cli.main import main
 from recoil.file_undo.compare import listing
+from recoil.model.commands import Revert
 
 FILES = {"a.csv": "1\n", "raw/1": "one", "raw/deep/2": "two", "big": b"x" * 2_000_000}
 
@@ -29,6 +30,13 @@ async def runtime(project):
     plant(project, FILES)
     async with unconfined(project) as opened:
         yield opened
+
+
+async def revert_shared(session, left):
+    """Take back by name what was left since the user may have written it."""
+    assert {each.reason for each in left} <= {"shared", "tied"}
+    if left:
+        await session.send(Revert(since=0, paths=tuple(each.path for each in left)))
 
 
 async def test_programs_and_c_libraries_are_named_and_go_back(session, project):
@@ -49,6 +57,22 @@ async def test_a_write_that_nothing_announces_is_found_by_its_time(session, proj
     await ok(session, "time.sleep(0.02); quiet(b'a.csv', 0)")
     assert (await session.undo(files=True)).files.restored == ["a.csv"]
     assert tree(project) == before
+
+
+@pytest.mark.parametrize(
+    "call", ["truncate(b'a.csv', 0)", "unlink(b'raw/1')", "mkdir(b'new', 448)"]
+)
+async def test_such_a_write_at_the_very_start_of_a_cell_goes_back_or_is_named(
+    session, project, call
+):
+    before = tree(project)
+    await ok(session, f"import ctypes; quiet = lambda: ctypes.CDLL(None).{call}")
+    for _ in range(5):
+        await session.changes()
+        await ok(session, "quiet()")
+        assert tree(project) != before
+        await revert_shared(session, (await session.undo(files=True)).files.left)
+        assert tree(project) == before
 
 
 async def test_a_renamed_folder_is_one_change(session, project):
@@ -205,9 +229,7 @@ async def test_a_background_writer_loses_nothing_at_the_edges_of_cells(session, 
     left = (await session.restore("clean", files=True)).files.left
     # On a loaded machine, the bytes of one of the child's writes now and then fail to add up.
     assert len(left) <= (15 if writer == "child" else 0)
-    for each in left:
-        assert each.reason == "shared"
-        await session.revert(since=0, path=each.path)
+    await revert_shared(session, left)
     assert tree(project) == before
 
 
@@ -235,9 +257,9 @@ async def test_a_programs_changes_between_cells_go_back(session, project, tmp_pa
     await ok(session, start.format(command))
     await asyncio.to_thread(pipe.write_text, "")
     await until(lambda: not (project / "raw").exists())
-    for left in (await session.undo(files=True)).files.left:
-        assert "Pool" in start  # A worker's answer to its pool counts as written bytes too.
-        await session.revert(since=0, path=left.path)
+    left = (await session.undo(files=True)).files.left
+    assert not left or "Pool" in start  # A worker's answer to its pool counts as written bytes too.
+    await revert_shared(session, left)
     assert tree(project) == before
 
 

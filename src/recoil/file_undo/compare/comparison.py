@@ -86,6 +86,7 @@ class Comparison:
                 foreign.credit_programs(assigned, window)
             for window, changes in assigned.items():
                 self._record(window, changes, index)
+            self._folder.restored_mark.unlink(missing_ok=True)
         for programs in followed:
             programs.after_comparison()
         self.compared_at = began
@@ -108,6 +109,11 @@ class Comparison:
             is_latest = self._folder.index_file.stat().st_mtime_ns == self._index_time
             return is_latest and all(root in self.baseline.paths for root in coverage.roots)
         return False
+
+    @property
+    def lacks_restored_files(self) -> bool:
+        """Whether any process has put files back since the baseline was brought up to date."""
+        return self._folder.restored_mark.exists()
 
     def has_changed(self, paths: Collection[str]) -> bool:
         """Whether any of these few paths may differ from the baseline."""

@@ -20,6 +20,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple, Protocol
 
 from recoil.errors import RecoilError
+from recoil.file_undo.compare.clock import file_time
 from recoil.file_undo.compare.comparison import Comparison
 from recoil.file_undo.compare.foreign import has_one_thread
 from recoil.file_undo.compare.hints import Hints
@@ -114,7 +115,7 @@ class StepComparer:
         """Start a step. `code` is None for a job."""
         self._looks_like_writing = code is None or self._hints.may_write(code)
         is_wide = self.has_foreign_code and self._looks_like_writing
-        if is_wide or self._window or self._lasting or self.may_have_woken:
+        if is_wide or self._window or self._lasting or self.may_have_woken or self._is_behind:
             await asyncio.to_thread(self._begin, Reach.ALL if is_wide else Reach.CLAIMED)
         if self.has_foreign_code and not is_wide:
             self._open_timed_window()
@@ -126,6 +127,7 @@ class StepComparer:
         is_long = False
         if timed:
             timed.ended = unique_time()
+            file_time()  # So that the user's next edit gets a later time.
             seconds = (timed.ended - timed.began) / 1e9
             is_long = seconds > _PAUSE_FACTOR * self._comparison.listing_seconds + _REPLY_SECONDS
         if self._window or self._lasting or is_long:
@@ -136,6 +138,11 @@ class StepComparer:
     async def expect_program(self) -> None:
         """Wait until a job's program, which has no audit hook, may start."""
         await asyncio.to_thread(self.note_foreign_code, is_running=True)
+
+    @property
+    def _is_behind(self) -> bool:
+        """Whether an unannounced write could replace a version that the baseline lacks."""
+        return self.has_foreign_code and self._comparison.lacks_restored_files
 
     @property
     def has_work(self) -> bool:
@@ -158,6 +165,8 @@ class StepComparer:
             if is_running or self._looks_like_writing:
                 self._widen()
             elif not self._timed:
+                if self._is_behind:
+                    self._compare()
                 self._open_timed_window()
 
     def note_paths(self, targets: Sequence[Target], thread: int) -> None:
@@ -217,7 +226,8 @@ class StepComparer:
             self._close_lasting()
 
     def _open_timed_window(self) -> None:
-        self._timed = self._new_window(Reach.TIMED)
+        window = self._timed = self._new_window(Reach.TIMED)
+        window.lag = max(0, window.began - file_time())
         self._compare_soon()
 
     def _compare_soon(self) -> None:
@@ -249,7 +259,7 @@ class StepComparer:
 
     def _begin(self, reach: Reach) -> None:
         with self._working():
-            self._renew(must_compare=self._have_programs_run())
+            self._renew(must_compare=self._have_programs_run() or self._is_behind)
             self._renew_lasting()
             if reach is Reach.ALL:
                 self._widen()

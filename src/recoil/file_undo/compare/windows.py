@@ -72,6 +72,8 @@ class Window:
     pids: Sequence[int] = ()
     began: int = field(default_factory=unique_time)
     ended: int | None = None
+    # For `Reach.TIMED`: by how much the time of a change in the window can lie before `began`.
+    lag: int = 0
     # Whether its server has died, so that nobody will close it.
     is_orphaned: bool = False
     # The paths that the step has said it will change, by `claim_key`, with the most that it may do.
@@ -99,6 +101,7 @@ class Window:
             "reach": self.reach,
             "pids": self.pids,
             "began": self.began,
+            "lag": self.lag,
             "is_idle": self.is_idle,
         }
         folder.create()
@@ -145,7 +148,7 @@ class Window:
         if not self.coverage.includes(entry.path) or (self.is_stale and not is_ending):
             return Right.NONE
         is_later = self.ended is not None and change.changed_at > self.ended
-        is_in_time = change.changed_at > self.began and not is_later
+        is_in_time = change.changed_at >= self.began - self.lag and not is_later
         # A deletion has only its folder's time, which any later change there has replaced.
         if is_later and entry.after:
             return Right.NONE
@@ -211,8 +214,10 @@ def assign(
 def _adapt(change: Difference, window: Window, right: Right) -> None:
     entry, before, after = change.entry, change.entry.before, change.entry.after
     entry.step, entry.position = window.step.id, window.step.position
-    if right is Right.BY_TIME and after and not is_folder(after):
-        entry.is_shared = change.changed_at > window.began + _CERTAIN_NANOSECONDS
+    if right is Right.BY_TIME:
+        age = change.changed_at - window.began
+        is_late = age > _CERTAIN_NANOSECONDS and bool(after) and not is_folder(after)
+        entry.is_shared = is_late or age < 0
     if right is Right.BY_PROGRAM:
         entry.is_shared = True  # Until `foreign.credit_programs` finds evidence.
     is_append = entry.is_lost and window.claim_on(entry.path) is Intent.APPEND
@@ -242,7 +247,7 @@ def _read_window(path: Path, live_runtimes: set[str]) -> Window | None:
         fields = json.loads(first)
         step, coverage = as_step(fields["step"]), Coverage(*fields["coverage"])
         window = Window(step, coverage, Reach(fields["reach"]), fields["pids"], fields["began"])
-        window.is_idle = fields["is_idle"]
+        window.lag, window.is_idle = fields["lag"], fields["is_idle"]
         window.claims = {key: Intent(intent) for key, intent in map(json.loads, claims)}
     except (OSError, ValueError, LookupError, TypeError):
         with suppress(OSError):

@@ -76,6 +76,7 @@ class Restoration:
             index, contents = opened_index
             with self._locks:
                 self._verify(contents)
+                self._folder.restored_mark.touch()
                 self._swap()
                 self._finish(index, contents)
 

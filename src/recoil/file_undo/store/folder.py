@@ -62,6 +62,7 @@ class HistoryFolder:
     runtimes/       for each runtime, a lock, and links to deleted files that it had open
     windows/        the steps that are being recorded by comparison
     links/          hard links to files that are too large for the baseline of a comparison
+    restored        exists while files have been put back since the last comparison
     """
 
     def __init__(self, path: Path, budget: Budget | None = None) -> None:
@@ -73,6 +74,7 @@ class HistoryFolder:
         self.runtimes = path / "runtimes"
         self.windows = path / "windows"
         self.links = path / "links"
+        self.restored_mark = path / "restored"
         # The bytes that indexed versions took when they were last counted.
         self.used = 0
         # The bytes of the budget that the kept files of forks take.
