@@ -58,7 +58,7 @@ def load_toml(text: str) -> dict[str, Any]:
 class OpenParent:
     """A name in a folder that is held open."""
 
-    name: Path
+    name: str
     folder: int | None
 
     def open(self, flags: int) -> int:
@@ -80,7 +80,7 @@ class OpenParent:
 
 @contextmanager
 def open_parent(
-    real: Path, *, create_parents: bool = False, root: int | None = None
+    real: str | Path, *, create_parents: bool = False, root: int | None = None
 ) -> Iterator[OpenParent]:
     """Hold the parent of `real`, an absolute path without symlinks.
 
@@ -89,15 +89,17 @@ def open_parent(
     """
     if not _CAN_WALK:
         if create_parents:
-            real.parent.mkdir(parents=True, exist_ok=True)
-        yield OpenParent(real, None)
+            Path(real).parent.mkdir(parents=True, exist_ok=True)
+        yield OpenParent(os.fspath(real), None)
         return
-    folder = os.open(real.anchor, _PASS_THROUGH) if root is None else os.dup(root)
+    # Not with pathlib, which would take most of the time of a revert of many files.
+    *parents, last = [name for name in os.fspath(real).split("/") if name] or ["."]
+    folder = os.open("/", _PASS_THROUGH) if root is None else os.dup(root)
     try:
-        for name in real.parent.parts[1:]:
+        for name in parents:
             parent, folder = folder, _enter(name, folder, create=create_parents)
             os.close(parent)
-        yield OpenParent(Path(real.name), folder)
+        yield OpenParent(last, folder)
     finally:
         os.close(folder)
 

@@ -45,14 +45,14 @@ class Disk:
             listener(path, is_move)
 
     def open_parent(self, path: str) -> AbstractContextManager[OpenParent]:
-        return open_parent(Path(path), root=self.root)
+        return open_parent(path, root=self.root)
 
     @contextmanager
     def open_file(self, path: str) -> Iterator[int]:
         """Open a regular file for reading. Anything else raises OSError."""
         with self.open_parent(path) as place:
             require_regular(os.lstat(place.name, dir_fd=place.folder))
-            file = open_to_read(str(place.name), place.folder)
+            file = open_to_read(place.name, place.folder)
         try:
             require_regular(os.fstat(file))
             yield file
@@ -69,13 +69,12 @@ class Disk:
         The folder is None if no real folders lead to the path, or the disk spells it otherwise.
         """
         spelling = Spelling(self) if self.ignores_case else None
-        for _, siblings in groupby(paths, lambda path: path.rpartition("/")[0]):
+        for parent, siblings in groupby(paths, parent_of):
             with ExitStack() as stack:
                 folder = None
+                with suppress(OSError):
+                    folder = stack.enter_context(self.open_parent(f"{parent}/.")).folder
                 for path in siblings:
-                    if folder is None:
-                        with suppress(OSError):
-                            folder = stack.enter_context(self.open_parent(path)).folder
                     is_misspelled = spelling and spelling.real(path) != path
                     yield path, name_of(path), None if is_misspelled else folder
 

@@ -25,7 +25,7 @@ def version_at(path: Path, root: int | None = None) -> Version | None:
     """The version, with a digest even for a large file, and without an overlay's attributes."""
     try:
         with open_parent(path, root=root) as place:
-            version = look(str(place.name), place.folder)
+            version = look(place.name, place.folder)
             if version and is_file(version) and not version.digest:
                 with open(place.open(os.O_RDONLY), "rb") as file:
                     digest = chunks.digest_of_file(file.fileno(), version.size)

@@ -11,4 +11,6 @@ DATABASE_SUFFIXES = (INDEX_SUFFIX, *JOURNAL_SUFFIXES)
 
 def database_of(path: str) -> str:
     """The database whose journal or index `path` is, or else `path`."""
-    return next((path[: -len(end)] for end in DATABASE_SUFFIXES if path.endswith(end)), path)
+    if not path.endswith(DATABASE_SUFFIXES):
+        return path
+    return next(path[: -len(end)] for end in DATABASE_SUFFIXES if path.endswith(end))

@@ -121,7 +121,7 @@ class Files:
             styled = _with_line_ends_of(head, data)
             needs_mark = data and head.startswith(codecs.BOM_UTF8) and not text.startswith("\ufeff")
             content = codecs.BOM_UTF8 + styled if needs_mark else styled
-            with atomic.replacing(place.name, dir_fd=place.folder) as file:
+            with atomic.replacing(Path(place.name), dir_fd=place.folder) as file:
                 file.write(content)
         return Written(real, len(content), styled != data, said)
 
@@ -134,7 +134,7 @@ class Files:
             content = edited.text.encode(errors="surrogateescape")
             with (
                 self._writing(path, Intent.REMOVE, owner, create=False) as (real, place, said),
-                atomic.replacing(place.name, dir_fd=place.folder) as file,
+                atomic.replacing(Path(place.name), dir_fd=place.folder) as file,
             ):
                 file.write(content)
                 _check_unchanged(place, status)
@@ -144,7 +144,7 @@ class Files:
         """Replace or create a file, and its folders, with exactly `data`."""
         with self._writing(path, Intent.REMOVE, owner) as (real, place, said):
             had_content = bool(_head_for_writing(place))
-            with atomic.replacing(place.name, dir_fd=place.folder) as file:
+            with atomic.replacing(Path(place.name), dir_fd=place.folder) as file:
                 file.write(data)
         return Written(real, len(data), notices=said, replaced=had_content)
 
@@ -272,7 +272,7 @@ def _check_unchanged(place: OpenParent, before: os.stat_result) -> None:
     if (now.st_size, now.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
         raise RecoilError(
             ErrorCode.FILE_ERROR,
-            f"Nothing was changed: another program wrote to {str(place.name)!r} during the edit.",
+            f"Nothing was changed: another program wrote to {place.name!r} during the edit.",
             "Read it again, and repeat the edit.",
         )
 

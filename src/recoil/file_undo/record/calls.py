@@ -201,7 +201,7 @@ def reported(disk: Disk, paths: Sequence[tuple[str, int | str]]) -> list[Target]
             path = f"{parent_of(path)}/{name_of(given)}"  # A rename may change only the case.
         with suppress(OSError), disk.open_parent(path) as place:
             assert place.folder is not None
-            status = status_at(str(place.name), place.folder)
+            status = status_at(place.name, place.folder)
             found.append(Target(path, os.dup(place.folder), status, intents[given]))
     return found
 

@@ -221,13 +221,13 @@ class Restoration:
         finally:
             os.close(file)
 
-    def _revive(self, target: Target, wanted: Version, draft: object, folder: int | None) -> bool:
+    def _revive(self, target: Target, wanted: Version, draft: str, folder: int | None) -> bool:
         """Make the draft the very file that was deleted, which a checkpoint's SQLite insists on."""
         if self._own.kept_inode and target.path in self._own.ever_open:
             with suppress(OSError):
                 kept = self._own.kept_inode(wanted.inode)
                 if os.lstat(kept).st_nlink == 1:
-                    os.link(kept, str(draft), dst_dir_fd=folder)
+                    os.link(kept, draft, dst_dir_fd=folder)
                     self._revived.append(kept)
                     return True
         return False
