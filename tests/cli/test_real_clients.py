@@ -21,7 +21,7 @@ PROVIDER = f'{{name = "mock", base_url = "{mock_model.ADDRESS}/v1", wire_api = "
 COMMANDS = {
     "claude-code": ["claude", "--allowedTools", "mcp__recoil", "--print", "Go."],
     "codex": [
-        *("codex", "exec", "--skip-git-repo-check", "--model", "mock"),
+        *("codex", "exec", "--skip-git-repo-check", "-c", "model=mock"),
         # Else it tries the network, and waits for that before it exits.
         *("-c", "features.plugins=false", "-c", "analytics.enabled=false"),
         *("-c", "model_provider=mock", "-c", f"model_providers.mock={PROVIDER}", "Go."),
@@ -45,6 +45,9 @@ GEMINI_SETTINGS = """{
 
 RECOIL = [sys.executable, "-m", "recoil"]
 CLEAN = "git clean -fdx -e notes.txt"
+PATCH = "*** Begin Patch\n*** Update File: notes.txt\n@@\n-mine\n+lost\n*** End Patch\n"
+# The second stands for the user's review in /hooks.
+CODEX_UNATTENDED = ("--sandbox", "workspace-write", "--dangerously-bypass-hook-trust")
 # The flags that let each client run its own tools unattended, and its calls.
 OWN_TOOLS = {
     "claude-code": (
@@ -56,9 +59,8 @@ OWN_TOOLS = {
         ],
     ),
     "codex": (
-        # The second stands for the user's review in /hooks.
-        ["--sandbox", "workspace-write", "--dangerously-bypass-hook-trust"],
-        lambda _: [["exec_command", {"cmd": c}] for c in (CLEAN, "echo lost > notes.txt")],
+        [*CODEX_UNATTENDED, "--model", "gpt-5.5"],  # An unknown model gets no apply_patch.
+        lambda _: [["exec_command", {"cmd": CLEAN}], ["apply_patch", PATCH]],
     ),
     "gemini": (
         [],
@@ -130,6 +132,21 @@ def test_what_a_clients_own_tools_destroy_is_named_and_comes_back(client, run, p
     assert 'prompt 1, "Go."' in listed.splitlines()[0] and f"{client}, {CLEAN}" in listed
     run(*RECOIL, "revert", "--yes", "--since", listed.split()[0])
     assert all(tree(project)[name] == before[name] for name in ("app.db", "notes.txt"))
+
+
+def test_codex_reaches_the_hooks_and_the_server_from_its_code_mode(run, project):
+    """Codex's newest models have one tool, whose JavaScript calls the others."""
+    plant(project, {"app.db": "rows", "notes.txt": "mine\n"})
+    before = tree(project)
+    run(*RECOIL, "setup", "--yes", "--no-check", "--hooks", "--client=codex", "--keep-seconds=0")
+    scripts = [
+        f"await tools.exec_command({{cmd: 'rm app.db'}}); await tools.apply_patch({PATCH!r})",
+        "text(await tools.mcp__recoil__session({action: 'revert', session: 'codex', since: 1}))",
+    ]
+    command, flags = COMMANDS["codex"], (*CODEX_UNATTENDED, "--model", "gpt-6.3-astra")
+    said = run(*command[:2], *flags, *command[2:], calls=[["exec", code] for code in scripts])
+    assert "[recoil] Deleted app.db." in said and "[recoil] Overwrote notes.txt." in said, said
+    assert "Restored app.db, notes.txt." in said and tree(project) == before, said
 
 
 def test_the_plugin_is_valid_and_works_in_the_users_project(run, project):

@@ -79,7 +79,7 @@ async def test_a_conflict_changes_nothing_and_path_takes_the_rest(forked, projec
         (project / "a.txt").write_text("other\n")
     refused = await forked.session("adopt", name="fork")
     assert refused.status == "error"
-    assert "a.txt" in refused.text
+    assert "a.txt (changed on both sides)" in refused.text
     assert files_of(project) == BEFORE | {"a.txt": "other"}
 
     await forked.do("adopt", name="fork", path="new")
@@ -224,6 +224,19 @@ async def test_the_files_of_a_killed_server_are_there_without_any_server(project
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+async def test_a_fork_of_a_kept_runtime_is_there_for_the_next_client(serve, project):
+    async with serve("--keep-seconds", "5") as first:
+        await first.do("fork", name="fork")
+        await first.ok("x = 1; log = open('log', 'w'); log.write('one');", session="fork")
+    async with serve("--keep-seconds", "5") as second:
+        await second.ok("log.write(' two');", session="fork")
+        assert not (project / "log").exists()
+        await second.do("adopt", name="fork")
+        assert await second.ok("x") == "1"
+    assert (project / "log").read_text() == "one two"
+
+
 async def test_kept_files_stay_within_the_budget_and_the_reply_says_what_went(serve):
     async with serve("--file-history-mb", 4) as client:
         for name, mebibytes in (("small", 1), ("large", 8)):

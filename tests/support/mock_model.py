@@ -2,7 +2,7 @@
 
     python mock_model.py CALLS COMMAND...
 
-CALLS is a JSON list of pairs: the end of a tool's name, and the tool's arguments.
+CALLS is a JSON list of pairs: the end of a tool's name, and the tool's arguments or its raw input.
 
 It speaks enough of Anthropic's, OpenAI's and Google's streaming APIs for their own command-line
 clients, and ends with the last tool's reply and all lines from Recoil as its answer. Only for a
@@ -38,7 +38,9 @@ def decide(request, is_reply):
         told = re.findall(r"\[recoil\][^<]{0,100}", json.dumps({**request, "tools": None}))
         return None, None, None, f"The tool said: {json.dumps(replies[-1])}. I was told: {told}"
     ending, arguments = calls[len(replies)]
-    tools = find(request.get("tools"), lambda tool: str(tool.get("name")).endswith(ending))
+    added = find(request.get("input"), lambda item: item.get("type") == "additional_tools")
+    offered = [request.get("tools"), *added]
+    tools = find(offered, lambda tool: str(tool.get("name")).endswith(ending))
     name = next((tool["name"] for tool in tools), None)
     return name, arguments, f"toolu_{len(replies)}", "There is no such tool."
 
@@ -62,12 +64,13 @@ def anthropic(request):
 
 
 def openai(request):
-    tool, arguments, call, text = decide(
-        request, lambda item: item.get("type") == "function_call_output"
-    )
+    replies = ("function_call_output", "custom_tool_call_output")
+    tool, arguments, call, text = decide(request, lambda item: item.get("type") in replies)
     content = [{"type": "output_text", "text": text}]
     item = {"type": "message", "role": "assistant", "content": content}
-    if tool:
+    if tool and isinstance(arguments, str):
+        item = {"type": "custom_tool_call", "call_id": call, "name": tool, "input": arguments}
+    elif tool:
         item = {"type": "function_call", "call_id": call, "name": tool}
         item["arguments"] = json.dumps(arguments)
         for group in find(request["tools"], lambda each: "recoil" in str(each.get("name"))):
