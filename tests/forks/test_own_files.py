@@ -4,6 +4,7 @@ import os
 import sqlite3
 
 import pytest
+from support.client import until
 
 PRELUDE = "import os, shutil, subprocess; from pathlib import Path"
 
@@ -59,6 +60,26 @@ async def test_the_parents_later_changes_do_not_show(forked):
     assert (await value(forked, listing)).split() == ["ab", "a.txt", "pkg"]
     assert "no changes" in await forked.do("changes", session="fork")
     assert await value(forked, "!echo fork > new.txt; mkdir out; cat new.txt") == "fork"
+
+
+WRITES_ON = """
+import os, time
+with open("log", "w", 1) as log:
+    print("before", file=log)
+    while not os.path.exists("go"): time.sleep(0.01)
+    print("after", file=log)
+"""
+
+
+@pytest.mark.parametrize("tool", ["python", "script"])
+async def test_a_running_steps_later_writes_to_its_open_file_do_not_show(client, project, tool):
+    await client.do("create", name="other")
+    await client.call(tool, code=WRITES_ON, session="other", wait=0)
+    await until(lambda: (project / "log").exists() and (project / "log").read_text())
+    await client.do("fork", name="fork")
+    (project / "go").touch()
+    await until(lambda: "after" in (project / "log").read_text())
+    assert await value(client, "!cat log") == "before"
 
 
 async def test_the_users_edits_show_in_files_that_the_fork_has_not_changed(forked, project):

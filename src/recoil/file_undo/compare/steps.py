@@ -197,9 +197,6 @@ class StepComparer:
                 self._renew_lasting()
                 self._comparison.store(self._open)
 
-    def open_paths(self) -> list[str]:
-        return list(self._open)
-
     def tick(self) -> bool:
         """Show that the step lives, and end the claims that have gone quiet."""
         for window in filter(None, (self._window, self._timed, self._lasting)):

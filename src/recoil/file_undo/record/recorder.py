@@ -77,7 +77,8 @@ class Recorder:
         return replace(self._step, position=self.owner.position if self.owner else START)
 
     @property
-    def _has_work(self) -> bool:
+    def has_work(self) -> bool:
+        """Whether any change is not on record yet, or any file is open."""
         return bool(self._segment or self._to_carry or (self.comparer and self.comparer.has_work))
 
     # For the event loop
@@ -107,22 +108,22 @@ class Recorder:
 
     async def cut_soon(self) -> None:
         """Cut, so that all that has changed so far can be listed and taken back."""
-        if self._has_work:
+        if self.has_work:
             await asyncio.to_thread(self.cut)
 
     async def close_soon(self) -> None:
-        if self._has_work:
+        if self.has_work:
             await asyncio.shield(asyncio.to_thread(self.close))
 
     @asynccontextmanager
     async def flushing(self) -> AsyncIterator[None]:
         """Around a kernel's end: what it writes on closing its files belongs to the last change."""
-        if self._has_work:
+        if self.has_work:
             await asyncio.to_thread(self.cut, None if self.in_step else self._last_changing)
         try:
             yield
         finally:
-            if self._has_work:
+            if self.has_work:
                 await asyncio.shield(asyncio.to_thread(self._cut_unreported))
 
     def expect_reopened_files(self) -> None:
@@ -200,13 +201,11 @@ class Recorder:
         finally:
             self._lock.release()
 
-    def open_paths(self) -> list[str]:
-        """The files that the step's processes had open for writing at the last cut."""
+    def changing_paths(self) -> list[str]:
+        """The paths that may change with no further call, as a file does that is open."""
         with self._lock:
             self._resume()
-            pending = self._segment.pending if self._segment else {}
-            paths = [path for path, each in pending.items() if each.open_file]
-        return paths + self.comparer.open_paths() if self.comparer else paths
+            return list(self._segment.pending) if self._segment else []
 
     def open_bytes(self) -> int:
         """The size of those files, whose baselines do not count against the budget."""

@@ -101,7 +101,7 @@ class OwnFiles:
             own = cls(services, await asyncio.to_thread(mount), owner)
         except OSError as error:
             return support.explain(error)
-        if any(each.ever_open for each in services.workspace.file_watch.recorders(real)):
+        if any(each.has_work for each in services.workspace.file_watch.recorders(real)):
             await asyncio.to_thread(own._copy_open_files)
         return own
 
@@ -155,7 +155,7 @@ class OwnFiles:
     def _copy_open_files(self) -> None:
         """No call announces a write to a file that is open already."""
         for recorder in self.services.workspace.file_watch.recorders(self._real):
-            for path in recorder.open_paths():
+            for path in recorder.changing_paths():
                 self._before_real_write(path, False)
 
     def _follow_settings(self) -> None:
