@@ -61,6 +61,28 @@ async def test_adopt_is_one_step_that_can_be_taken_back(forked, project):
     assert (files_of(project), await forked.ok("x")) == (BEFORE, "'parent'")
 
 
+async def test_every_export_has_the_cells_that_built_the_adopted_memory(runtime, session, project):
+    await session.run("x = 1")
+    fork = await session.fork("fork")
+    await fork.run("x += 10")
+    inner = await fork.fork("inner")
+    await fork.run("x = 'displaced'")
+    await inner.run("x += 100")
+    assert "session's cell 3," in (await fork.adopt("inner")).text
+    await session.run("x *= 2; displaced = True")
+    await session.run("x *= 3")
+    assert "session's cells 2-3," in (await session.adopt("fork")).text
+    assert (await session.run("print(x)")).output == "111"
+    await session.save("adopted")
+    await (later := await runtime.create_session()).resume("adopted")
+    for each, name in ((session, "out.py"), (later, "later.py")):
+        await each.export(name)
+        assert subprocess.check_output([sys.executable, project / name], text=True) == "111\n"
+    await session.export("out.html")
+    report = (project / "out.html").read_text()
+    assert report.count("was adopted here") == 2 and "displaced" not in report
+
+
 async def test_an_adopted_session_works_on_the_users_files(forked, project):
     await forked.ok(
         "import tempfile; kept = tempfile.mkdtemp(); open(kept + '/t', 'w');", session="fork"

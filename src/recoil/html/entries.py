@@ -107,8 +107,13 @@ def read_entries(log: Path) -> Iterator[Entry]:
 
 
 def cells_in_memory(log: Path) -> Iterator[CellView]:
-    """The cells that led to the present state, newest first."""
-    return (each for each in read_entries(log) if isinstance(each, CellView) and each.in_memory)
+    """The cells that led to the present state, newest first. Before an adoption, the fork's."""
+    for entry in read_entries(log):
+        if isinstance(entry, CellView) and entry.in_memory:
+            yield entry
+            if adopted := [event for event in entry.log if isinstance(event, events.ForkAdopted)]:
+                yield from cells_in_memory(log.with_name(adopted[0].log))
+                return
 
 
 def entries(records: Iterable[Record]) -> Iterator[Entry]:

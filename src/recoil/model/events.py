@@ -85,6 +85,14 @@ class Noticed:
 
 
 @dataclass(frozen=True)
+class ForkAdopted:
+    """`cell` stands for an adoption. The fork's `log` has the cells that built the new memory."""
+
+    cell: int
+    log: str
+
+
+@dataclass(frozen=True)
 class CellFinished:
     """A cell has ended. This is its last event."""
 
@@ -123,6 +131,7 @@ Event = (
     | InputRequested
     | InputGiven
     | Noticed
+    | ForkAdopted
     | CellFinished
     | StateMoved
     | SessionClosed

@@ -56,6 +56,11 @@ def adopted(
 
 
 @notice_kind
+def cells_displaced(*, cells: Sequence[int]) -> None:
+    """The session ran `cells` after the fork was made, so the adopted memory lacks their work."""
+
+
+@notice_kind
 def adoption_conflicts(*, left: Sequence[tuple[str, str]], all_left: int) -> None: ...
 
 

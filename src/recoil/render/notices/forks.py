@@ -8,6 +8,7 @@ from recoil.model.notices.files import Paths
 from recoil.model.results import call_text
 from recoil.render.notices import Wording
 from recoil.render.notices.files import left_alone, sentence, with_reasons
+from recoil.render.notices.replay import cell_ranges
 
 _ALTERNATIVE = "To try alternatives, use checkpoint, and restore with files=true."
 
@@ -82,6 +83,9 @@ WORDING: Wording = {
     kinds.fork_unchanged: "Fork {name!r} has no changes to files.",
     kinds.fork_changes: _changes,
     kinds.adopted: _adopted,
+    kinds.cells_displaced: lambda cells: (
+        f"That memory has nothing from this session's {cell_ranges(cells)}, run since the fork."
+    ),
     kinds.adoption_conflicts: lambda left, all_left: f"In the way: {with_reasons(left, all_left)}.",
     kinds.adopt_by_path: _adopt_by_path,
     kinds.fork_sees_change: (

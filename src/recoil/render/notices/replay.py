@@ -9,7 +9,7 @@ from recoil.model.results import call_text
 from recoil.render.notices import Wording
 
 
-def _cells(numbers: Sequence[int]) -> str:
+def cell_ranges(numbers: Sequence[int]) -> str:
     """Cell numbers with their runs joined, as in "cells 3, 5-9"."""
     parts = []
     for _, group in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
@@ -23,16 +23,16 @@ def _replace_call(session: str, cell: int, **arguments: str) -> str:
 
 
 def _went_back(cell: int, failed: Sequence[int]) -> str:
-    left_out = f" Left out {_cells(failed)}, which had failed." if failed else ""
+    left_out = f" Left out {cell_ranges(failed)}, which had failed." if failed else ""
     return f"Went back to before cell {cell}; redo takes this replace back.{left_out}"
 
 
 def _replayed(ran: kinds.Pairs, changed: kinds.Pairs | None, hidden: Sequence[int]) -> str:
-    text = f"Ran {_cells([old for old, _ in ran])} as {_cells([new for _, new in ran])}."
+    text = f"Ran {cell_ranges([old for old, _ in ran])} as {cell_ranges([new for _, new in ran])}."
     if changed is not None and len(ran) > 1:
         text += f" {counted(len(changed), 'other output')} changed."
     if hidden:
-        text += f" The output action shows {_cells(hidden)}, left out here."
+        text += f" The output action shows {cell_ranges(hidden)}, left out here."
     return text
 
 
@@ -46,7 +46,7 @@ def _stopped_at(session: str, cell: int, was: int, later: Sequence[int], can_go_
     text = f"Stopped at cell {cell} (was {was})"
     if not later:
         return f"{text}, the last one."
-    text += f"; not run: {_cells(later)}."
+    text += f"; not run: {cell_ranges(later)}."
     if can_go_on:
         text += f" To go on, mend it: {_replace_call(session, cell, code='...')}."
     return text
@@ -57,7 +57,7 @@ def _stopped_before(
 ) -> str:
     text = (
         f"Stopped before cell {cell}, which had used {' and '.join(obstacle)}; "
-        f"not run: {_cells([cell, *later])}."
+        f"not run: {cell_ranges([cell, *later])}."
     )
     if can_run:
         text += f" To run it again and go on: {_replace_call(session, cell)}."

@@ -1,7 +1,7 @@
 """A session's finished cells, read back from the event log so that they do not grow the server."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from recoil.errors import ErrorCode, RecoilError
@@ -44,6 +44,8 @@ class Archive:
         self.resumed: dict[int, list[Entry]] = {}
         # For each cell of a replay: the earlier cell that it stands for.
         self.reruns: dict[int, int] = {}
+        # For each adoption: the fork's archive, and its cells that had built the adopted memory.
+        self._adopted: dict[int, tuple[Archive, Sequence[int]]] = {}
         self._session = session
         self._cells: dict[int, _Location] = {}
 
@@ -72,8 +74,15 @@ class Archive:
     def inherit(self, parent: Self) -> None:
         """Start a fork with its parent's cells."""
         self.last_number, self.resumed = parent.last_number, dict(parent.resumed)
-        self.reruns = dict(parent.reruns)
+        self.reruns, self._adopted = dict(parent.reruns), dict(parent._adopted)
         self._cells, self.long_outputs = dict(parent._cells), dict(parent.long_outputs)
+
+    def note_adoption(self, number: int, fork: "Archive", cells: Sequence[int]) -> None:
+        """Note that the step `number` has given the session the memory of the fork's `cells`."""
+        kept = Archive(fork._session)
+        kept.inherit(fork)
+        kept.long_outputs.clear()  # Their spill files end with the fork.
+        self._adopted[number] = kept, cells
 
     def stands_for(self, number: int, earlier: int) -> bool:
         """Whether the cell is `earlier`, or has taken its place through one or more replays."""
@@ -117,17 +126,33 @@ class Archive:
         return as_entry(_events(self._locate(number)))
 
     async def history(
-        self, numbers: Iterable[int], *, with_output: bool = True, with_resumed: bool = False
+        self, numbers: Sequence[int], *, with_output: bool = True, with_resumed: bool = False
     ) -> list[Entry]:
+        """The entries of those cells, oldest first.
+
+        `with_resumed` gives the cells that rebuild the state: a save's cells come before a resume,
+        and a fork's take the place of all that came before its adoption.
+        """
         entries: list[Entry] = []
-        for number in numbers:
-            entries += self.resumed.get(number, ()) if with_resumed else ()
+        sources = self._sources(numbers) if with_resumed else [(self, each) for each in numbers]
+        for archive, number in sources:
+            entries += archive.resumed.get(number, ()) if with_resumed else ()
             if with_output:
-                entries.append(self.entry(number))
+                entries.append(archive.entry(number))
             else:
-                entries.append(self._without_output(number))
+                entries.append(archive._without_output(number))
             await asyncio.sleep(0)  # A long history must not hold up other sessions.
         return entries
+
+    def _sources(self, numbers: Sequence[int]) -> list[tuple["Archive", int]]:
+        """The cells that built the state after `numbers`, each with the archive that has it."""
+        sources: list[tuple[Archive, int]] = []
+        for number in numbers:
+            if number in self._adopted:
+                fork, cells = self._adopted[number]
+                sources = fork._sources(cells)
+            sources.append((self, number))
+        return sources
 
     def _without_output(self, number: int) -> Entry:
         where = self._locate(number)

@@ -10,7 +10,7 @@ from recoil.file_undo.restore.plan import Plan, Reason
 from recoil.file_undo.steps import Position, Step, new_id
 from recoil.forks.adoption import Adoption, adopt_files, plan_adoption
 from recoil.forks.stored import StoredFork
-from recoil.model import commands
+from recoil.model import commands, events
 from recoil.model.command_result import CommandResult
 from recoil.model.notices import Notice
 from recoil.model.notices import checkpoints as checkpoint_notices
@@ -174,9 +174,7 @@ async def _adopt_whole(
         present, theirs = session.timeline.state, fork.timeline.state
         shared = set(present.lineage())
         own_states = [state for state in theirs.lineage() if state not in shared][::-1]
-        cells = await fork.queue.archive.history(
-            [state.cell for state in own_states if state.cell], with_resumed=True
-        )
+        displaced = shared.difference(theirs.lineage())
         comment = f"# The fork {fork.name!r} was adopted here."
         cell = session.queue.add(commands.Run(comment, actor=command.actor))
         session.step_owner.position = Position(cell.number)
@@ -193,10 +191,14 @@ async def _adopt_whole(
         moved = await move(
             session, destination, command.actor, files=files, before_arrival=fork.timeline.abandon
         )
-        session.queue.archive.resumed[cell.number], status = cells, Status.OK
+        status, cells = Status.OK, list(theirs.cells())[::-1]
+        session.queue.archive.note_adoption(cell.number, fork.queue.archive, cells)
+        cell.emit(events.ForkAdopted(cell.number, fork.log.path.name))
     finally:
         checkpoint.drop()
         session.runner.finish(cell, status, reported=True)
+    if lost := sorted(state.cell for state in displaced if state.cell):
+        moved.notices.insert(0, notices.cells_displaced(cells=lost))
     return await _conclude(session, command, fork, files, moved)
 
 

@@ -60,7 +60,7 @@ async def ask_queue(session: SessionContext, command: QueueCommand) -> CommandRe
 @handles(commands.ReadHistory)
 async def read_history(session: SessionContext, command: commands.ReadHistory) -> list[Entry]:
     entries = await session.queue.archive.history(
-        reversed(list(session.timeline.state.cells())),
+        list(session.timeline.state.cells())[::-1],
         with_output=command.with_output,
         with_resumed=command.with_resumed,
     )
