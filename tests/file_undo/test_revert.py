@@ -147,6 +147,7 @@ async def test_an_edit_between_two_of_a_cells_writes_is_kept_with_the_original(
     plant(project, {"a.csv": "the user's"})
     await session.poll(stdin="\n")
     assert "only as far as someone else's edit" in (said := (await runtime.revert()).text)
+    assert "No file was changed" not in said and "Left alone" not in said
     assert "--old --path a.csv" in said
     assert (project / "a.csv").read_text() == "the user's"
 

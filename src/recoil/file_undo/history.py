@@ -229,7 +229,9 @@ class FileHistory:
     def describe(self, plan: Plan) -> Notice:
         """A notice of what carrying out the plan has done."""
         outcome = self.outcome(plan)
-        left = sorted(plan.left, key=lambda each: each.reason in (Reason.TIED, Reason.NOT_EMPTY))
+        # First come the files that did change, and last those that only depend on others.
+        ranks = {Reason.PARTLY: -1, Reason.TIED: 1, Reason.NOT_EMPTY: 1}
+        left = sorted(plan.left, key=lambda each: ranks.get(each.reason, 0))
         return notices.files_reverted(
             restored=brief(outcome.restored),
             removed=brief(outcome.removed),

@@ -108,9 +108,16 @@ def _listed(
 def _reverted(
     restored: Paths, removed: Paths, left: Sequence[Sequence[str]], all_left: int, project: str
 ) -> str:
-    lines = [sentence(restored=restored, removed=removed) or "No file was changed."]
-    if left:
-        lines.append(left_alone(left, all_left))
+    partly = [path for path, reason, _ in left if reason == "partly"]
+    untouched = [each for each in left if each[1] != "partly"]
+    lines = [sentence(restored=restored, removed=removed)]
+    if partly:
+        lines.append(f"{REASONS['partly'].capitalize()}: {', '.join(partly)}.")
+    lines = [*filter(None, lines)] or ["No file was changed."]
+    if untouched:
+        lines.append(left_alone(untouched, all_left - len(partly)))
+    elif all_left > len(partly):
+        lines.append(f"{all_left - len(partly):,} more did not go back in full.")
     for path, _, record in [each for each in left if each[1] in ("edited", "partly") and each[2]][
         :1
     ]:
