@@ -160,6 +160,15 @@ async def test_connections_and_open_files_survive_an_adoption(client, project, j
     )
 
 
+async def test_a_reader_goes_on_in_a_file_that_the_adoption_has_replaced(client, project):
+    (project / "a.txt").write_text("old")
+    await client.ok("reader = open('a.txt')")
+    await client.do("fork", name="fork")
+    await client.ok("!printf new > a.txt", session="fork")
+    await client.do("adopt", name="fork")
+    assert await client.ok("reader.read()") == "'new'"
+
+
 async def test_an_archive_that_the_session_was_writing_stays_readable(forked, project):
     await forked.ok("import gzip; archive = gzip.open('own.gz', 'wt'); archive.write('text');")
     await forked.do("adopt", name="fork")

@@ -137,6 +137,16 @@ async def test_undo_a_crash_and_a_restart_keep_a_fork_in_its_files(forked, proje
     assert (project / "a.txt").read_text() == "a"
 
 
+@pytest.mark.parametrize("files", [False, True])
+async def test_open_files_survive_an_undo_after_the_parent_has_deleted_its_own(forked, files):
+    await forked.ok("r = open('a.txt'); w = open('a.txt', 'r+', 1); w.write('A');", session="fork")
+    await forked.ok("os.remove('a.txt')")
+    await forked.ok("w.write('undone');" if files else "1", session="fork")
+    said = await forked.do("undo", session="fork", files=files)
+    assert "Left alone" not in said and "Did not survive" not in said
+    assert await value(forked, "w.write('B'); w.flush(); r.read()") == "'AB'"
+
+
 async def test_a_fork_of_a_fork_starts_from_its_parent_and_outlives_it(forked):
     await forked.ok("!echo 1 > a.txt; rm -r pkg; mkdir pkg; echo 1 > pkg/c.txt", session="fork")
     await forked.do("fork", session="fork", name="child")

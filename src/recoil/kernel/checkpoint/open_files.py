@@ -62,7 +62,9 @@ class OpenFile:
         # After a change of root: it must be opened by its name there, and nothing has that name.
         self.is_moved = self.is_missing = False
         self._anchor: int | None = None
-        self._is_on_nfs = False
+        # Whether the anchor has taken the descriptor's place. The inode number in `status` is then
+        # not used: an overlay changes a copied file's number when the original is deleted.
+        self._is_on_nfs = self._is_anchored = False
         if LINUX:
             self._path = f"/proc/self/fd/{fd}"
             self.name = os.readlink(self._path)
@@ -100,6 +102,7 @@ class OpenFile:
         if self._anchor is not None:
             _put(self._anchor, self.fd)
             self.close_anchor()
+            self._is_anchored = True
             if self.maps and self.locks:
                 self._map_afresh(_SHARED)
         elif not self.is_nameless:
@@ -109,6 +112,8 @@ class OpenFile:
     def is_held(self) -> bool:
         """Whether the placeholder is still there. An at-fork handler may have closed it."""
         try:
+            if self._is_anchored:
+                return bool(fcntl.fcntl(self.fd, fcntl.F_GETFL) & os.O_PATH)
             return os.path.samestat(os.fstat(self.fd), self._placeholder)
         except OSError:
             return False
@@ -126,8 +131,11 @@ class OpenFile:
 
     def is_in_place(self) -> bool:
         try:
-            is_known = self.is_nameless or self.is_moved
-            return is_known or os.path.samestat(os.stat(self.name), self.status)
+            if self.is_nameless or self.is_moved:
+                return True
+            has_own_file = self._is_anchored and not self.why_cut_off
+            own = os.fstat(self.fd) if has_own_file else self.status
+            return os.path.samestat(os.stat(self.name), own)
         except OSError:
             return False
 
