@@ -62,6 +62,13 @@ async def test_the_parents_later_changes_do_not_show(forked):
     assert await value(forked, "!echo fork > new.txt; mkdir out; cat new.txt") == "fork"
 
 
+async def test_a_folder_that_the_parent_renames_onto_an_empty_one_does_not_show(forked, project):
+    (project / "empty").mkdir()
+    await forked.ok("os.rename('pkg', 'empty')")
+    assert await value(forked, "os.listdir('empty'), os.listdir('pkg')") == "([], ['b.txt'])"
+    assert "no changes" in await forked.do("changes", session="fork")
+
+
 WRITES_ON = """
 import os, time
 with open("log", "w", 1) as log:

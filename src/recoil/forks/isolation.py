@@ -86,7 +86,11 @@ class Isolation:
                 self._hide(layer, path)
                 return
             self._copy_up(layer, path)
-            if is_move and stat.S_ISDIR(status.st_mode):
+            if not stat.S_ISDIR(status.st_mode):
+                return
+            if _is_empty(path):  # A folder may be renamed onto it, with no call for its contents.
+                self._hide(layer, path)
+            elif is_move:
                 for inner, _ in walk(path, self._overlays.root):
                     if self.fork.record.places.of(inner):
                         self._copy_up(layer, inner)
@@ -136,3 +140,8 @@ class Isolation:
         else:
             return
         self._overlays.refresh()  # The overlay may remember that its upper layer lacks the name.
+
+
+def _is_empty(folder: Path) -> bool:
+    with open_parent(folder) as place, place.entries() as entries:
+        return next(entries, None) is None
