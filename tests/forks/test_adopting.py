@@ -160,6 +160,19 @@ async def test_connections_and_open_files_survive_an_adoption(client, project, j
     )
 
 
+@pytest.mark.parametrize("place", ["true", "mkdir moved", "mkdir moved; touch moved/other"])
+@pytest.mark.parametrize("use", ["chmod u+w", "printf '' >>", "printf ' edited' >>"])
+async def test_a_file_that_is_touched_after_its_folder_was_renamed_is_adopted(
+    client, project, place, use
+):
+    await client.ok(f"!mkdir -p data/raw; printf rows > data/raw/a.csv; {place}")
+    await client.do("fork", name="fork")
+    await client.ok(f"!rm -f moved/*; mv -T data moved; {use} moved/raw/a.csv", session="fork")
+    assert "created moved/raw/a.csv" in await client.do("changes", session="fork")
+    await client.do("adopt", name="fork")
+    assert files_of(project) == {"moved/raw/a.csv": "rows edited" if "edited" in use else "rows"}
+
+
 async def test_a_reader_goes_on_in_a_file_that_the_adoption_has_replaced(client, project):
     (project / "a.txt").write_text("old")
     await client.ok("reader = open('a.txt')")

@@ -9,6 +9,7 @@ import pytest
 from recoil.errors import RecoilError
 
 NAMES = ("a", "b", "c")
+SEEDS = range(int(os.environ.get("FORK_SEEDS", 3)))
 HELPERS = """
 import os, shutil
 
@@ -51,7 +52,12 @@ def random_change(chance, text):
     return chance.choice(kinds), *paths, text
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FORK_SEEDS", 3))))
+async def listed_paths(fork):
+    lines = (await fork.changes()).output.splitlines()
+    return {line.split()[1].rstrip("/") for line in lines}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 async def test_each_fork_has_what_a_copy_would_have(runtime, project, tmp_path_factory, seed):
     chance, models = random.Random(seed), tmp_path_factory.mktemp("models")
     for number in range(12):
@@ -60,6 +66,7 @@ async def test_each_fork_has_what_a_copy_would_have(runtime, project, tmp_path_f
     await sessions["main"].run(HELPERS)
     shutil.copytree(project, models / "main", symlinks=True)
 
+    starts = {}
     for number in range(30):
         name = chance.choice(list(sessions))
         if len(sessions) < 5 and chance.random() < 0.2:
@@ -67,6 +74,7 @@ async def test_each_fork_has_what_a_copy_would_have(runtime, project, tmp_path_f
                 f"fork{number}", files=True
             )
             shutil.copytree(models / name, models / fork.name, symlinks=True)
+            starts[fork.name] = helpers["listing"](models / name)
             continue
         changes = [random_change(chance, f"{name}.{number}") for _ in range(chance.randint(1, 4))]
         await sessions[name].run(f"for each in {changes}: change('.', *each)")
@@ -78,7 +86,14 @@ async def test_each_fork_has_what_a_copy_would_have(runtime, project, tmp_path_f
         for name, session in sessions.items():
             seen = (await session.run("listing('.')")).value
             assert seen == helpers["listing"](models / name), (number, name)
+            if name in starts:
+                differing = {path for path, _ in seen.items() ^ starts[name].items()}
+                assert await listed_paths(session) == differing, (number, name)
 
+    await check_adoptions(sessions, project, models, chance)
+
+
+async def check_adoptions(sessions, project, models, chance):
     # A fork that starts from the present files, however deep, can always be adopted whole.
     heir = sessions["main"]
     shutil.copytree(models / "main", models / "heir", symlinks=True)

@@ -192,7 +192,7 @@ def _is_recoils_doing(
     """Whether the entry, or the lack of one, only keeps the fork's view as it was at its start."""
     hidden = [journal.hidden for journal in journals]
     if status is None:
-        return any(not each.isdisjoint(path.parents) for each in hidden)
+        return any(not each.isdisjoint((path, *path.parents)) for each in hidden)
     if is_whiteout(status) and any(path in each for each in hidden):
         return True
     # What a later fork has inherited is the work of an earlier one, and so does count.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from recoil.base.safe_files import open_parent
 from recoil.file_undo.git_index import is_git_index
-from recoil.file_undo.versions import is_file
+from recoil.file_undo.versions import is_file, is_folder
 from recoil.forks.changes import MAX_INDEX_BYTES
 from recoil.forks.folder_moves import can_be_renamed, rebuild_in_upper
 from recoil.forks.origins import Origins, stamp
@@ -61,6 +61,7 @@ class Isolation:
             if self._is_stopped or not (self.fork.record.places.of(path) and self._layer_of(path)):
                 return
             self._note(path)
+            self._note_if_cleared(path)
             status = status_at(path, root) if is_move else None
             if not (status and stat.S_ISDIR(status.st_mode)):
                 return
@@ -79,9 +80,11 @@ class Isolation:
             is_kept = self.fork.record.places.of(path) not in (None, Place.CACHE, Place.ENVIRONMENT)
             if self._is_stopped or not is_kept or not (layer := self._layer_of(path)):
                 return
-            if hides_lower(layer, path):
-                return
             status = status_at(path)
+            if hides_lower(layer, path):
+                if status is None:  # Or else the fork would seem to have deleted the new name.
+                    self._origins.add("hidden", path)
+                return
             if status is None:
                 self._hide(layer, path)
                 return
@@ -103,7 +106,10 @@ class Isolation:
         place = self.fork.record.places.of(path)
         if path in self._origins.began or place in (None, Place.CACHE, Place.PRIVATE):
             return
-        root = self._overlays.root
+        layer, root = self._layer_of(path), self._overlays.root
+        if layer and self._origins.knows(path) and status_at(in_upper(layer, path)):
+            self._origins.add("began", path, None)  # It came with a folder that was renamed.
+            return
         version = version_at(path, root)
         limit = MAX_INDEX_BYTES if is_git_index(str(path)) else MAX_ORIGINAL_BYTES
         if version and is_file(version) and version.size <= limit and place is Place.SHARED:
@@ -116,8 +122,20 @@ class Isolation:
                 shutil.copyfileobj(file, copy)
         self._origins.add("began", path, version)
 
+    def _note_if_cleared(self, path: Path) -> None:
+        """A folder may be renamed to the path, and no call would then name its contents."""
+        if is_folder(self._origins.began.get(path)) and path not in self._origins.cleared:
+            status = status_at(path, self._overlays.root)
+            if not (status and stat.S_ISDIR(status.st_mode)) or _is_empty(
+                path, self._overlays.root
+            ):
+                self._origins.add("cleared", path)
+
     def _copy_up(self, layer: Layer, path: Path) -> None:
-        if status_at(in_upper(layer, path)):
+        if upper := status_at(in_upper(layer, path)):
+            # The overlay copies a folder by itself, to hold a file. That is no change either.
+            if stat.S_ISDIR(upper.st_mode) and path not in self._origins.copied:
+                self._origins.add("copied", path, stamp(upper))
             return
         with suppress(FileNotFoundError), open_parent(path, root=self._overlays.root) as place:
             status = os.lstat(place.name, dir_fd=place.folder)
@@ -142,6 +160,6 @@ class Isolation:
         self._overlays.refresh()  # The overlay may remember that its upper layer lacks the name.
 
 
-def _is_empty(folder: Path) -> bool:
-    with open_parent(folder) as place, place.entries() as entries:
+def _is_empty(folder: Path, root: int | None = None) -> bool:
+    with open_parent(folder, root=root) as place, place.entries() as entries:
         return next(entries, None) is None

@@ -4,6 +4,7 @@ The journal is JSON lines, written ahead of the changes, so a reader ignores a t
 is a list of a kind, a path and a value:
 
 - `began`, a version or null: what the fork saw before its first change to the path.
+- `cleared`: this folder has been empty or missing in the fork, so `began` has all that it held.
 - `copied`, a stamp: Recoil copied this entry to the upper layer, before the real file changed.
 - `inherited`, a stamp: this entry came from the upper layer of the parent, which is a fork too.
 - `hidden`: the name was made on the real disk later, and the fork is kept from seeing it.
@@ -20,7 +21,7 @@ from typing import Any, Literal
 from recoil.file_undo.versions import Version, is_folder
 
 Stamp = tuple[int, ...]
-LineKind = Literal["began", "copied", "inherited", "hidden", "adopted"]
+LineKind = Literal["began", "cleared", "copied", "inherited", "hidden", "adopted"]
 
 
 def stamp(status: os.stat_result) -> Stamp:
@@ -36,6 +37,7 @@ class Origins:
     def __init__(self, file: Path) -> None:
         self.file = file
         self.began: dict[Path, Version | None] = {}
+        self.cleared: set[Path] = set()
         self.copied: dict[Path, Stamp] = {}
         self.inherited: dict[Path, Stamp] = {}
         self.hidden: set[Path] = set()
@@ -56,12 +58,16 @@ class Origins:
     def knows(self, path: Path) -> bool:
         """Whether `began.get(path)` is what the path held before the fork's first change to it."""
         # A folder that is renamed into place brings its contents with no call for each.
-        above = (self.began[folder] for folder in path.parents if folder in self.began)
-        return path in self.began or not all(map(is_folder, above))
+        above = (folder for folder in path.parents if folder in self.began)
+        return path in self.began or any(
+            folder in self.cleared or not is_folder(self.began[folder]) for folder in above
+        )
 
     def _apply(self, kind: str, path: Path, value: Any) -> None:
         if kind == "began":
             self.began.setdefault(path, value and Version(*value))
+        elif kind == "cleared":
+            self.cleared.add(path)
         elif kind == "copied":
             self.copied[path] = tuple(value)
         elif kind == "inherited":
