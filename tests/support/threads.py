@@ -2,6 +2,9 @@
 
 from support.shared_runtime import text
 
+from recoil.model.notices.forks import relatives_wrote
+from recoil.render.notices import word_all
+
 CRASH = "import os; os._exit(1)"
 PRELUDE = """
 import ctypes, os, queue, select, signal, socket, sys, threading, time
@@ -25,13 +28,20 @@ worker = start(work, name="worker")
 """
 
 
+async def check_nothing_to_say(session):
+    """A fork that shares the session's files may be found to have written to one at any moment."""
+    result = await session.run("pass", timeout=150)
+    news = word_all(fact for fact in result.facts if not fact.is_a(relatives_wrote))
+    assert (result.status, result.output, news) == ("ok", "", ()), result.text
+
+
 async def check_every_way_back(session, make, use, value):
     await text(session, f"{PRELUDE}\n{make}")
-    assert await text(session, "pass") == ""
+    await check_nothing_to_say(session)
     fork = await session.fork("fork")
     assert await text(session, use) == value
     assert "survive" not in (await session.undo()).text
-    assert await text(session, "pass") == ""
+    await check_nothing_to_say(session)
     assert "survive" not in (await session.run(CRASH)).text
     for each in (session, fork):
         assert (await each.run(use, timeout=60)).output == value
