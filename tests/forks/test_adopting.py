@@ -173,6 +173,15 @@ async def test_a_file_that_is_touched_after_its_folder_was_renamed_is_adopted(
     assert files_of(project) == {"moved/raw/a.csv": "rows edited" if "edited" in use else "rows"}
 
 
+async def test_what_the_user_has_added_to_a_folder_that_the_fork_removed_stays(forked, project):
+    (project / "old/mine").mkdir()
+    (project / "old/mine.txt").write_text("mine")
+    assert "mine" not in await forked.do("changes", session="fork")
+    left = (await forked.session("adopt", name="fork")).meta["files"]["left"]
+    assert [each["reason"] for each in left] == ["not_empty"]
+    assert files_of(project) == AFTER | {"old/mine.txt": "mine"} and (project / "old/mine").exists()
+
+
 async def test_a_reader_goes_on_in_a_file_that_the_adoption_has_replaced(client, project):
     (project / "a.txt").write_text("old")
     await client.ok("reader = open('a.txt')")

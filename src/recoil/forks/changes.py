@@ -170,7 +170,10 @@ def _candidates(layers: list[Layer], journals: Sequence[Origins]) -> dict[Path, 
     for layer in layers:
         for entry, status in walk(layer.upper):
             paths.add(path := layer.lower / entry.relative_to(layer.upper))
-            if path not in hidden and journals[0].inherited.get(path) != stamp(status):
+            copies = [journals[0].inherited]
+            if not stat.S_ISDIR(status.st_mode):  # A folder's stamp stays when it is replaced.
+                copies += [journal.copied for journal in journals]
+            if path not in hidden and all(each.get(path) != stamp(status) for each in copies):
                 paths.update(_covered_by(entry, status, path))
     covering = ((path, _layer_of(path, layers)) for path in paths)
     return {path: layer for path, layer in covering if layer}
@@ -192,7 +195,9 @@ def _is_recoils_doing(
     """Whether the entry, or the lack of one, only keeps the fork's view as it was at its start."""
     hidden = [journal.hidden for journal in journals]
     if status is None:
-        return any(not each.isdisjoint((path, *path.parents)) for each in hidden)
+        # The journal has all that the fork saw in a folder which it has removed or renamed.
+        noted = [journal.began.keys() for journal in journals]
+        return any(not each.isdisjoint(path.parents) for each in (*hidden, *noted))
     if is_whiteout(status) and any(path in each for each in hidden):
         return True
     # What a later fork has inherited is the work of an earlier one, and so does count.

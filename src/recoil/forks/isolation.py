@@ -80,11 +80,9 @@ class Isolation:
             is_kept = self.fork.record.places.of(path) not in (None, Place.CACHE, Place.ENVIRONMENT)
             if self._is_stopped or not is_kept or not (layer := self._layer_of(path)):
                 return
-            status = status_at(path)
             if hides_lower(layer, path):
-                if status is None:  # Or else the fork would seem to have deleted the new name.
-                    self._origins.add("hidden", path)
                 return
+            status = status_at(path)
             if status is None:
                 self._hide(layer, path)
                 return
