@@ -73,12 +73,12 @@ class OpenFile:
         else:
             own_closes = max(0, had_descriptors - self._own_descriptors)
         # A thread can close the file, or finish opening it, between the count and the search.
-        own_closes, self._closes_to_come = (
-            own_closes + self._closes_to_come,
-            max(0, own_closes - closes),
-        )
+        expected = own_closes + self._closes_to_come
+        # An open that empties a file can take long, and has no descriptor until it returns.
+        is_opening = has_writer and not (self._own_descriptors or self._has_others)
+        self._closes_to_come = max(0, (expected if is_opening else own_closes) - closes)
         self.own_opens = 0
-        return self._own_descriptors > 0, had_others or self._has_others or closes > own_closes
+        return self._own_descriptors > 0, had_others or self._has_others or closes > expected
 
     def close(self) -> None:
         if self._watch:
