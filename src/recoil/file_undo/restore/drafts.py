@@ -74,8 +74,8 @@ class Drafts:
             self.set_aside(path)
             self.rename(draft, path)
         else:
-            self._rename(draft, path)
-            self._undo.append(lambda: self._rename(displaced, path))
+            self._rename_over(draft, path)
+            self._undo.append(lambda: self._rename_over(displaced, path))
 
     def make_folder(self, path: str, mode: int = 0o700) -> None:
         with self.writable_parent(path) as place:
@@ -126,6 +126,10 @@ class Drafts:
         self._names.discard(old)
         if DRAFT_PREFIX in new.rpartition("/")[2]:
             self._names.add(new)
+
+    def _rename_over(self, draft: str, path: str) -> None:
+        self._rename(draft, path)
+        self._names.add(draft)  # If both are names of one file, the rename leaves both.
 
     def _remove_folder(self, path: str) -> None:
         with self.writable_parent(path) as place:
