@@ -66,6 +66,24 @@ async def test_hard_links_come_back(session, project, command):
     assert exact_tree(project) == before
 
 
+async def test_a_cells_writes_through_two_names_are_not_taken_for_anothers(session, project):
+    plant(project, {"a": "original", "c": "other"})
+    os.link(project / "a", project / "b")
+    before = exact_tree(project)
+    await ok(session, "!mv b c")
+    await ok(session, "!printf two > a; printf three > c")
+    assert not (await session.undo(steps=2, files=True)).files.left
+    assert exact_tree(project) == before
+
+
+async def test_a_folder_that_is_renamed_between_two_changes_of_mode_goes_back(session, project):
+    plant(project, {"old/a": "a"})
+    before = exact_tree(project)
+    await ok(session, "import os; os.chmod('old', 448); os.rename('old', 'x'); os.chmod('x', 504)")
+    assert not (await session.undo(files=True)).files.left
+    assert exact_tree(project) == before
+
+
 async def test_an_append_long_after_an_overwrite_is_no_mere_append(session, project):
     plant(project, {"log": "old"})
     code = "import time; open('log', 'w').write('new'); time.sleep(1); open('log', 'a').write('er')"

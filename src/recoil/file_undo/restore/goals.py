@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from recoil.file_undo.restore.plan import Reason
 from recoil.file_undo.steps import Entry, Selection
-from recoil.file_undo.versions import FileId, Version, is_file, same
+from recoil.file_undo.versions import FileId, Version, is_file, is_folder, same
 from recoil.kernel.database_files import INDEX_SUFFIX
 
 
@@ -46,7 +46,7 @@ class Goals:
         reached, number = None, len(entries) - 1
         while number >= 0:
             entry = entries[number]
-            if reached and not is_index and not self._leads_to(entry.after, reached.before):
+            if reached and not is_index and not self._leads_to(entry, reached):
                 return Goal(reached, Reason.PARTLY)
             if entry.restores in numbers and numbers[entry.restores] < number:
                 # An earlier way back has covered the entries in between.
@@ -60,7 +60,13 @@ class Goals:
             reached, number = entries[number], number - 1
         return Goal(reached)
 
-    def _leads_to(self, after: Version | None, before: Version | None) -> bool:
+    def _leads_to(self, earlier: Entry, later: Entry) -> bool:
+        after, before = earlier.after, later.before
+        if (earlier.moved_to or later.moved_to) and is_folder(after) and is_folder(before):
+            return True  # A rename can lie in the middle of an entry for the folder's metadata.
+        return self._follows(after, before) or self._follows(after, self.links.start_of(later))
+
+    def _follows(self, after: Version | None, before: Version | None) -> bool:
         return same(after, before) or self.links.explains(after, before)
 
 
@@ -74,9 +80,11 @@ class HardLinks:
         # By file: the first entry that saw the file, and all versions that entries ended with.
         self.first: dict[FileId, Entry] = {}
         self._later: dict[FileId, list[Version]] = {each: [] for each in linked}
+        self._by_step: dict[tuple[str, FileId], list[Entry]] = {}
         for entry in entries if linked else ():
             if entry.before and is_file(entry.before) and entry.before.file_id in linked:
                 self.first.setdefault(entry.before.file_id, entry)
+                self._by_step.setdefault((entry.step, entry.before.file_id), []).append(entry)
 
     def note_later_versions(self, entries: Iterable[Entry]) -> None:
         for entry in entries if self._later else ():
@@ -89,6 +97,16 @@ class HardLinks:
             self.first.get(entry.before.file_id) if entry.before and is_file(entry.before) else None
         )
         return first if first and first.time < entry.time else entry
+
+    def start_of(self, entry: Entry) -> Version | None:
+        """The entry's old version, before its own step wrote to the file through another name."""
+        before = entry.before
+        for other in self._by_step.get((entry.step, before.file_id), ()) if before else ():
+            # An entry that ended earlier leaves a gap, in which anyone may have written.
+            was_running = before and other.after and other.after.touched >= before.touched
+            if other.time < entry.time and was_running:
+                return other.before
+        return before
 
     def newest(self, version: Version | None) -> Version | None:
         """The last version that the steps gave this file, under any of its names."""
