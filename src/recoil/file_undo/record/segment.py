@@ -101,6 +101,11 @@ class Segment:
         if entry.moved_to:
             self._disk.announce_change(entry.moved_to, is_move=False)
             self._disk.announce_change(path, is_move=True)
+            # Entries are ordered by their starts, so the folder's own must end before its rename.
+            if path in self.pending:
+                self.settle([(path, before, None)])
+            if path in self._latest:
+                self._earlier.append(self._latest.pop(path))
         if content is not None:
             copy = self.copies.add_bytes(content, is_temporary=entry.is_temporary)
             if copy is None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from recoil.file_undo.restore.plan import Reason
 from recoil.file_undo.steps import Entry, Selection
-from recoil.file_undo.versions import FileId, Version, is_file, is_folder, same
+from recoil.file_undo.versions import FileId, Version, is_file, same
 from recoil.kernel.database_files import INDEX_SUFFIX
 
 
@@ -62,8 +62,6 @@ class Goals:
 
     def _leads_to(self, earlier: Entry, later: Entry) -> bool:
         after, before = earlier.after, later.before
-        if (earlier.moved_to or later.moved_to) and is_folder(after) and is_folder(before):
-            return True  # A rename can lie in the middle of an entry for the folder's metadata.
         return self._follows(after, before) or self._follows(after, self.links.start_of(later))
 
     def _follows(self, after: Version | None, before: Version | None) -> bool:

@@ -357,6 +357,7 @@ class Restoration:
         status = self._make_way(path, target)
         if waiting:
             self._move_folder(target, waiting, path)
+            self._start_entry(path, target)  # For the folder's mode and attributes.
         elif is_folder(target.wanted):
             if not (status and stat.S_ISDIR(status.st_mode)):
                 self._drafts.make_folder(path)
@@ -370,17 +371,22 @@ class Restoration:
     def _make_way(self, path: str, target: Target) -> os.stat_result | None:
         """Make the folders above `path`, start its entry, and return what is there now."""
         try:
+            if not (target.is_renamed and path == target.path):
+                return self._start_entry(path, target)
             with self._disk.open_parent(path) as place:
-                assert place.folder is not None
-                status = status_at(name_of(path), place.folder)
-                if not (target.is_renamed and path == target.path):
-                    saved = calls.Target(path, place.folder, status, Intent.METADATA)
-                    self._segment.save(saved, _fields(target))
-                return status
+                return status_at(name_of(path), place.folder)
         except FileNotFoundError:
             self._make_way(parent_of(path), target)
             self._drafts.make_folder(parent_of(path), 0o777)
             return self._make_way(path, target)
+
+    def _start_entry(self, path: str, target: Target) -> os.stat_result | None:
+        with self._disk.open_parent(path) as place:
+            assert place.folder is not None
+            status = status_at(name_of(path), place.folder)
+            saved = calls.Target(path, place.folder, status, Intent.METADATA)
+            self._segment.save(saved, _fields(target))
+            return status
 
     def _move_folder(self, target: Target, old: str, new: str) -> None:
         move = self._segment.add(old, target.present, None, moved_to=new, **_fields(target))
