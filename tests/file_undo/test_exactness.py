@@ -84,6 +84,14 @@ async def test_a_folder_that_is_renamed_between_two_changes_of_mode_goes_back(se
     assert exact_tree(project) == before
 
 
+async def test_a_folder_comes_back_after_its_own_subfolder_has_replaced_it(session, project):
+    plant(project, {"data/notes": "mine", "data/data/rows": "1"})
+    before = exact_tree(project)
+    assert "Deleted data/." in await ok(session, "!mv data/data inner; rm -r data; mv inner data")
+    assert not (await session.undo(files=True)).files.left
+    assert exact_tree(project) == before
+
+
 async def test_an_append_long_after_an_overwrite_is_no_mere_append(session, project):
     plant(project, {"log": "old"})
     code = "import time; open('log', 'w').write('new'); time.sleep(1); open('log', 'a').write('er')"

@@ -77,8 +77,16 @@ def _rename(folder: Node, target: Node) -> None:
     """Swap the two nodes. An empty node that the folder had displaced gets its place back."""
     earlier, folder.displaced = folder.displaced, target
     _swap(folder, target)
-    if earlier and earlier is not target and earlier.after is None:
+    # A node that was put below itself would be cut off from the tree, with all its entries.
+    if earlier and earlier.after is None and not _lies_in(earlier, target):
         _swap(earlier, target)
+
+
+def _lies_in(node: Node | None, folder: Node) -> bool:
+    """Whether `node` is `folder`, or is now below it."""
+    while node and node is not folder:
+        node = node.parent
+    return node is folder
 
 
 def _swap(one: Node, other: Node) -> None:
