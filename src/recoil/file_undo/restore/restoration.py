@@ -101,7 +101,7 @@ class Restoration:
         first_names: dict[FileId, str] = {}
         for target in targets:
             self._subject = target.path
-            if source := reused.get(target.path):
+            if target.wanted and (source := reused.get(target.path)):
                 self._in_place[target.path] = target
                 if not (source == target.source and target.present):
                     self._draft_from(source, target)
