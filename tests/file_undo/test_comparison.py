@@ -140,6 +140,19 @@ async def test_the_users_edit_to_a_file_that_the_session_has_open_is_left(sessio
     assert (project / "a.csv").read_text() == "the user's"
 
 
+@pytest.mark.parametrize("write", ["open('a.csv', 'w').close()", "os.system(': > a.csv')"])
+async def test_a_running_cell_keeps_its_write_to_a_file_that_another_session_has_open(
+    runtime, session, project, write
+):
+    other = await runtime.create_session()
+    await ok(other, "log = open('a.csv', 'a')")
+    await session.run(f"import os; {write}; input()")
+    await other.changes()
+    await session.poll(stdin="\n")
+    await revert_shared(session, (await session.revert(1)).files.left)
+    assert (project / "a.csv").read_text() == "1\n"
+
+
 async def test_jobs_are_recorded(runtime, session, project):
     before = tree(project)
     script = await runtime.run_script(code="import os; os.system('rm big')", session="work")

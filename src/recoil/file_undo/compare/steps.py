@@ -219,7 +219,7 @@ class StepComparer:
         with self.lock:
             if self._window:
                 self._comparison.close(self._window)
-            self._window, self._open, self._claimed = None, {}, {}
+            self._window, self._open, self._claimed, self._announced = None, {}, {}, {}
             self._close_lasting()
 
     def _open_timed_window(self) -> None:
@@ -375,6 +375,7 @@ class StepComparer:
     def _claim(self, path: str, intent: Intent) -> None:
         if self._window is None:
             window = self._window = self._new_window(Reach.CLAIMED)
+            window.is_between_steps = not self._recorder.in_step or self._is_between_cells
             is_idle = self._is_between_cells and bool(window.pids)
             window.is_idle = is_idle and all(map(has_one_thread, window.pids))
             self._publish(self._window)

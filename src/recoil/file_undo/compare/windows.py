@@ -54,11 +54,13 @@ class Right(IntEnum):
 
     NONE = 0
     BY_PROGRAM = 1
-    BY_TIME = 2
-    BY_REACH = 3
+    # An idle kernel has the file open.
+    BY_OPEN_FILE = 2
+    BY_TIME = 3
+    BY_REACH = 4
     # The step's command names the path.
-    BY_MENTION = 4
-    BY_CLAIM = 5
+    BY_MENTION = 5
+    BY_CLAIM = 6
 
 
 @dataclass(eq=False)
@@ -79,6 +81,8 @@ class Window:
     # The paths that the step has said it will change, by `claim_key`, with the most that it may do.
     claims: dict[str, Intent] = field(default_factory=dict)
     file: Path | None = None
+    # Whether its step has ended, and the window is for the files that stay open.
+    is_between_steps: bool = False
     # Whether its kernel is between cells with no other thread, and so can hardly write anything.
     is_idle: bool = False
     # For `Reach.PROGRAMS`. Only the process that opened the window has this evidence.
@@ -102,6 +106,7 @@ class Window:
             "pids": self.pids,
             "began": self.began,
             "lag": self.lag,
+            "is_between_steps": self.is_between_steps,
             "is_idle": self.is_idle,
         }
         folder.create()
@@ -153,7 +158,7 @@ class Window:
         if is_later and entry.after:
             return Right.NONE
         if self.claim_on(entry.path) is not None:
-            return Right.BY_CLAIM
+            return Right.BY_OPEN_FILE if self.is_idle else Right.BY_CLAIM
         if self.reach is Reach.TIMED:
             return Right.BY_TIME if is_in_time else Right.NONE
         if self.reach is Reach.PROGRAMS:
@@ -196,19 +201,35 @@ def assign(
     """Give each change to the window with the best right to it, if any has one.
 
     Among equals, a client's call comes before a cell or a job, which may run for hours. Then comes
-    the window that is `ending`, and then the latest.
+    a step that is running, then the window that is `ending`, and then the latest.
     """
     order = sorted(
-        windows, key=lambda w: (w.step.kind == "tool", w is ending, w.began), reverse=True
+        windows,
+        key=lambda w: (w.step.kind == "tool", not w.is_between_steps, w is ending, w.began),
+        reverse=True,
     )
+    following = [each for each in windows if ending and _follows(each, ending)]
     assigned: dict[Window, list[Difference]] = {}
     for change in changes if windows else ():
-        rights = [each.right_to(change, is_ending=each is ending) for each in order]
+        # The windows that follow `ending` in its session claim its open files too, from now on.
+        is_endings = ending and ending.claim_on(change.entry.path) is not None
+        rights = [
+            Right.NONE
+            if is_endings and each in following
+            else each.right_to(change, is_ending=each is ending)
+            for each in order
+        ]
         if (best := max(rights)) is not Right.NONE:
             window = order[rights.index(best)]
             _adapt(change, window, best)
             assigned.setdefault(window, []).append(change)
     return assigned
+
+
+def _follows(later: Window, earlier: Window) -> bool:
+    is_of_one_session = later.step.owner == earlier.step.owner
+    are_cells = later.step.kind == earlier.step.kind == "cell"
+    return is_of_one_session and are_cells and later.began > earlier.began and bool(later.claims)
 
 
 def _adapt(change: Difference, window: Window, right: Right) -> None:
@@ -248,6 +269,7 @@ def _read_window(path: Path, live_runtimes: set[str]) -> Window | None:
         step, coverage = as_step(fields["step"]), Coverage(*fields["coverage"])
         window = Window(step, coverage, Reach(fields["reach"]), fields["pids"], fields["began"])
         window.lag, window.is_idle = fields["lag"], fields["is_idle"]
+        window.is_between_steps = fields["is_between_steps"]
         window.claims = {key: Intent(intent) for key, intent in map(json.loads, claims)}
     except (OSError, ValueError, LookupError, TypeError):
         with suppress(OSError):
