@@ -92,6 +92,15 @@ async def test_a_folder_comes_back_after_its_own_subfolder_has_replaced_it(sessi
     assert exact_tree(project) == before
 
 
+async def test_a_file_comes_back_though_a_folder_that_leaves_has_its_twin(session, project):
+    plant(project, {"out/table": "rows"})
+    await ok(session, "!mv out old; mkdir out; cp old/table out")
+    after = exact_tree(project)
+    await session.revert()
+    assert not (await session.revert()).files.left
+    assert exact_tree(project) == after
+
+
 async def test_an_append_long_after_an_overwrite_is_no_mere_append(session, project):
     plant(project, {"log": "old"})
     code = "import time; open('log', 'w').write('new'); time.sleep(1); open('log', 'a').write('er')"

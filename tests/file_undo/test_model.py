@@ -48,6 +48,17 @@ PYTHON = [
     "os.chmod({a}, {mode})",
     "os.setxattr({a}, 'user.tag', b'{mode}')",
 ]
+FOLDERS = [
+    *["os.rename({a}, {b})"] * 5,
+    *["os.makedirs({a})"] * 2,
+    "os.rename({a}, 'swap'); shutil.rmtree({b}); os.rename('swap', {b})",
+    "os.rename({a}, 'swap'); os.rename({b}, {a}); os.rename('swap', {b})",
+    "shutil.rmtree({a})",
+    "os.rmdir({a})",
+    "os.chmod({a}, 0o700)",
+    "open({a}, 'w').write('same')",
+    "open({a} + '/x', 'a').write('more')",
+]
 SHELL = ["mv -T $1 $2", "rm -rf $1", "cp -rT $1 $2", "sed -i s/a/bb/ $1", "echo x >> $1"]
 TOOLS = """
 import os, random, shutil, sqlite3, subprocess, threading
@@ -112,6 +123,13 @@ class Model:
                 mode = chance.choice([0o700, 0o755, 0o770])
                 code = chance.choice(PYTHON).format(a=repr(a), b=repr(b), data=data, mode=mode)
                 lines.append(f"attempt({code!r})")
+        return "\n".join(lines)
+
+    def random_changes_to_folders(self):
+        chance, lines = self.chance, []
+        for _ in range(chance.randint(2, 10)):
+            a, b = ("/".join(chance.choices("def", k=chance.randint(1, 3))) for _ in range(2))
+            lines.append(f"attempt({chance.choice(FOLDERS).format(a=repr(a), b=repr(b))!r})")
         return "\n".join(lines)
 
     async def run(self, code, *, status="ok", is_quiet=True):
@@ -389,6 +407,12 @@ async def test_after_every_move_each_path_is_exact_or_named(project, kind):
 @pytest.mark.parametrize("kind", SETTINGS)
 async def test_so_it_is_in_longer_runs(project, kind):
     await play(project, 4, 50, **SETTINGS[kind])
+
+
+@pytest.mark.slow
+async def test_so_it_is_when_folders_are_renamed_into_each_other(project, monkeypatch):
+    monkeypatch.setattr(Model, "random_changes", Model.random_changes_to_folders)
+    await play(project, 4, 30)
 
 
 @pytest.mark.slow

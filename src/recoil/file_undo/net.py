@@ -78,8 +78,18 @@ def _rename(folder: Node, target: Node) -> None:
     earlier, folder.displaced = folder.displaced, target
     _swap(folder, target)
     # A node that was put below itself would be cut off from the tree, with all its entries.
-    if earlier and earlier.after is None and not _lies_in(earlier, target):
+    if earlier and _is_vacant(earlier) and not _lies_in(earlier, target):
         _swap(earlier, target)
+
+
+def _is_vacant(node: Node) -> bool:
+    """Whether nothing is at the node or below it. A folder's entry can outlast its contents."""
+    nodes = [node]
+    for each in nodes:
+        if each.after is not None:
+            return False
+        nodes += each.children.values()
+    return True
 
 
 def _lies_in(node: Node | None, folder: Node) -> bool:

@@ -53,6 +53,17 @@ class Places:
     def _by_final_path(self) -> dict[str, Node]:
         return {self.final(node): node for node in self._going_back}
 
+    @cached_property
+    def _leaving_folders(self) -> set[str]:
+        return set(map(self.source, self._going_back))
+
+    def is_in_leaving_folder(self, path: str) -> bool:
+        """Whether what is at `path` now lies in a folder that is renamed back."""
+        while path := path.rpartition("/")[0]:
+            if path in self._leaving_folders:
+                return True
+        return False
+
     def occupant_of(self, final: str) -> str:
         """The present path of what the renames alone would leave at `final`, or in its way."""
         folder, finals = final, self._by_final_path

@@ -70,7 +70,9 @@ class Planner:
                 return present is not None
             final = self._places.final(one.node)
             is_taken = (
-                final in self._candidates.by_source or self._places.occupant_of(final) != final
+                final in self._candidates.by_source
+                or self._places.occupant_of(final) != final
+                or self._places.is_in_leaving_folder(final)
             )
             return is_taken or not matches(final, self._disk.look([final])[final], wanted)
         if not matches(one.source, present, wanted):
