@@ -25,6 +25,16 @@ FIND = """([selector, text]) => [...document.querySelectorAll(selector)].find(
 class Tab:
     """Its methods wait until what they need is on the page. A selector is CSS."""
 
+    async def goto(self, address):
+        """Leave the last page first: it may reload itself, which would cancel the navigation."""
+
+        async def leave():
+            await self._open("about:blank")
+            return await self.evaluate("() => location.href") == "about:blank"
+
+        await self._retry(leave, "leave the page")
+        await self._open(address)
+
     async def click(self, selector, text=""):
         """Click the first such element that has `text` in it."""
         await self._retry(lambda: self._click(selector, text), f"click {selector} {text!r}")
@@ -54,7 +64,8 @@ class Tab:
 
 class ChromiumTab(Tab):
     def __init__(self, page):
-        self._page, self.goto, self.evaluate, self.fill = page, page.goto, page.evaluate, page.fill
+        self._page, self._open = page, page.goto
+        self.evaluate, self.fill = page.evaluate, page.fill
 
     async def _click(self, selector, text):
         if element := (await self._page.evaluate_handle(FIND, [selector, text])).as_element():
@@ -66,7 +77,7 @@ class FirefoxTab(Tab):
     def __init__(self, driver):
         self._driver = driver
 
-    async def goto(self, address):
+    async def _open(self, address):
         self._driver.get(address)
 
     async def evaluate(self, function, argument=None):
