@@ -40,9 +40,9 @@ async def check_every_way_back(session, make, use, value):
     await check_nothing_to_say(session)
     fork = await session.fork("fork")
     assert await text(session, use) == value
-    assert "survive" not in (await session.undo()).text
+    assert "survive" not in (said := (await session.undo()).text), said
     await check_nothing_to_say(session)
-    assert "survive" not in (await session.run(CRASH)).text
+    assert "survive" not in (said := (await session.run(CRASH)).text), said
     for each in (session, fork):
         assert (await each.run(use, timeout=60)).output == value
     await fork.close()

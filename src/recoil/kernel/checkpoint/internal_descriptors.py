@@ -19,6 +19,7 @@ from ..processor.current import cpu
 Maker = Callable[[], tuple[int, ...]]
 
 _EPOLL_CTL_ADD, _F_SETPIPE_SZ, _F_GETPIPE_SZ, _SPLICE_F_NONBLOCK = 1, 1031, 1032, 2
+_PAIR_ATTEMPTS = 5
 _ANONYMOUS = ("anon_inode:[eventpoll]", "anon_inode:[eventfd]", "anon_inode:[timerfd]")
 
 
@@ -197,6 +198,13 @@ def _make_pipe(size: int, unread: bytes) -> tuple[int, int]:
 
 def _make_pair(unread: list[bytes]) -> tuple[int, ...]:
     ends = _socket.socketpair()
+    # The next checkpoint knows a pair by its numbers, and another process can take one in between.
+    for _ in range(_PAIR_ATTEMPTS):
+        if os.fstat(ends[0].fileno()).st_ino + 1 == os.fstat(ends[1].fileno()).st_ino:
+            break
+        for end in ends:
+            end.close()
+        ends = _socket.socketpair()
     for sender, data in zip(reversed(ends), unread):
         sender.setblocking(False)
         if data:  # Sent in other pieces, a full buffer's worth may need more room.
