@@ -216,7 +216,7 @@ class Monitor:
             if len(usage.live) > settings.max_processes:
                 limit = f"its limit of {settings.max_processes} processes (max_processes)"
                 await _end(usage.process, f"it passed {limit}")
-            elif usage.largest > limit_mb * _MB or not await self._fit([usage], limit_mb * _MB):
+            elif usage.largest > limit_mb * _MB or not await self._fit_one(usage, limit_mb * _MB):
                 await _end(
                     usage.process, f"it passed its memory limit of {limit_mb} MB (memory_mb)"
                 )
@@ -241,6 +241,15 @@ class Monitor:
         process = usage.process
         at_work = process.active_since is not None or process in self._checked
         return at_work, usage.size - self._fitting.get(process, 0)
+
+    async def _fit_one(self, usage: _Usage, limit: int) -> bool:
+        """`_fit` for one session, which is measured a second time before the answer is no.
+
+        Processes are read one after another. If one ends meanwhile, its pages count twice.
+        """
+        return await self._fit([usage], limit) or await self._fit(
+            self._measure_all([usage.process]), limit
+        )
 
     async def _fit(self, usages: list[_Usage], limit: int) -> bool:
         """Drop checkpoints until `usages` fit in `limit` bytes. False if that is not enough."""
